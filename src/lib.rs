@@ -1,0 +1,10 @@
+//! A declarative archive runner for Azure Blob Storage and local folders, in the stored format of Arius 7.
+//!
+//! The modules are listed from the top layer down. Each uses only the groups after its own.
+
+pub mod store;
+
+pub mod clock;
+pub mod cost;
+pub mod monitor;
+pub mod timetable;

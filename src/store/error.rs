@@ -1,0 +1,76 @@
+//! Every store's failures, reduced to what a caller can act on.
+
+use std::fmt::Display;
+use std::io;
+
+use crate::clock::Stopped;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    NotFound,
+    /// The folder or container itself does not exist.
+    NoContainer,
+    /// A write's condition did not hold.
+    Conflict,
+    /// The blob is in the Archive tier, or on its way out of it.
+    Archived,
+    TooLarge,
+    /// The credentials are wrong, or do not allow this.
+    Denied,
+    Locked,
+    LockLost,
+    /// Worth trying again. A write may have landed all the same.
+    Transient,
+    Stopped(Stopped),
+    Other,
+}
+
+/// Its text holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, subject: &str, cause: impl Display) -> Self {
+        Self { kind, message: format!("{subject}: {cause}") }
+    }
+
+    /// Recovers the store error that travelled through a reader, or describes a plain I/O error.
+    pub fn from_io(subject: &str, error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| {
+            let kind = match error.kind() {
+                io::ErrorKind::NotFound => ErrorKind::NotFound,
+                io::ErrorKind::PermissionDenied => ErrorKind::Denied,
+                _ => ErrorKind::Other,
+            };
+            Self::new(kind, subject, error)
+        })
+    }
+}
+
+impl ErrorKind {
+    /// The kind of the store error behind `error`, if one caused it. A stop counts, wherever it was noticed.
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        error.chain().find_map(|cause| {
+            let stopped = || cause.downcast_ref().copied().map(Self::Stopped);
+            cause.downcast_ref::<Error>().map(|error| error.kind).or_else(stopped)
+        })
+    }
+}
+
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        Self { kind: ErrorKind::Stopped(stopped), message: stopped.to_string() }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

@@ -1,0 +1,70 @@
+//! Where a store is, and how to sign in to it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use strum::{Display, EnumString, VariantNames};
+use zeroize::Zeroizing;
+
+use crate::timetable::Timetable;
+
+/// Text that no formatting shows, and that is wiped when dropped.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(Zeroizing<String>);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(Zeroizing::new(text.into()))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreOptions {
+    pub location: Location,
+    pub upload_limit: Timetable,
+    pub download_limit: Timetable,
+}
+
+#[derive(Clone, Debug)]
+pub enum Location {
+    /// An absolute path.
+    Folder(PathBuf),
+    Azure(AzureLocation),
+}
+
+#[derive(Clone, Debug)]
+pub struct AzureLocation {
+    /// A connection string can supply it.
+    pub account: Option<String>,
+    pub container: String,
+    /// The account's URL, in place of `https://ACCOUNT.blob.core.windows.net`.
+    pub endpoint: Option<url::Url>,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credential {
+    Key(Secret),
+    Sas(Secret),
+    ConnectionString(Secret),
+    Login(Login),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Login {
+    AzureCli,
+    ServicePrincipal,
+    WorkloadIdentity,
+    ManagedIdentity,
+}
