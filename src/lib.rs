@@ -7,4 +7,5 @@ pub mod store;
 pub mod clock;
 pub mod cost;
 pub mod monitor;
+pub mod platform;
 pub mod timetable;

@@ -3,6 +3,7 @@
 //! Calls block, and may come from many threads at once. None may come from an async task.
 
 mod error;
+pub mod folder;
 mod location;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,186 @@
+//! Reading and setting modes, owners, times and extended attributes.
+
+use std::fs::File;
+use std::io;
+
+use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::{Dir, FileSystem, FileTime, Kind, Stat};
+
+const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Xattr {
+    pub name: Vec<u8>,
+    pub value: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub mtime: FileTime,
+    /// Sorted by name. ACLs are among them.
+    pub xattrs: Vec<Xattr>,
+}
+
+pub fn xattrs_of(file: &File) -> io::Result<Vec<Xattr>> {
+    read_xattrs(|buffer| fs::flistxattr(file, buffer), |name, buffer| fs::fgetxattr(file, name, buffer))
+}
+
+impl Dir {
+    pub fn xattrs_of(&self, name: &[u8]) -> io::Result<Vec<Xattr>> {
+        let path = self.path_to(name);
+        read_xattrs(|buffer| fs::llistxattr(&path, buffer), |name, buffer| fs::lgetxattr(&path, name, buffer))
+    }
+
+    /// Whether new children inherit an ACL.
+    pub fn passes_on_acl(&self) -> bool {
+        *self.passes_on_acl.get_or_init(|| fs::fgetxattr(self, DEFAULT_ACL, &mut [0u8; 0][..]).is_ok())
+    }
+}
+
+fn read_xattrs(
+    list: impl Fn(&mut [u8]) -> Result<usize, Errno>,
+    get: impl Fn(&[u8], &mut [u8]) -> Result<usize, Errno>,
+) -> io::Result<Vec<Xattr>> {
+    let names = match sized(list) {
+        Err(Errno::NOTSUP | Errno::NOSYS) => return Ok(Vec::new()),
+        other => other?,
+    };
+    let mut xattrs = Vec::new();
+    for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
+        match sized(|buffer| get(name, buffer)) {
+            Ok(value) => xattrs.push(Xattr { name: name.to_vec(), value }),
+            Err(Errno::NODATA | Errno::NOTSUP) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    xattrs.sort();
+    Ok(xattrs)
+}
+
+/// Asks for the length first, since nearly always there is nothing to fetch.
+fn sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    const KERNEL_LIMIT: usize = 64 * 1024;
+    let mut buffer = vec![0; call(&mut [])?];
+    if !buffer.is_empty() {
+        let length = call(&mut buffer).or_else(|_| {
+            buffer.resize(KERNEL_LIMIT, 0);
+            call(&mut buffer)
+        })?;
+        buffer.truncate(length);
+    }
+    Ok(buffer)
+}
+
+impl Attributes {
+    pub fn new(stat: &Stat, xattrs: Vec<Xattr>) -> Self {
+        Self { mode: stat.mode, uid: stat.uid, gid: stat.gid, mtime: stat.mtime, xattrs }
+    }
+
+    /// Sets all that it can on an open file or folder, and returns the first failure. An owner that we may not
+    /// give is no failure. `may_have_acl` says that the file could carry an ACL that is not its own.
+    pub fn apply(&self, file: &File, may_have_acl: bool) -> io::Result<()> {
+        let current = Stat::of(file)?;
+        let (mode, owned) = self.set_owner(&current, |uid, gid| fs::fchown(file, uid, gid));
+        if may_have_acl {
+            for acl in [ACCESS_ACL, DEFAULT_ACL] {
+                let _ = fs::fremovexattr(file, acl);
+            }
+        }
+        let xattrs = self.set_xattrs(|xattr| fs::fsetxattr(file, &xattr.name, &xattr.value, XattrFlags::empty()));
+        let mode = match fs::fchmod(file, self.without_lost_acl(mode, &xattrs)) {
+            Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
+            other => other,
+        };
+        let times = fs::futimens(file, &timestamps(self.mtime));
+        owned.and(xattrs).and(mode.and(times).map_err(Into::into))
+    }
+
+    /// The same for a symlink or special file, which cannot be opened.
+    pub fn apply_at(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
+        let current = dir.stat(name)?;
+        let (mode, owned) =
+            self.set_owner(&current, |uid, gid| fs::chownat(dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW));
+        let path = dir.path_to(name);
+        if dir.passes_on_acl() {
+            let _ = fs::lremovexattr(&path, ACCESS_ACL);
+        }
+        let xattrs = self.set_xattrs(|xattr| fs::lsetxattr(&path, &xattr.name, &xattr.value, XattrFlags::empty()));
+        let mode = match current.kind {
+            Kind::Symlink => Ok(()),
+            _ => chmod_without_following(dir, name, self.without_lost_acl(mode, &xattrs)),
+        };
+        let times = fs::utimensat(dir, name, &timestamps(self.mtime), AtFlags::SYMLINK_NOFOLLOW);
+        owned.and(xattrs).and(mode).and(times.map_err(Into::into))
+    }
+
+    /// Returns the mode to set: a file that keeps our owner or group must not run as us.
+    fn set_owner(
+        &self,
+        current: &Stat,
+        chown: impl Fn(Option<Uid>, Option<Gid>) -> Result<(), Errno>,
+    ) -> (u32, io::Result<()>) {
+        if (current.uid, current.gid) == (self.uid, self.gid) {
+            return (self.mode, Ok(()));
+        }
+        let (uid, gid) = (Uid::from_raw_unchecked(self.uid), Gid::from_raw_unchecked(self.gid));
+        let Err(error) = chown(Some(uid), Some(gid)) else { return (self.mode, Ok(())) };
+        let lost_user = if current.uid == self.uid { 0 } else { libc::S_ISUID };
+        let lost_group = if chown(None, Some(gid)).is_ok() { 0 } else { libc::S_ISGID };
+        let refused = matches!(error, Errno::PERM | Errno::INVAL | Errno::NOTSUP | Errno::ACCESS);
+        (self.mode & !lost_user & !lost_group, if refused { Ok(()) } else { Err(error.into()) })
+    }
+
+    fn set_xattrs(&self, set: impl Fn(&Xattr) -> Result<(), Errno>) -> io::Result<()> {
+        // An ACL sets the mode too, which could take away the right to set the others.
+        let (acls, others): (Vec<_>, Vec<_>) = self.xattrs.iter().partition(|xattr| xattr.name == ACCESS_ACL);
+        let mut outcome = Ok(());
+        for xattr in others.into_iter().chain(acls) {
+            let privileged = xattr.name.starts_with(b"security.") || xattr.name.starts_with(b"trusted.");
+            match set(xattr) {
+                Err(Errno::PERM | Errno::ACCESS) if privileged => {}
+                Err(error) => {
+                    let name = String::from_utf8_lossy(&xattr.name);
+                    outcome = outcome.and(Err(io::Error::other(format!("extended attribute {name}: {error}"))));
+                }
+                Ok(()) => {}
+            }
+        }
+        outcome
+    }
+
+    /// With an ACL the group bits are its mask. Without it, they would open the file to the whole group.
+    fn without_lost_acl(&self, mode: u32, xattrs: &io::Result<()>) -> Mode {
+        let lost = xattrs.is_err() && self.xattrs.iter().any(|xattr| xattr.name == ACCESS_ACL);
+        Mode::from_raw_mode(if lost { mode & !0o070 } else { mode })
+    }
+}
+
+fn chmod_without_following(dir: &Dir, name: &[u8], mode: Mode) -> io::Result<()> {
+    use std::os::fd::{AsFd, AsRawFd};
+    let name = std::ffi::CString::new(name)?;
+    // SAFETY: the descriptor is open and the name ends in NUL. Only libc offers the flag on older kernels.
+    match unsafe { libc::fchmodat(dir.as_fd().as_raw_fd(), name.as_ptr(), mode.bits(), libc::AT_SYMLINK_NOFOLLOW) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+impl FileTime {
+    pub fn set_as_mtime(self, file: &File) -> io::Result<()> {
+        Ok(fs::futimens(file, &timestamps(self))?)
+    }
+}
+
+fn timestamps(mtime: FileTime) -> Timestamps {
+    Timestamps {
+        last_access: Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
+        last_modification: Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanos.into() },
+    }
+}

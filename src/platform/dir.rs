@@ -1,0 +1,191 @@
+//! Work on the children of an open folder. No call here follows a symlink, and paths may be of any length.
+
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+
+use super::{FileSystem, Kind, Stat};
+
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub struct Dir {
+    file: File,
+    pub(super) passes_on_acl: OnceLock<bool>,
+}
+
+impl Dir {
+    /// Opens a folder that the user named, so symlinks in `path` are followed.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(fs::open(path, FOLDER, Mode::empty())?.into()))
+    }
+
+    fn new(file: File) -> Self {
+        Self { file, passes_on_acl: OnceLock::new() }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn open_dir(&self, name: &[u8]) -> io::Result<Self> {
+        Ok(Self::new(fs::openat(self, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?.into()))
+    }
+
+    /// Opens without waiting, in case a FIFO has just taken the name, and leaves the access time alone if allowed.
+    pub fn open_file(&self, name: &[u8]) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let opened = match fs::openat(self, name, flags | OFlags::NOATIME, Mode::empty()) {
+            Err(Errno::PERM) => fs::openat(self, name, flags, Mode::empty()),
+            other => other,
+        };
+        Ok(opened?.into())
+    }
+
+    /// Creates a new file that only its owner can read.
+    pub fn create_file(&self, name: &[u8]) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(fs::openat(self, name, flags, Mode::from_raw_mode(0o600))?.into())
+    }
+
+    pub fn create_dir(&self, name: &[u8], mode: u32) -> io::Result<()> {
+        Ok(fs::mkdirat(self, name, Mode::from_raw_mode(mode))?)
+    }
+
+    pub fn create_symlink(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
+        Ok(fs::symlinkat(target, self, name)?)
+    }
+
+    pub fn create_special(&self, name: &[u8], kind: Kind, rdev: u64) -> io::Result<()> {
+        Ok(fs::mknodat(self, name, kind.to_type(), Mode::from_raw_mode(0o600), rdev)?)
+    }
+
+    pub fn create_hard_link(&self, name: &[u8], original_dir: &Self, original: &[u8]) -> io::Result<()> {
+        Ok(fs::linkat(original_dir, original, self, name, AtFlags::empty())?)
+    }
+
+    pub fn stat(&self, name: &[u8]) -> io::Result<Stat> {
+        Stat::from_raw(fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    pub fn stat_if_present(&self, name: &[u8]) -> io::Result<Option<Stat>> {
+        match self.stat(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>> {
+        Ok(fs::readlinkat(self, name, Vec::new())?.into_bytes())
+    }
+
+    pub fn remove_file(&self, name: &[u8]) -> io::Result<()> {
+        Ok(fs::unlinkat(self, name, AtFlags::empty())?)
+    }
+
+    pub fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> io::Result<()> {
+        if !replace {
+            match fs::renameat_with(self, from, self, to, RenameFlags::NOREPLACE) {
+                // Some network file systems lack the flag.
+                Err(Errno::INVAL | Errno::NOSYS) if self.stat_if_present(to)?.is_none() => {}
+                Err(Errno::INVAL | Errno::NOSYS) => return Err(Errno::EXIST.into()),
+                other => return Ok(other?),
+            }
+        }
+        Ok(fs::renameat(self, from, self, to)?)
+    }
+
+    /// Calls `each` for every child. The kind is `None` where the file system does not tell it.
+    pub fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
+        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+        let mut children = fs::RawDir::new(self, &mut buffer);
+        while let Some(child) = children.next() {
+            let child = child?;
+            let name = child.file_name().to_bytes();
+            if name != b"." && name != b".." {
+                each(name, Kind::from_type(child.file_type()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether something is mounted here. Kernels before 5.8 show only mounts of another device.
+    pub fn is_mount(&self) -> bool {
+        match fs::statx(self, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()) {
+            Ok(found) if found.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT) => {
+                found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+            }
+            _ => matches!((self.stat(b"."), self.stat(b"..")), (Ok(own), Ok(parent)) if own.device != parent.device),
+        }
+    }
+
+    /// Makes everything written to this folder's file system durable. See [`Dir::syncs_as_a_whole`].
+    pub fn sync_file_system(&self) -> io::Result<()> {
+        Ok(fs::syncfs(self)?)
+    }
+
+    /// Where this is false, each file needs a sync of its own.
+    pub fn syncs_as_a_whole(&self) -> bool {
+        FileSystem::of(self).is_ok_and(|kind| kind != FileSystem::Network)
+    }
+
+    /// Makes the names in this folder durable, where the file system has a way to.
+    pub fn sync(&self) -> io::Result<()> {
+        match fs::fsync(self) {
+            Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    /// A short path to a child, for calls that take no folder descriptor.
+    pub(super) fn path_to(&self, name: &[u8]) -> Vec<u8> {
+        [format!("/proc/self/fd/{}/", self.file.as_raw_fd()).as_bytes(), name].concat()
+    }
+}
+
+impl AsFd for Dir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// Reaches folders under a root one name at a time, so that no symlink can lead outside it.
+#[derive(Clone)]
+pub struct Beneath {
+    root: Arc<Dir>,
+    trail: Vec<(Vec<u8>, Arc<Dir>)>,
+}
+
+impl Beneath {
+    pub fn new(root: Arc<Dir>) -> Self {
+        Self { root, trail: Vec::new() }
+    }
+
+    /// The folder that holds `path`, and the last name of `path`.
+    pub fn parent_of<'a>(&mut self, path: &'a [u8]) -> io::Result<(Arc<Dir>, &'a [u8])> {
+        let (folder, name) = memchr::memrchr(b'/', path).map_or((&[][..], path), |at| (&path[..at], &path[at + 1..]));
+        Ok((self.folder(folder)?, name))
+    }
+
+    /// An empty path is the root.
+    pub fn folder(&mut self, path: &[u8]) -> io::Result<Arc<Dir>> {
+        let mut current = self.root.clone();
+        for (depth, name) in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).enumerate() {
+            if self.trail.get(depth).is_none_or(|(open, _)| open != name) {
+                if name == b".." {
+                    return Err(io::Error::other("the path leads outside its root"));
+                }
+                self.trail.truncate(depth);
+                self.trail.push((name.to_vec(), Arc::new(current.open_dir(name)?)));
+            }
+            current = self.trail[depth].1.clone();
+        }
+        Ok(current)
+    }
+}

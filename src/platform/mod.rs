@@ -1,0 +1,119 @@
+//! Every call that is particular to Linux.
+
+mod attributes;
+mod dir;
+mod file;
+mod staging;
+mod stat;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit};
+
+pub use attributes::{Attributes, Xattr, xattrs_of};
+pub use dir::{Beneath, Dir};
+pub use file::{ReadLease, has_holes, start_writeback};
+pub use staging::{Publisher, Staged, is_temporary_name, temporary_name};
+pub use stat::{FileTime, Kind, Stat};
+
+/// Call first in `main`.
+pub fn prepare_process() {
+    // Scans and restores hold a descriptor for each folder under way.
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(16_384, |maximum| maximum.min(16_384));
+    if current.is_some_and(|current| current < wanted) {
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+    // SAFETY: ignoring a signal has no preconditions. A write past a file size limit then fails like a full disk.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    #[cfg(target_env = "gnu")]
+    // SAFETY: mallopt only sets numbers. Few arenas bound memory, and reusing big buffers spares page faults.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, cores().min(4) as i32);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 20 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+    }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// A clock that never steps, and goes on through suspend.
+pub fn since_boot() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
+    bytes
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSystem {
+    /// Inode numbers and change times can be trusted, and one call syncs everything.
+    Native,
+    Fat,
+    /// Or FUSE, or a virtual machine's shared folder.
+    Network,
+}
+
+impl FileSystem {
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::from_magic(rustix::fs::fstatfs(file)?.f_type as u32))
+    }
+
+    fn from_magic(magic: u32) -> Self {
+        const FAT: [u32; 2] = [0x4d44, 0x2011_bab0];
+        // NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph, AFS twice, Coda, Lustre, VirtualBox.
+        const NETWORK: [u32; 12] = [
+            0x6969,
+            0x517b,
+            0xff53_4d42,
+            0xfe53_4d42,
+            0x6573_5546,
+            0x0102_1997,
+            0x00c3_6400,
+            0x5346_414f,
+            0x6b41_4653,
+            0x7375_7245,
+            0x0bd0_0bd0,
+            0x786f_4256,
+        ];
+        match magic {
+            _ if FAT.contains(&magic) => Self::Fat,
+            _ if NETWORK.contains(&magic) => Self::Network,
+            _ => Self::Native,
+        }
+    }
+}
+
+pub fn file_system(path: &Path) -> io::Result<FileSystem> {
+    Ok(FileSystem::from_magic(rustix::fs::statfs(path)?.f_type as u32))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn network_and_fat_file_systems_are_told_from_native_ones() {
+        assert_eq!(FileSystem::from_magic(libc::NFS_SUPER_MAGIC as u32), FileSystem::Network);
+        assert_eq!(FileSystem::from_magic(libc::FUSE_SUPER_MAGIC as u32), FileSystem::Network);
+        assert_eq!(FileSystem::from_magic(libc::MSDOS_SUPER_MAGIC as u32), FileSystem::Fat);
+        assert_eq!(FileSystem::from_magic(libc::EXT4_SUPER_MAGIC as u32), FileSystem::Native);
+    }
+}

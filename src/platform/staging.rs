@@ -1,0 +1,114 @@
+//! Files in a user's folder that take their final names only once they are whole and on disk.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use super::{Beneath, Dir, Stat};
+
+const PREFIX: &[u8] = b".arius-run-";
+const SUFFIX: &[u8] = b".partial";
+
+/// The same for every attempt at `name`, so that the next attempt clears what a killed one left.
+pub fn temporary_name(name: &[u8]) -> Vec<u8> {
+    [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), SUFFIX].concat()
+}
+
+pub fn is_temporary_name(name: &[u8]) -> bool {
+    let digits = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(SUFFIX));
+    digits.is_some_and(|digits| digits.len() == 32 && digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+impl Dir {
+    /// Calls `create` with the temporary name for `name`, first clearing that name if it is taken.
+    pub fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
+        let temporary = temporary_name(name);
+        match create(&temporary) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.remove_file(&temporary)?;
+                create(&temporary)
+            }
+            other => other,
+        }
+    }
+}
+
+/// A private file under a temporary name. Dropping it removes it.
+pub struct Staged {
+    pub file: File,
+    pub dir: Arc<Dir>,
+    name: Option<Vec<u8>>,
+}
+
+impl Staged {
+    pub fn create(dir: Arc<Dir>, name: &[u8]) -> io::Result<Self> {
+        let file = dir.create_temporary(name, |temporary| dir.create_file(temporary))?;
+        Ok(Self { file, dir, name: Some(name.to_vec()) })
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            let _ = self.dir.remove_file(&temporary_name(name));
+        }
+    }
+}
+
+/// Gives many staged files their names for the price of one sync. Dropping it removes those that still wait.
+pub struct Publisher {
+    folders: Beneath,
+    waiting: Vec<(Vec<u8>, bool)>,
+    /// A folder on each file system written to, and whether one sync covers that file system.
+    file_systems: HashMap<u64, (Arc<Dir>, bool)>,
+}
+
+impl Publisher {
+    pub fn new(root: Arc<Dir>) -> Self {
+        Self { folders: Beneath::new(root), waiting: Vec::new(), file_systems: HashMap::new() }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// Queues a finished file, whose final `path` is relative to the root.
+    pub fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
+        let device = Stat::of(&staged.file)?.device;
+        let dir = &staged.dir;
+        if !self.file_systems.entry(device).or_insert_with(|| (dir.clone(), dir.syncs_as_a_whole())).1 {
+            staged.file.sync_all()?;
+        }
+        staged.name = None;
+        self.waiting.push((path, replace));
+        Ok(())
+    }
+
+    /// Syncs the waiting files, renames them, and tells `done` how each fared. The names are durable after `sync`.
+    pub fn publish(&mut self, mut done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
+        if !self.waiting.is_empty() {
+            self.sync()?;
+        }
+        for (path, replace) in std::mem::take(&mut self.waiting) {
+            let renamed = self.folders.parent_of(&path).and_then(|(dir, name)| {
+                let temporary = temporary_name(name);
+                dir.rename(&temporary, name, replace).inspect_err(|_| drop(dir.remove_file(&temporary)))
+            });
+            done(&path, renamed);
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file_systems.values().try_for_each(|(dir, _)| dir.sync_file_system())
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        for (path, _) in &self.waiting {
+            let _ = self.folders.parent_of(path).and_then(|(dir, name)| dir.remove_file(&temporary_name(name)));
+        }
+    }
+}
