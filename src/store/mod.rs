@@ -2,9 +2,16 @@
 //!
 //! Calls block, and may come from many threads at once. None may come from an async task.
 
+mod azure;
+mod counting;
 mod error;
 pub mod folder;
+mod layer;
 mod location;
+mod patience;
+mod retry;
+mod stack;
+mod throttle;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -14,8 +21,11 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
+pub use azure::http_client;
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
+pub use patience::Patience;
+pub use stack::{open, open_with};
 
 /// The runtime that carries all network traffic, and runs uploads in the background.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -1,0 +1,120 @@
+//! The writer's lock: a lease on one blob.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure_storage_blob::models::{
+    AccessTier, BlobClientAcquireLeaseOptions, BlobClientDeleteOptions, BlobClientSetMetadataOptions,
+    BlockBlobClientUploadOptions,
+};
+use azure_storage_blob::{BlobClient, BlobContainerClient};
+use bytes::Bytes;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::caller::Caller;
+use super::lease::{LEASE_SECONDS, LOCK_BLOB, Lease};
+use super::properties::{etag_header, header, incomplete, time_header};
+use super::random_id;
+use crate::monitor::printable;
+use crate::platform::{host_name, since_boot};
+use crate::store::{Error, ErrorKind, Result};
+
+pub(super) struct Lock {
+    container: Arc<BlobContainerClient>,
+    caller: Arc<Caller>,
+    renewal_interval: Duration,
+    /// The id to ask for. It stays until it has won, since Azure grants a lease again to the id that holds it: that
+    /// settles a lost response. Its mutex also keeps two threads from both winning.
+    next_id: Mutex<u128>,
+    lease: Mutex<Option<Arc<Lease>>>,
+}
+
+impl Lock {
+    pub fn new(container: Arc<BlobContainerClient>, caller: Arc<Caller>, renewal_interval: Duration) -> Self {
+        Self { container, caller, renewal_interval, next_id: Mutex::new(random_id()), lease: Mutex::new(None) }
+    }
+
+    /// The lease, if the lock was taken. Fails if it has been lost since.
+    pub fn lease(&self) -> Result<Option<Arc<Lease>>> {
+        let lease = self.lease.lock().clone();
+        lease.map(|lease| lease.check().map(|()| lease)).transpose()
+    }
+
+    pub fn confirm(&self) -> Result<()> {
+        let not_held = || Error::new(ErrorKind::LockLost, &self.caller.wording.location, "the lock is not held");
+        self.lease()?.ok_or_else(not_held)?.confirm()
+    }
+
+    pub fn release(&self) {
+        let lease = self.lease.lock().take();
+        if let Some(lease) = lease {
+            lease.release();
+        }
+    }
+
+    pub fn acquire(&self) -> Result<Timestamp> {
+        let mut next_id = self.next_id.lock();
+        let id = azure_core::Uuid::from_u128(*next_id).to_string();
+        let now = match self.take(&id) {
+            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Archived) => {
+                if error.kind == ErrorKind::Archived {
+                    // A lifecycle rule archived the blob, which can then be deleted but not changed.
+                    let options = BlobClientDeleteOptions { lease_id: Some(id.clone()), ..Default::default() };
+                    self.caller.call(LOCK_BLOB, self.blob().delete(Some(options)))?;
+                }
+                self.create_blob()?;
+                self.take(&id)
+            }
+            outcome => outcome,
+        }?;
+        *next_id = random_id();
+        Ok(now)
+    }
+
+    fn take(&self, id: &str) -> Result<Timestamp> {
+        let (blob, asked_at) = (self.blob(), since_boot());
+        let options = BlobClientAcquireLeaseOptions { proposed_lease_id: Some(id.to_owned()), ..Default::default() };
+        match self.caller.call(LOCK_BLOB, blob.acquire_lease(LEASE_SECONDS, Some(options))) {
+            Err(failure) if failure.code.starts_with("Lease") => return Err(self.locked()),
+            outcome => outcome?,
+        };
+
+        // A header can carry only ASCII.
+        let holder = format!("process {} on {}", std::process::id(), host_name().as_bytes().escape_ascii());
+        let metadata = HashMap::from([("holder".to_owned(), holder)]);
+        let options = BlobClientSetMetadataOptions { lease_id: Some(id.to_owned()), ..Default::default() };
+        let response = match self.caller.call(LOCK_BLOB, blob.set_metadata(&metadata, Some(options))) {
+            Err(failure) if failure.code.starts_with("Lease") => return Err(self.locked()),
+            outcome => outcome?,
+        };
+        let etag = etag_header(LOCK_BLOB, response.headers())?;
+        let now = time_header(response.headers(), "date").ok_or_else(|| incomplete(LOCK_BLOB))?;
+        let lease = Lease::keep(blob, self.caller.clone(), id.to_owned(), etag, asked_at, self.renewal_interval);
+        *self.lease.lock() = Some(lease);
+        Ok(now)
+    }
+
+    fn create_blob(&self) -> Result<()> {
+        let (if_none_match, tier) = (Some("*".into()), Some(AccessTier::Hot));
+        let options = BlockBlobClientUploadOptions { if_none_match, tier, ..Default::default() };
+        match self.caller.call(LOCK_BLOB, self.blob().upload(Bytes::new().into(), Some(options))) {
+            Err(failure) if failure.error.kind != ErrorKind::Conflict && failure.code != "LeaseIdMissing" => {
+                Err(failure.error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn locked(&self) -> Error {
+        let properties = self.caller.call(LOCK_BLOB, self.blob().get_properties(None)).ok();
+        let holder = properties.as_ref().and_then(|response| header(response.headers(), "x-ms-meta-holder"));
+        let cause = format!("locked by {}", printable(holder.unwrap_or("another writer")));
+        Error::new(ErrorKind::Locked, &self.caller.wording.location, cause)
+    }
+
+    fn blob(&self) -> BlobClient {
+        self.container.blob_client(LOCK_BLOB)
+    }
+}

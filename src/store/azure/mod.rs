@@ -1,0 +1,170 @@
+//! A container in Azure Blob Storage. Every call is one try: retrying belongs to the wrapper above.
+
+mod account;
+mod caller;
+mod failure;
+mod lease;
+mod lock;
+mod login;
+mod properties;
+mod read;
+mod signing;
+mod transport;
+mod write;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use azure_storage_blob::{BlobContainerClient, BlobContainerClientOptions};
+use bytes::Bytes;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::account::{Account, SignIn};
+use self::caller::Caller;
+use self::failure::Wording;
+use self::lock::Lock;
+pub(super) use self::transport::Link;
+pub use self::transport::http_client;
+use super::{
+    AzureLocation, Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store,
+    UploadId, WriteOptions,
+};
+use crate::clock::Stop;
+
+/// The newest version that Azurite 3.35 accepts. It has all that we use.
+const SERVICE_VERSION: &str = "2025-11-05";
+
+pub(super) struct AzureStore {
+    container: Arc<BlobContainerClient>,
+    caller: Arc<Caller>,
+    lock: Lock,
+    /// The name and MD5 of each put that may or may not have landed.
+    unsettled_puts: Mutex<HashSet<(String, [u8; 16])>>,
+}
+
+impl AzureStore {
+    pub fn new(location: &AzureLocation, link: Link, stop: &Stop) -> Result<Self> {
+        let renewal_interval = link.patience.lease_renewal();
+        let (container, wording) =
+            connect(location, link).map_err(|message| Error { kind: ErrorKind::Other, message })?;
+        let (container, caller) = (Arc::new(container), Arc::new(Caller { wording, stop: stop.clone() }));
+        let lock = Lock::new(container.clone(), caller.clone(), renewal_interval);
+        Ok(Self { container, caller, lock, unsettled_puts: Mutex::default() })
+    }
+}
+
+fn connect(location: &AzureLocation, link: Link) -> Result<(BlobContainerClient, Wording), String> {
+    let Account { container_url: mut url, sign_in } = Account::resolve(location)?;
+    let (location, is_secure, patience) = (url.to_string(), url.scheme() == "https", link.patience);
+    // Plain HTTP should work on a machine that has no certificates.
+    let builder = if is_secure { http_client() } else { http_client().tls_certs_only([]) };
+    let mut client_options = transport::client_options(builder, link)?;
+    let mut tokens = None;
+    let (credential, advice) = match sign_in {
+        SignIn::Key(key) => {
+            client_options.per_try_policies.push(Arc::new(key));
+            ("the account key", "that it is a current key of this account")
+        }
+        SignIn::Sas(query) => {
+            url.set_query(Some(query.expose()));
+            ("the SAS", "its expiry, its container and its permissions (read, write, delete and list)")
+        }
+        SignIn::Login(_) if !is_secure => return Err("`login` needs an https endpoint".into()),
+        SignIn::Login(login) => {
+            tokens = Some(login::credential(login, patience)?);
+            ("the login", "that it has the role Storage Blob Data Contributor")
+        }
+    };
+    let options = BlobContainerClientOptions { client_options, version: SERVICE_VERSION.to_owned() };
+    // The SDK's message would quote the URL, SAS and all.
+    let container = BlobContainerClient::new(url, tokens, Some(options)).map_err(|_| "the endpoint is not usable")?;
+    Ok((container, Wording { location, credential, advice }))
+}
+
+fn random_id() -> u128 {
+    u128::from_le_bytes(crate::platform::random())
+}
+
+impl Store for AzureStore {
+    fn location(&self) -> &str {
+        &self.caller.wording.location
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { remote: true, block_size: 8 << 20, small_requests: 128, large_requests: 8 }
+    }
+
+    fn create(&self) -> Result<()> {
+        match self.caller.call("creating the container", self.container.create(None)) {
+            Ok(_) => Ok(()),
+            Err(failure) if failure.code == "ContainerAlreadyExists" => Ok(()),
+            // A credential for one container may use it, but neither create it nor ask about it.
+            Err(failure) if failure.error.kind == ErrorKind::Denied => match self.page("", None, Some(1)) {
+                Err(error) if error.kind == ErrorKind::NoContainer => {
+                    let credential = self.caller.wording.credential;
+                    let cause = format!("no such container, and {credential} may not create one; create it first");
+                    Err(Error::new(ErrorKind::Denied, self.location(), cause))
+                }
+                outcome => outcome.map(drop),
+            },
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    fn head(&self, name: &str) -> Result<Option<Blob>> {
+        Ok(self.properties(name)?.map(|properties| properties.blob))
+    }
+
+    fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
+        self.page(prefix, marker, None)
+    }
+
+    fn read(&self, name: &str, offset: u64, etag: Option<&ETag>) -> Result<Download> {
+        self.download(name, offset, etag)
+    }
+
+    fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
+        self.put_blob(name, body, options)
+    }
+
+    fn stage(&self, name: &str, block: Block, body: Bytes) -> Result<()> {
+        self.put_block(name, block, body)
+    }
+
+    fn commit(&self, name: &str, upload: UploadId, blocks: u32, options: &WriteOptions) -> Result<ETag> {
+        self.put_block_list(name, upload, blocks, None, options)
+    }
+
+    /// Azure drops uncommitted blocks after a week.
+    fn abandon(&self, _: UploadId) {}
+
+    fn delete(&self, name: &str) -> Result<()> {
+        self.delete_blob(name)
+    }
+
+    /// Whatever Azure has acknowledged is durable.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn copy(&self, from: &str, to: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()> {
+        self.copy_blob(from, to, rehydration, metadata)
+    }
+
+    fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()> {
+        self.set_tier(name, rehydration)
+    }
+
+    fn try_lock(&self) -> Result<Timestamp> {
+        self.lock.acquire()
+    }
+
+    fn confirm_lock(&self) -> Result<()> {
+        self.lock.confirm()
+    }
+
+    fn unlock(&self) {
+        self.lock.release();
+    }
+}
