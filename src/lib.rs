@@ -2,10 +2,14 @@
 //!
 //! The modules are listed from the top layer down. Each uses only the groups after its own.
 
+pub mod format;
 pub mod store;
 
 pub mod clock;
 pub mod cost;
+pub mod database;
 pub mod monitor;
+pub mod parallel;
 pub mod platform;
+pub mod spool;
 pub mod timetable;

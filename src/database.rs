@@ -1,0 +1,104 @@
+//! SQLite files that are only caches: losing one costs time, never data.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+const VERSION: i32 = 1;
+
+/// A database that disappears when it is closed.
+pub fn scratch(schema: &str) -> rusqlite::Result<Connection> {
+    let connection = Connection::open("")?;
+    connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;")?;
+    connection.execute_batch(schema)?;
+    Ok(connection)
+}
+
+/// A cache whose failures are misses. A corrupt one, or one of another version, is started afresh.
+pub struct Disposable {
+    connection: Option<Connection>,
+    /// `None` if the file is not ours to remove.
+    path: Option<PathBuf>,
+}
+
+impl Disposable {
+    pub fn open(path: &Path, schema: &str) -> Self {
+        let connection = connect(path, schema).or_else(|error| {
+            if !is_corruption(&error) {
+                return Err(error);
+            }
+            remove(path);
+            connect(path, schema)
+        });
+        Self { connection: connection.or_else(|_| scratch(schema)).ok(), path: Some(path.to_owned()) }
+    }
+
+    pub fn read_only(path: &Path) -> Self {
+        Self { connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok(), path: None }
+    }
+
+    pub fn scratch(schema: &str) -> Self {
+        Self { connection: scratch(schema).ok(), path: None }
+    }
+
+    /// `None` on any failure.
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Option<T> {
+        let outcome = work(self.connection.as_mut()?);
+        if outcome.as_ref().is_err_and(is_corruption) {
+            self.connection = None;
+            self.path.as_deref().map(remove);
+        }
+        outcome.ok()
+    }
+}
+
+fn connect(path: &Path, schema: &str) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(2))?;
+    let version: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version != VERSION && version != 0 {
+        return Err(rusqlite::Error::InvalidQuery);
+    }
+    connection.execute_batch("PRAGMA synchronous = NORMAL;")?;
+    if version == 0 {
+        connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")?;
+        connection.execute_batch(&format!("BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {VERSION}; COMMIT;"))?;
+    }
+    Ok(connection)
+}
+
+/// Anything but the troubles that pass: another process, a full disk, permissions.
+fn is_corruption(error: &rusqlite::Error) -> bool {
+    use ErrorCode::{CannotOpen, DatabaseBusy, DatabaseLocked, DiskFull, ReadOnly, SystemIoFailure};
+    !matches!(
+        error.sqlite_error_code(),
+        Some(CannotOpen | DatabaseBusy | DatabaseLocked | DiskFull | ReadOnly | SystemIoFailure)
+    )
+}
+
+/// A database's file and its companions.
+pub fn files_of(path: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|suffix| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        name.into()
+    })
+}
+
+fn remove(path: &Path) {
+    files_of(path).iter().for_each(|file| drop(std::fs::remove_file(file)));
+}
+
+/// Prefixes a value with a checksum of it and its key, since SQLite does not notice a flipped bit in a value.
+pub fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
+    [&checksum(key, value)[..], value].concat()
+}
+
+pub fn unseal<'a>(key: &[u8], sealed: &'a [u8]) -> Option<&'a [u8]> {
+    sealed.split_first_chunk().filter(|(stored, value)| **stored == checksum(key, value)).map(|(_, value)| value)
+}
+
+fn checksum(key: &[u8], value: &[u8]) -> [u8; 8] {
+    (xxhash_rust::xxh3::xxh3_64(key).rotate_left(1) ^ xxhash_rust::xxh3::xxh3_64(value)).to_le_bytes()
+}

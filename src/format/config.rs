@@ -1,0 +1,89 @@
+//! The config blob, which gives a repository its identity.
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::key::iterations_for;
+use super::{ContentHash, Hasher, Malformed};
+
+pub const FORMAT: u32 = 1;
+/// For the config and for a wrapped key.
+pub const LIMIT: u64 = 64 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    pub format: u32,
+    #[serde(with = "hex")]
+    pub id: [u8; 16],
+    pub secret: SecretKind,
+    pub arius_first: bool,
+    /// Proves `P`, and authenticates the other fields.
+    #[serde(with = "hex")]
+    key_check: [u8; 32],
+}
+
+/// What `P` is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SecretKind {
+    None,
+    Passphrase,
+    Random,
+}
+
+impl Config {
+    pub fn new(id: [u8; 16], kind: SecretKind, arius_first: bool, secret: &[u8]) -> Self {
+        let mut config = Self { format: FORMAT, id, secret: kind, arius_first, key_check: [0; 32] };
+        config.key_check = config.mac(secret).finalize().into_bytes().into();
+        config
+    }
+
+    pub fn id(&self) -> String {
+        hex::encode(self.id)
+    }
+
+    pub fn accepts(&self, secret: &[u8]) -> bool {
+        self.mac(secret).verify_slice(&self.key_check).is_ok()
+    }
+
+    fn mac(&self, secret: &[u8]) -> Hmac<Sha256> {
+        let salt = format!("arius-run config {}", self.id());
+        let iterations = if secret.is_empty() { 1 } else { iterations_for(secret) };
+        let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(secret, salt.as_bytes(), iterations);
+        let fields = format!("{} {} {} {}", self.format, self.id(), self.secret, self.arius_first);
+        Hmac::new_from_slice(&key).expect("HMAC takes a key of any length").chain_update(fields)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        with_checksum(self)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+        parse_with_checksum(bytes)
+    }
+
+    /// The format that a config names, whatever else a later version has put in it.
+    pub fn format_of(bytes: &[u8]) -> Option<u64> {
+        serde_json::from_slice::<serde_json::Value>(bytes).ok()?.get("format")?.as_u64()
+    }
+}
+
+/// JSON with a last key `checksum`, the SHA-256 of the JSON without it. It tells damage from a wrong passphrase.
+pub(super) fn with_checksum(value: &impl Serialize) -> Vec<u8> {
+    let mut json = serde_json::to_vec(value).expect("a struct of plain fields is valid JSON");
+    let checksum: ContentHash = Hasher::new(&[]).hash(&json);
+    json.pop();
+    json.extend_from_slice(format!(",\"checksum\":\"{checksum}\"}}\n").as_bytes());
+    json
+}
+
+pub(super) fn parse_with_checksum<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    let mut object: serde_json::Map<_, _> = serde_json::from_slice(bytes).map_err(Malformed::new)?;
+    object.remove("checksum");
+    let value = serde_json::from_value(object.into()).map_err(Malformed::new)?;
+    if with_checksum(&value) == bytes { Ok(value) } else { Err(Malformed::new("its checksum is wrong")) }
+}

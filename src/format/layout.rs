@@ -1,0 +1,121 @@
+//! Blob names, and the metadata of chunks.
+
+use std::collections::BTreeMap;
+
+use super::{ChunkHash, SegmentHash, TreeHash};
+
+pub const CHUNKS: &str = "chunks/";
+pub const TREES: &str = "filetrees/";
+pub const SNAPSHOTS: &str = "snapshots/";
+pub const SHARDS: &str = "chunk-index/";
+pub const REHYDRATED: &str = "chunks-rehydrated/";
+pub const SIDECARS: &str = "chunks-v5legacy-metadata/";
+
+pub const CONFIG: &str = "arius-run/config";
+pub const KEYS: [&str; 2] = ["arius-run/keys/1", "arius-run/keys/2"];
+pub const LOCK: &str = "arius-run/lock";
+pub const BUNDLES: &str = "arius-run/bundles/";
+pub const SEGMENTS: &str = "arius-run/attributes/";
+pub const TRASH: &str = "arius-run/trash/";
+/// The names of the snapshots that were deleted on purpose.
+pub const PURGED: &str = "arius-run/purged";
+/// Followed by the name of a damaged blob, which the next archive may replace.
+pub const DAMAGED: &str = "arius-run/damaged/";
+/// Followed by a job's hash: the files that `repair --drop-lost` found lost.
+pub const LOST: &str = "arius-run/lost/";
+
+/// Arius's own repair stops at this blob and quotes its name, before it can drop index entries.
+pub const MARKER: &str =
+    "chunks/0-use-arius-run-repair-not-arius-repair/0000000000000000000000000000000000000000000000000000000000000000";
+
+const TYPE: &str = "arius_type";
+const ORIGINAL_SIZE: &str = "original_size";
+const CHUNK_SIZE: &str = "chunk_size";
+const PARENT: &str = "parent_chunk_hash";
+/// On a tar that has a bundle manifest.
+const BUNDLE: &str = "bundle";
+
+pub fn chunk(hash: ChunkHash) -> String {
+    format!("{CHUNKS}{hash}")
+}
+
+pub fn tree(hash: TreeHash) -> String {
+    format!("{TREES}{hash}")
+}
+
+pub fn segment(hash: SegmentHash) -> String {
+    format!("{SEGMENTS}{hash}")
+}
+
+pub fn bundle(tar: ChunkHash) -> String {
+    format!("{BUNDLES}{tar}")
+}
+
+/// The hash that follows `prefix` in a blob's name, written as we would write it.
+pub fn hash_in<H: From<[u8; 32]>>(name: &str, prefix: &str) -> Option<H> {
+    let digits = name.strip_prefix(prefix).filter(|digits| !digits.bytes().any(|digit| digit.is_ascii_uppercase()))?;
+    ChunkHash::parse(digits).map(|hash| hash.0.into())
+}
+
+pub fn content_type(encrypted: bool, tar: bool) -> &'static str {
+    match (encrypted, tar) {
+        (true, false) => "application/aes256gcm+zstd",
+        (true, true) => "application/aes256gcm+tar+zstd",
+        (false, false) => "application/zstd",
+        (false, true) => "application/tar+zstd",
+    }
+}
+
+pub const EMPTY_CONTENT_TYPE: &str = "text/plain; charset=utf-8";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChunkKind {
+    Large {
+        size: Option<u64>,
+    },
+    /// `ours` says that it was verified when packed, and should have a bundle manifest.
+    Tar {
+        ours: bool,
+    },
+    Thin {
+        parent: ChunkHash,
+        size: u64,
+    },
+    /// Committed by someone, as something that we cannot read.
+    Unknown,
+}
+
+/// What a committed chunk's metadata says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkMetadata {
+    pub kind: ChunkKind,
+    /// The stored length of the blob that holds the data.
+    pub stored_size: Option<u64>,
+}
+
+impl ChunkMetadata {
+    /// `None` where `arius_type`, the mark of a finished upload, is missing.
+    pub fn parse(metadata: &BTreeMap<String, String>) -> Option<Self> {
+        let number = |key| metadata.get(key).and_then(|text| text.parse().ok());
+        let parent = metadata.get(PARENT).and_then(ChunkHash::parse);
+        let kind = match (metadata.get(TYPE)?.as_str(), parent, number(ORIGINAL_SIZE)) {
+            ("large", _, size) => ChunkKind::Large { size },
+            ("tar", ..) => ChunkKind::Tar { ours: metadata.contains_key(BUNDLE) },
+            ("thin", Some(parent), Some(size)) => ChunkKind::Thin { parent, size },
+            _ => ChunkKind::Unknown,
+        };
+        Some(Self { kind, stored_size: number(CHUNK_SIZE) })
+    }
+
+    pub fn to_map(self) -> BTreeMap<String, String> {
+        let (kind, size, extra) = match self.kind {
+            ChunkKind::Large { size } => ("large", size, None),
+            ChunkKind::Tar { ours } => ("tar", None, ours.then(|| (BUNDLE, "1".to_owned()))),
+            ChunkKind::Thin { parent, size } => ("thin", Some(size), Some((PARENT, parent.to_string()))),
+            ChunkKind::Unknown => ("unknown", None, None),
+        };
+        let sizes = [(ORIGINAL_SIZE, size), (CHUNK_SIZE, self.stored_size)];
+        let sizes = sizes.into_iter().filter_map(|(key, size)| Some((key, size?.to_string())));
+        sizes.chain(extra).chain([(TYPE, kind.to_owned())]).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}

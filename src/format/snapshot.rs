@@ -1,0 +1,84 @@
+//! A snapshot's name and JSON.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{Malformed, SegmentHash, TreeHash};
+
+pub const LIMIT: u64 = 4 << 20;
+const NAME: &str = "%Y-%m-%dT%H%M%S%.3fZ";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    #[serde(serialize_with = "with_offset")]
+    pub timestamp: Timestamp,
+    pub root_hash: TreeHash,
+    pub file_count: u64,
+    pub original_size: u64,
+    pub arius_version: String,
+    /// Absent from the snapshots of Arius itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arius_run: Option<Origin>,
+}
+
+/// The `ariusRun` key. Paths are percent-encoded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub job: String,
+    pub host: String,
+    pub source: String,
+    /// The mount points in the source, relative to it. An empty path is the source itself.
+    pub mounts: Vec<String>,
+    /// Orders a job's snapshots, whatever the clock did.
+    pub sequence: u64,
+    /// The job's latest snapshot when this one was made.
+    pub previous: Option<String>,
+    pub complete: bool,
+    /// It has files that are gone from the source, or are about to be removed from it.
+    pub only_copy: bool,
+    /// Earlier snapshots that hold the last good bytes of a file that seems damaged on disk.
+    pub protects: Vec<String>,
+    /// Arius's own snapshots count as this job's history.
+    pub adopts_arius: bool,
+    /// The list of attribute segments.
+    pub attributes: SegmentHash,
+    /// A checksum of the attributes without the times of folders.
+    pub attributes_checksum: String,
+    /// In a shared repository, a checksum of the index's names and ETags.
+    pub index_checksum: Option<String>,
+}
+
+impl Snapshot {
+    pub fn name(&self) -> String {
+        self.timestamp.strftime(NAME).to_string()
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a snapshot is valid JSON")
+    }
+
+    /// Nothing else ties a body to its blob, so the time inside must agree with `name`.
+    pub fn parse(name: &str, json: &[u8]) -> Result<Self, Malformed> {
+        let snapshot: Self = serde_json::from_slice(json).map_err(Malformed::new)?;
+        // Arius writes the year and date in the user's calendar.
+        let agrees =
+            |own: &str| if snapshot.arius_run.is_some() { own == name } else { own.get(10..) == name.get(10..) };
+        if agrees(&snapshot.name()) {
+            Ok(snapshot)
+        } else {
+            Err(Malformed(format!("it holds snapshot {}", snapshot.name())))
+        }
+    }
+}
+
+pub fn time_in_name(name: &str) -> Option<Timestamp> {
+    Offset::UTC.to_timestamp(DateTime::strptime(NAME, name).ok()?).ok()
+}
+
+fn with_offset<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&time.display_with_offset(Offset::UTC))
+}
