@@ -1,0 +1,148 @@
+//! What Azure's Archive tier does and Azurite's does not, for the proxy to add.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytes::Bytes;
+use hyper::{HeaderMap, Method, Response};
+use parking_lot::Mutex;
+
+use super::container::Container;
+use super::standin::wire::{Call, Operation, escaped, refusal, reply};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rehydration {
+    Copying,
+    InPlace,
+    CopyFailed,
+}
+
+/// A copy or a change of tier out of Archive stays pending until the test ends it, and an archived blob cannot be
+/// changed. Behind the proxy the work is done at once; only its answers say otherwise.
+pub struct ArchiveTier {
+    upstream: Container,
+    enabled: AtomicBool,
+    rehydrations: Mutex<BTreeMap<String, Rehydration>>,
+}
+
+const PENDING: &str = "rehydrate-pending-to-hot";
+
+impl ArchiveTier {
+    pub fn new(upstream: &Container) -> Self {
+        Self { upstream: upstream.clone(), enabled: AtomicBool::new(false), rehydrations: Mutex::default() }
+    }
+
+    pub fn enable(&self) {
+        self.enabled.store(true, Relaxed);
+    }
+
+    pub fn pending(&self) -> Vec<String> {
+        self.names("", |state| state != Rehydration::CopyFailed)
+    }
+
+    pub fn release(&self, prefix: &str) -> usize {
+        let names = self.names(prefix, |state| state != Rehydration::CopyFailed);
+        names.iter().filter_map(|name| self.rehydrations.lock().remove(name)).count()
+    }
+
+    /// A failed copy leaves an empty blob, with the copy's metadata.
+    pub async fn fail_copies(&self, prefix: &str) -> usize {
+        let names = self.names(prefix, |state| state == Rehydration::Copying);
+        for name in &names {
+            let old = self.properties(name).await;
+            let old = old.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap()));
+            let mut headers: Vec<_> = old.filter(|(name, _)| name.starts_with("x-ms-meta-")).collect();
+            headers.push(("x-ms-blob-type", "BlockBlob"));
+            self.upstream.send(Method::PUT, name, "", &headers).await.error_for_status().unwrap();
+            self.rehydrations.lock().insert(name.clone(), Rehydration::CopyFailed);
+        }
+        names.len()
+    }
+
+    /// Answers `call`, by way of `forward` where Azure would act on it.
+    pub async fn around(
+        &self,
+        call: &Call,
+        forward: impl Future<Output = io::Result<Response<Bytes>>>,
+    ) -> io::Result<Response<Bytes>> {
+        use Operation::{Copy, Delete, Get, Head, List, Put, PutBlock, PutBlockList, SetMetadata, SetTier};
+        if !self.enabled.load(Relaxed) {
+            return forward.await;
+        }
+        let state = self.rehydrations.lock().get(&call.blob).copied();
+        let is_pending = matches!(state, Some(Rehydration::Copying | Rehydration::InPlace));
+        let changes = matches!(call.operation, Put | PutBlock | PutBlockList | SetMetadata | Copy);
+        let to_online = call.header("x-ms-access-tier") != Some("Archive");
+        let started = match call.operation {
+            SetTier if is_pending && to_online => return Ok(reply(202, &[], "")),
+            Copy if state == Some(Rehydration::Copying) => return Ok(refusal(409, "PendingCopyOperation")),
+            Get | SetTier if is_pending => return Ok(refusal(409, "BlobBeingRehydrated")),
+            _ if changes && (is_pending || self.is_archived(&call.blob).await) => {
+                return Ok(refusal(409, "BlobArchived"));
+            }
+            Copy if self.is_archived(&call.source().unwrap_or_default()).await => Some(Rehydration::Copying),
+            SetTier if to_online && self.is_archived(&call.blob).await => Some(Rehydration::InPlace),
+            _ => None,
+        };
+
+        let mut response = forward.await?;
+        let mut rehydrations = self.rehydrations.lock();
+        match (call.operation, started, state) {
+            _ if !response.status().is_success() => {}
+            (_, Some(started), _) => drop(rehydrations.insert(call.blob.clone(), started)),
+            (Put | PutBlockList | Copy | Delete, ..) => drop(rehydrations.remove(&call.blob)),
+            (Head, _, Some(state)) => {
+                for (header, _, value) in shown(state) {
+                    response.headers_mut().insert(*header, value.parse().unwrap());
+                }
+            }
+            (List, ..) => {
+                response = response.map(|page| relisted(&String::from_utf8_lossy(&page), &rehydrations).into())
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+
+    fn names(&self, prefix: &str, wanted: impl Fn(Rehydration) -> bool) -> Vec<String> {
+        let rehydrations = self.rehydrations.lock();
+        let matching = rehydrations.iter().filter(|(name, state)| name.starts_with(prefix) && wanted(**state));
+        matching.map(|(name, _)| name.clone()).collect()
+    }
+
+    async fn properties(&self, name: &str) -> HeaderMap {
+        self.upstream.send(Method::HEAD, name, "", &[]).await.headers().clone()
+    }
+
+    async fn is_archived(&self, name: &str) -> bool {
+        self.properties(name).await.get("x-ms-access-tier").is_some_and(|tier| tier == "Archive")
+    }
+}
+
+/// The header, the listing's element and the value of each property that differs from the truth.
+fn shown(state: Rehydration) -> &'static [(&'static str, &'static str, &'static str)] {
+    const TIER: (&str, &str, &str) = ("x-ms-access-tier", "AccessTier", "Archive");
+    const STATUS: (&str, &str, &str) = ("x-ms-archive-status", "ArchiveStatus", PENDING);
+    match state {
+        Rehydration::Copying => &[TIER, STATUS, ("x-ms-copy-status", "CopyStatus", "pending")],
+        Rehydration::InPlace => &[TIER, STATUS],
+        Rehydration::CopyFailed => &[("x-ms-copy-status", "CopyStatus", "failed")],
+    }
+}
+
+fn relisted(page: &str, rehydrations: &BTreeMap<String, Rehydration>) -> String {
+    let states: BTreeMap<_, _> = rehydrations.iter().map(|(name, state)| (escaped(name), *state)).collect();
+    let edit = |entry: &str| {
+        let name = entry.split_once("<Name>").and_then(|(_, rest)| rest.split('<').next());
+        let properties = name.and_then(|name| states.get(name)).map_or(&[][..], |state| shown(*state));
+        properties.iter().fold(entry.to_owned(), |mut entry, (_, element, value)| {
+            let (open, close) = (format!("<{element}>"), format!("</{element}>"));
+            if let (Some(start), Some(end)) = (entry.find(&open), entry.find(&close)) {
+                entry.replace_range(start..end + close.len(), "");
+            }
+            entry.replace("</Properties>", &format!("{open}{value}{close}</Properties>"))
+        })
+    };
+    page.split_inclusive("</Blob>").map(edit).collect()
+}

@@ -1,0 +1,121 @@
+//! A container of one test's own, on Azurite or on the stand-in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use arius_run::monitor::Monitor;
+use arius_run::store::{self, AzureLocation, Credential, Location, Secret, Store, StoreOptions};
+use data_encoding::BASE64;
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::Method;
+
+use super::azurite::{self, ACCOUNT, KEY};
+use super::proxy::Proxy;
+use super::standin::StandIn;
+
+pub const LOCK_BLOB: &str = "arius-run/lock";
+
+/// It does not exist until the program, or `created`, makes it.
+#[derive(Clone)]
+pub struct Container {
+    /// The account's URL.
+    pub endpoint: String,
+    pub name: String,
+    /// Lives as long as the container.
+    stand_in: Option<StandIn>,
+    client: reqwest::Client,
+}
+
+impl Container {
+    pub fn on_azurite() -> Self {
+        Self::at(azurite::endpoint().to_owned(), None)
+    }
+
+    /// On a stand-in of its own, with no latency.
+    pub fn in_memory() -> Self {
+        Self::on(&StandIn::start())
+    }
+
+    pub fn on(stand_in: &StandIn) -> Self {
+        Self::at(stand_in.endpoint(), Some(stand_in.clone()))
+    }
+
+    fn at(endpoint: String, stand_in: Option<StandIn>) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let client = store::http_client().tls_certs_only([]).no_proxy().build().unwrap();
+        Self { endpoint, name: format!("test-{}", COUNT.fetch_add(1, Relaxed)), stand_in, client }
+    }
+
+    pub fn created(self) -> Self {
+        self.store().create().unwrap();
+        self
+    }
+
+    /// Starts a proxy in front of it. This handle still goes direct.
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(self)
+    }
+
+    /// The same container at another address.
+    pub fn via(&self, origin: &str) -> Self {
+        Self { endpoint: format!("{origin}/{ACCOUNT}"), ..self.clone() }
+    }
+
+    /// Lines for a manifest's `[repository.NAME]` table.
+    pub fn toml(&self) -> String {
+        let Self { endpoint, name, .. } = self;
+        format!("account = \"{ACCOUNT}\"\ncontainer = \"{name}\"\nendpoint = \"{endpoint}\"\nkey = \"{KEY}\"\n")
+    }
+
+    pub fn options(&self) -> StoreOptions {
+        self.options_with(Credential::Key(Secret::new(KEY)))
+    }
+
+    pub fn options_with(&self, credential: Credential) -> StoreOptions {
+        let (account, endpoint) = (Some(ACCOUNT.to_owned()), Some(self.endpoint.parse().unwrap()));
+        let location = Location::Azure(AzureLocation { account, container: self.name.clone(), endpoint, credential });
+        StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() }
+    }
+
+    /// A new handle, to inspect or damage the container.
+    pub fn store(&self) -> Arc<dyn Store> {
+        store::open(&self.options(), &Monitor::default()).unwrap()
+    }
+
+    /// A SAS for this container alone, with permissions out of "racwdl".
+    pub fn sas(&self, permissions: &str) -> String {
+        let (expiry, version) = ("2099-01-01T00:00:00Z", "2019-12-12");
+        let text = format!("{permissions}\n\n{expiry}\n/blob/{ACCOUNT}/{}\n\n\n\n{version}\nc\n\n\n\n\n\n", self.name);
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(&BASE64.decode(KEY.as_bytes()).unwrap()).unwrap();
+        let signature = BASE64.encode(&mac.chain_update(text).finalize().into_bytes());
+        let pairs = [("sv", version), ("sr", "c"), ("sp", permissions), ("se", expiry), ("sig", &signature)];
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    }
+
+    /// Frees the lock at once, as a killed holder's would after 30 s. Does nothing if it is not held.
+    pub fn break_lease(&self) {
+        store::RUNTIME.block_on(self.send_break());
+    }
+
+    pub(super) async fn send_break(&self) {
+        let headers = [("x-ms-lease-action", "break"), ("x-ms-lease-break-period", "0")];
+        self.send(Method::PUT, LOCK_BLOB, "comp=lease", &headers).await;
+    }
+
+    pub(super) fn client(&self) -> &reqwest::Client {
+        &self.client
+    }
+
+    /// A request with no body, for what the store's interface does not offer.
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        blob: &str,
+        query: &str,
+        headers: &[(&str, &str)],
+    ) -> reqwest::Response {
+        let url = format!("{}/{}/{blob}?{}&{query}", self.endpoint, self.name, self.sas("racwdl"));
+        let request = self.client.request(method, url).header("x-ms-version", "2025-11-05").header("content-length", 0);
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await.unwrap()
+    }
+}

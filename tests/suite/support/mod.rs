@@ -1,0 +1,10 @@
+//! Helpers shared by the tests.
+
+// Each test uses only a part of them.
+#![allow(dead_code)]
+
+pub mod archive_tier;
+pub mod azurite;
+pub mod container;
+pub mod proxy;
+pub mod standin;

@@ -1,0 +1,149 @@
+//! A fast, in-memory stand-in for the part of Blob Storage that we use, behind a link of any speed.
+//!
+//! It checks neither signatures nor checksums, and rehydrates at once. It needs nothing outside this folder, so a
+//! benchmark can include it with `#[path]`.
+
+mod blobs;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::{Request, Response};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use blobs::Account;
+use wire::{Body, Call, Operation, Server};
+
+/// The network between the program and the stand-in.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Network {
+    /// Added to every request.
+    pub latency: Duration,
+    /// In each direction, shared by all requests. Only bodies count.
+    pub bits_per_second: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    pub requests: BTreeMap<Operation, u64>,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+}
+
+/// Runs until its last clone is dropped.
+#[derive(Clone)]
+pub struct StandIn {
+    state: Arc<State>,
+    server: Arc<Server>,
+}
+
+struct State {
+    latency: Duration,
+    up: Option<Lane>,
+    down: Option<Lane>,
+    account: Mutex<Account>,
+    traffic: Mutex<Traffic>,
+}
+
+impl StandIn {
+    pub fn start() -> Self {
+        Self::behind(Network::default())
+    }
+
+    pub fn behind(Network { latency, bits_per_second }: Network) -> Self {
+        let lane =
+            || bits_per_second.map(|bits_per_second| Lane { bits_per_second, free_at: Mutex::new(Instant::now()) });
+        let (account, traffic) = Default::default();
+        let state = Arc::new(State { latency, up: lane(), down: lane(), account, traffic });
+        let served = state.clone();
+        Self { state, server: Arc::new(Server::start(move |request| served.clone().handle(request))) }
+    }
+
+    /// The account's URL. Any key will do.
+    pub fn endpoint(&self) -> String {
+        format!("{}/devstoreaccount1", self.server.origin)
+    }
+
+    /// The traffic since the last call.
+    pub fn take_traffic(&self) -> Traffic {
+        std::mem::take(&mut self.state.traffic.lock())
+    }
+
+    /// Lets every lease run out now. Unlike a broken lease, it can be renewed until someone else takes it.
+    pub fn expire_leases(&self) {
+        self.state.account.lock().expire_leases();
+    }
+
+    /// Lists this many blobs a page, in place of 5,000.
+    pub fn set_page_size(&self, blobs: usize) {
+        self.state.account.lock().page_size = Some(blobs);
+    }
+}
+
+impl State {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        let (parts, mut incoming) = request.into_parts();
+        let call = Call::of(&parts);
+        let mut body = Vec::with_capacity(incoming.size_hint().lower() as usize);
+        while let Some(frame) = incoming.frame().await {
+            let piece = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+            if let Some(lane) = &self.up {
+                lane.carry(piece.len()).await;
+            }
+            body.extend_from_slice(&piece);
+        }
+        let bytes_up = body.len() as u64;
+        let mut response =
+            self.account.lock().answer(&call, body.into()).unwrap_or_else(|(s, code)| wire::refusal(s, code));
+        {
+            let mut traffic = self.traffic.lock();
+            *traffic.requests.entry(call.operation).or_default() += 1;
+            traffic.bytes_up += bytes_up;
+            traffic.bytes_down += response.body().len() as u64;
+        }
+        if !self.latency.is_zero() {
+            sleep(self.latency).await;
+        }
+        if self.down.is_none() || response.body().is_empty() {
+            return Ok(response.map(wire::whole));
+        }
+        let length = response.body().len();
+        response.headers_mut().insert("content-length", length.into());
+        Ok(response.map(|body| self.trickle(body)))
+    }
+
+    fn trickle(self: Arc<Self>, body: Bytes) -> Body {
+        wire::streamed(futures::stream::unfold((self, body), |(state, mut rest)| async move {
+            let piece = Some(rest.split_to(rest.len().min(64 << 10))).filter(|piece| !piece.is_empty())?;
+            state.down.as_ref()?.carry(piece.len()).await;
+            Some((Ok(piece), (state, rest)))
+        }))
+    }
+}
+
+struct Lane {
+    bits_per_second: u64,
+    free_at: Mutex<Instant>,
+}
+
+impl Lane {
+    /// Timers fire late, which must not leave the link idle.
+    const SLACK: Duration = Duration::from_millis(3);
+
+    async fn carry(&self, bytes: usize) {
+        let done = {
+            let mut free_at = self.free_at.lock();
+            let time = Duration::from_secs_f64(bytes as f64 * 8.0 / self.bits_per_second as f64);
+            *free_at = (Instant::now() - Self::SLACK).max(*free_at) + time;
+            *free_at
+        };
+        sleep_until(done).await;
+    }
+}
