@@ -10,19 +10,20 @@ use parking_lot::Mutex;
 
 use super::caller::Caller;
 use super::properties::quoted;
+use super::transport::PUNCTUAL_DELIVERY;
 use crate::platform::since_boot;
 use crate::store::{ETag, Error, ErrorKind, RUNTIME, Result};
 
 pub(super) const LOCK_BLOB: &str = "arius-run/lock";
 pub(super) const LEASE_SECONDS: i32 = 30;
 /// The server's timeout for a fenced request.
-pub(super) const FENCED_SECONDS: i32 = 10;
+pub(super) const FENCED_SECONDS: i32 = 8;
 
 const LEASE: Duration = Duration::from_secs(LEASE_SECONDS as u64);
-/// A fenced request is dropped with this much of the lease left, since the server may still be working on it.
-const FENCE_MARGIN: Duration = Duration::from_secs(FENCED_SECONDS as u64 + 2);
+/// A fenced request is dropped with this much of the lease left, since it may yet arrive and be worked on.
+const FENCE_MARGIN: Duration = Duration::from_secs(PUNCTUAL_DELIVERY.as_secs() + FENCED_SECONDS as u64 + 1);
 /// With less than this left, the lease is renewed before a fenced request starts.
-const ROOM: Duration = Duration::from_secs(20);
+const ROOM: Duration = Duration::from_secs(23);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) struct Lease {
@@ -117,5 +118,33 @@ async fn keep_alive(lease: Weak<Lease>, interval: Duration) {
         while renewals.try_join_next().is_some() {}
         let Some(lease) = lease.upgrade().filter(|lease| lease.check().is_ok()) else { return };
         renewals.spawn(async move { tokio::time::timeout(LEASE, lease.renew()).await.is_ok() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{AzureStore, Link};
+    use super::*;
+    use crate::clock::Stop;
+    use crate::store::{AzureLocation, Credential, Secret};
+
+    #[test]
+    fn a_fenced_request_needs_room_in_the_lease() {
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let endpoint = format!("http://{}", closed.local_addr().unwrap()).parse().ok();
+        let credential = Credential::Sas(Secret::new("sig=x"));
+        let location = AzureLocation { account: None, container: "test".into(), endpoint, credential };
+        let store = AzureStore::new(&location, Link::default(), &Stop::default()).unwrap();
+        let blob = store.container.blob_client(LOCK_BLOB);
+        let lease = Lease::keep(blob, store.caller.clone(), "id".into(), ETag("1".into()), since_boot(), LEASE);
+
+        // Renewing fails here, so `make_room` succeeds only where it saw no need to.
+        let may_start_and_go_on = [30, 22, 14].map(|seconds_left| {
+            *lease.certain_until.lock() = since_boot() + Duration::from_secs(seconds_left);
+            (lease.make_room().is_ok(), lease.check_fence().is_ok())
+        });
+        assert_eq!(may_start_and_go_on, [(true, true), (false, true), (false, false)]);
+        assert!(lease.check().is_ok(), "an outage alone does not lose the lease");
     }
 }

@@ -24,7 +24,7 @@ const TOKEN_DEADLINE: Duration = Duration::from_secs(90);
 pub(super) fn credential(login: Login, patience: Patience) -> Result<Arc<dyn TokenCredential>, String> {
     let optional = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let required = |name: &str| optional(name).ok_or_else(|| format!("login = \"{login}\" needs {name} to be set"));
-    let options = |builder| client_options(builder, Link { patience, ..Link::default() });
+    let options = |builder: fn() -> _| client_options(builder, Link { patience, ..Link::default() });
 
     let source: azure_core::Result<Arc<dyn TokenCredential>> = match login {
         Login::AzureCli => {
@@ -35,20 +35,20 @@ pub(super) fn credential(login: Login, patience: Patience) -> Result<Arc<dyn Tok
             &required("AZURE_TENANT_ID")?,
             required("AZURE_CLIENT_ID")?,
             required("AZURE_CLIENT_SECRET")?.into(),
-            Some(ClientSecretCredentialOptions { client_options: options(http_client())? }),
+            Some(ClientSecretCredentialOptions { client_options: options(http_client)? }),
         )
         .map(|source| source as _),
         Login::WorkloadIdentity => WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
             tenant_id: Some(required("AZURE_TENANT_ID")?),
             client_id: Some(required("AZURE_CLIENT_ID")?),
             token_file_path: Some(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
-            credential_options: ClientAssertionCredentialOptions { client_options: options(http_client())? },
+            credential_options: ClientAssertionCredentialOptions { client_options: options(http_client)? },
         }))
         .map(|source| source as _),
         Login::ManagedIdentity => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
             user_assigned_id: optional("AZURE_CLIENT_ID").map(UserAssignedId::ClientId),
             // The identity service is local to the machine, and its tokens must not pass through a proxy.
-            client_options: options(http_client().no_proxy())?,
+            client_options: options(|| http_client().no_proxy())?,
         }))
         .map(|source| source as _),
     };

@@ -58,7 +58,7 @@ fn connect(location: &AzureLocation, link: Link) -> Result<(BlobContainerClient,
     let Account { container_url: mut url, sign_in } = Account::resolve(location)?;
     let (location, is_secure, patience) = (url.to_string(), url.scheme() == "https", link.patience);
     // Plain HTTP should work on a machine that has no certificates.
-    let builder = if is_secure { http_client() } else { http_client().tls_certs_only([]) };
+    let builder: fn() -> _ = if is_secure { http_client } else { || http_client().tls_certs_only([]) };
     let mut client_options = transport::client_options(builder, link)?;
     let mut tokens = None;
     let (credential, advice) = match sign_in {

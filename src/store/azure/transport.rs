@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::error::Error as _;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use azure_core::error::{Error, ErrorKind};
@@ -20,6 +20,8 @@ use crate::store::throttle::{Limit, Rate};
 
 /// How long an endpoint that has never answered is given to do so.
 const FIRST_ANSWER: Duration = Duration::from_secs(8);
+/// How long the kernel tries to deliver a request that has a deadline.
+pub(super) const PUNCTUAL_DELIVERY: Duration = Duration::from_secs(6);
 /// The unit in which an upload's progress is seen.
 const PIECE: usize = 64 << 10;
 /// About how much of one body the HTTP client and the kernel hold, where we cannot see it move.
@@ -45,23 +47,33 @@ pub(in crate::store) struct Link {
 
 #[derive(Debug)]
 struct Transport {
+    builder: fn() -> reqwest::ClientBuilder,
     client: reqwest::Client,
+    /// For requests with a deadline. The kernel goes on sending what an abandoned request left in its buffers, so
+    /// these connections give up sooner. Made on first use, since loading certificates takes time.
+    punctual_client: OnceLock<Result<reqwest::Client, String>>,
     link: Link,
     /// Bytes that may be waiting in buffers, over all uploads under way.
     backlog: AtomicU64,
 }
 
 /// SDK options that use our transport, and leave retrying to the wrapper.
-pub(super) fn client_options(builder: reqwest::ClientBuilder, link: Link) -> Result<ClientOptions, String> {
-    let client = builder
+pub(super) fn client_options(builder: fn() -> reqwest::ClientBuilder, link: Link) -> Result<ClientOptions, String> {
+    let client = build(builder(), Patience::default().0)?;
+    let transport = Transport { builder, client, punctual_client: OnceLock::new(), link, backlog: AtomicU64::new(0) };
+    let transport = Some(azure_core::http::Transport::new(Arc::new(transport)));
+    Ok(ClientOptions { transport, retry: RetryOptions::none(), ..Default::default() })
+}
+
+/// The kernel drops a connection whose bytes go unacknowledged for `delivery`.
+fn build(builder: reqwest::ClientBuilder, delivery: Duration) -> Result<reqwest::Client, String> {
+    builder
         .redirect(reqwest::redirect::Policy::none())
-        .tcp_user_timeout(Patience::default().0)
-        // Shorter than the time after which Azure drops an idle connection.
+        .tcp_user_timeout(delivery)
+        // Routers and load balancers forget idle connections without a word.
         .pool_idle_timeout(Duration::from_secs(50))
         .build()
-        .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(error)))?;
-    let transport = azure_core::http::Transport::new(Arc::new(Transport { client, link, backlog: AtomicU64::new(0) }));
-    Ok(ClientOptions { transport: Some(transport), retry: RetryOptions::none(), ..Default::default() })
+        .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(error)))
 }
 
 #[async_trait::async_trait]
@@ -97,7 +109,14 @@ impl Transport {
         progress: &Arc<Mutex<Instant>>,
     ) -> azure_core::Result<reqwest::RequestBuilder> {
         let method = request.method().as_str().parse().map_err(|error| Error::new(ErrorKind::Other, error))?;
-        let mut outgoing = self.client.request(method, request.url().clone());
+        let has_deadline = request.url().query_pairs().any(|(name, _)| name == "timeout");
+        let client = if has_deadline {
+            let client = self.punctual_client.get_or_init(|| build((self.builder)(), PUNCTUAL_DELIVERY));
+            client.as_ref().map_err(|cause| Error::with_message(ErrorKind::Other, cause.clone()))?
+        } else {
+            &self.client
+        };
+        let mut outgoing = client.request(method, request.url().clone());
         for (name, value) in request.headers().iter() {
             outgoing = outgoing.header(name.as_str(), value.as_str());
         }
@@ -108,8 +127,7 @@ impl Transport {
             outgoing = outgoing.header(reqwest::header::CONTENT_LENGTH, body.len());
         }
         // A request with a deadline on the server has waited for its turn, and must not dawdle now.
-        let has_deadline = || request.url().query_pairs().any(|(name, _)| name == "timeout");
-        let rate = self.link.upload_limit.now().filter(|_| !has_deadline());
+        let rate = self.link.upload_limit.now().filter(|_| !has_deadline);
         Ok(if rate.is_none() && body.len() <= PIECE {
             outgoing.body(body)
         } else {

@@ -209,7 +209,7 @@ fn conditions(condition: &Condition) -> (Option<Etag>, Option<Etag>) {
     }
 }
 
-/// All ids on one blob must be of one length, leftovers included. This is the length of the .NET SDK, which Arius uses.
+/// All ids on one blob must be of one length, those left by an earlier upload included.
 fn block_id(upload: UploadId, index: u32) -> Vec<u8> {
     format!("{:032x}{index:016}", upload.0).into_bytes()
 }
