@@ -2,4 +2,8 @@
 
 mod support;
 
+mod login;
 mod store;
+mod store_access;
+mod store_faults;
+mod store_lock;
