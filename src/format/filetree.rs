@@ -49,13 +49,10 @@ impl Child {
         text.push(b'\n');
     }
 
-    /// A child and its name, or `None` for a blank line.
-    pub fn parse(line: &[u8]) -> Result<Option<(Self, &str)>, Malformed> {
-        let text = str::from_utf8(line).map_err(|_| Malformed::line(line))?.trim_end_matches(['\n', '\r']);
-        if text.trim().is_empty() {
-            return Ok(None);
-        }
-        Self::parse_fields(text).filter(|(_, name)| !is_forbidden(name)).map(Some).ok_or_else(|| Malformed::line(line))
+    /// A child and its name.
+    pub fn parse(line: &[u8]) -> Result<(Self, &str), Malformed> {
+        let fields = str::from_utf8(line).ok().and_then(|text| Self::parse_fields(text.trim_end_matches(['\n', '\r'])));
+        fields.filter(|(_, name)| !is_forbidden(name)).ok_or_else(|| Malformed::line(line))
     }
 
     fn parse_fields(line: &str) -> Option<(Self, &str)> {

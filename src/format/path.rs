@@ -88,6 +88,11 @@ impl PathKey {
         self.0.iter().filter(|&&byte| byte == 0).count()
     }
 
+    /// The root, each folder on the way here, and this path.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> {
+        memchr::memchr_iter(0, &self.0).chain([self.0.len()]).map(|end| Self(self.0[..end].to_vec()))
+    }
+
     /// Whether `other` is this path or lies under it.
     pub fn contains(&self, other: &Self) -> bool {
         other.0.strip_prefix(self.0.as_slice()).is_some_and(|rest| matches!(rest.first(), None | Some(0)))

@@ -1,0 +1,150 @@
+//! A blob of any size on its way up: compressed, verified, encrypted and staged in blocks.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+
+use super::Repository;
+use crate::format::compression::Compressor;
+use crate::format::envelope::Sealer;
+use crate::platform::{self, random};
+use crate::store::{self, Block, Store, UploadId, WriteOptions};
+
+/// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
+const MOST_BLOCKS: u64 = 49_000;
+/// A block is closed once it is full, so it can run over by one piece of compressed output.
+const BLOCK_SLACK: usize = 160 * 1024;
+/// A bigger body is worth threads of its own, since it may be the only work there is.
+const THREADED_FROM: u64 = 256 << 20;
+const MOST_THREADS: usize = 8;
+
+pub(super) fn append(sealer: &mut Option<Sealer>, compressed: &[u8], body: &mut Vec<u8>) -> Result<()> {
+    match sealer {
+        Some(sealer) => sealer.seal(compressed, body)?,
+        None => body.extend_from_slice(compressed),
+    }
+    Ok(())
+}
+
+pub(super) struct BodyWriter {
+    compressor: Compressor,
+    threaded: bool,
+    blocks: Blocks,
+}
+
+impl BodyWriter {
+    /// `size` is the exact length of the plaintext. A tar has none yet, and is compressed on several threads.
+    pub fn new(repository: &Arc<Repository>, name: String, size: Option<u64>) -> Result<Self> {
+        let threaded = size.is_none_or(|size| size >= THREADED_FROM);
+        let threads = if threaded { platform::cores().min(MOST_THREADS) as u32 } else { 0 };
+        let block_size = repository.profile.block_size.max((size.unwrap_or(0) / MOST_BLOCKS) as usize);
+        let mut block = Vec::with_capacity(size.map_or(block_size, |size| block_size.min(size as usize)) + BLOCK_SLACK);
+        let (staged, confirmations) = channel();
+        let upload = Upload { store: repository.store.clone(), name, id: UploadId(u128::from_le_bytes(random())) };
+        Ok(Self {
+            compressor: repository.codec.compressor(repository.settings.compression, size, threads)?,
+            threaded,
+            blocks: Blocks {
+                repository: repository.clone(),
+                sealer: repository.codec.keyring.as_ref().map(|keyring| keyring.sealer(&mut block)),
+                block,
+                block_size,
+                staged,
+                body: Body { upload: Arc::new(upload), blocks: 0, size: 0, tail: Bytes::new(), confirmations },
+            },
+        })
+    }
+
+    pub fn write(&mut self, plain: Bytes) -> Result<()> {
+        self.compressor.write(plain, &mut |piece| self.blocks.push(piece))
+    }
+
+    /// Succeeds only if the compressed bytes decoded to exactly what was written.
+    pub fn finish(mut self) -> Result<Body> {
+        self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
+        let Blocks { repository, sealer, mut block, mut body, .. } = self.blocks;
+        if !self.threaded {
+            repository.codec.recycle(self.compressor);
+        }
+        sealer.map(|sealer| sealer.finish(&mut block)).transpose()?;
+        block.shrink_to_fit();
+        body.size += block.len() as u64;
+        body.tail = block.into();
+        Ok(body)
+    }
+}
+
+struct Blocks {
+    repository: Arc<Repository>,
+    sealer: Option<Sealer>,
+    block: Vec<u8>,
+    block_size: usize,
+    staged: Sender<store::Result<()>>,
+    body: Body,
+}
+
+impl Blocks {
+    fn push(&mut self, compressed: &[u8]) -> Result<()> {
+        if self.block.len() >= self.block_size {
+            let block = Bytes::from(std::mem::take(&mut self.block));
+            let (upload, staged) = (self.body.upload.clone(), self.staged.clone());
+            let place = Block { upload: upload.id, index: self.body.blocks, offset: self.body.size };
+            self.body.blocks += 1;
+            self.body.size += block.len() as u64;
+            self.repository.uploads.submit(self.block_size, move || {
+                let outcome = upload.store.stage(&upload.name, place, block);
+                let _ = staged.send(outcome.clone());
+                Ok(outcome?)
+            })?;
+            self.block.reserve_exact(self.block_size + BLOCK_SLACK);
+        }
+        append(&mut self.sealer, compressed, &mut self.block)
+    }
+}
+
+/// Frees its staged blocks when the last one who could commit them lets go.
+struct Upload {
+    store: Arc<dyn Store>,
+    name: String,
+    id: UploadId,
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.store.abandon(self.id);
+    }
+}
+
+/// A verified body that is not yet visible.
+pub(super) struct Body {
+    upload: Arc<Upload>,
+    blocks: u32,
+    pub size: u64,
+    tail: Bytes,
+    confirmations: Receiver<store::Result<()>>,
+}
+
+impl Body {
+    /// The bytes that it still holds in memory.
+    pub fn weight(&self) -> usize {
+        self.tail.len()
+    }
+
+    /// Body, metadata and tier appear together.
+    pub fn commit(self, options: &WriteOptions) -> Result<()> {
+        let Upload { store, name, id } = &*self.upload;
+        if self.blocks == 0 {
+            store.put(name, self.tail, options)?;
+            return Ok(());
+        }
+        let last = Block { upload: *id, index: self.blocks, offset: self.size - self.tail.len() as u64 };
+        store.stage(name, last, self.tail)?;
+        for _ in 0..self.blocks {
+            self.confirmations.recv().map_err(|_| anyhow!("a block of {name} was not uploaded"))??;
+        }
+        store.commit(name, *id, self.blocks + 1, options)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! Storing content once: deduplication, large chunks, and picking up what an interrupted run left.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+
+use super::body::BodyWriter;
+use super::damage::Tombstones;
+use super::{Index, Repository, survive};
+use crate::cost::{Tier, Volume};
+use crate::format::layout::{self, ChunkKind, ChunkMetadata};
+use crate::format::shard::IndexEntry;
+use crate::format::{ChunkHash, ContentHash};
+use crate::parallel::in_flight;
+use crate::store::{Condition, ErrorKind, WriteOptions};
+
+/// Which stored contents count as held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    AllChunks,
+    /// Arius can pack the wrong bytes into a tar, so its tars do not do as a file's only copy.
+    VerifiedChunks,
+}
+
+/// What a run stored, or on a dry run would store if nothing compressed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Uploaded {
+    pub contents: Volume,
+    pub chunks: Volume,
+    pub members: u64,
+    pub blocks: u64,
+}
+
+pub struct ChunkWriter {
+    pub repository: Arc<Repository>,
+    pub index: Index,
+    pub tombstones: Tombstones,
+    trust: Trust,
+    pub(super) dry_run: bool,
+    /// Verified, and on their way to the index.
+    under_way: Mutex<HashSet<ContentHash>>,
+    /// Large contents that a thread is working on. Another that has the same one waits for the outcome.
+    claims: (Mutex<HashSet<ContentHash>>, Condvar),
+    /// The tars that have a bundle manifest. Listed when first needed, which an unchanged run never does.
+    bundles: Mutex<Option<HashSet<ChunkHash>>>,
+    recovered: OnceLock<()>,
+    recovering: Mutex<()>,
+    /// Bundles whose members will all be in the index once it is saved.
+    unsaved_bundles: Mutex<Vec<ChunkHash>>,
+    marker_checked: Mutex<bool>,
+    uploaded: Mutex<Uploaded>,
+}
+
+impl ChunkWriter {
+    pub fn new(repository: &Arc<Repository>, index: Index, trust: Trust, dry_run: bool) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            repository: repository.clone(),
+            index,
+            tombstones: Tombstones::load(repository)?,
+            trust,
+            dry_run,
+            under_way: Mutex::default(),
+            claims: Default::default(),
+            bundles: Mutex::default(),
+            recovered: OnceLock::new(),
+            recovering: Mutex::default(),
+            unsaved_bundles: Mutex::default(),
+            marker_checked: Mutex::new(dry_run),
+            uploaded: Mutex::default(),
+        }))
+    }
+
+    pub fn uploaded(&self) -> Uploaded {
+        *self.uploaded.lock()
+    }
+
+    /// Whether the content need not be stored.
+    pub fn holds(&self, content: ContentHash) -> Result<bool> {
+        // A content enters the index before it leaves `under_way`, so this order never misses it.
+        if self.under_way.lock().contains(&content) {
+            return Ok(true);
+        }
+        match self.entry(content)? {
+            Some(entry) => Ok(self.trust == Trust::AllChunks || self.is_verified(&entry)?),
+            None => Ok(false),
+        }
+    }
+
+    /// The content's entry, if it is committed in a chunk that is not known to be damaged.
+    pub fn entry(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
+        let was_recovered = self.recovered.get().is_some();
+        let mut entry = self.index.lookup(content)?;
+        if entry.is_none() && !was_recovered {
+            self.recover()?;
+            entry = self.index.lookup(content)?;
+        }
+        Ok(entry.filter(|entry| !self.tombstones.has_chunk(entry.chunk)))
+    }
+
+    /// Whether the chunk was shown to hold the content when it was written.
+    pub fn is_verified(&self, entry: &IndexEntry) -> Result<bool> {
+        Ok(entry.is_large() || self.with_bundles(|bundles| bundles.contains(&entry.chunk))?)
+    }
+
+    fn with_bundles<T>(&self, work: impl FnOnce(&mut HashSet<ChunkHash>) -> T) -> Result<T> {
+        let mut bundles = self.bundles.lock();
+        Ok(work(match &mut *bundles {
+            Some(bundles) => bundles,
+            unlisted => unlisted.insert(self.repository.hashes_under(layout::BUNDLES)?),
+        }))
+    }
+
+    /// Indexes the members of tars that were committed by a run that did not get as far as saving the index.
+    fn recover(&self) -> Result<()> {
+        let _recovering = self.recovering.lock();
+        if self.recovered.get().is_some() {
+            return Ok(());
+        }
+        let repository = &self.repository;
+        let indexed: HashSet<_> = repository.cache.names(layout::BUNDLES).into_iter().collect();
+        let mut tars = self.with_bundles(|bundles| bundles.iter().copied().collect::<Vec<_>>())?;
+        tars.retain(|tar| !indexed.contains(&layout::bundle(*tar)) && !self.tombstones.has_chunk(*tar));
+        in_flight(repository.profile.small_requests.min(8), tars, |tar| {
+            // Without its manifest a tar's members are stored again, which costs only time.
+            let members = survive(repository.read_bundle(tar))?.unwrap_or_default();
+            let mut missing = Vec::new();
+            for member in members {
+                missing.extend(self.index.lookup(member.content)?.is_none().then_some(member));
+            }
+            let chunk = if missing.is_empty() { None } else { repository.head_chunk(tar)? };
+            let whole = chunk.filter(|chunk| chunk.holds_data() && !chunk.is_cut_or_grown());
+            let entries = whole.iter().flat_map(|chunk| missing.iter().map(|member| chunk.entry(member.content, member.size)));
+            self.index_tar(tar, &entries.collect::<Vec<_>>())
+        })?;
+        self.recovered.get_or_init(|| ());
+        Ok(())
+    }
+
+    /// For the members of a committed tar.
+    pub(super) fn index_tar(&self, tar: ChunkHash, entries: &[IndexEntry]) -> Result<()> {
+        let repository = &self.repository;
+        if repository.settings.thin_chunks && !self.dry_run {
+            in_flight(repository.profile.small_requests.min(64), entries, |entry| repository.write_thin(entry).map(drop))?;
+        }
+        self.with_bundles(|bundles| bundles.insert(tar))?;
+        self.index_committed(entries)?;
+        self.unsaved_bundles.lock().push(tar);
+        Ok(())
+    }
+
+    fn index_committed(&self, entries: &[IndexEntry]) -> Result<()> {
+        self.index.add(entries)?;
+        let mut under_way = self.under_way.lock();
+        for entry in entries {
+            under_way.remove(&entry.content);
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_under_way(&self, content: ContentHash, size: u64, is_member: bool) {
+        self.under_way.lock().insert(content);
+        let mut uploaded = self.uploaded.lock();
+        uploaded.contents.add(size);
+        uploaded.members += u64::from(is_member);
+    }
+
+    pub(super) fn note_chunk(&self, stored_size: u64) {
+        let mut uploaded = self.uploaded.lock();
+        uploaded.chunks.add(stored_size);
+        uploaded.blocks += Some(stored_size.div_ceil(self.repository.profile.block_size as u64)).filter(|blocks| *blocks > 1).unwrap_or(0);
+    }
+
+    pub(super) fn begin_chunk(&self, hash: ChunkHash, size: Option<u64>) -> Result<BodyWriter> {
+        let mut checked = self.marker_checked.lock();
+        if !*checked {
+            self.repository.write_marker()?;
+            *checked = true;
+        }
+        BodyWriter::new(&self.repository, layout::chunk(hash), size)
+    }
+
+    pub(super) fn chunk_options(&self, kind: ChunkKind, stored_size: u64, tier: Tier) -> WriteOptions {
+        WriteOptions {
+            content_type: layout::content_type(self.repository.codec.keyring.is_some(), matches!(kind, ChunkKind::Tar { .. })),
+            tier,
+            metadata: ChunkMetadata { kind, stored_size: Some(stored_size) }.to_map(),
+            ..WriteOptions::default()
+        }
+    }
+
+    /// Stores a content as a chunk of its own, unless it is held. `pour` supplies the bytes, and returns false if
+    /// they were not the ones that were hashed. Nothing is then stored, and so is the result false.
+    pub fn store_large(
+        self: &Arc<Self>,
+        content: ContentHash,
+        size: u64,
+        pour: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<bool>,
+    ) -> Result<bool> {
+        let _claim = Claim::take(self, content);
+        if self.holds(content)? {
+            return Ok(true);
+        }
+        let Some(condition) = self.make_way(content, size)? else { return Ok(true) };
+        let (hash, tier) = (content.own_chunk(), self.repository.settings.tier);
+        if self.dry_run {
+            self.note_under_way(content, size, false);
+            self.note_chunk(size);
+            return Ok(true);
+        }
+        let mut body = self.begin_chunk(hash, Some(size))?;
+        if !pour(&mut |piece| body.write(piece))? {
+            return Ok(false);
+        }
+        let body = body.finish()?;
+        self.note_under_way(content, size, false);
+        let this = self.clone();
+        self.repository.uploads.submit(body.weight(), move || {
+            let entry = IndexEntry { content, chunk: hash, size, stored_size: body.size, tier };
+            let kind = ChunkKind::Large { size: Some(size) };
+            match body.commit(&WriteOptions { condition, ..this.chunk_options(kind, entry.stored_size, tier) }) {
+                // Our own earlier try, or a dead writer's last request, may have landed since we looked.
+                Err(error) if matches!(ErrorKind::of(&error), Some(ErrorKind::Conflict | ErrorKind::Archived)) => {
+                    return this.make_way(content, size)?.map_or(Ok(()), |_| Err(error));
+                }
+                outcome => outcome?,
+            }
+            this.note_chunk(entry.stored_size);
+            this.tombstones.clear(&this.repository, &layout::chunk(hash))?;
+            this.index_committed(&[entry])
+        })?;
+        Ok(true)
+    }
+
+    /// Indexes a large chunk that is already committed and returns `None`, or says how to write one.
+    fn make_way(&self, content: ContentHash, size: u64) -> Result<Option<Condition>> {
+        let (hash, name) = (content.own_chunk(), layout::chunk(content.own_chunk()));
+        let Some(taken) = self.repository.head_chunk(hash)? else { return Ok(Some(Condition::Absent)) };
+        let is_whole = taken.holds_data() && !taken.is_cut_or_grown() && !self.tombstones.has_chunk(hash);
+        match taken.kind() {
+            Some(ChunkKind::Large { .. }) if is_whole => self.index_committed(&[taken.entry(content, size)]).map(|()| None),
+            Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => bail!("{name} is taken by a chunk of another kind"),
+            // What is left is debris, damage or a thin chunk. An archived blob cannot be overwritten.
+            _ if taken.tier.is_online() || self.dry_run => Ok(Some(Condition::Always)),
+            _ => Ok(self.repository.store.delete(&name).map(|()| Some(Condition::Absent))?),
+        }
+    }
+
+    /// Waits until every chunk that was handed over is committed.
+    pub fn drain(&self) -> Result<()> {
+        self.repository.uploads.drain()
+    }
+
+    /// Makes the entries of the chunks committed so far durable.
+    pub fn save_index(&self) -> Result<()> {
+        let bundles = std::mem::take(&mut *self.unsaved_bundles.lock());
+        // Thin chunks go before the shards.
+        self.repository.store.flush()?;
+        self.index.save()?;
+        bundles.into_iter().for_each(|tar| self.repository.cache.put(&layout::bundle(tar), "", b""));
+        Ok(())
+    }
+}
+
+struct Claim<'a>(&'a ChunkWriter, ContentHash);
+
+impl<'a> Claim<'a> {
+    fn take(writer: &'a ChunkWriter, content: ContentHash) -> Self {
+        let (claims, released) = &writer.claims;
+        released.wait_while(&mut claims.lock(), |claims| !claims.insert(content));
+        Self(writer, content)
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.claims.0.lock().remove(&self.1);
+        self.0.claims.1.notify_all();
+    }
+}

@@ -1,0 +1,229 @@
+//! The chunk index: which chunk holds each content.
+//!
+//! Entries lie in a temporary file. Memory holds four bytes for each stored one, and about twenty for each new one.
+
+mod save;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use parking_lot::RwLock;
+
+use super::{Damaged, Repository, survive};
+use crate::format::shard::{self, IndexEntry};
+use crate::format::{ContentHash, Malformed, layout};
+use crate::parallel::in_flight;
+use crate::store::ETag;
+use table::Table;
+
+pub use save::ShardChanges;
+
+pub struct Index {
+    repository: Arc<Repository>,
+    state: RwLock<State>,
+}
+
+struct State {
+    /// Every blob under `chunk-index/`, by what follows that prefix.
+    shards: BTreeMap<String, Shard>,
+    table: Table,
+    /// Entries not yet saved: the start of each hash, and its slot in the table.
+    unsaved: BTreeSet<([u8; 8], u32)>,
+}
+
+struct Shard {
+    etag: ETag,
+    loaded: OnceLock<Result<Loaded, Damaged>>,
+}
+
+impl Shard {
+    fn new(etag: ETag) -> Self {
+        Self { etag, loaded: OnceLock::new() }
+    }
+}
+
+struct Loaded {
+    first_slot: u32,
+    /// The end of each hash, in the order of the slots.
+    tags: Vec<u32>,
+}
+
+impl Index {
+    /// Lists the shards. Each is read when it is first needed.
+    pub fn open(repository: &Arc<Repository>) -> Result<Self> {
+        let shards = list(repository, "")?;
+        let state = State { shards, table: Table::new(&repository.state.scratch())?, unsaved: BTreeSet::new() };
+        Ok(Self { repository: repository.clone(), state: RwLock::new(state) })
+    }
+
+    /// Reads every shard that a lookup can reach, many at a time, and returns those that are damaged.
+    pub fn load_all(&self) -> Result<Vec<Damaged>> {
+        let state = self.state.read();
+        let reachable = state.reachable();
+        in_flight(self.repository.profile.small_requests, &reachable, |prefix| self.load(&state, prefix).map(drop))?;
+        Ok(reachable.iter().filter_map(|prefix| state.shards[prefix].loaded.get()?.as_ref().err().cloned()).collect())
+    }
+
+    /// The same, for work that cannot go on without the whole index.
+    pub fn require_all(&self) -> Result<()> {
+        match self.load_all()?.into_iter().next() {
+            Some(damage) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn lookup(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
+        Ok(self.locate(content)?.map(|(_, entry)| entry))
+    }
+
+    /// An entry, and a small number that is its own until the index is saved.
+    pub fn locate(&self, content: ContentHash) -> Result<Option<(u32, IndexEntry)>> {
+        let state = self.state.read();
+        let start = start_of(content);
+        let unsaved = state.unsaved.range((start, 0)..=(start, u32::MAX)).rev().map(|(_, slot)| *slot);
+        if let Some(found) = state.table.find(content, unsaved)? {
+            return Ok(Some(found));
+        }
+        let digits = content.digits();
+        let Some(loaded) = self.load(&state, state.route(&digits))? else { return Ok(None) };
+        let loaded = loaded.as_ref().map_err(Clone::clone)?;
+        let wanted = tag_of(content);
+        let slots = loaded.tags.iter().zip(loaded.first_slot..).filter(|(tag, _)| **tag == wanted).map(|(_, slot)| slot);
+        state.table.find(content, slots)
+    }
+
+    /// The chunks must be committed. An entry replaces any other for its content.
+    pub fn add(&self, entries: &[IndexEntry]) -> Result<()> {
+        let mut state = self.state.write();
+        let first_slot = state.table.append(&pack(entries))?;
+        state.unsaved.extend(entries.iter().zip(first_slot..).map(|(entry, slot)| (start_of(entry.content), slot)));
+        Ok(())
+    }
+
+    pub fn unsaved(&self) -> usize {
+        self.state.read().unsaved.len()
+    }
+
+    /// Visits the stored entries of every reachable shard that can be read, with their numbers.
+    pub fn for_each(&self, mut visit: impl FnMut(u32, IndexEntry) -> Result<()>) -> Result<()> {
+        let state = self.state.read();
+        for prefix in state.reachable() {
+            if let Some(Ok(loaded)) = self.load(&state, &prefix)? {
+                let entries = state.table.read(loaded.first_slot, loaded.tags.len())?;
+                entries.into_iter().zip(loaded.first_slot..).try_for_each(|(entry, slot)| visit(slot, entry))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits each stored shard's entries once, keeping none: also those of shards that a parent hides.
+    pub fn read_every_shard(&self, visit: impl Fn(Result<Vec<IndexEntry>, Damaged>) -> Result<()> + Sync) -> Result<()> {
+        let state = self.state.read();
+        in_flight(self.repository.profile.small_requests, state.shards.keys().filter(|name| shard::is_prefix(name)), |prefix| {
+            visit(survive(self.read_shard(prefix).map(|(entries, _)| entries))?)
+        })
+    }
+
+    /// Changes whenever any shard does.
+    pub fn checksum(&self) -> String {
+        let listing: String = self.state.read().shards.iter().map(|(name, shard)| format!("{name} {}\n", shard.etag.0)).collect();
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(listing.as_bytes()))
+    }
+
+    fn load<'a>(&self, state: &'a State, prefix: &str) -> Result<Option<&'a Result<Loaded, Damaged>>> {
+        let Some(shard) = state.shards.get(prefix) else { return Ok(None) };
+        if let Some(loaded) = shard.loaded.get() {
+            return Ok(Some(loaded));
+        }
+        self.repository.monitor.stop.check_grace()?;
+        let loaded = match survive(self.fetch(prefix, &shard.etag))? {
+            Ok(packed) => {
+                let tags = packed.as_chunks().0.iter().map(|entry| tag_of(IndexEntry::unpack(entry).content)).collect();
+                Ok(Loaded { first_slot: state.table.append(&packed)?, tags })
+            }
+            Err(damage) => Err(damage),
+        };
+        Ok(Some(shard.loaded.get_or_init(|| loaded)))
+    }
+
+    fn fetch(&self, prefix: &str, etag: &ETag) -> Result<Vec<u8>> {
+        let (cache, name) = (&self.repository.cache, blob_name(prefix));
+        if let Some(packed) = cache.get(&name, &etag.0) {
+            return Ok(packed);
+        }
+        match survive(self.read_shard(prefix))? {
+            Ok((entries, etag)) => {
+                let packed = pack(&entries);
+                cache.put(&name, &etag.0, &packed);
+                Ok(packed)
+            }
+            // Readers take no lock, so a writer may have split or merged this shard since it was listed.
+            Err(Damaged { cause: None, .. }) => {
+                let shards = list(&self.repository, &prefix[..2])?;
+                let overlapping = reachable(&shards).filter(|other| other.starts_with(prefix) || prefix.starts_with(*other));
+                let entries: Vec<_> = overlapping.map(|other| Ok(self.read_shard(other)?.0)).collect::<Result<_>>()?;
+                Ok(pack(&entries.concat()))
+            }
+            Err(damage) => Err(damage.into()),
+        }
+    }
+
+    fn read_shard(&self, prefix: &str) -> Result<(Vec<IndexEntry>, ETag)> {
+        self.repository.read_blob(&blob_name(prefix), shard::LIMIT, |text| {
+            let entries = shard::parse(&text)?;
+            let belongs = |entry: &IndexEntry| entry.content.digits().starts_with(prefix.as_bytes());
+            let in_place = entries.first().into_iter().chain(entries.last()).all(belongs);
+            if in_place { Ok(entries) } else { Err(Malformed::new("it holds another shard's entries")) }
+        })
+    }
+}
+
+impl State {
+    /// The shard that decides for a hash, or the one to create for it. A parent wins over its children.
+    fn route<'a>(&self, digits: &'a [u8; 64]) -> &'a str {
+        let digits = str::from_utf8(digits).expect("hex digits are ASCII");
+        let decides = |prefix: &&str| under(&self.shards, prefix).next().is_none_or(|first| first == prefix);
+        (2..64).map(|length| &digits[..length]).find(decides).unwrap_or(digits)
+    }
+
+    fn reachable(&self) -> Vec<String> {
+        reachable(&self.shards).cloned().collect()
+    }
+}
+
+fn under<'a>(shards: &'a BTreeMap<String, Shard>, prefix: &'a str) -> impl Iterator<Item = &'a String> {
+    use std::ops::Bound::{Included, Unbounded};
+    let names = shards.range::<str, _>((Included(prefix), Unbounded)).map(|(name, _)| name);
+    names.take_while(move |name| name.starts_with(prefix))
+}
+
+fn reachable(shards: &BTreeMap<String, Shard>) -> impl Iterator<Item = &String> {
+    let is_hidden = |name: &str| (2..name.len()).any(|length| shards.contains_key(&name[..length]));
+    shards.keys().filter(move |name| shard::is_prefix(name) && !is_hidden(name))
+}
+
+fn list(repository: &Repository, prefix: &str) -> Result<BTreeMap<String, Shard>> {
+    let prefix = blob_name(prefix);
+    let blobs = repository.store.list(&prefix);
+    blobs.map(|blob| Ok(blob.map(|blob| (blob.name[layout::SHARDS.len()..].to_owned(), Shard::new(blob.etag)))?)).collect()
+}
+
+fn blob_name(prefix: &str) -> String {
+    format!("{}{prefix}", layout::SHARDS)
+}
+
+fn pack(entries: &[IndexEntry]) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(entries.len() * IndexEntry::PACKED);
+    entries.iter().for_each(|entry| entry.pack(&mut packed));
+    packed
+}
+
+fn start_of(content: ContentHash) -> [u8; 8] {
+    content.0.as_chunks().0[0]
+}
+
+fn tag_of(content: ContentHash) -> u32 {
+    u32::from_le_bytes(content.0.as_chunks().0[7])
+}

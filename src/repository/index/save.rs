@@ -1,0 +1,118 @@
+//! Writing shards. New shards are durable before any old one goes, so a lookup is right at every instant.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::table::Table;
+use super::{Index, Shard, State, blob_name, pack, under};
+use crate::format::shard::{self, IndexEntry};
+use crate::parallel::in_flight;
+use crate::store::{Condition, ETag, WriteOptions};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ShardChanges {
+    pub written: u64,
+    pub deleted: u64,
+}
+
+#[derive(Default)]
+struct Rewrite {
+    written: Vec<(String, ETag)>,
+    stale: Vec<String>,
+}
+
+impl Index {
+    /// Stores the entries that were added.
+    pub fn save(&self) -> Result<ShardChanges> {
+        self.save_where(None)
+    }
+
+    /// Stores the entries that were added, and drops every entry that `keep` refuses.
+    pub fn save_keeping(&self, keep: &(dyn Fn(&IndexEntry) -> bool + Sync)) -> Result<ShardChanges> {
+        self.save_where(Some(keep))
+    }
+
+    fn save_where(&self, keep: Option<&(dyn Fn(&IndexEntry) -> bool + Sync)>) -> Result<ShardChanges> {
+        let mut state = self.state.write();
+        let mut additions: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+        additions.extend(keep.iter().flat_map(|_| state.reachable()).map(|prefix| (prefix, Vec::new())));
+        let mut current = (String::new(), Vec::new());
+        for (start, slot) in &state.unsaved {
+            if current.0.is_empty() || !hex::encode(start).starts_with(&current.0) {
+                let prefix = state.route(&state.table.get(*slot)?.content.digits()).to_owned();
+                let (done, slots) = std::mem::replace(&mut current, (prefix, Vec::new()));
+                additions.entry(done).or_default().extend(slots);
+            }
+            current.1.push(*slot);
+        }
+        additions.entry(current.0).or_default().extend(current.1);
+        additions.remove("");
+        if additions.is_empty() {
+            return Ok(ShardChanges::default());
+        }
+        let rewrite = Mutex::default();
+        in_flight(self.repository.profile.small_requests, additions, |(prefix, slots)| {
+            let stored = match self.load(&state, &prefix)? {
+                Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.tags.len())?,
+                Some(Err(damage)) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
+                None => Vec::new(),
+            };
+            let added = slots.into_iter().map(|slot| state.table.get(slot));
+            let mut entries = shard::normalised(stored.iter().copied().map(Ok).chain(added).collect::<Result<_>>()?);
+            entries.retain(|entry| keep.is_none_or(|keep| keep(entry)));
+            if entries == stored { Ok(()) } else { self.write_range(&state, &prefix, &entries, &rewrite) }
+        })?;
+        self.finish(&mut state, rewrite.into_inner())
+    }
+
+    /// Replaces the whole index with the balanced shards of `roots`: the sorted entries under each two-digit prefix.
+    pub fn replace_all(&self, roots: impl Iterator<Item = Result<(String, Vec<IndexEntry>)>> + Send) -> Result<ShardChanges> {
+        let mut state = self.state.write();
+        let rewrite = Mutex::default();
+        in_flight(self.repository.profile.small_requests.min(32), roots, |root| {
+            let (prefix, entries) = root?;
+            self.write_range(&state, &prefix, &entries, &rewrite)
+        })?;
+        let mut rewrite = rewrite.into_inner();
+        rewrite.written.sort_by(|left, right| left.0.cmp(&right.0));
+        let was_written = |name: &String| rewrite.written.binary_search_by(|(written, _)| written.cmp(name)).is_ok();
+        rewrite.stale = state.shards.keys().filter(|name| !was_written(name)).cloned().collect();
+        self.finish(&mut state, rewrite)
+    }
+
+    fn write_range(&self, state: &State, prefix: &str, entries: &[IndexEntry], rewrite: &Mutex<Rewrite>) -> Result<()> {
+        let shards = shard::split(prefix, entries);
+        for (prefix, entries) in &shards {
+            let condition = state.shards.get(prefix).map_or(Condition::Absent, |old| Condition::Matches(old.etag.clone()));
+            let options = WriteOptions { deferred: true, ..self.repository.write_options(condition) };
+            let name = blob_name(prefix);
+            let etag = self.repository.write_blob(&name, shard::write(entries), &options)?;
+            self.repository.cache.put(&name, &etag.0, &pack(entries));
+            rewrite.lock().written.push((prefix.clone(), etag));
+        }
+        let stale = under(&state.shards, prefix).filter(|old| shards.iter().all(|(new, _)| new != *old));
+        rewrite.lock().stale.extend(stale.cloned());
+        Ok(())
+    }
+
+    fn finish(&self, state: &mut State, Rewrite { written, mut stale }: Rewrite) -> Result<ShardChanges> {
+        let changes = ShardChanges { written: written.len() as u64, deleted: stale.len() as u64 };
+        self.repository.store.flush()?;
+        // Deepest first: a stale shard must be gone before the parent that hides it.
+        stale.sort_by_key(|name| std::cmp::Reverse(name.len()));
+        for level in stale.chunk_by(|left, right| left.len() == right.len()) {
+            let names: Vec<_> = level.iter().map(|prefix| blob_name(prefix)).collect();
+            self.repository.cache.remove(&names);
+            self.repository.delete_all(names)?;
+        }
+        self.repository.cache.save();
+        stale.iter().for_each(|prefix| drop(state.shards.remove(prefix)));
+        state.shards.extend(written.into_iter().map(|(prefix, etag)| (prefix, Shard::new(etag))));
+        state.shards.values_mut().for_each(|shard| drop(shard.loaded.take()));
+        state.unsaved.clear();
+        state.table = Table::new(&self.repository.state.scratch())?;
+        Ok(changes)
+    }
+}

@@ -1,0 +1,82 @@
+//! Packs small contents into tars, in the order in which they come.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+
+use super::ChunkWriter;
+use super::body::BodyWriter;
+use crate::cost::Tier;
+use crate::format::bundle::{self, Member};
+use crate::format::layout::ChunkKind;
+use crate::format::shard::IndexEntry;
+use crate::format::{ChunkHash, ContentHash};
+use crate::platform::random;
+
+pub struct Packer {
+    writer: Arc<ChunkWriter>,
+    tier: Tier,
+    open: Option<Tar>,
+}
+
+struct Tar {
+    /// Random, so that the tar can go up as it is packed.
+    name: ChunkHash,
+    /// `None` on a dry run.
+    body: Option<BodyWriter>,
+    members: Vec<Member>,
+    size: u64,
+}
+
+impl Packer {
+    pub fn new(writer: &Arc<ChunkWriter>, tier: Tier) -> Self {
+        Self { writer: writer.clone(), tier, open: None }
+    }
+
+    /// `bytes` must be the very bytes that were hashed.
+    pub fn add(&mut self, content: ContentHash, bytes: Bytes) -> Result<()> {
+        // A tar that fails half way through a member is dropped, so that it can never be committed.
+        let mut tar = self.open.take().map_or_else(|| self.begin(), Ok)?;
+        let member = Member { content, size: bytes.len() as u64 };
+        if let Some(body) = &mut tar.body {
+            [member.header(), bytes, member.padding()].into_iter().try_for_each(|piece| body.write(piece))?;
+        }
+        tar.members.push(member);
+        tar.size += member.tar_size();
+        self.writer.note_under_way(content, member.size, true);
+        if self.open.insert(tar).size >= bundle::TAR_SIZE { self.close() } else { Ok(()) }
+    }
+
+    fn begin(&self) -> Result<Tar> {
+        let name = ChunkHash(random());
+        let body = (!self.writer.dry_run).then(|| self.writer.begin_chunk(name, None)).transpose()?;
+        Ok(Tar { name, body, members: Vec::new(), size: 0 })
+    }
+
+    /// Hands the open tar over to be committed.
+    pub fn close(&mut self) -> Result<()> {
+        let Some(Tar { name, body, members, size }) = self.open.take() else { return Ok(()) };
+        let (writer, tier) = (self.writer.clone(), self.tier);
+        let entries = move |members: &[Member], stored_size| -> Vec<_> {
+            let entry = |member: &Member| IndexEntry { content: member.content, chunk: name, size: member.size, stored_size, tier };
+            members.iter().map(entry).collect()
+        };
+        let Some(mut body) = body else {
+            writer.note_chunk(size);
+            return writer.index_tar(name, &entries(&members, size));
+        };
+        body.write(bundle::tar_end())?;
+        let body = body.finish()?;
+        let repository = &self.writer.repository;
+        // Thin chunks take many requests, so few tars may be at that stage together.
+        let weight = if repository.settings.thin_chunks { 2 * repository.profile.block_size } else { 0 };
+        repository.uploads.submit(weight.max(body.weight() + members.len() * size_of::<IndexEntry>()), move || {
+            let stored_size = body.size;
+            writer.repository.write_bundle(name, &members)?;
+            body.commit(&writer.chunk_options(ChunkKind::Tar { ours: true }, stored_size, tier))?;
+            writer.note_chunk(stored_size);
+            writer.index_tar(name, &entries(&members, stored_size))
+        })
+    }
+}

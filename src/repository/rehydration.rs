@@ -1,0 +1,118 @@
+//! Getting chunks out of the Archive tier, as copies that leave the originals alone.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Repository;
+use super::catalog::Chunk;
+use crate::cost::Tier;
+use crate::format::{ChunkHash, layout};
+use crate::parallel::map_in_flight;
+use crate::store::{Blob, Metadata, Rehydration, Store};
+
+/// Up to this many chunks are asked about one by one. For more, a listing is cheaper.
+const MOST_HEADS: usize = 500;
+/// On a copy: which restore asked for it.
+const OWNER: &str = "restore";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Hydration {
+    Missing,
+    Online,
+    Archived,
+    Rehydrating,
+}
+
+/// Where a chunk can be read, as the store has just said.
+#[derive(Clone, Copy, Debug)]
+pub struct Availability {
+    pub hydration: Hydration,
+    /// The chunk is, or will be, read from its copy.
+    pub from_copy: bool,
+    /// Of the blob to read.
+    pub tier: Tier,
+    pub size: u64,
+}
+
+impl Availability {
+    pub fn blob(&self, chunk: ChunkHash) -> String {
+        if self.from_copy { copy_name(chunk) } else { layout::chunk(chunk) }
+    }
+}
+
+fn copy_name(chunk: ChunkHash) -> String {
+    format!("{}{chunk}", layout::REHYDRATED)
+}
+
+/// One listing of the rehydrated copies.
+pub struct Copies(pub HashMap<ChunkHash, Blob>);
+
+impl Copies {
+    pub fn list(repository: &Repository) -> Result<Self> {
+        repository.list_hashes(layout::REHYDRATED).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn availability(&self, hash: ChunkHash, chunk: Option<&Chunk>) -> Availability {
+        let chunk = chunk.filter(|chunk| chunk.holds_data());
+        let copy = self.0.get(&hash).filter(|copy| !copy.copy_failed);
+        let size = chunk.map(|chunk| chunk.size).or(copy.map(|copy| copy.size)).unwrap_or(0);
+        let found = |hydration, from_copy, tier| Availability { hydration, from_copy, tier, size };
+        match (chunk, copy) {
+            (Some(chunk), _) if chunk.tier.is_online() => found(Hydration::Online, false, chunk.tier),
+            (_, Some(copy)) if is_ready(copy) && copy.size == size => found(Hydration::Online, true, copy.tier),
+            (None, _) => found(Hydration::Missing, false, Tier::Hot),
+            (_, Some(copy)) if is_on_its_way(copy) => found(Hydration::Rehydrating, true, Tier::Hot),
+            (Some(chunk), _) if chunk.being_rehydrated => found(Hydration::Rehydrating, false, Tier::Hot),
+            _ => found(Hydration::Archived, false, Tier::Archive),
+        }
+    }
+
+    pub fn owned_by(&self, owner: &str) -> Vec<String> {
+        let own = self.0.values().filter(|copy| copy.metadata.get(OWNER).is_some_and(|stored| stored == owner));
+        own.map(|copy| copy.name.clone()).collect()
+    }
+}
+
+/// A pending copy can already be listed, so existence alone does not mean that it can be read.
+pub fn is_ready(copy: &Blob) -> bool {
+    copy.tier.is_online() && !copy.pending && !copy.copy_failed
+}
+
+/// A lifecycle rule can archive a finished copy. That one is not pending, and would never come.
+fn is_on_its_way(copy: &Blob) -> bool {
+    let just_asked = jiff::Timestamp::now().duration_since(copy.modified).as_hours() < 24;
+    copy.pending || !copy.tier.is_online() && just_asked
+}
+
+impl Repository {
+    /// Asks the store about each chunk, since a remembered tier may be out of date.
+    pub fn availability(&self, chunks: &[ChunkHash]) -> Result<Vec<Availability>> {
+        let copies = Copies::list(self)?;
+        if chunks.len() <= MOST_HEADS {
+            let ask = |hash: &ChunkHash| Ok(copies.availability(*hash, self.head_chunk(*hash)?.as_ref()));
+            return map_in_flight(self.profile.small_requests, chunks, ask);
+        }
+        let listed = self.data_chunks()?;
+        Ok(chunks.iter().map(|hash| copies.availability(*hash, listed.get(hash))).collect())
+    }
+
+    /// Starts a copy of an archived chunk, in place of any that failed.
+    pub fn request_copy(&self, chunk: ChunkHash, copies: &Copies, rehydration: Rehydration, owner: &str) -> Result<()> {
+        if copies.0.contains_key(&chunk) {
+            self.store.delete(&copy_name(chunk))?;
+        }
+        let metadata = Metadata::from([(OWNER.to_owned(), owner.to_owned())]);
+        Ok(self.store.copy(&layout::chunk(chunk), &copy_name(chunk), rehydration, &metadata)?)
+    }
+}
+
+/// The blobs that must stay online and do not. This needs no key, since the key may be among them.
+pub fn archived_metadata(store: &dyn Store) -> Result<Vec<Blob>> {
+    let prefixes = ["arius-run/", layout::SNAPSHOTS, layout::SHARDS, layout::TREES];
+    let blobs = prefixes.into_iter().flat_map(|prefix| store.list(prefix));
+    Ok(blobs.filter(|blob| !blob.as_ref().is_ok_and(|blob| blob.tier.is_online())).collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,132 @@
+//! Reading filetrees and attribute segments, each checked against its hash before any of it is used.
+
+use std::io::{BufRead, BufReader, Cursor, Read, Seek, Write};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use super::{Damaged, Repository, survive};
+use crate::format::attributes::{self, Line, Segment};
+use crate::format::filetree::{self, Child};
+use crate::format::path::DEEPEST;
+use crate::format::{Malformed, SegmentHash, TreeHash, layout};
+use crate::parallel::in_flight;
+
+/// A longer text is neither cached nor held in memory.
+const IN_MEMORY: usize = 2 << 20;
+
+/// A folder's children, in stored order.
+pub(super) struct Tree {
+    hash: TreeHash,
+    text: Box<dyn BufRead + Send>,
+    line: Vec<u8>,
+}
+
+impl Tree {
+    pub fn next_child(&mut self) -> Result<Option<(Child, &str)>> {
+        loop {
+            self.line.clear();
+            let length = self.text.by_ref().take(filetree::LINE_LIMIT).read_until(b'\n', &mut self.line)?;
+            if length == 0 {
+                return Ok(None);
+            }
+            if !self.line.trim_ascii().is_empty() {
+                let parsed = match length as u64 == filetree::LINE_LIMIT {
+                    true => Err(Malformed(format!("a line is over the limit of {length} bytes"))),
+                    false => Child::parse(&self.line),
+                };
+                return parsed.map(Some).map_err(|error| Damaged::new(&layout::tree(self.hash), error).into());
+            }
+        }
+    }
+}
+
+impl Repository {
+    /// Whether reading a tree or segment costs a round trip or a key derivation.
+    pub(super) fn reads_slowly(&self) -> bool {
+        self.profile.remote || self.config.arius_first
+    }
+
+    fn read_addressed(&self, name: &str, hash: [u8; 32], limit: u64) -> Result<Box<dyn BufRead + Send>> {
+        self.monitor.stop.check()?;
+        if let Some(text) = self.reads_slowly().then(|| self.cache.get(name, "")).flatten() {
+            return Ok(Box::new(Cursor::new(text)));
+        }
+        let (mut text, mut spilled, mut hasher) = (Vec::new(), None, self.hasher().clone());
+        self.open_blob(name)?.pour(limit, |piece| {
+            hasher.update(piece);
+            text.extend_from_slice(piece);
+            if text.len() > IN_MEMORY {
+                let file = spilled.take().map_or_else(|| tempfile::tempfile_in(self.state.scratch()), Ok);
+                let written = file.and_then(|file| spilled.insert(file).write_all(&text));
+                written.context("cannot use a temporary file in the state folder")?;
+                text.clear();
+            }
+            Ok(())
+        })?;
+        if hasher.finish::<[u8; 32]>() != hash {
+            return Err(Damaged::new(name, "it has the wrong hash").into());
+        }
+        if let Some(mut file) = spilled {
+            file.rewind()?;
+            return Ok(Box::new(BufReader::with_capacity(64 * 1024, file).chain(Cursor::new(text))));
+        }
+        if self.reads_slowly() {
+            self.cache.put(name, "", &text);
+        }
+        Ok(Box::new(Cursor::new(text)))
+    }
+
+    pub(super) fn read_tree(&self, hash: TreeHash) -> Result<Tree> {
+        Ok(Tree { hash, text: self.read_addressed(&layout::tree(hash), hash.0, filetree::LIMIT)?, line: Vec::new() })
+    }
+
+    pub fn read_segment_list(&self, hash: SegmentHash) -> Result<Vec<Segment>> {
+        self.parse_segment(hash, attributes::parse_list)
+    }
+
+    pub(super) fn read_segment(&self, hash: SegmentHash) -> Result<Vec<Line>> {
+        self.parse_segment(hash, attributes::parse_segment)
+    }
+
+    fn parse_segment<T>(&self, hash: SegmentHash, parse: impl Fn(&[u8]) -> Result<T, Malformed>) -> Result<T> {
+        let (name, mut text) = (layout::segment(hash), Vec::new());
+        self.read_addressed(&name, hash.0, attributes::LIMIT)?.read_to_end(&mut text)?;
+        parse(&text).map_err(|error| Damaged::new(&name, error).into())
+    }
+
+    /// Reads trees a level at a time, many at once. `visit` sees each child with its folder's tag, and returns a
+    /// tag for each folder to go into. The result is the trees that could not be read.
+    pub(super) fn explore<T: Send>(
+        &self,
+        roots: Vec<(TreeHash, T)>,
+        visit: impl Fn(&T, Child, &str) -> Result<Option<T>> + Sync,
+    ) -> Result<Vec<Damaged>> {
+        let (mut level, damage) = (roots, Mutex::new(Vec::new()));
+        for _ in 0..=DEEPEST {
+            let next = Mutex::new(Vec::new());
+            in_flight(self.profile.small_requests, level, |(hash, tag)| {
+                let read = self.read_tree(hash).and_then(|mut tree| {
+                    while let Some((child, name)) = tree.next_child()? {
+                        if let (Some(tag), Child::Folder(hash)) = (visit(&tag, child, name)?, child) {
+                            next.lock().push((hash, tag));
+                        }
+                    }
+                    Ok(())
+                });
+                survive(read).map(|read| damage.lock().extend(read.err()))
+            })?;
+            level = next.into_inner();
+            if level.is_empty() {
+                break;
+            }
+        }
+        let mut damage = damage.into_inner();
+        damage.extend(level.into_iter().map(|(hash, _)| too_deep(hash)));
+        Ok(damage)
+    }
+}
+
+pub(super) fn too_deep(tree: TreeHash) -> Damaged {
+    Damaged::new(&layout::tree(tree), format!("it lies deeper than the limit of {DEEPEST} folders"))
+}

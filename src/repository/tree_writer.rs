@@ -1,0 +1,255 @@
+//! Turns a sorted walk of a source into filetrees and attribute segments, and stores those that are new.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::ChunkWriter;
+use super::body::BodyWriter;
+use crate::format::attributes::{self, Record, Segment};
+use crate::format::filetree::{self, Child, FileLine};
+use crate::format::path::{self, PathKey};
+use crate::format::{Hasher, SegmentHash, TreeHash, layout};
+use crate::platform::{FileTime, Kind};
+use crate::spool::Spool;
+use crate::store::{Condition, WriteOptions};
+
+/// A longer listing moves to a temporary file.
+const IN_MEMORY: usize = 1 << 20;
+const SPILL_FAILED: &str = "cannot use a temporary file in the state folder";
+
+/// What a snapshot needs to name a walk.
+#[derive(Clone, Debug)]
+pub struct Trees {
+    pub root: TreeHash,
+    pub attributes: SegmentHash,
+    pub attributes_checksum: String,
+}
+
+pub struct TreeWriter {
+    writer: Arc<ChunkWriter>,
+    trees: HashSet<TreeHash>,
+    segments: HashSet<SegmentHash>,
+    /// From the root down to the latest entry's folder.
+    open: Vec<Listing>,
+    /// Folders wait here to go up together, where a request costs less than handing it to another thread.
+    batch: Vec<(String, Vec<u8>)>,
+    segment: Vec<u8>,
+    segment_start: PathKey,
+    list: Vec<u8>,
+    /// New segments wait until it is clear that more changed than the times of folders.
+    new_segments: Spool<(SegmentHash, Vec<u8>)>,
+    checksum: Xxh3Default,
+    blobs_stored: u64,
+}
+
+struct Listing {
+    stored_name: String,
+    text: Vec<u8>,
+    hasher: Hasher,
+    spilled: Option<File>,
+}
+
+impl TreeWriter {
+    pub fn new(writer: &Arc<ChunkWriter>) -> Result<Self> {
+        let repository = &writer.repository;
+        let (mut trees, mut segments) = (repository.hashes_under(layout::TREES)?, repository.hashes_under(layout::SEGMENTS)?);
+        for name in writer.tombstones.names() {
+            layout::hash_in(&name, layout::TREES).map(|tree: TreeHash| trees.remove(&tree));
+            layout::hash_in(&name, layout::SEGMENTS).map(|segment: SegmentHash| segments.remove(&segment));
+        }
+        Ok(Self {
+            writer: writer.clone(),
+            trees,
+            segments,
+            open: Vec::new(),
+            batch: Vec::new(),
+            segment: Vec::new(),
+            segment_start: PathKey::default(),
+            list: Vec::new(),
+            new_segments: Spool::new(&repository.state.scratch()),
+            checksum: Xxh3Default::new(),
+            blobs_stored: 0,
+        })
+    }
+
+    /// Entries come in the order of their keys, from the root on.
+    pub fn add(&mut self, key: &PathKey, path: &[u8], record: &Record, file: Option<FileLine>) -> Result<()> {
+        let depth = key.depth();
+        self.close_down_to(depth)?;
+        let stored_name = || path::stored_name(path::split(path).1, record.kind == Kind::Folder, depth == 1);
+        if record.kind == Kind::Folder {
+            let hasher = self.writer.repository.hasher().clone();
+            self.open.push(Listing { stored_name: stored_name().into_owned(), text: Vec::new(), hasher, spilled: None });
+        } else if let Some(file) = file {
+            self.list_child(Child::File(file), &stored_name())?;
+        }
+        self.add_attributes(key, path, record)
+    }
+
+    fn list_child(&mut self, child: Child, name: &str) -> Result<()> {
+        let listing = self.open.last_mut().context("an entry came before its folder")?;
+        if listing.text.len() >= IN_MEMORY {
+            listing.spill(&self.writer)?;
+        }
+        child.write(name, &mut listing.text);
+        Ok(())
+    }
+
+    fn close_down_to(&mut self, depth: usize) -> Result<()> {
+        while self.open.len() > depth
+            && let Some(mut listing) = self.open.pop()
+        {
+            // As in Arius, a folder with no file beneath it has no tree. The attributes keep it.
+            if !listing.text.is_empty() {
+                let name = std::mem::take(&mut listing.stored_name);
+                let tree = self.store_tree(listing)?;
+                self.list_child(Child::Folder(tree), &name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn store_tree(&mut self, mut listing: Listing) -> Result<TreeHash> {
+        if listing.spilled.is_some() {
+            listing.spill(&self.writer)?;
+        }
+        listing.hasher.update(&listing.text);
+        let tree = listing.hasher.finish();
+        if self.trees.insert(tree) {
+            match listing.spilled {
+                Some(file) => self.store_long(layout::tree(tree), file)?,
+                None => self.store(layout::tree(tree), listing.text)?,
+            }
+        }
+        Ok(tree)
+    }
+
+    fn add_attributes(&mut self, key: &PathKey, path: &[u8], record: &Record) -> Result<()> {
+        let start = self.segment.len();
+        if start == 0 {
+            self.segment_start = key.clone();
+        }
+        let without_time = (record.kind == Kind::Folder).then(|| {
+            let mut record = record.clone();
+            record.attributes.mtime = FileTime::default();
+            record
+        });
+        without_time.as_ref().unwrap_or(record).write(path, &mut self.segment);
+        self.checksum.update(&self.segment[start..]);
+        if without_time.is_some() {
+            self.segment.truncate(start);
+            record.write(path, &mut self.segment);
+        }
+        if attributes::ends_segment(key, self.segment.len()) { self.close_segment() } else { Ok(()) }
+    }
+
+    fn close_segment(&mut self) -> Result<()> {
+        if !self.segment.is_empty() {
+            let text = std::mem::take(&mut self.segment);
+            let hash = self.hold_segment(text)?;
+            Segment { hash, first: std::mem::take(&mut self.segment_start) }.write(&mut self.list);
+        }
+        Ok(())
+    }
+
+    fn hold_segment(&mut self, text: Vec<u8>) -> Result<SegmentHash> {
+        ensure!(text.len() as u64 <= attributes::LIMIT, "the source has too many attributes for one snapshot");
+        let hash = self.writer.repository.hasher().hash(&text);
+        if !self.segments.contains(&hash) {
+            self.new_segments.push(&(hash, text)).context(SPILL_FAILED)?;
+        }
+        Ok(hash)
+    }
+
+    /// Ends the walk. The trees are then on their way, and the attributes wait for `store_attributes`.
+    pub fn finish(&mut self) -> Result<Trees> {
+        self.close_down_to(1)?;
+        let root = self.open.pop().context("the walk had no root")?;
+        let root = self.store_tree(root)?;
+        self.send_batch()?;
+        self.close_segment()?;
+        let list = std::mem::take(&mut self.list);
+        let attributes_checksum = format!("{:032x}", self.checksum.digest128());
+        Ok(Trees { root, attributes: self.hold_segment(list)?, attributes_checksum })
+    }
+
+    pub fn store_attributes(&mut self) -> Result<()> {
+        let spool = Spool::new(&self.writer.repository.state.scratch());
+        for segment in std::mem::replace(&mut self.new_segments, spool).into_items().context(SPILL_FAILED)? {
+            let (hash, text) = segment.context(SPILL_FAILED)?;
+            self.segments.insert(hash);
+            self.store(layout::segment(hash), text)?;
+        }
+        self.send_batch()
+    }
+
+    /// Whether a tree or segment of this name is stored and not known to be damaged.
+    pub fn has_blob(&self, name: &str) -> bool {
+        layout::hash_in(name, layout::TREES).is_some_and(|tree: TreeHash| self.trees.contains(&tree))
+            || layout::hash_in(name, layout::SEGMENTS).is_some_and(|segment: SegmentHash| self.segments.contains(&segment))
+    }
+
+    pub fn blobs_stored(&self) -> u64 {
+        self.blobs_stored
+    }
+
+    fn store(&mut self, name: String, text: Vec<u8>) -> Result<()> {
+        self.blobs_stored += 1;
+        let is_long = text.len() > IN_MEMORY / 16;
+        self.batch.push((name, text));
+        let is_full = is_long || self.writer.repository.profile.remote || self.batch.len() >= 32;
+        if is_full { self.send_batch() } else { Ok(()) }
+    }
+
+    fn send_batch(&mut self) -> Result<()> {
+        let (batch, writer) = (std::mem::take(&mut self.batch), self.writer.clone());
+        if batch.is_empty() || writer.dry_run {
+            return Ok(());
+        }
+        self.writer.repository.uploads.submit(batch.iter().map(|(_, text)| text.len()).sum(), move || {
+            batch.into_iter().try_for_each(|(name, text)| {
+                let repository = &writer.repository;
+                // A replacement for a damaged blob must be durable before its tombstone goes.
+                let deferred = !writer.tombstones.has(&name);
+                repository.write_blob(&name, text, &WriteOptions { deferred, ..repository.write_options(Condition::Always) })?;
+                writer.tombstones.clear(repository, &name)
+            })
+        })
+    }
+
+    fn store_long(&mut self, name: String, mut text: File) -> Result<()> {
+        self.blobs_stored += 1;
+        let (repository, size) = (&self.writer.repository, text.stream_position()?);
+        ensure!(size <= filetree::LIMIT, "a folder has too many files: the limit is about seven million");
+        if self.writer.dry_run {
+            return Ok(());
+        }
+        text.rewind()?;
+        let mut body = BodyWriter::new(repository, name.clone(), Some(size))?;
+        for _ in 0..size.div_ceil(IN_MEMORY as u64) {
+            let mut piece = Vec::with_capacity(IN_MEMORY);
+            (&text).take(IN_MEMORY as u64).read_to_end(&mut piece).context(SPILL_FAILED)?;
+            body.write(piece.into())?;
+        }
+        body.finish()?.commit(&repository.write_options(Condition::Always))?;
+        self.writer.tombstones.clear(repository, &name)
+    }
+}
+
+impl Listing {
+    fn spill(&mut self, writer: &ChunkWriter) -> Result<()> {
+        let file = match &mut self.spilled {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile_in(writer.repository.state.scratch()).context(SPILL_FAILED)?),
+        };
+        file.write_all(&self.text).context(SPILL_FAILED)?;
+        self.hasher.update(&self.text);
+        self.text.clear();
+        Ok(())
+    }
+}

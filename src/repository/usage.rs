@@ -1,0 +1,146 @@
+//! What a set of snapshots needs, and which of their files suffer where some of that is lost.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::damage::{Loss, MOST_LOSSES, Missing};
+use super::history::Stored;
+use super::walk::{Selection, Step, Walk};
+use super::{Damaged, Index, Repository, survive};
+use crate::cost::Volume;
+use crate::format::filetree::Child;
+use crate::format::path::PathKey;
+use crate::format::{ChunkHash, ContentHash, SegmentHash, TreeHash};
+use crate::monitor::printable;
+use crate::parallel::map_in_flight;
+
+const SNAPSHOTS_NAMED: usize = 5;
+
+/// Each tree is read once, however many snapshots share it.
+#[derive(Default)]
+pub struct Usage {
+    pub trees: HashSet<TreeHash>,
+    pub segments: HashSet<SegmentHash>,
+    /// One bit for each index entry, by its number.
+    entries: Vec<u64>,
+    /// The distinct contents that are needed from each chunk.
+    pub chunks: BTreeMap<ChunkHash, Volume>,
+    /// The distinct contents that the index has.
+    pub contents: Volume,
+    /// How often a tree names a content that the index lacks.
+    pub unindexed: u64,
+    /// Trees and segments that could not be read.
+    pub damage: Vec<Damaged>,
+}
+
+impl Usage {
+    pub fn uses(&self, number: u32) -> bool {
+        self.entries.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+    }
+
+    /// Adds the trees and contents of these snapshots.
+    pub fn add_files(&mut self, repository: &Repository, index: &Index, snapshots: &[&Stored]) -> Result<()> {
+        let roots = snapshots.iter().map(|stored| stored.snapshot.root_hash);
+        let roots = roots.filter(|root| self.trees.insert(*root)).map(|root| (root, ())).collect();
+        let this = Mutex::new(self);
+        let damage = repository.explore(roots, |(), child, _| match child {
+            Child::Folder(tree) => Ok(this.lock().trees.insert(tree).then_some(())),
+            Child::File(file) => {
+                let found = survive(index.locate(file.content))?.ok().flatten();
+                let mut this = this.lock();
+                match found {
+                    Some((number, entry)) if !this.uses(number) => this.mark(number, entry.chunk, entry.size),
+                    Some(_) => {}
+                    None => this.unindexed += 1,
+                }
+                Ok(None)
+            }
+        })?;
+        this.into_inner().damage.extend(damage);
+        Ok(())
+    }
+
+    fn mark(&mut self, number: u32, chunk: ChunkHash, size: u64) {
+        let word = number as usize / 64;
+        self.entries.resize(self.entries.len().max(word + 1), 0);
+        self.entries[word] |= 1 << (number % 64);
+        self.chunks.entry(chunk).or_default().add(size);
+        self.contents.add(size);
+    }
+
+    /// Adds the attribute segments of these snapshots, and reads each to prove it whole.
+    pub fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {
+        let threads = repository.profile.small_requests.min(32);
+        let lists = snapshots.iter().filter_map(|stored| stored.origin()).map(|origin| origin.attributes);
+        let lists: Vec<_> = lists.filter(|list| self.segments.insert(*list)).collect();
+        let seen = Mutex::new(&mut self.segments);
+        let listed = map_in_flight(threads, lists, |list| {
+            let hashes = repository.read_segment_list(list).map(|segments| segments.into_iter().map(|segment| segment.hash));
+            survive(hashes.map(|hashes| hashes.filter(|hash| seen.lock().insert(*hash)).collect::<Vec<_>>()))
+        })?;
+        let segments: Vec<_> = listed.iter().flatten().flatten().copied().collect();
+        let read = map_in_flight(threads, segments, |hash| survive(repository.read_segment(hash).map(drop)))?;
+        self.damage.extend(listed.into_iter().filter_map(Result::err).chain(read.into_iter().filter_map(Result::err)));
+        Ok(())
+    }
+
+    /// Names what the snapshots cannot restore: files whose content `is_lost`, and paths hit by `self.damage`.
+    pub fn losses(
+        &self,
+        repository: &Arc<Repository>,
+        snapshots: &[&Stored],
+        is_lost: impl Fn(ContentHash) -> Result<bool>,
+    ) -> Result<Vec<Loss>> {
+        let mut losses = Losses::default();
+        // Skipping a folder skips its attributes too, so none is skipped where attributes are lost.
+        let may_skip = self.damage.iter().all(|damage| damage.blob.starts_with(crate::format::layout::TREES));
+        let mut whole: HashSet<TreeHash> = HashSet::new();
+        for stored in snapshots {
+            let mut walk = Walk::new(repository, &stored.snapshot, Selection::default())?;
+            // The folders being walked in which nothing has been found lost so far.
+            let mut unharmed: Vec<(PathKey, TreeHash)> = Vec::new();
+            while let Some(step) = walk.next().transpose()? {
+                let (path, missing) = match step {
+                    Step::Lost(path, damage) => (path, Missing::Blob(damage.blob)),
+                    Step::Entry(entry) => {
+                        while let Some((_, tree)) = unharmed.pop_if(|(folder, _)| !folder.contains(&entry.key)) {
+                            whole.insert(tree);
+                        }
+                        match entry.child {
+                            Some(Child::Folder(tree)) if may_skip && whole.contains(&tree) => walk.skip_folder(),
+                            Some(Child::Folder(tree)) => unharmed.push((entry.key.clone(), tree)),
+                            _ => {}
+                        }
+                        let Some(file) = entry.file() else { continue };
+                        if !is_lost(file.content)? {
+                            continue;
+                        }
+                        (entry.path, Missing::Content(file.content))
+                    }
+                };
+                unharmed.clear();
+                losses.add(&path, missing, &stored.name);
+            }
+            whole.extend(unharmed.into_iter().map(|(_, tree)| tree));
+        }
+        Ok(losses.0.into_values().collect())
+    }
+}
+
+#[derive(Default)]
+struct Losses(BTreeMap<(String, Missing), Loss>);
+
+impl Losses {
+    fn add(&mut self, path: &[u8], missing: Missing, snapshot: &str) {
+        let path = if path.is_empty() { ".".into() } else { printable(path) };
+        let key = (path.clone(), missing.clone());
+        if self.0.len() < MOST_LOSSES || self.0.contains_key(&key) {
+            let loss = self.0.entry(key).or_insert(Loss { path, missing, snapshots: Vec::new(), snapshot_count: 0 });
+            loss.snapshots.extend((loss.snapshots.len() < SNAPSHOTS_NAMED).then(|| snapshot.to_owned()));
+            loss.snapshot_count += 1;
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! A snapshot as one sorted stream of entries, merged from its filetrees and its attributes.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::tree_reader::{Tree, too_deep};
+use super::{Damaged, Repository, survive};
+use crate::format::TreeHash;
+use crate::format::attributes::{Line, Record, Segment};
+use crate::format::filetree::{Child, FileLine};
+use crate::format::path::{self, DEEPEST, PathKey};
+use crate::format::snapshot::Snapshot;
+use crate::parallel::in_flight;
+use crate::platform::Kind;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: PathKey,
+    /// With the true bytes of each name. It is empty for the root.
+    pub path: Vec<u8>,
+    pub kind: Kind,
+    /// `None` for what no filetree lists, and for files whose filetree is lost.
+    pub child: Option<Child>,
+    /// `None` in Arius's snapshots, and where the attributes are lost.
+    pub record: Option<Record>,
+}
+
+impl Entry {
+    pub fn file(&self) -> Option<FileLine> {
+        match self.child {
+            Some(Child::File(file)) => Some(file),
+            _ => None,
+        }
+    }
+}
+
+pub enum Step {
+    Entry(Entry),
+    /// A folder's listing, or the attributes from this path on, cannot be read. The walk goes on without.
+    Lost(Vec<u8>, Damaged),
+}
+
+/// Which part of a snapshot to walk. The folders that lead to it are walked too.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// Empty selects everything.
+    paths: BTreeSet<PathKey>,
+    /// The selected paths and the folders above them.
+    waypoints: BTreeSet<PathKey>,
+    deepest: Option<usize>,
+}
+
+impl Selection {
+    /// Paths are relative, and may name files or folders.
+    pub fn of(paths: &[Vec<u8>]) -> Self {
+        let keys = paths.iter().flat_map(|path| [true, false].map(|is_folder| PathKey::of(path, is_folder)));
+        let paths: BTreeSet<_> = keys.collect();
+        Self { waypoints: paths.iter().flat_map(PathKey::lineage).collect(), paths, deepest: None }
+    }
+
+    pub fn down_to(self, deepest: usize) -> Self {
+        Self { deepest: Some(deepest), ..self }
+    }
+
+    /// Whether the key is a selected path or lies under one.
+    pub fn includes(&self, key: &PathKey) -> bool {
+        self.paths.is_empty() || key.lineage().any(|above| self.paths.contains(&above))
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.includes(&PathKey::default())
+    }
+
+    fn reaches(&self, key: &PathKey) -> bool {
+        self.includes(key) || self.waypoints.contains(key)
+    }
+
+    fn enters(&self, folder: &PathKey) -> bool {
+        self.reaches(folder) && self.deepest.is_none_or(|deepest| folder.depth() < deepest)
+    }
+
+    fn waypoint_after(&self, key: &PathKey) -> Option<&PathKey> {
+        self.waypoints.range((Excluded(key), Unbounded)).next()
+    }
+}
+
+pub struct Walk {
+    repository: Arc<Repository>,
+    root: TreeHash,
+    selection: Selection,
+    folders: Vec<Folder>,
+    /// The next line of the trees: its key, its path by stored name, and what it says.
+    next_child: Option<(PathKey, Vec<u8>, Child)>,
+    /// The folder that was yielded last, unless it is to be skipped.
+    to_enter: Option<(PathKey, Vec<u8>, Option<TreeHash>)>,
+    segments: VecDeque<Segment>,
+    lines: VecDeque<Line>,
+    /// Lines before this key are not wanted.
+    lines_from: PathKey,
+    lost: Option<Step>,
+    last_path: Vec<u8>,
+}
+
+struct Folder {
+    key: PathKey,
+    path: Vec<u8>,
+    tree: Tree,
+}
+
+impl Walk {
+    pub fn new(repository: &Arc<Repository>, snapshot: &Snapshot, selection: Selection) -> Result<Self> {
+        let list = snapshot.arius_run.as_ref().map(|origin| survive(repository.read_segment_list(origin.attributes)));
+        let (segments, lost) = match list.transpose()?.transpose() {
+            Ok(segments) => (segments.unwrap_or_default(), None),
+            Err(damage) => (Vec::new(), Some(Step::Lost(Vec::new(), damage))),
+        };
+        Ok(Self {
+            repository: repository.clone(),
+            root: snapshot.root_hash,
+            selection,
+            folders: Vec::new(),
+            next_child: Some((PathKey::default(), Vec::new(), Child::Folder(snapshot.root_hash))),
+            to_enter: None,
+            segments: segments.into(),
+            lines: VecDeque::new(),
+            lines_from: PathKey::default(),
+            lost,
+            last_path: Vec::new(),
+        })
+    }
+
+    /// Fetches what the walk will read, many blobs at a time, where one at a time would be slow.
+    pub fn prefetched(self) -> Result<Self> {
+        let (repository, selection) = (&self.repository, &self.selection);
+        if !repository.reads_slowly() {
+            return Ok(self);
+        }
+        let ends = self.segments.iter().skip(1).map(|next| Some(&next.first)).chain([None]);
+        let wanted = self.segments.iter().zip(ends).filter(|(segment, end)| {
+            let inside = selection.waypoint_after(&segment.first).is_some_and(|key| end.is_none_or(|end| key < end));
+            selection.deepest.is_none() && (inside || selection.reaches(&segment.first))
+        });
+        let wanted: Vec<_> = wanted.map(|(segment, _)| segment.hash).collect();
+        in_flight(repository.profile.small_requests.min(32), wanted, |hash| survive(repository.read_segment(hash)).map(drop))?;
+        let seen = Mutex::new(HashSet::new());
+        repository.explore(vec![(self.root, PathKey::default())], |folder, child, name| {
+            let Child::Folder(tree) = child else { return Ok(None) };
+            Ok(Some(folder.child(name)).filter(|key| selection.enters(key) && seen.lock().insert(tree)))
+        })?;
+        Ok(self)
+    }
+
+    /// Leaves out everything under the folder that was just yielded.
+    pub fn skip_folder(&mut self) {
+        if let Some((key, ..)) = self.to_enter.take() {
+            self.skip_lines_before(key.end());
+        }
+    }
+
+    fn skip_lines_before(&mut self, key: PathKey) {
+        if key > self.lines_from {
+            self.lines_from = key;
+        }
+    }
+
+    fn advance_trees(&mut self) -> Result<()> {
+        if let Some((key, path, Some(hash))) = self.to_enter.take() {
+            let tree = if self.folders.len() > DEEPEST { Err(too_deep(hash)) } else { survive(self.repository.read_tree(hash))? };
+            match tree {
+                Ok(tree) => self.folders.push(Folder { key, path, tree }),
+                Err(damage) => self.lost = Some(Step::Lost(path, damage)),
+            }
+        }
+        while self.lost.is_none()
+            && self.next_child.is_none()
+            && let Some(folder) = self.folders.last_mut()
+        {
+            match survive(folder.tree.next_child())? {
+                Ok(Some((child, name))) => {
+                    let key = folder.key.child(name);
+                    if self.selection.reaches(&key) {
+                        self.next_child = Some((key, path::join(&folder.path, name.as_bytes()), child));
+                    }
+                }
+                Ok(None) => drop(self.folders.pop()),
+                Err(damage) => self.lost = self.folders.pop().map(|folder| Step::Lost(folder.path, damage)),
+            }
+        }
+        Ok(())
+    }
+
+    fn advance_lines(&mut self) -> Result<()> {
+        while self.lost.is_none() {
+            match self.lines.front() {
+                Some(line) if line.key < self.lines_from => drop(self.lines.pop_front()),
+                Some(line) if self.selection.reaches(&line.key) => break,
+                Some(line) => match self.selection.waypoint_after(&line.key) {
+                    Some(next) => self.lines_from = next.clone(),
+                    None => (self.lines, self.segments) = Default::default(),
+                },
+                None => {
+                    let Some(segment) = self.segments.pop_front() else { break };
+                    if self.segments.front().is_some_and(|next| next.first <= self.lines_from) {
+                        continue;
+                    }
+                    match survive(self.repository.read_segment(segment.hash))? {
+                        Ok(lines) => self.lines = lines.into(),
+                        Err(damage) => self.lost = Some(Step::Lost(self.last_path.clone(), damage)),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<Option<Step>> {
+        self.repository.monitor.stop.check()?;
+        if self.lost.is_none() {
+            self.advance_trees()?;
+            self.advance_lines()?;
+        }
+        if let Some(lost) = self.lost.take() {
+            return Ok(Some(lost));
+        }
+        let child = self.next_child.take_if(|(key, ..)| self.lines.front().is_none_or(|line| *key <= line.key));
+        let line = self.lines.pop_front_if(|line| child.as_ref().is_none_or(|(key, ..)| *key == line.key));
+        let entry = match (child, line) {
+            (None, None) => return Ok(None),
+            (None, Some(Line { key, path, record })) => Entry { key, path, kind: record.kind, child: None, record: Some(record) },
+            (Some((key, path, child)), line) => {
+                let kind = if matches!(child, Child::Folder(_)) { Kind::Folder } else { Kind::File };
+                let (true_path, record) = line.filter(|line| line.record.kind == kind).map(|line| (line.path, line.record)).unzip();
+                Entry { key, path: true_path.unwrap_or(path), kind, child: Some(child), record }
+            }
+        };
+        self.last_path.clone_from(&entry.path);
+        if entry.kind == Kind::Folder {
+            let tree = if let Some(Child::Folder(tree)) = entry.child { Some(tree) } else { None };
+            self.to_enter = Some((entry.key.clone(), entry.path.clone(), tree));
+            if !self.selection.enters(&entry.key) {
+                self.skip_folder();
+            }
+        }
+        Ok(Some(Step::Entry(entry)))
+    }
+
+    /// The next entry, with each loss on the way reported as a failure.
+    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+        loop {
+            match self.step()? {
+                Some(Step::Lost(path, damage)) => {
+                    let path = if path.is_empty() { b"." } else { path.as_slice() };
+                    self.repository.monitor.problem(crate::monitor::Severity::Failure, path, damage);
+                }
+                Some(Step::Entry(entry)) => return Ok(Some(entry)),
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+impl Iterator for Walk {
+    type Item = Result<Step>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step().transpose()
+    }
+}
+
+/// Looks paths up in a snapshot, in the order of their keys, and reads only the folders that lead to them.
+pub struct Cursor {
+    walk: Walk,
+    ahead: Option<Entry>,
+}
+
+impl Cursor {
+    pub fn new(walk: Walk) -> Self {
+        Self { walk, ahead: None }
+    }
+
+    /// What cannot be read is not found.
+    pub fn find(&mut self, key: &PathKey) -> Result<Option<Entry>> {
+        loop {
+            if let Some(entry) = self.ahead.take_if(|entry| entry.key <= *key) {
+                if entry.key == *key {
+                    return Ok(Some(entry));
+                }
+                if !entry.key.contains(key) {
+                    self.walk.skip_folder();
+                }
+            }
+            if self.ahead.is_some() {
+                return Ok(None);
+            }
+            match self.walk.step()? {
+                Some(Step::Entry(entry)) => self.ahead = Some(entry),
+                Some(Step::Lost(..)) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+}
