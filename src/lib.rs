@@ -2,6 +2,8 @@
 //!
 //! The modules are listed from the top layer down. Each uses only the groups after its own.
 
+pub mod repository;
+
 pub mod format;
 pub mod store;
 

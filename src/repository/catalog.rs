@@ -35,7 +35,14 @@ impl Chunk {
             None => sidecar()?,
             own => own,
         };
-        Ok(Self { hash, size: blob.size, tier: blob.tier, being_rehydrated: blob.pending, settled: blob.settled, metadata })
+        Ok(Self {
+            hash,
+            size: blob.size,
+            tier: blob.tier,
+            being_rehydrated: blob.pending,
+            settled: blob.settled,
+            metadata,
+        })
     }
 
     pub fn kind(&self) -> Option<ChunkKind> {
@@ -57,7 +64,13 @@ impl Chunk {
     }
 
     pub fn entry(&self, content: ContentHash, size: u64) -> IndexEntry {
-        IndexEntry { content, chunk: self.hash, size, stored_size: self.committed_size().unwrap_or(self.size), tier: self.tier }
+        IndexEntry {
+            content,
+            chunk: self.hash,
+            size,
+            stored_size: self.committed_size().unwrap_or(self.size),
+            tier: self.tier,
+        }
     }
 }
 
@@ -136,7 +149,8 @@ impl Repository {
         if !self.needs_marker() || self.store.head(layout::MARKER)?.is_some_and(is_whole) {
             return Ok(false);
         }
-        let options = WriteOptions { condition: Condition::Always, ..empty_blob(ChunkKind::Large { size: None }, None) };
+        let options =
+            WriteOptions { condition: Condition::Always, ..empty_blob(ChunkKind::Large { size: None }, None) };
         self.store.put(layout::MARKER, Bytes::new(), &options)?;
         Ok(true)
     }

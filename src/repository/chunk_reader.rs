@@ -54,14 +54,16 @@ impl Repository {
         let (blame, buffer) = (&plain.blame, &mut vec![0; PIECE][..]);
         if is_large {
             let reader = &mut plain.reader;
-            return visit(Content { hash: hash.own_content(), size: None, repository: self, reader, buffer, blame }).map(drop);
+            return visit(Content { hash: hash.own_content(), size: None, repository: self, reader, buffer, blame })
+                .map(drop);
         }
         let mut tar = tar::Archive::new(&mut plain.reader);
         // Raw entries skip pax headers unread, whatever size they claim. A hash always fits the plain name field.
         for member in tar.entries().map_err(|error| blame.on(error))?.raw(true) {
             self.monitor.stop.check()?;
             let mut member = member.map_err(|error| blame.on(error))?;
-            let hash = ContentHash::parse(member.header().path_bytes()).filter(|_| member.header().entry_type().is_file());
+            let hash =
+                ContentHash::parse(member.header().path_bytes()).filter(|_| member.header().entry_type().is_file());
             let Some(hash) = hash else { continue };
             let size = Some(member.size());
             if visit(Content { hash, size, repository: self, reader: &mut member, buffer, blame })?.is_break() {

@@ -132,7 +132,8 @@ impl ChunkWriter {
             }
             let chunk = if missing.is_empty() { None } else { repository.head_chunk(tar)? };
             let whole = chunk.filter(|chunk| chunk.holds_data() && !chunk.is_cut_or_grown());
-            let entries = whole.iter().flat_map(|chunk| missing.iter().map(|member| chunk.entry(member.content, member.size)));
+            let entries =
+                whole.iter().flat_map(|chunk| missing.iter().map(|member| chunk.entry(member.content, member.size)));
             self.index_tar(tar, &entries.collect::<Vec<_>>())
         })?;
         self.recovered.get_or_init(|| ());
@@ -143,7 +144,9 @@ impl ChunkWriter {
     pub(super) fn index_tar(&self, tar: ChunkHash, entries: &[IndexEntry]) -> Result<()> {
         let repository = &self.repository;
         if repository.settings.thin_chunks && !self.dry_run {
-            in_flight(repository.profile.small_requests.min(64), entries, |entry| repository.write_thin(entry).map(drop))?;
+            in_flight(repository.profile.small_requests.min(64), entries, |entry| {
+                repository.write_thin(entry).map(drop)
+            })?;
         }
         self.with_bundles(|bundles| bundles.insert(tar))?;
         self.index_committed(entries)?;
@@ -170,7 +173,9 @@ impl ChunkWriter {
     pub(super) fn note_chunk(&self, stored_size: u64) {
         let mut uploaded = self.uploaded.lock();
         uploaded.chunks.add(stored_size);
-        uploaded.blocks += Some(stored_size.div_ceil(self.repository.profile.block_size as u64)).filter(|blocks| *blocks > 1).unwrap_or(0);
+        uploaded.blocks += Some(stored_size.div_ceil(self.repository.profile.block_size as u64))
+            .filter(|blocks| *blocks > 1)
+            .unwrap_or(0);
     }
 
     pub(super) fn begin_chunk(&self, hash: ChunkHash, size: Option<u64>) -> Result<BodyWriter> {
@@ -184,7 +189,10 @@ impl ChunkWriter {
 
     pub(super) fn chunk_options(&self, kind: ChunkKind, stored_size: u64, tier: Tier) -> WriteOptions {
         WriteOptions {
-            content_type: layout::content_type(self.repository.codec.keyring.is_some(), matches!(kind, ChunkKind::Tar { .. })),
+            content_type: layout::content_type(
+                self.repository.codec.keyring.is_some(),
+                matches!(kind, ChunkKind::Tar { .. }),
+            ),
             tier,
             metadata: ChunkMetadata { kind, stored_size: Some(stored_size) }.to_map(),
             ..WriteOptions::default()
@@ -240,8 +248,12 @@ impl ChunkWriter {
         let Some(taken) = self.repository.head_chunk(hash)? else { return Ok(Some(Condition::Absent)) };
         let is_whole = taken.holds_data() && !taken.is_cut_or_grown() && !self.tombstones.has_chunk(hash);
         match taken.kind() {
-            Some(ChunkKind::Large { .. }) if is_whole => self.index_committed(&[taken.entry(content, size)]).map(|()| None),
-            Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => bail!("{name} is taken by a chunk of another kind"),
+            Some(ChunkKind::Large { .. }) if is_whole => {
+                self.index_committed(&[taken.entry(content, size)]).map(|()| None)
+            }
+            Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => {
+                bail!("{name} is taken by a chunk of another kind")
+            }
             // What is left is debris, damage or a thin chunk. An archived blob cannot be overwritten.
             _ if taken.tier.is_online() || self.dry_run => Ok(Some(Condition::Always)),
             _ => Ok(self.repository.store.delete(&name).map(|()| Some(Condition::Absent))?),

@@ -21,7 +21,8 @@ pub struct Tombstones(RwLock<HashSet<String>>);
 
 impl Tombstones {
     pub fn load(repository: &Repository) -> Result<Self> {
-        let names = repository.store.list(layout::DAMAGED).map(|blob| Ok(blob?.name[layout::DAMAGED.len()..].to_owned()));
+        let names =
+            repository.store.list(layout::DAMAGED).map(|blob| Ok(blob?.name[layout::DAMAGED.len()..].to_owned()));
         Ok(Self(RwLock::new(names.collect::<Result<_>>()?)))
     }
 

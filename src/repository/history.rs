@@ -83,12 +83,17 @@ impl History {
     }
 
     fn adopter(&self) -> Option<&str> {
-        self.snapshots.iter().filter_map(Stored::origin).find(|origin| origin.adopts_arius).map(|origin| origin.job.as_str())
+        self.snapshots
+            .iter()
+            .filter_map(Stored::origin)
+            .find(|origin| origin.adopts_arius)
+            .map(|origin| origin.job.as_str())
     }
 
     /// Whether Arius's snapshots are, or would become, this job's history.
     pub fn adopts_arius(&self, job: &str) -> bool {
-        self.snapshots.iter().any(|stored| stored.origin().is_none()) && self.adopter().is_none_or(|adopter| adopter == job)
+        self.snapshots.iter().any(|stored| stored.origin().is_none())
+            && self.adopter().is_none_or(|adopter| adopter == job)
     }
 
     pub fn job_of<'a>(&'a self, stored: &'a Stored) -> &'a str {
@@ -152,14 +157,18 @@ impl History {
     }
 
     fn names(&self) -> impl Iterator<Item = &String> {
-        self.snapshots.iter().map(|stored| &stored.name).chain(self.unreadable.iter().map(|unreadable| &unreadable.name))
+        self.snapshots
+            .iter()
+            .map(|stored| &stored.name)
+            .chain(self.unreadable.iter().map(|unreadable| &unreadable.name))
     }
 
     /// A time whose name is free. Where Arius writes too, the name is also the greatest, which is how Arius finds it.
     pub fn next_timestamp(&self, now: Timestamp, shared: bool) -> Result<Timestamp> {
         let millisecond = SignedDuration::from_millis(1);
         let of_arius = self.snapshots.iter().filter(|stored| stored.origin().is_none()).map(|stored| &stored.name);
-        let floor = if shared { self.names().max() } else { of_arius.max() }.and_then(|name| snapshot::time_in_name(name));
+        let floor =
+            if shared { self.names().max() } else { of_arius.max() }.and_then(|name| snapshot::time_in_name(name));
         let mut time = Timestamp::from_millisecond(now.as_millisecond())?;
         if let Some(floor) = floor {
             time = time.max(floor.checked_add(millisecond)?);
@@ -191,7 +200,8 @@ fn kept_name(name: &str) -> String {
 
 fn read_snapshot(repository: &Repository, name: &str, blob: &Blob) -> Result<Snapshot> {
     let key = kept_name(name);
-    if let Some(snapshot) = repository.cache.get(&key, &blob.etag.0).and_then(|json| Snapshot::parse(name, &json).ok()) {
+    if let Some(snapshot) = repository.cache.get(&key, &blob.etag.0).and_then(|json| Snapshot::parse(name, &json).ok())
+    {
         return Ok(snapshot);
     }
     let parse = |json: Vec<u8>| Ok((Snapshot::parse(name, &json)?, json));
@@ -244,7 +254,8 @@ impl Locked {
     pub fn write_snapshot(&self, blob: &str, snapshot: &Snapshot, condition: Condition) -> Result<()> {
         let json = snapshot.to_json();
         anyhow::ensure!(json.len() as u64 <= snapshot::LIMIT, "the source has too many mounts for one snapshot");
-        let etag = self.write_blob(blob, json.clone(), &WriteOptions { fenced: true, ..self.write_options(condition) })?;
+        let etag =
+            self.write_blob(blob, json.clone(), &WriteOptions { fenced: true, ..self.write_options(condition) })?;
         self.cache.put(&kept_name(&snapshot.name()), &etag.0, &json);
         self.cache.save();
         Ok(())

@@ -182,7 +182,8 @@ impl Inquiry<'_> {
             sample = Some(name);
         }
         let Some(sample) = sample else {
-            let error = crate::store::Error::new(ErrorKind::Archived, location, "no online blob can prove the passphrase");
+            let error =
+                crate::store::Error::new(ErrorKind::Archived, location, "no online blob can prove the passphrase");
             return Err(archived_metadata(error));
         };
         let mut start = [0; 8];
@@ -200,7 +201,8 @@ impl Inquiry<'_> {
     }
 
     fn wrong_passphrase(&self) -> anyhow::Error {
-        let hint = if RecoveryKey::is_mistyped(self.passphrase()) { ": it looks like a mistyped recovery key" } else { "" };
+        let hint =
+            if RecoveryKey::is_mistyped(self.passphrase()) { ": it looks like a mistyped recovery key" } else { "" };
         anyhow!("wrong passphrase for {}{hint}", self.store.location())
     }
 }
@@ -208,7 +210,10 @@ impl Inquiry<'_> {
 pub(super) fn read_config(store: &dyn Store) -> Result<Config> {
     let bytes = read_clear(store, layout::CONFIG)?;
     if let Some(format) = Config::format_of(&bytes).filter(|format| *format > FORMAT.into()) {
-        bail!("{} has repository format {format}, and this version reads format {FORMAT}; upgrade arius-run", store.location());
+        bail!(
+            "{} has repository format {format}, and this version reads format {FORMAT}; upgrade arius-run",
+            store.location()
+        );
     }
     blamed(layout::CONFIG, Config::parse(&bytes))
 }

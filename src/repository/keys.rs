@@ -19,7 +19,9 @@ fn recovery_key(repository: &Repository) -> Result<RecoveryKey> {
     match (repository.config.secret, RecoveryKey::parse(repository.secret.expose())) {
         (SecretKind::Random, Some(key)) => Ok(key),
         (SecretKind::None, _) => bail!("this repository is not encrypted, so it has no key"),
-        _ => bail!("this repository uses its passphrase as its key, as Arius does: it has no recovery key, and the passphrase cannot change"),
+        _ => bail!(
+            "this repository uses its passphrase as its key, as Arius does: it has no recovery key, and the passphrase cannot change"
+        ),
     }
 }
 
@@ -70,7 +72,11 @@ pub fn mend(repository: &Locked, options: &Options) -> Result<Vec<String>> {
     let best = best.or_else(|| state::wrapped_key(&options.state_dir, &repository.config));
     let mut mended = Vec::new();
     for Damaged { blob, .. } in damage {
-        let json = if blob == layout::CONFIG { Some(repository.config.to_bytes()) } else { best.as_ref().map(WrappedKey::to_bytes) };
+        let json = if blob == layout::CONFIG {
+            Some(repository.config.to_bytes())
+        } else {
+            best.as_ref().map(WrappedKey::to_bytes)
+        };
         match json {
             Some(json) => {
                 write(&*repository.store, &blob, json, Condition::Always)?;

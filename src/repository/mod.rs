@@ -37,7 +37,7 @@ pub use index::{Index, ShardChanges};
 pub use open::{Freshness, Locked, Probe};
 pub use packer::Packer;
 pub use state::{State, is_known, key_awaits_export};
-pub use tree_writer::{Trees, TreeWriter};
+pub use tree_writer::{TreeWriter, Trees};
 
 pub const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
 const ARIUS_BUNDLE_BELOW: u64 = 1 << 20;
@@ -79,7 +79,11 @@ impl Settings {
         Self {
             tier: if profile.remote { options.tier } else { Tier::Hot },
             compression: options.compression.unwrap_or(DEFAULT_COMPRESSION),
-            bundle_below: if shared { ARIUS_BUNDLE_BELOW } else { options.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW) },
+            bundle_below: if shared {
+                ARIUS_BUNDLE_BELOW
+            } else {
+                options.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW)
+            },
             thin_chunks: shared || options.thin_chunks == Some(true),
             shared,
         }

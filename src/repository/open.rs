@@ -116,7 +116,9 @@ impl<'a> Probe<'a> {
     /// The keys go first: each holds a copy of the config, so a crash in between loses nothing.
     fn store_identity(&self, identity: &Identity) -> Result<()> {
         if let Some(wrapped) = &identity.wrapped {
-            layout::KEYS.iter().try_for_each(|name| keys::write(&*self.store, name, wrapped.to_bytes(), Condition::Absent))?;
+            layout::KEYS
+                .iter()
+                .try_for_each(|name| keys::write(&*self.store, name, wrapped.to_bytes(), Condition::Absent))?;
         }
         let is_damaged = survive(read_config(&*self.store))?.is_err_and(|damage| damage.cause.is_some());
         let condition = if is_damaged { Condition::Always } else { Condition::Absent };

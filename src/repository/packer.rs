@@ -59,7 +59,13 @@ impl Packer {
         let Some(Tar { name, body, members, size }) = self.open.take() else { return Ok(()) };
         let (writer, tier) = (self.writer.clone(), self.tier);
         let entries = move |members: &[Member], stored_size| -> Vec<_> {
-            let entry = |member: &Member| IndexEntry { content: member.content, chunk: name, size: member.size, stored_size, tier };
+            let entry = |member: &Member| IndexEntry {
+                content: member.content,
+                chunk: name,
+                size: member.size,
+                stored_size,
+                tier,
+            };
             members.iter().map(entry).collect()
         };
         let Some(mut body) = body else {

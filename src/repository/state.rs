@@ -114,7 +114,8 @@ impl State {
     /// Moves the cache aside, so that a repair starts clean and leaves the evidence.
     pub fn set_cache_aside(&self) -> Result<()> {
         for file in crate::database::files_of(&self.cache()).into_iter().filter(|file| file.exists()) {
-            fs::rename(&file, file.with_added_extension("bak")).with_context(|| format!("cannot move {}", file.display()))?;
+            fs::rename(&file, file.with_added_extension("bak"))
+                .with_context(|| format!("cannot move {}", file.display()))?;
         }
         Ok(())
     }

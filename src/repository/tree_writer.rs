@@ -57,7 +57,8 @@ struct Listing {
 impl TreeWriter {
     pub fn new(writer: &Arc<ChunkWriter>) -> Result<Self> {
         let repository = &writer.repository;
-        let (mut trees, mut segments) = (repository.hashes_under(layout::TREES)?, repository.hashes_under(layout::SEGMENTS)?);
+        let (mut trees, mut segments) =
+            (repository.hashes_under(layout::TREES)?, repository.hashes_under(layout::SEGMENTS)?);
         for name in writer.tombstones.names() {
             layout::hash_in(&name, layout::TREES).map(|tree: TreeHash| trees.remove(&tree));
             layout::hash_in(&name, layout::SEGMENTS).map(|segment: SegmentHash| segments.remove(&segment));
@@ -84,7 +85,12 @@ impl TreeWriter {
         let stored_name = || path::stored_name(path::split(path).1, record.kind == Kind::Folder, depth == 1);
         if record.kind == Kind::Folder {
             let hasher = self.writer.repository.hasher().clone();
-            self.open.push(Listing { stored_name: stored_name().into_owned(), text: Vec::new(), hasher, spilled: None });
+            self.open.push(Listing {
+                stored_name: stored_name().into_owned(),
+                text: Vec::new(),
+                hasher,
+                spilled: None,
+            });
         } else if let Some(file) = file {
             self.list_child(Child::File(file), &stored_name())?;
         }
@@ -191,7 +197,8 @@ impl TreeWriter {
     /// Whether a tree or segment of this name is stored and not known to be damaged.
     pub fn has_blob(&self, name: &str) -> bool {
         layout::hash_in(name, layout::TREES).is_some_and(|tree: TreeHash| self.trees.contains(&tree))
-            || layout::hash_in(name, layout::SEGMENTS).is_some_and(|segment: SegmentHash| self.segments.contains(&segment))
+            || layout::hash_in(name, layout::SEGMENTS)
+                .is_some_and(|segment: SegmentHash| self.segments.contains(&segment))
     }
 
     pub fn blobs_stored(&self) -> u64 {
@@ -216,7 +223,11 @@ impl TreeWriter {
                 let repository = &writer.repository;
                 // A replacement for a damaged blob must be durable before its tombstone goes.
                 let deferred = !writer.tombstones.has(&name);
-                repository.write_blob(&name, text, &WriteOptions { deferred, ..repository.write_options(Condition::Always) })?;
+                repository.write_blob(
+                    &name,
+                    text,
+                    &WriteOptions { deferred, ..repository.write_options(Condition::Always) },
+                )?;
                 writer.tombstones.clear(repository, &name)
             })
         })

@@ -37,7 +37,9 @@ impl Uploads {
     pub fn submit(&self, bytes: usize, upload: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let weight = bytes.clamp(self.least_weight, self.budget);
         let mut state = self.shared.state.lock();
-        self.shared.changed.wait_while(&mut state, |state| state.failure.is_none() && state.weight + weight > self.budget);
+        self.shared
+            .changed
+            .wait_while(&mut state, |state| state.failure.is_none() && state.weight + weight > self.budget);
         state.outcome()?;
         state.weight += weight;
         drop(state);

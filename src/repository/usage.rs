@@ -78,7 +78,8 @@ impl Usage {
         let lists: Vec<_> = lists.filter(|list| self.segments.insert(*list)).collect();
         let seen = Mutex::new(&mut self.segments);
         let listed = map_in_flight(threads, lists, |list| {
-            let hashes = repository.read_segment_list(list).map(|segments| segments.into_iter().map(|segment| segment.hash));
+            let hashes =
+                repository.read_segment_list(list).map(|segments| segments.into_iter().map(|segment| segment.hash));
             survive(hashes.map(|hashes| hashes.filter(|hash| seen.lock().insert(*hash)).collect::<Vec<_>>()))
         })?;
         let segments: Vec<_> = listed.iter().flatten().flatten().copied().collect();

@@ -145,7 +145,9 @@ impl Walk {
             selection.deepest.is_none() && (inside || selection.reaches(&segment.first))
         });
         let wanted: Vec<_> = wanted.map(|(segment, _)| segment.hash).collect();
-        in_flight(repository.profile.small_requests.min(32), wanted, |hash| survive(repository.read_segment(hash)).map(drop))?;
+        in_flight(repository.profile.small_requests.min(32), wanted, |hash| {
+            survive(repository.read_segment(hash)).map(drop)
+        })?;
         let seen = Mutex::new(HashSet::new());
         repository.explore(vec![(self.root, PathKey::default())], |folder, child, name| {
             let Child::Folder(tree) = child else { return Ok(None) };
@@ -169,7 +171,11 @@ impl Walk {
 
     fn advance_trees(&mut self) -> Result<()> {
         if let Some((key, path, Some(hash))) = self.to_enter.take() {
-            let tree = if self.folders.len() > DEEPEST { Err(too_deep(hash)) } else { survive(self.repository.read_tree(hash))? };
+            let tree = if self.folders.len() > DEEPEST {
+                Err(too_deep(hash))
+            } else {
+                survive(self.repository.read_tree(hash))?
+            };
             match tree {
                 Ok(tree) => self.folders.push(Folder { key, path, tree }),
                 Err(damage) => self.lost = Some(Step::Lost(path, damage)),
@@ -230,10 +236,13 @@ impl Walk {
         let line = self.lines.pop_front_if(|line| child.as_ref().is_none_or(|(key, ..)| *key == line.key));
         let entry = match (child, line) {
             (None, None) => return Ok(None),
-            (None, Some(Line { key, path, record })) => Entry { key, path, kind: record.kind, child: None, record: Some(record) },
+            (None, Some(Line { key, path, record })) => {
+                Entry { key, path, kind: record.kind, child: None, record: Some(record) }
+            }
             (Some((key, path, child)), line) => {
                 let kind = if matches!(child, Child::Folder(_)) { Kind::Folder } else { Kind::File };
-                let (true_path, record) = line.filter(|line| line.record.kind == kind).map(|line| (line.path, line.record)).unzip();
+                let (true_path, record) =
+                    line.filter(|line| line.record.kind == kind).map(|line| (line.path, line.record)).unzip();
                 Entry { key, path: true_path.unwrap_or(path), kind, child: Some(child), record }
             }
         };

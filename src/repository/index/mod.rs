@@ -90,7 +90,8 @@ impl Index {
         let Some(loaded) = self.load(&state, state.route(&digits))? else { return Ok(None) };
         let loaded = loaded.as_ref().map_err(Clone::clone)?;
         let wanted = tag_of(content);
-        let slots = loaded.tags.iter().zip(loaded.first_slot..).filter(|(tag, _)| **tag == wanted).map(|(_, slot)| slot);
+        let slots =
+            loaded.tags.iter().zip(loaded.first_slot..).filter(|(tag, _)| **tag == wanted).map(|(_, slot)| slot);
         state.table.find(content, slots)
     }
 
@@ -119,16 +120,22 @@ impl Index {
     }
 
     /// Visits each stored shard's entries once, keeping none: also those of shards that a parent hides.
-    pub fn read_every_shard(&self, visit: impl Fn(Result<Vec<IndexEntry>, Damaged>) -> Result<()> + Sync) -> Result<()> {
+    pub fn read_every_shard(
+        &self,
+        visit: impl Fn(Result<Vec<IndexEntry>, Damaged>) -> Result<()> + Sync,
+    ) -> Result<()> {
         let state = self.state.read();
-        in_flight(self.repository.profile.small_requests, state.shards.keys().filter(|name| shard::is_prefix(name)), |prefix| {
-            visit(survive(self.read_shard(prefix).map(|(entries, _)| entries))?)
-        })
+        in_flight(
+            self.repository.profile.small_requests,
+            state.shards.keys().filter(|name| shard::is_prefix(name)),
+            |prefix| visit(survive(self.read_shard(prefix).map(|(entries, _)| entries))?),
+        )
     }
 
     /// Changes whenever any shard does.
     pub fn checksum(&self) -> String {
-        let listing: String = self.state.read().shards.iter().map(|(name, shard)| format!("{name} {}\n", shard.etag.0)).collect();
+        let listing: String =
+            self.state.read().shards.iter().map(|(name, shard)| format!("{name} {}\n", shard.etag.0)).collect();
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(listing.as_bytes()))
     }
 
@@ -162,7 +169,8 @@ impl Index {
             // Readers take no lock, so a writer may have split or merged this shard since it was listed.
             Err(Damaged { cause: None, .. }) => {
                 let shards = list(&self.repository, &prefix[..2])?;
-                let overlapping = reachable(&shards).filter(|other| other.starts_with(prefix) || prefix.starts_with(*other));
+                let overlapping =
+                    reachable(&shards).filter(|other| other.starts_with(prefix) || prefix.starts_with(*other));
                 let entries: Vec<_> = overlapping.map(|other| Ok(self.read_shard(other)?.0)).collect::<Result<_>>()?;
                 Ok(pack(&entries.concat()))
             }
@@ -207,7 +215,9 @@ fn reachable(shards: &BTreeMap<String, Shard>) -> impl Iterator<Item = &String> 
 fn list(repository: &Repository, prefix: &str) -> Result<BTreeMap<String, Shard>> {
     let prefix = blob_name(prefix);
     let blobs = repository.store.list(&prefix);
-    blobs.map(|blob| Ok(blob.map(|blob| (blob.name[layout::SHARDS.len()..].to_owned(), Shard::new(blob.etag)))?)).collect()
+    blobs
+        .map(|blob| Ok(blob.map(|blob| (blob.name[layout::SHARDS.len()..].to_owned(), Shard::new(blob.etag)))?))
+        .collect()
 }
 
 fn blob_name(prefix: &str) -> String {

@@ -68,7 +68,10 @@ impl Index {
     }
 
     /// Replaces the whole index with the balanced shards of `roots`: the sorted entries under each two-digit prefix.
-    pub fn replace_all(&self, roots: impl Iterator<Item = Result<(String, Vec<IndexEntry>)>> + Send) -> Result<ShardChanges> {
+    pub fn replace_all(
+        &self,
+        roots: impl Iterator<Item = Result<(String, Vec<IndexEntry>)>> + Send,
+    ) -> Result<ShardChanges> {
         let mut state = self.state.write();
         let rewrite = Mutex::default();
         in_flight(self.repository.profile.small_requests.min(32), roots, |root| {
@@ -85,7 +88,8 @@ impl Index {
     fn write_range(&self, state: &State, prefix: &str, entries: &[IndexEntry], rewrite: &Mutex<Rewrite>) -> Result<()> {
         let shards = shard::split(prefix, entries);
         for (prefix, entries) in &shards {
-            let condition = state.shards.get(prefix).map_or(Condition::Absent, |old| Condition::Matches(old.etag.clone()));
+            let condition =
+                state.shards.get(prefix).map_or(Condition::Absent, |old| Condition::Matches(old.etag.clone()));
             let options = WriteOptions { deferred: true, ..self.repository.write_options(condition) };
             let name = blob_name(prefix);
             let etag = self.repository.write_blob(&name, shard::write(entries), &options)?;
