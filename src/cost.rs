@@ -92,6 +92,14 @@ impl Volume {
     }
 }
 
+impl FromIterator<u64> for Volume {
+    fn from_iter<I: IntoIterator<Item = u64>>(sizes: I) -> Self {
+        let mut volume = Self::default();
+        sizes.into_iter().for_each(|bytes| volume.add(bytes));
+        volume
+    }
+}
+
 /// The chunks that a restore has to fetch.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retrieval {

@@ -2,11 +2,15 @@
 //!
 //! The modules are listed from the top layer down. Each uses only the groups after its own.
 
+pub mod steps;
+
 pub mod repository;
+pub mod source;
 
 pub mod format;
 pub mod store;
 
+pub mod bits;
 pub mod clock;
 pub mod cost;
 pub mod database;

@@ -198,7 +198,7 @@ mod tests {
         for (threads, length) in [(0, 0), (0, BUFFER), (2, 0), (2, 5 << 20), (0, 3 * BUFFER + 1)] {
             let input: Bytes = (0..length).map(|_| random.u8(..4)).collect();
             let mut frame = Vec::new();
-            let mut sink = |piece: &[u8]| Ok(frame.extend_from_slice(piece));
+            let mut sink = |piece: &[u8]| Ok(std::io::Write::write_all(&mut frame, piece)?);
             compressor.begin(FrameOptions { threads, ..OPTIONS }).unwrap();
             compressor.write(input.slice(..length / 3), &mut sink).unwrap();
             compressor.finish(input.slice(length / 3..), &mut sink).unwrap();

@@ -13,6 +13,17 @@ pub fn has_holes(file: &File, stat: &Stat) -> bool {
     stat.allocated < stat.size && rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < stat.size)
 }
 
+/// Appends up to `most` bytes from `offset` with one call, and without zeroing the buffer first.
+pub fn read_onto(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    buffer.reserve(most);
+    let length = rustix::io::retry_on_intr(|| {
+        rustix::io::pread(file, &mut buffer.spare_capacity_mut()[..most], offset).map(|(filled, _)| filled.len())
+    })?;
+    // SAFETY: the kernel has just filled that much of the spare capacity.
+    unsafe { buffer.set_len(buffer.len() + length) };
+    Ok(length)
+}
+
 /// Starts writing a range to disk, so that the sync at the end has little left to wait for.
 pub fn start_writeback(file: &File, offset: u64, length: usize) {
     // SAFETY: the descriptor is open. This is a hint, so its result does not matter.

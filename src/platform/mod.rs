@@ -15,8 +15,8 @@ use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, xattrs_of};
 pub use dir::{Beneath, Dir};
-pub use file::{ReadLease, has_holes, start_writeback};
-pub use staging::{Publisher, Staged, is_temporary_name, temporary_name};
+pub use file::{ReadLease, has_holes, read_onto, start_writeback};
+pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
 pub use stat::{FileTime, Kind, Stat};
 
 /// Call first in `main`.
@@ -40,6 +40,14 @@ pub fn prepare_process() {
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The permission bits that new files of this process lack.
+pub fn umask() -> u32 {
+    // Asking the kernel directly would mean setting it for a moment, under other threads' feet.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
+    mask.unwrap_or(0o077)
 }
 
 pub fn host_name() -> String {

@@ -9,14 +9,30 @@ use super::{Beneath, Dir, Stat};
 
 const PREFIX: &[u8] = b".arius-run-";
 const SUFFIX: &[u8] = b".partial";
+const REMOVAL_SUFFIX: &[u8] = b".removing";
 
 /// The same for every attempt at `name`, so that the next attempt clears what a killed one left.
 pub fn temporary_name(name: &[u8]) -> Vec<u8> {
     [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), SUFFIX].concat()
 }
 
+/// For the instant between a file's last check and its removal. What a crash leaves under it is an ordinary file.
+pub fn removal_name() -> Vec<u8> {
+    [PREFIX, hex::encode(super::random::<16>()).as_bytes(), REMOVAL_SUFFIX].concat()
+}
+
+/// A name from `temporary_name`: never the user's data.
+pub fn is_partial_name(name: &[u8]) -> bool {
+    is_ours(name, SUFFIX)
+}
+
+/// Any name that we use for a moment in a user's folder.
 pub fn is_temporary_name(name: &[u8]) -> bool {
-    let digits = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(SUFFIX));
+    is_ours(name, SUFFIX) || is_ours(name, REMOVAL_SUFFIX)
+}
+
+fn is_ours(name: &[u8], suffix: &[u8]) -> bool {
+    let digits = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(suffix));
     digits.is_some_and(|digits| digits.len() == 32 && digits.iter().all(u8::is_ascii_hexdigit))
 }
 

@@ -260,6 +260,11 @@ impl ChunkWriter {
         }
     }
 
+    /// Whether this is a tar that was committed since the index was last saved.
+    pub fn wrote(&self, tar: ChunkHash) -> bool {
+        self.unsaved_bundles.lock().contains(&tar)
+    }
+
     /// Waits until every chunk that was handed over is committed.
     pub fn drain(&self) -> Result<()> {
         self.repository.uploads.drain()

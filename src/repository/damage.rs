@@ -94,15 +94,16 @@ impl Repository {
         self.write_blob(&self.losses_name(job), serde_json::to_vec(losses)?, &options).map(drop)
     }
 
-    /// Hands over the job's list of losses, if it has one, and then deletes it.
-    pub fn take_losses(&self, job: &str, report: impl FnOnce(Vec<Loss>) -> Result<()>) -> Result<()> {
-        let name = self.losses_name(job);
+    /// A list that cannot be read is an empty one: `check` can always tell what is lost.
+    pub fn read_losses(&self, job: &str) -> Result<Option<Vec<Loss>>> {
         let parse = |text: Vec<u8>| serde_json::from_slice(&text).map_err(Malformed::new);
-        match survive(self.read_blob(&name, LOSSES_LIMIT, parse))? {
-            Ok((losses, _)) => report(losses)?,
-            Err(damage) if damage.cause.is_none() => return Ok(()),
-            Err(damage) => self.monitor.notice(format!("{damage}; `arius-run check` names what is still lost")),
-        }
-        self.delete_all([name])
+        Ok(match survive(self.read_blob(&self.losses_name(job), LOSSES_LIMIT, parse))? {
+            Ok((losses, _)) => Some(losses),
+            Err(damage) => damage.cause.map(|_| Vec::new()),
+        })
+    }
+
+    pub fn delete_losses(&self, job: &str) -> Result<()> {
+        self.delete_all([self.losses_name(job)])
     }
 }

@@ -9,7 +9,7 @@ use super::cache::Cache;
 use super::{Damaged, Locked, Repository, survive};
 use crate::format::snapshot::{self, Origin, Snapshot};
 use crate::format::{Malformed, layout};
-use crate::parallel::map_in_flight;
+use crate::parallel::{in_flight, map_in_flight};
 use crate::store::{Blob, Condition, WriteOptions};
 
 /// What stands for the job of Arius's own snapshots until a job has taken them over.
@@ -268,9 +268,10 @@ impl Locked {
         Ok(())
     }
 
-    pub fn move_to_trash(&self, name: &str) -> Result<()> {
-        self.copy_small_blob(&kept_name(name), &format!("{}{name}", layout::TRASH))?;
-        self.delete_all([kept_name(name)])
+    pub fn move_to_trash(&self, names: &[String]) -> Result<()> {
+        let copy = |name: &String| self.copy_small_blob(&kept_name(name), &format!("{}{name}", layout::TRASH));
+        in_flight(self.profile.small_requests, names, copy)?;
+        self.delete_all(names.iter().map(|name| kept_name(name)))
     }
 
     pub fn write_purged(&self, names: &BTreeSet<String>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What this machine remembers about repositories, under the state folder.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -9,12 +10,13 @@ use anyhow::{Context, Result};
 
 use crate::format::config::Config;
 use crate::format::key::WrappedKey;
-use crate::format::{ContentHash, Hasher};
+use crate::format::{ChunkHash, ContentHash, Hasher};
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 
 const CONFIG: &str = "config";
 const KEY: &str = "key";
+const SUSPECTS: &str = "suspect-chunks";
 const KEY_EXPORTED: &str = "key-exported";
 
 /// The ids of the repositories that have been written to at one location, oldest first.
@@ -102,8 +104,12 @@ impl State {
     }
 
     /// The chunks that `check` found damaged.
-    pub fn suspects(&self) -> Note {
-        Note(self.located.join("suspect-chunks"))
+    pub fn suspects(&self) -> BTreeSet<ChunkHash> {
+        Note(self.located.join(SUSPECTS)).read().unwrap_or_default().lines().filter_map(ChunkHash::parse).collect()
+    }
+
+    pub fn set_suspects<'a>(&self, chunks: impl Iterator<Item = &'a ChunkHash>) -> Result<()> {
+        Note(self.located.join(SUSPECTS)).write(&chunks.map(|chunk| format!("{chunk}\n")).collect::<String>())
     }
 
     /// The last chunk that a partial `check --read-data` read.

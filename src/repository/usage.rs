@@ -10,6 +10,7 @@ use super::damage::{Loss, MOST_LOSSES, Missing};
 use super::history::Stored;
 use super::walk::{Selection, Step, Walk};
 use super::{Damaged, Index, Repository, survive};
+use crate::bits::Bits;
 use crate::cost::Volume;
 use crate::format::filetree::Child;
 use crate::format::path::PathKey;
@@ -24,8 +25,8 @@ const SNAPSHOTS_NAMED: usize = 5;
 pub struct Usage {
     pub trees: HashSet<TreeHash>,
     pub segments: HashSet<SegmentHash>,
-    /// One bit for each index entry, by its number.
-    entries: Vec<u64>,
+    /// The index entries, by their numbers.
+    entries: Bits,
     /// The distinct contents that are needed from each chunk.
     pub chunks: BTreeMap<ChunkHash, Volume>,
     /// The distinct contents that the index has.
@@ -38,7 +39,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn uses(&self, number: u32) -> bool {
-        self.entries.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+        self.entries.contains(number)
     }
 
     /// Adds the trees and contents of these snapshots.
@@ -64,9 +65,7 @@ impl Usage {
     }
 
     fn mark(&mut self, number: u32, chunk: ChunkHash, size: u64) {
-        let word = number as usize / 64;
-        self.entries.resize(self.entries.len().max(word + 1), 0);
-        self.entries[word] |= 1 << (number % 64);
+        self.entries.insert(number);
         self.chunks.entry(chunk).or_default().add(size);
         self.contents.add(size);
     }

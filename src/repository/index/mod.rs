@@ -95,6 +95,11 @@ impl Index {
         state.table.find(content, slots)
     }
 
+    /// The name of the shard that has, or should have, this content.
+    pub fn shard_for(&self, content: ContentHash) -> String {
+        blob_name(self.state.read().route(&content.digits()))
+    }
+
     /// The chunks must be committed. An entry replaces any other for its content.
     pub fn add(&self, entries: &[IndexEntry]) -> Result<()> {
         let mut state = self.state.write();

@@ -1,0 +1,75 @@
+//! Reading and writing pointer files.
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::ContentHash;
+use crate::format::pointer::{self, Pointer};
+use crate::platform::{Attributes, Beneath, Dir, FileTime, Kind, Publisher, Staged, Stat};
+
+/// A valid pointer, as it was found on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PointerFile {
+    /// In the case in which it is written.
+    suffix: [u8; pointer::SUFFIX.len()],
+    pub content: ContentHash,
+    pub legacy: bool,
+    pub mtime: FileTime,
+}
+
+impl PointerFile {
+    /// Arius fails on a name with the suffix twice, so such a file has no pointer.
+    pub fn can_stand_for(name: &[u8]) -> bool {
+        !matches!(name, b"" | b"." | b"..") && pointer::target_name(name).is_none()
+    }
+
+    /// `None` for anything but a readable, valid pointer.
+    pub fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
+        let is_candidate = |stat: &Stat| stat.kind == Kind::File && stat.size <= pointer::LIMIT;
+        let stat = dir.stat(name).ok().filter(is_candidate)?;
+        let mut bytes = Vec::with_capacity(stat.size as usize + 1);
+        dir.open_file(name).ok()?.take(pointer::LIMIT).read_to_end(&mut bytes).ok()?;
+        let Pointer { content, legacy } = Pointer::parse(&bytes)?;
+        Some(Self { suffix: *name.last_chunk()?, content, legacy, mtime: stat.mtime })
+    }
+
+    /// The name or path of a file's pointer, which may exist already.
+    pub fn name_for(file: &[u8], existing: Option<&Self>) -> Vec<u8> {
+        [file, existing.map_or(pointer::SUFFIX, |existing| &existing.suffix)].concat()
+    }
+}
+
+/// Writes pointers under temporary names, and then publishes many together.
+pub struct PointerWriter {
+    folders: Beneath,
+    publisher: Publisher,
+}
+
+impl PointerWriter {
+    pub fn new(root: Arc<Dir>) -> Self {
+        Self { folders: Beneath::new(root.clone()), publisher: Publisher::new(root) }
+    }
+
+    /// Only a pointer is ever replaced: any other file under that name makes `publish` report a failure.
+    pub fn stage(&mut self, path: Vec<u8>, content: ContentHash, attributes: &Attributes) -> io::Result<()> {
+        let (dir, name) = self.folders.parent_of(&path)?;
+        let replace = PointerFile::read(&dir, name).is_some();
+        let mut staged = Staged::create(dir, name)?;
+        staged.file.write_all(&content.digits())?;
+        // With its file's attributes, a pointer is as private as the file, and keeps them even if it is moved.
+        let readable = Attributes { mode: attributes.mode & 0o777 | 0o400, ..attributes.clone() };
+        if readable.apply(&staged.file, staged.dir.passes_on_acl()).is_err() {
+            attributes.mtime.set_as_mtime(&staged.file)?;
+        }
+        self.publisher.add(staged, path, replace)
+    }
+
+    /// When this returns, each pointer that `done` heard a success for is durable.
+    pub fn publish(&mut self, done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
+        let any = self.publisher.waiting() > 0;
+        self.publisher.publish(done)?;
+        if any { self.publisher.sync() } else { Ok(()) }
+    }
+}

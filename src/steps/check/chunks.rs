@@ -1,0 +1,128 @@
+//! Compares the index with the listing of chunks and with the bundle manifests.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+
+use super::Mend;
+use super::report::Findings;
+use crate::bits::Bits;
+use crate::cost::Volume;
+use crate::format::ChunkHash;
+use crate::format::layout::{self, ChunkKind};
+use crate::format::shard::IndexEntry;
+use crate::parallel::map_in_flight;
+use crate::repository::catalog::Chunk;
+use crate::repository::damage::Tombstones;
+use crate::repository::{Damaged, Index, Repository, survive};
+
+#[derive(Default)]
+pub struct Chunks {
+    /// The chunks that exist and that the index leads to.
+    pub indexed: BTreeMap<ChunkHash, Indexed>,
+    /// Missing, or of the wrong length.
+    pub damaged: HashSet<ChunkHash>,
+}
+
+pub struct Indexed {
+    pub chunk: Chunk,
+    pub is_large: bool,
+    pub entries: u64,
+}
+
+impl Chunks {
+    pub fn check(repository: &Repository, index: &Index, findings: &mut Findings) -> Result<Self> {
+        let (mut listed, mut parents, mut has_own_blob) = (HashMap::new(), HashSet::new(), Bits::default());
+        for chunk in repository.list_chunks()? {
+            let chunk = chunk?;
+            if let Some(ChunkKind::Thin { parent, .. }) = chunk.kind() {
+                parents.insert(parent);
+            } else {
+                listed.insert(chunk.hash, chunk);
+            }
+            if repository.settings.thin_chunks
+                && let Ok(Some((number, _))) = survive(index.locate(chunk.hash.own_content()))?
+            {
+                has_own_blob.insert(number);
+            }
+        }
+        let mut this = Self::default();
+        index.for_each(|number, entry| {
+            if let Some(damage) = this.note(&entry, listed.get(&entry.chunk)) {
+                findings.add(damage, if this.damaged.contains(&entry.chunk) { Mend::DropLost } else { Mend::Repair });
+            }
+            if repository.settings.thin_chunks && !entry.is_large() && !has_own_blob.contains(number) {
+                findings.add_missing_thin(entry.content);
+            }
+            Ok(())
+        })?;
+        let tombstones = Tombstones::load(repository)?;
+        let orphaned =
+            parents.into_iter().filter(|parent| !listed.contains_key(parent) && !tombstones.has_chunk(*parent));
+        findings.add_all(orphaned.map(|parent| Damaged::missing(&layout::chunk(parent))), Mend::DropLost);
+        this.check_bundles(repository, index, findings)?;
+        Ok(this)
+    }
+
+    fn note(&mut self, entry: &IndexEntry, listed: Option<&Chunk>) -> Option<Damaged> {
+        let name = || layout::chunk(entry.chunk);
+        let Some(chunk) = listed else { return self.damaged.insert(entry.chunk).then(|| Damaged::missing(&name())) };
+        self.indexed
+            .entry(entry.chunk)
+            .or_insert(Indexed { chunk: *chunk, is_large: entry.is_large(), entries: 0 })
+            .entries += 1;
+        let committed = chunk.committed_size().unwrap_or(entry.stored_size);
+        if chunk.size != committed || chunk.size == 0 {
+            let cause = || Damaged::new(&name(), format!("it has {} bytes where it had {committed}", chunk.size));
+            return self.damaged.insert(entry.chunk).then(cause);
+        }
+        let agrees = match chunk.kind() {
+            Some(ChunkKind::Large { size }) => entry.is_large() && size.is_none_or(|size| size == entry.size),
+            Some(ChunkKind::Tar { .. }) => !entry.is_large(),
+            _ => true,
+        };
+        (!agrees || entry.stored_size != committed)
+            .then(|| Damaged::new(&name(), "its metadata and the index disagree"))
+    }
+
+    fn check_bundles(&self, repository: &Repository, index: &Index, findings: &mut Findings) -> Result<()> {
+        let ours: Vec<_> = self.indexed.values().filter(|indexed| is_our_tar(&indexed.chunk)).collect();
+        if !ours.is_empty() && repository.needs_marker() && repository.store.head(layout::MARKER)?.is_none() {
+            findings.add(Damaged::missing(layout::MARKER), Mend::Repair);
+        }
+        let outcomes =
+            map_in_flight(repository.profile.small_requests.min(16), ours, |Indexed { chunk, entries, .. }| {
+                survive(repository.read_bundle(chunk.hash).and_then(|members| {
+                    let mut agreeing = 0;
+                    for member in members {
+                        let entry = survive(index.lookup(member.content))?.ok().flatten();
+                        agreeing += u64::from(
+                            entry.is_some_and(|entry| (entry.chunk, entry.size) == (chunk.hash, member.size)),
+                        );
+                    }
+                    let damage = || Damaged::new(&layout::bundle(chunk.hash), "it and the index disagree").into();
+                    if agreeing >= *entries { Ok(()) } else { Err(damage()) }
+                }))
+            })?;
+        findings.add_all(outcomes.into_iter().filter_map(Result::err), Mend::Repair);
+        Ok(())
+    }
+
+    /// In Arius's own tars, the size of a file that it reached through a symlink is that of the link.
+    pub fn has_exact_sizes(&self, entry: &IndexEntry) -> bool {
+        entry.is_large() || self.indexed.get(&entry.chunk).is_some_and(|indexed| is_our_tar(&indexed.chunk))
+    }
+
+    pub fn volume(&self, filter: impl Fn(&Chunk) -> bool) -> Volume {
+        self.indexed
+            .values()
+            .map(|indexed| &indexed.chunk)
+            .filter(|chunk| filter(chunk))
+            .map(|chunk| chunk.size)
+            .collect()
+    }
+}
+
+fn is_our_tar(chunk: &Chunk) -> bool {
+    chunk.kind() == Some(ChunkKind::Tar { ours: true })
+}

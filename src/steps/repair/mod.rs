@@ -1,0 +1,142 @@
+//! The repair step: rebuilds the index from the chunks, and restores what has a second copy.
+//!
+//! It forgets nothing unless it is told to with `drop_lost`.
+
+mod rebuild;
+mod salvage;
+mod snapshots;
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::counted;
+use crate::format::layout;
+use crate::monitor::Monitor;
+use crate::repository::history::Remembered;
+use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Trust, keys};
+use rebuild::Rebuild;
+
+const DROPPING: &str = "drop-lost\n";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Forget content that is missing or damaged, so that the next archive stores it again.
+    pub drop_lost: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub listed_chunks: u64,
+    /// Chunks with no metadata, no sidecar, no manifest and no index entry.
+    pub skipped_chunks: u64,
+    pub rebuilt_entries: u64,
+    pub rebuilt_shards: u64,
+    pub uploaded_shards: u64,
+    pub deleted_stale_shards: u64,
+    pub thin_chunks_written: u64,
+    /// The other blobs that were lost or damaged and are whole again.
+    pub restored: Vec<String>,
+    /// Good members of damaged tars that were copied into new ones.
+    pub salvaged_files: u64,
+    pub dropped_entries: u64,
+    pub dropped_snapshots: Vec<String>,
+    /// The paths that some snapshot cannot restore until an archive stores them again.
+    pub lost_paths: u64,
+    /// In a shared repository, the snapshot that tells Arius that the index has changed.
+    pub snapshot: Option<String>,
+}
+
+pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor) -> Result<Report> {
+    let locked = Probe::new(repository, monitor)?.lock(Freshness::FromStore)?;
+    let (remembered, was_unfinished) = (Remembered::load(&locked), locked.repair_is_unfinished());
+    locked.state.repair_marker().write(if options.drop_lost { DROPPING } else { "\n" })?;
+    if !was_unfinished {
+        locked.state.set_cache_aside()?;
+        remembered.save(&locked);
+    }
+    let report = repair(&locked, repository, *options, &remembered)?;
+    locked.confirm()?;
+    Ok(report)
+}
+
+/// No other work may start before an interrupted repair has finished. A writer holds the lock, so it can see to that.
+pub fn finish_interrupted(locked: &Locked, repository: &repository::Options) -> Result<()> {
+    if let Some(marker) = locked.state.repair_marker().read() {
+        locked.monitor.notice("finishing a repair that was interrupted");
+        repair(locked, repository, Options { drop_lost: marker == DROPPING }, &Remembered::load(locked))?;
+    }
+    Ok(())
+}
+
+fn repair(
+    locked: &Locked,
+    repository: &repository::Options,
+    options: Options,
+    remembered: &Remembered,
+) -> Result<Report> {
+    locked.monitor.begin("repairing");
+    let mut report = Report { restored: keys::mend(locked, repository)?, ..Report::default() };
+    let writer = ChunkWriter::new(locked, Index::open(locked)?, Trust::AllChunks, false)?;
+    let mut rebuild = Rebuild::gather(&writer, &mut report)?;
+    if options.drop_lost {
+        salvage::run(&writer, &rebuild.wrong_length, &mut report)?;
+    }
+    rebuild.add_bundles()?;
+    let resolved = rebuild.resolve(&mut report)?;
+    if let Some(chunk) = resolved.missing.keys().next().filter(|_| !options.drop_lost) {
+        // The index is as it was, so there is nothing to hold other work back for.
+        locked.state.repair_marker().remove()?;
+        bail!(
+            "{} is missing, and with it the only copy of some content ({} missing in all), so the index was left as it is; \
+             put the chunk back if you can, or run `arius-run repair --drop-lost`",
+            layout::chunk(*chunk),
+            counted(resolved.missing.len() as u64, "chunk")
+        );
+    }
+    resolved.write(&writer, &mut report)?;
+    snapshots::mend(locked, &writer, remembered, options, &mut report)?;
+    if options.drop_lost {
+        snapshots::note_losses(locked, &writer, &mut report)?;
+        locked.state.set_suspects([].iter())?;
+    }
+    if locked.settings.shared {
+        report.snapshot = snapshots::announce_index(locked, &writer.index)?;
+    }
+    locked.state.repair_marker().remove()?;
+    Ok(report)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "rebuilt the index from {}: {} in {}; deleted {}",
+            counted(self.listed_chunks, "chunk"),
+            counted(self.rebuilt_entries, "distinct file"),
+            counted(self.rebuilt_shards, "shard"),
+            counted(self.deleted_stale_shards, "stale shard")
+        )?;
+        for (count, verb, noun) in [
+            (self.skipped_chunks, "skipped", "unfinished or unknown chunk"),
+            (self.thin_chunks_written, "wrote", "thin chunk"),
+            (self.salvaged_files, "salvaged", "file"),
+            (self.dropped_entries, "forgot", "lost file"),
+        ] {
+            if count > 0 {
+                write!(out, "\n{verb} {}", counted(count, noun))?;
+            }
+        }
+        self.restored.iter().try_for_each(|blob| write!(out, "\nrestored {blob}"))?;
+        self.dropped_snapshots.iter().try_for_each(|name| write!(out, "\ngave up snapshot {name}"))?;
+        self.snapshot
+            .iter()
+            .try_for_each(|name| write!(out, "\nwrote snapshot {name}, so that Arius sees the new index"))?;
+        if self.lost_paths > 0 {
+            let paths = counted(self.lost_paths, "path");
+            write!(out, "\n{paths} cannot be restored for now; archive again to store what the source still has")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The part of a repair that concerns snapshots, filetrees and attributes.
+
+use anyhow::Result;
+
+use super::{Options, Report};
+use crate::format::layout;
+use crate::format::snapshot::Snapshot;
+use crate::monitor::Severity;
+use crate::repository::history::{History, Remembered, Stored};
+use crate::repository::usage::Usage;
+use crate::repository::{ChunkWriter, Index, Locked, survive};
+use crate::store::Condition;
+
+/// Rewrites lost snapshots from this machine's copies. The others are given up only under `drop_lost`.
+pub fn mend(
+    locked: &Locked,
+    writer: &ChunkWriter,
+    remembered: &Remembered,
+    options: Options,
+    report: &mut Report,
+) -> Result<()> {
+    let history = History::load_with_trash(locked)?;
+    let unmended = |blob: &str| {
+        let message = "is lost, and this machine has no usable copy; `arius-run repair --drop-lost` gives it up";
+        locked.monitor.problem(Severity::Incomplete, blob, message);
+    };
+    let stored = survive(locked.purged())?;
+    let mut purged = stored.clone().unwrap_or_default();
+    let damaged =
+        history.unreadable.iter().map(|unreadable| (unreadable.name.clone(), Some(unreadable.damage.blob.clone())));
+    for (name, blob) in damaged.chain(history.vanished(remembered, &purged).into_iter().map(|name| (name, None))) {
+        let target = blob.clone().unwrap_or_else(|| format!("{}{name}", layout::SNAPSHOTS));
+        match remembered.0.get(&name) {
+            // One that is gone altogether may have been deleted on purpose, and its data with it.
+            Some(copy) if blob.is_some() || stored.is_ok() && is_whole(locked, &writer.index, &name, copy)? => {
+                locked.write_snapshot(&target, copy, Condition::Always)?;
+                report.restored.push(target);
+            }
+            _ if options.drop_lost => {
+                purged.insert(name.clone());
+                if let Some(blob) = blob {
+                    locked.copy_small_blob(&blob, &format!("{}{blob}", layout::DAMAGED))?;
+                    locked.delete_all([blob])?;
+                }
+                report.dropped_snapshots.push(name);
+            }
+            _ => unmended(&target),
+        }
+    }
+    match stored {
+        Ok(unchanged) if unchanged == purged => {}
+        Err(damage) if !options.drop_lost => unmended(&damage.blob),
+        _ => locked.write_purged(&purged)?,
+    }
+    Ok(())
+}
+
+fn is_whole(locked: &Locked, index: &Index, name: &str, snapshot: &Snapshot) -> Result<bool> {
+    let (stored, mut usage) =
+        (Stored { name: name.to_owned(), snapshot: snapshot.clone(), trashed: None }, Usage::default());
+    usage.add_files(locked, index, &[&stored])?;
+    usage.add_attributes(locked, &[&stored])?;
+    Ok(usage.damage.is_empty() && usage.unindexed == 0)
+}
+
+/// Marks damaged trees and segments, and leaves each job a list of what its snapshots have lost.
+pub fn note_losses(locked: &Locked, writer: &ChunkWriter, report: &mut Report) -> Result<()> {
+    let (history, index) = (History::load_with_trash(locked)?, &writer.index);
+    index.require_all()?;
+    for job in history.jobs() {
+        let (snapshots, mut usage) = (history.of_job(job), Usage::default());
+        usage.add_files(locked, index, &snapshots)?;
+        usage.add_attributes(locked, &snapshots)?;
+        for damage in usage.damage.iter().filter(|damage| damage.cause.is_some()) {
+            writer.tombstones.add(locked, &damage.blob)?;
+        }
+        if usage.unindexed > 0 || !usage.damage.is_empty() {
+            let losses = usage.losses(locked, &snapshots, |content| Ok(index.lookup(content)?.is_none()))?;
+            report.lost_paths += losses.len() as u64;
+            locked.write_losses(job, &losses)?;
+        }
+    }
+    Ok(())
+}
+
+/// Arius trusts its cached shards until the latest snapshot changes, so that one is published again.
+pub fn announce_index(locked: &Locked, index: &Index) -> Result<Option<String>> {
+    let history = History::load(locked)?;
+    let Some(latest) = history.snapshots.last() else { return Ok(None) };
+    let mut snapshot =
+        Snapshot { timestamp: history.next_timestamp(locked.monitor.clock.now(), true)?, ..latest.snapshot.clone() };
+    if let Some(origin) = &mut snapshot.arius_run {
+        origin.sequence = origin.sequence.saturating_add(1);
+        origin.previous = Some(latest.name.clone());
+        origin.index_checksum = Some(index.checksum());
+    }
+    locked.publish(&snapshot).map(Some)
+}
