@@ -54,7 +54,9 @@ pub fn read(repository: &Repository, index: &Index, chunks: &Chunks, share: Opti
         let (hash, mut good) = (indexed.chunk.hash, HashSet::new());
         let outcome = verify(repository, index, indexed, &mut good);
         let mut proof = proof.lock();
-        good.into_iter().for_each(|number| drop(proof.good.insert(number)));
+        for number in good {
+            proof.good.insert(number);
+        }
         match outcome {
             Err(error) if is_fatal(&error) => return Err(error),
             Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Archived) => return Ok(()),
