@@ -90,6 +90,10 @@ impl Volume {
         self.count += 1;
         self.bytes = self.bytes.saturating_add(bytes);
     }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { count: self.count + other.count, bytes: self.bytes.saturating_add(other.bytes) }
+    }
 }
 
 impl FromIterator<u64> for Volume {

@@ -41,6 +41,11 @@ fn looks_like_stand_in(name: &str) -> bool {
     digits.is_some_and(|(_, digits)| ContentHash::parse(digits).is_some())
 }
 
+/// Whether a path by stored names may differ from the true one.
+pub fn has_stand_in(stored_path: &[u8]) -> bool {
+    stored_path.split(|&byte| byte == b'/').any(|name| name.ends_with(STAND_IN_SUFFIX.as_bytes()))
+}
+
 /// In UTF-16, U+E000 to U+FFFF sort after the characters beyond them. Moving their lead bytes gives UTF-8 that order.
 fn in_utf16_order(byte: u8) -> u8 {
     if matches!(byte, 0xee | 0xef) { byte + 7 } else { byte }

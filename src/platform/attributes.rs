@@ -94,12 +94,9 @@ impl Attributes {
             }
         }
         let xattrs = self.set_xattrs(|xattr| fs::fsetxattr(file, &xattr.name, &xattr.value, XattrFlags::empty()));
-        let mode = match fs::fchmod(file, self.without_lost_acl(mode, &xattrs)) {
-            Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
-            other => other,
-        };
+        let mode = set_mode(file, self.without_lost_acl(mode, &xattrs).bits());
         let times = fs::futimens(file, &timestamps(self.mtime));
-        owned.and(xattrs).and(mode.and(times).map_err(Into::into))
+        owned.and(xattrs).and(mode).and(times.map_err(Into::into))
     }
 
     /// The same for a symlink or special file, which cannot be opened.
@@ -159,6 +156,14 @@ impl Attributes {
     fn without_lost_acl(&self, mode: u32, xattrs: &io::Result<()>) -> Mode {
         let lost = xattrs.is_err() && self.xattrs.iter().any(|xattr| xattr.name == ACCESS_ACL);
         Mode::from_raw_mode(if lost { mode & !0o070 } else { mode })
+    }
+}
+
+/// FAT has no modes, so a refusal there is no failure.
+pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    match fs::fchmod(file, Mode::from_raw_mode(mode)) {
+        Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
+        other => Ok(other?),
     }
 }
 

@@ -155,6 +155,11 @@ impl AsFd for Dir {
     }
 }
 
+/// Whether an error of [`Beneath`] says that no real folder leads there.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}
+
 /// Reaches folders under a root one name at a time, so that no symlink can lead outside it.
 #[derive(Clone)]
 pub struct Beneath {

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
 
-pub use attributes::{Attributes, Xattr, xattrs_of};
-pub use dir::{Beneath, Dir};
+pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
+pub use dir::{Beneath, Dir, is_absence};
 pub use file::{ReadLease, has_holes, read_onto, start_writeback};
 pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
 pub use stat::{FileTime, Kind, Stat};

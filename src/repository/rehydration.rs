@@ -1,6 +1,6 @@
 //! Getting chunks out of the Archive tier, as copies that leave the originals alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -17,7 +17,7 @@ const MOST_HEADS: usize = 500;
 /// On a copy: which restore asked for it.
 const OWNER: &str = "restore";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Hydration {
@@ -56,7 +56,7 @@ impl Copies {
         repository.list_hashes(layout::REHYDRATED).collect::<Result<_>>().map(Self)
     }
 
-    pub fn availability(&self, hash: ChunkHash, chunk: Option<&Chunk>) -> Availability {
+    fn availability(&self, hash: ChunkHash, chunk: Option<&Chunk>) -> Availability {
         let chunk = chunk.filter(|chunk| chunk.holds_data());
         let copy = self.0.get(&hash).filter(|copy| !copy.copy_failed);
         let size = chunk.map(|chunk| chunk.size).or(copy.map(|copy| copy.size)).unwrap_or(0);
@@ -78,7 +78,7 @@ impl Copies {
 }
 
 /// A pending copy can already be listed, so existence alone does not mean that it can be read.
-pub fn is_ready(copy: &Blob) -> bool {
+fn is_ready(copy: &Blob) -> bool {
     copy.tier.is_online() && !copy.pending && !copy.copy_failed
 }
 
@@ -88,18 +88,35 @@ fn is_on_its_way(copy: &Blob) -> bool {
     copy.pending || !copy.tier.is_online() && just_asked
 }
 
-impl Repository {
-    /// Asks the store about each chunk, since a remembered tier may be out of date.
-    pub fn availability(&self, chunks: &[ChunkHash]) -> Result<Vec<Availability>> {
-        let copies = Copies::list(self)?;
-        if chunks.len() <= MOST_HEADS {
-            let ask = |hash: &ChunkHash| Ok(copies.availability(*hash, self.head_chunk(*hash)?.as_ref()));
-            return map_in_flight(self.profile.small_requests, chunks, ask);
-        }
-        let listed = self.data_chunks()?;
-        Ok(chunks.iter().map(|hash| copies.availability(*hash, listed.get(hash))).collect())
+/// Asks the store where chunks are, since a remembered tier may be out of date. Make a new one to ask again.
+pub struct Hydrations<'a> {
+    repository: &'a Repository,
+    pub copies: Copies,
+    chunks: HashMap<ChunkHash, Option<Chunk>>,
+    is_listed: bool,
+}
+
+impl<'a> Hydrations<'a> {
+    pub fn new(repository: &'a Repository) -> Result<Self> {
+        Ok(Self { repository, copies: Copies::list(repository)?, chunks: HashMap::new(), is_listed: false })
     }
 
+    pub fn of(&mut self, hashes: &[ChunkHash]) -> Result<Vec<Availability>> {
+        let repository = self.repository;
+        let new: HashSet<_> = hashes.iter().filter(|hash| !self.is_listed && !self.chunks.contains_key(hash)).collect();
+        if !self.is_listed && self.chunks.len() + new.len() > MOST_HEADS {
+            self.chunks = repository.data_chunks()?.into_iter().map(|(hash, chunk)| (hash, Some(chunk))).collect();
+            self.is_listed = true;
+        } else {
+            let ask = |hash: &ChunkHash| repository.head_chunk(*hash).map(|chunk| (*hash, chunk));
+            self.chunks.extend(map_in_flight(repository.profile.small_requests, new, ask)?);
+        }
+        let chunk = |hash| self.chunks.get(hash).and_then(Option::as_ref);
+        Ok(hashes.iter().map(|hash| self.copies.availability(*hash, chunk(hash))).collect())
+    }
+}
+
+impl Repository {
     /// Starts a copy of an archived chunk, in place of any that failed.
     pub fn request_copy(&self, chunk: ChunkHash, copies: &Copies, rehydration: Rehydration, owner: &str) -> Result<()> {
         if copies.0.contains_key(&chunk) {

@@ -1,5 +1,6 @@
 //! Reading filetrees and attribute segments, each checked against its hash before any of it is used.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Cursor, Read, Seek, Write};
 
 use anyhow::{Context, Result};
@@ -93,6 +94,17 @@ impl Repository {
         let (name, mut text) = (layout::segment(hash), Vec::new());
         self.read_addressed(&name, hash.0, attributes::LIMIT)?.read_to_end(&mut text)?;
         parse(&text).map_err(|error| Damaged::new(&name, error).into())
+    }
+
+    /// Caches every tree under these roots, where reading them one at a time would be slow.
+    pub fn prefetch_trees(&self, roots: impl Iterator<Item = TreeHash>) -> Result<()> {
+        let seen = Mutex::new(HashSet::new());
+        let roots =
+            roots.filter(|root| self.reads_slowly() && seen.lock().insert(*root)).map(|root| (root, ())).collect();
+        self.explore(roots, |(), child, _| {
+            Ok(matches!(child, Child::Folder(tree) if seen.lock().insert(tree)).then_some(()))
+        })?;
+        Ok(())
     }
 
     /// Reads trees a level at a time, many at once. `visit` sees each child with its folder's tag, and returns a

@@ -38,6 +38,19 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn of_files(repository: &Repository, index: &Index, snapshots: &[&Stored]) -> Result<Self> {
+        let mut usage = Self::default();
+        usage.add_files(repository, index, snapshots)?;
+        Ok(usage)
+    }
+
+    /// The same with the attribute segments, each read to prove it whole.
+    pub fn of_everything(repository: &Repository, index: &Index, snapshots: &[&Stored]) -> Result<Self> {
+        let mut usage = Self::of_files(repository, index, snapshots)?;
+        usage.add_attributes(repository, snapshots)?;
+        Ok(usage)
+    }
+
     pub fn uses(&self, number: u32) -> bool {
         self.entries.contains(number)
     }
@@ -70,8 +83,7 @@ impl Usage {
         self.contents.add(size);
     }
 
-    /// Adds the attribute segments of these snapshots, and reads each to prove it whole.
-    pub fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {
+    fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {
         let threads = repository.profile.small_requests.min(32);
         let lists = snapshots.iter().filter_map(|stored| stored.origin()).map(|origin| origin.attributes);
         let lists: Vec<_> = lists.filter(|list| self.segments.insert(*list)).collect();

@@ -118,19 +118,24 @@ impl Walk {
             Ok(segments) => (segments.unwrap_or_default(), None),
             Err(damage) => (Vec::new(), Some(Step::Lost(Vec::new(), damage))),
         };
-        Ok(Self {
+        Ok(Self { selection, segments: segments.into(), lost, ..Self::of_trees(repository, snapshot) })
+    }
+
+    /// A walk of the filetrees alone, by stored names.
+    pub fn of_trees(repository: &Arc<Repository>, snapshot: &Snapshot) -> Self {
+        Self {
             repository: repository.clone(),
             root: snapshot.root_hash,
-            selection,
+            selection: Selection::default(),
             folders: Vec::new(),
             next_child: Some((PathKey::default(), Vec::new(), Child::Folder(snapshot.root_hash))),
             to_enter: None,
-            segments: segments.into(),
+            segments: VecDeque::new(),
             lines: VecDeque::new(),
             lines_from: PathKey::default(),
-            lost,
+            lost: None,
             last_path: Vec::new(),
-        })
+        }
     }
 
     /// Fetches what the walk will read, many blobs at a time, where one at a time would be slow.

@@ -96,8 +96,7 @@ fn check_trees(
     usage: &mut Usage,
 ) -> Result<Vec<Damaged>> {
     let snapshots: Vec<_> = history.snapshots.iter().collect();
-    usage.add_files(repository, index, &snapshots)?;
-    usage.add_attributes(repository, &snapshots)?;
+    *usage = Usage::of_everything(repository, index, &snapshots)?;
     let latest = history.jobs().into_iter().filter_map(|job| history.latest(job));
     let comparable = latest.filter(|stored| usage.damage.is_empty() && stored.origin().is_some());
     comparable.filter_map(|stored| disagreement(repository, index, chunks, stored).transpose()).collect()

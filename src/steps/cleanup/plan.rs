@@ -123,8 +123,7 @@ impl Planner<'_> {
 
     fn survey(&self, surviving: &[&Stored], plan: &mut Plan) -> Result<()> {
         self.index.load_all()?.into_iter().try_for_each(refuse)?;
-        plan.usage.add_files(self.repository, self.index, surviving)?;
-        plan.usage.add_attributes(self.repository, surviving)?;
+        plan.usage = Usage::of_everything(self.repository, self.index, surviving)?;
         plan.usage.damage.iter().cloned().try_for_each(refuse)?;
         if plan.usage.unindexed > 0 {
             bail!(

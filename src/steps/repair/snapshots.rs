@@ -56,10 +56,8 @@ pub fn mend(
 }
 
 fn is_whole(locked: &Locked, index: &Index, name: &str, snapshot: &Snapshot) -> Result<bool> {
-    let (stored, mut usage) =
-        (Stored { name: name.to_owned(), snapshot: snapshot.clone(), trashed: None }, Usage::default());
-    usage.add_files(locked, index, &[&stored])?;
-    usage.add_attributes(locked, &[&stored])?;
+    let stored = Stored { name: name.to_owned(), snapshot: snapshot.clone(), trashed: None };
+    let usage = Usage::of_everything(locked, index, &[&stored])?;
     Ok(usage.damage.is_empty() && usage.unindexed == 0)
 }
 
@@ -68,9 +66,8 @@ pub fn note_losses(locked: &Locked, writer: &ChunkWriter, report: &mut Report) -
     let (history, index) = (History::load_with_trash(locked)?, &writer.index);
     index.require_all()?;
     for job in history.jobs() {
-        let (snapshots, mut usage) = (history.of_job(job), Usage::default());
-        usage.add_files(locked, index, &snapshots)?;
-        usage.add_attributes(locked, &snapshots)?;
+        let snapshots = history.of_job(job);
+        let usage = Usage::of_everything(locked, index, &snapshots)?;
         for damage in usage.damage.iter().filter(|damage| damage.cause.is_some()) {
             writer.tombstones.add(locked, &damage.blob)?;
         }

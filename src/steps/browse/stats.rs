@@ -1,0 +1,195 @@
+//! How big a repository is, how it grew, and what it costs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cost::{PRICES_DATED, Priority, RestoreCost, Retrieval, Tier, Volume, euros};
+use crate::format::{ChunkHash, layout};
+use crate::monitor::{Monitor, Severity, printable};
+use crate::repository::catalog::Chunk;
+use crate::repository::history::History;
+use crate::repository::usage::Usage;
+use crate::repository::{self, Index, Repository};
+use crate::steps::{counted, size};
+
+const CHART_ROWS: usize = 10;
+const CHART_WIDTH: u64 = 30;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub jobs: Vec<Job>,
+    /// The distinct contents of the jobs' snapshots, before compression.
+    pub deduplicated_bytes: u64,
+    /// Every chunk, needed or not. A folder counts as Hot.
+    pub stored: BTreeMap<Tier, Volume>,
+    /// Filetrees, shards, snapshots, attributes and the like.
+    pub metadata: Volume,
+    pub rehydrated_copies: Volume,
+    /// Azure only.
+    pub cost: Option<Cost>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Job {
+    pub job: String,
+    pub snapshots: u64,
+    /// The files of the latest snapshot.
+    pub logical: Volume,
+    /// The distinct contents of all its snapshots, before compression.
+    pub deduplicated_bytes: u64,
+    /// The chunks that its snapshots need, some perhaps shared with other jobs.
+    pub stored: BTreeMap<Tier, Volume>,
+    pub growth: Vec<Growth>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Growth {
+    pub snapshot: String,
+    pub logical_bytes: u64,
+    /// Of this snapshot and all before it.
+    pub deduplicated_bytes: u64,
+}
+
+/// Estimates in EUR. A full restore is that of each job's latest snapshot.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cost {
+    pub monthly: f64,
+    pub full_restore: RestoreCost,
+    pub full_restore_high: RestoreCost,
+}
+
+pub fn run(options: &repository::Options, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
+    let (repository, history) = super::open(options, monitor)?;
+    let index = Index::open(&repository)?;
+    index.require_all()?;
+    let chunks = repository.data_chunks()?;
+    let jobs = job.map_or_else(|| history.jobs(), |job| [job].into());
+    let all: Vec<_> = jobs.iter().flat_map(|job| history.of_job(job)).collect();
+    repository.prefetch_trees(all.iter().map(|stored| stored.snapshot.root_hash))?;
+
+    let mut report = Report { stored: by_tier(chunks.values()), ..Report::default() };
+    for job in &jobs {
+        report.jobs.push(job_stats(&repository, &index, &history, job, &chunks)?);
+    }
+    report.deduplicated_bytes = match report.jobs.as_slice() {
+        [only] => only.deduplicated_bytes,
+        _ => Usage::of_files(&repository, &index, &all)?.contents.bytes,
+    };
+    let mut billed = report.stored.clone();
+    for prefix in [layout::TREES, layout::SHARDS, layout::SNAPSHOTS, "arius-run/", layout::REHYDRATED] {
+        for blob in repository.store.list(prefix) {
+            let blob = blob?;
+            billed.entry(blob.tier).or_default().add(blob.size);
+            if prefix == layout::REHYDRATED {
+                report.rehydrated_copies.add(blob.size)
+            } else {
+                report.metadata.add(blob.size)
+            }
+        }
+    }
+    if let Some(prices) = &options.prices {
+        let latest: Vec<_> = jobs.iter().filter_map(|job| history.latest(job)).collect();
+        let mut retrieval = Retrieval::default();
+        for chunk in Usage::of_files(&repository, &index, &latest)?.chunks.keys().filter_map(|hash| chunks.get(hash)) {
+            retrieval.add(chunk.tier, chunk.size);
+        }
+        report.cost = Some(Cost {
+            monthly: billed.iter().map(|(tier, volume)| prices.monthly(*tier, volume.bytes)).sum(),
+            full_restore: prices.restore(&retrieval, options.rehydrate_to, Priority::Standard),
+            full_restore_high: prices.restore(&retrieval, options.rehydrate_to, Priority::High),
+        });
+    }
+    Ok(report)
+}
+
+fn job_stats(
+    repository: &Repository,
+    index: &Index,
+    history: &History,
+    job: &str,
+    chunks: &HashMap<ChunkHash, Chunk>,
+) -> Result<Job> {
+    let (mut usage, mut growth) = (Usage::default(), Vec::new());
+    for stored in history.of_job(job) {
+        usage.add_files(repository, index, &[stored])?;
+        let (snapshot, logical_bytes) = (stored.name.clone(), stored.snapshot.original_size);
+        growth.push(Growth { snapshot, logical_bytes, deduplicated_bytes: usage.contents.bytes });
+    }
+    for damage in &usage.damage {
+        repository.monitor.problem(Severity::Incomplete, &damage.blob, damage.what());
+    }
+    let latest = history.latest(job).map(|latest| &latest.snapshot);
+    Ok(Job {
+        job: job.to_owned(),
+        snapshots: growth.len() as u64,
+        logical: latest
+            .map(|latest| Volume { count: latest.file_count, bytes: latest.original_size })
+            .unwrap_or_default(),
+        deduplicated_bytes: usage.contents.bytes,
+        stored: by_tier(usage.chunks.keys().filter_map(|hash| chunks.get(hash))),
+        growth,
+    })
+}
+
+fn by_tier<'a>(chunks: impl Iterator<Item = &'a Chunk>) -> BTreeMap<Tier, Volume> {
+    let mut tiers = BTreeMap::<Tier, Volume>::new();
+    chunks.for_each(|chunk| tiers.entry(chunk.tier).or_default().add(chunk.size));
+    tiers
+}
+
+impl Report {
+    fn write_sizes(
+        &self,
+        out: &mut fmt::Formatter<'_>,
+        deduplicated: u64,
+        stored: &BTreeMap<Tier, Volume>,
+    ) -> fmt::Result {
+        writeln!(out, "  deduplicated  {}", size(deduplicated))?;
+        stored.iter().try_for_each(|(tier, volume)| {
+            let tier = self.cost.as_ref().map(|_| format!(", {tier} tier")).unwrap_or_default();
+            writeln!(out, "  stored        {} in {}{tier}", size(volume.bytes), counted(volume.count, "chunk"))
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for job in &self.jobs {
+            writeln!(out, "job {}: {}", printable(&job.job), counted(job.snapshots, "snapshot"))?;
+            writeln!(
+                out,
+                "  logical       {} in {} (latest)",
+                size(job.logical.bytes),
+                counted(job.logical.count, "file")
+            )?;
+            self.write_sizes(out, job.deduplicated_bytes, &job.stored)?;
+            writeln!(out, "  growth, deduplicated:")?;
+            let rows = job.growth.len().min(CHART_ROWS);
+            for point in (0..rows).map(|row| &job.growth[row * (job.growth.len() - 1) / (rows - 1).max(1)]) {
+                let share = point.deduplicated_bytes as f64 / job.deduplicated_bytes.max(1) as f64;
+                let bar = "#".repeat((share * CHART_WIDTH as f64).ceil() as usize);
+                writeln!(out, "    {} {:>10} {bar}", point.snapshot, size(point.deduplicated_bytes).to_string())?;
+            }
+        }
+        writeln!(out, "repository")?;
+        self.write_sizes(out, self.deduplicated_bytes, &self.stored)?;
+        write!(out, "  metadata      {} in {}", size(self.metadata.bytes), counted(self.metadata.count, "blob"))?;
+        if self.rehydrated_copies.count > 0 {
+            let copies = self.rehydrated_copies;
+            write!(out, "\n  rehydrated    {} in {}", size(copies.bytes), counted(copies.count, "chunk"))?;
+        }
+        if let Some(cost) = &self.cost {
+            write!(
+                out,
+                "\nestimated cost (prices of {PRICES_DATED})\n  storage       {} a month",
+                euros(cost.monthly)
+            )?;
+            let (standard, high) = (euros(cost.full_restore.total), euros(cost.full_restore_high.total));
+            write!(out, "\n  full restore  {standard}, or {high} at high priority")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! What a restore did, or on a dry run would do.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Quote;
+use crate::cost::Volume;
+use crate::steps::{counted, size};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub dry_run: bool,
+    pub snapshot: String,
+    /// The files that the target lacked.
+    pub planned: Volume,
+    pub restored: Volume,
+    /// Symlinks, FIFOs, sockets and device nodes.
+    pub special_files: u64,
+    pub identical: u64,
+    /// They differ from the snapshot, and were left as they are.
+    pub kept: u64,
+    pub failed: u64,
+    pub pointers_written: u64,
+    /// The files whose chunks are still being rehydrated.
+    pub pending: Volume,
+    pub pending_chunks: u64,
+    /// Archived filetrees, shards and the like, without which nothing can be restored.
+    pub pending_metadata: u64,
+    pub requested_chunks: u64,
+    pub deleted_copies: u64,
+    /// Azure only.
+    pub quote: Option<Quote>,
+}
+
+impl Report {
+    /// The same command has more to do later.
+    pub fn is_pending(&self) -> bool {
+        !self.dry_run && self.pending_chunks + self.pending_metadata > 0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LATER: &str = "run the same command again later, or add --wait";
+        if self.pending_metadata > 0 {
+            let blobs = counted(self.pending_metadata, "blob");
+            return match self.dry_run {
+                true => write!(out, "nothing more can be planned until {blobs} are rehydrated"),
+                false => write!(out, "nothing can be restored until {blobs} are rehydrated; {LATER}"),
+            };
+        }
+        let (verb, files) = if self.dry_run { ("would restore", self.planned) } else { ("restored", self.restored) };
+        write!(out, "{verb} {}, {}, from snapshot {}", counted(files.count, "file"), size(files.bytes), self.snapshot)?;
+        for (count, before, noun, after) in [
+            (self.special_files, "restored", "symlink or special file", ""),
+            (self.identical, "skipped", "identical file", ""),
+            (self.kept, "left", "path", " as found"),
+            (self.failed, "could not restore", "path", ""),
+            (self.pointers_written, "wrote", "pointer", ""),
+            (self.requested_chunks, "asked for the rehydration of", "chunk", ""),
+            (self.deleted_copies, "deleted", "rehydrated chunk", ""),
+        ] {
+            if count > 0 {
+                write!(out, "\n{before} {}{after}", counted(count, noun))?;
+            }
+        }
+        if self.pending_chunks > 0 {
+            let (files, chunks) = (counted(self.pending.count, "file"), counted(self.pending_chunks, "chunk"));
+            write!(out, "\npending: {files}, {}, in {chunks} being rehydrated; {LATER}", size(self.pending.bytes))?;
+        }
+        Ok(())
+    }
+}
