@@ -1,0 +1,86 @@
+//! Times the release binary beside restic, rustic and borg. `docs/performance.md` has the method and the figures.
+
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/azurite.rs"]
+mod azurite;
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/standin/mod.rs"]
+mod standin;
+
+mod azure;
+mod corpus;
+mod measure;
+mod peers;
+mod scale;
+mod tools;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use corpus::Corpus;
+
+#[derive(Parser)]
+struct Arguments {
+    /// What to run [default: all]
+    suites: Vec<Suite>,
+    /// Holds the corpora, which are kept, and each run's repositories. It needs 60 GB
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench"))]
+    work: PathBuf,
+    /// `linux`, `random` or the path of any folder. May be repeated
+    #[arg(long, default_values = ["linux", "random"])]
+    corpus: Vec<String>,
+    /// Each figure of the `peers` suite is the median of this many rounds
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Leave the peers out
+    #[arg(long)]
+    alone: bool,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Archive, check and restore in a local folder, beside the peers
+    Peers,
+    /// The first archive to Azurite, beside rustic
+    Azurite,
+    /// A stand-in for Azure with 30 ms of latency and 100 Mbit/s
+    Link,
+    /// Every command, on a tiny repository and on each corpus
+    Commands,
+    /// 100,000 and 1,000,000 files, and a million in one folder
+    Scale,
+    /// 1,000 snapshots
+    History,
+    /// One file of 20 GB
+    Huge,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let work = &std::path::absolute(&arguments.work)?;
+    std::fs::create_dir_all(work).with_context(|| format!("cannot create {}", work.display()))?;
+    let corpora = || arguments.corpus.iter().map(|name| Corpus::named(name, work));
+    let suites = if arguments.suites.is_empty() { Suite::value_variants() } else { &arguments.suites };
+    for suite in suites {
+        match suite {
+            Suite::Peers => {
+                corpora().try_for_each(|corpus| peers::run(work, &corpus?, arguments.rounds, arguments.alone))?
+            }
+            Suite::Azurite => corpora().try_for_each(|corpus| azure::on_azurite(work, &corpus?, arguments.alone))?,
+            Suite::Link => corpora().try_for_each(|corpus| azure::over_slow_link(work, &corpus?))?,
+            Suite::Commands => scale::commands(
+                work,
+                &[Corpus::small_files(work, 20, 10)].into_iter().chain(corpora()).collect::<Result<Vec<_>>>()?,
+            )?,
+            Suite::Scale => scale::million(work)?,
+            Suite::History => scale::history(work)?,
+            Suite::Huge => scale::huge(work)?,
+        }
+    }
+    Ok(())
+}
