@@ -16,7 +16,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const LARGEST_WINDOW_LOG: u32 = 27;
 const BUFFER: usize = 128 * 1024;
 /// What one compression thread takes at a time. Memory in flight is a small multiple of this for each thread.
-const JOB: u32 = 2 << 20;
+const JOB: u32 = 1 << 20;
 
 pub fn decompress<'a>(mut body: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();

@@ -34,7 +34,7 @@ pub fn prepare_process() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, cores().min(4) as i32);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 20 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
 }
 

@@ -59,27 +59,27 @@ pub fn is_fatal(error: &anyhow::Error) -> bool {
 pub(super) struct Codec {
     pub hasher: Hasher,
     pub keyring: Option<Keyring>,
-    idle: Mutex<Vec<Compressor>>,
+    /// Those without threads, and those with.
+    idle: [Mutex<Vec<Compressor>>; 2],
 }
 
 impl Codec {
     /// An empty `secret` is a repository without encryption.
     pub fn new(secret: &[u8]) -> Self {
         let keyring = (!secret.is_empty()).then(|| Keyring::new(secret));
-        Self { hasher: Hasher::new(secret), keyring, idle: Mutex::default() }
+        Self { hasher: Hasher::new(secret), keyring, idle: Default::default() }
     }
 
     pub fn compressor(&self, level: i32, size: Option<u64>, threads: u32) -> Result<Compressor> {
-        let idle = if threads == 0 { self.idle.lock().pop() } else { None };
-        let mut compressor = idle.unwrap_or_default();
+        let mut compressor = self.idle[usize::from(threads > 0)].lock().pop().unwrap_or_default();
         // Under encryption, the GCM tags already catch all that a checksum would.
         compressor.begin(FrameOptions { level, size, threads, checksum: self.keyring.is_none() })?;
         Ok(compressor)
     }
 
-    pub fn recycle(&self, compressor: Compressor) {
-        let mut idle = self.idle.lock();
-        if idle.len() < IDLE_COMPRESSORS {
+    pub fn recycle(&self, compressor: Compressor, threaded: bool) {
+        let mut idle = self.idle[usize::from(threaded)].lock();
+        if idle.len() < if threaded { 1 } else { IDLE_COMPRESSORS } {
             idle.push(compressor);
         }
     }
@@ -195,7 +195,7 @@ impl Repository {
         let mut sealer = self.codec.keyring.as_ref().map(|keyring| keyring.sealer(&mut body));
         let mut compressor = self.codec.compressor(self.settings.compression, Some(text.len() as u64), 0)?;
         compressor.finish(text, &mut |piece| super::body::append(&mut sealer, piece, &mut body))?;
-        self.codec.recycle(compressor);
+        self.codec.recycle(compressor, false);
         sealer.map(|sealer| sealer.finish(&mut body)).transpose()?;
         Ok(body.into())
     }

@@ -65,9 +65,7 @@ impl BodyWriter {
     pub fn finish(mut self) -> Result<Body> {
         self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
         let Blocks { repository, sealer, mut block, mut body, .. } = self.blocks;
-        if !self.threaded {
-            repository.codec.recycle(self.compressor);
-        }
+        repository.codec.recycle(self.compressor, self.threaded);
         sealer.map(|sealer| sealer.finish(&mut block)).transpose()?;
         block.shrink_to_fit();
         body.size += block.len() as u64;

@@ -34,13 +34,13 @@ impl Packer {
         Self { writer: writer.clone(), tier, open: None }
     }
 
-    /// `bytes` must be the very bytes that were hashed.
-    pub fn add(&mut self, content: ContentHash, bytes: Bytes) -> Result<()> {
+    /// `pieces` must be the very bytes that were hashed.
+    pub fn add(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         // A tar that fails half way through a member is dropped, so that it can never be committed.
         let mut tar = self.open.take().map_or_else(|| self.begin(), Ok)?;
-        let member = Member { content, size: bytes.len() as u64 };
+        let member = Member { content, size: pieces.iter().map(|piece| piece.len() as u64).sum() };
         if let Some(body) = &mut tar.body {
-            [member.header(), bytes, member.padding()].into_iter().try_for_each(|piece| body.write(piece))?;
+            [member.header()].into_iter().chain(pieces).chain([member.padding()]).try_for_each(|piece| body.write(piece))?;
         }
         tar.members.push(member);
         tar.size += member.tar_size();

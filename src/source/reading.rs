@@ -38,7 +38,8 @@ pub enum Keep {
 
 pub enum Kept {
     Nothing,
-    Bytes(Bytes),
+    /// In pieces of one size, which the allocator can reuse exactly.
+    Bytes(Vec<Bytes>),
     Checksum(u128),
 }
 
@@ -75,21 +76,22 @@ impl<'a> SourceFile<'a> {
         let (size, mut hasher) = (self.stat.size, hasher.clone());
         let mut fingerprint = Fingerprint::new(size);
         let mut checksum = (keep == Keep::Checksum).then(Xxh3Default::new);
-        let mut buffer = if keep == Keep::Bytes { Vec::with_capacity(size as usize) } else { SCRATCH.take() };
+        let (mut buffer, mut pieces) = (if keep == Keep::Bytes { Vec::new() } else { SCRATCH.take() }, Vec::new());
         let mut offset = 0;
         while offset < size {
-            if keep != Keep::Bytes {
-                buffer.clear();
-            }
+            buffer.clear();
             let Some(piece) = self.read_piece(offset..size, &mut buffer)? else { return Ok(None) };
             hasher.update(piece);
             fingerprint.iter_mut().for_each(|fingerprint| fingerprint.feed(offset, piece));
             checksum.iter_mut().for_each(|checksum| checksum.update(piece));
             offset += piece.len() as u64;
             progress(piece.len() as u64);
+            if keep == Keep::Bytes {
+                pieces.push(std::mem::take(&mut buffer).into());
+            }
         }
         let kept = if keep == Keep::Bytes {
-            Kept::Bytes(buffer.into())
+            Kept::Bytes(pieces)
         } else {
             SCRATCH.set(buffer);
             checksum.map_or(Kept::Nothing, |checksum| Kept::Checksum(checksum.digest128()))

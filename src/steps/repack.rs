@@ -24,7 +24,7 @@ pub fn copy_members(
         if size <= LARGEST_MEMBER && !copied.contains(&hash) && wanted(hash)? {
             let mut bytes = Vec::with_capacity(size as usize);
             if member.pour(size, |piece| bytes.extend_from_slice(piece))? {
-                packer.add(hash, bytes.into())?;
+                packer.add(hash, vec![bytes.into()])?;
                 copied.insert(hash);
             }
         }

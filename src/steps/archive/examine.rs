@@ -91,7 +91,7 @@ pub struct File {
     pub record: Record,
     pub verdict: Verdict,
     /// The content, if it is for a tar.
-    pub to_pack: Option<Bytes>,
+    pub to_pack: Option<Vec<Bytes>>,
     /// What the content was before, if it changed while no signal did.
     pub silently_was: Option<ContentHash>,
     /// How much of it the progress has counted already.

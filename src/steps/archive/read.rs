@@ -148,7 +148,7 @@ impl Reader<'_> {
                     true
                 }
                 Kept::Bytes(bytes) => {
-                    context.writer.store_large(content, stat.size, |sink| sink(bytes).map(|()| true))?
+                    context.writer.store_large(content, stat.size, |sink| bytes.into_iter().try_for_each(sink).map(|()| true))?
                 }
                 Kept::Checksum(checksum) => context.writer.store_large(content, stat.size, |sink| {
                     source.pour(checksum, |piece| {
