@@ -2,6 +2,13 @@
 //!
 //! The modules are listed from the top layer down. Each uses only the groups after its own.
 
+pub mod cli;
+
+pub mod runner;
+
+pub mod journal;
+pub mod manifest;
+
 pub mod steps;
 
 pub mod repository;
@@ -17,5 +24,6 @@ pub mod database;
 pub mod monitor;
 pub mod parallel;
 pub mod platform;
+pub mod schedule;
 pub mod spool;
 pub mod timetable;

@@ -40,7 +40,11 @@ impl Packer {
         let mut tar = self.open.take().map_or_else(|| self.begin(), Ok)?;
         let member = Member { content, size: pieces.iter().map(|piece| piece.len() as u64).sum() };
         if let Some(body) = &mut tar.body {
-            [member.header()].into_iter().chain(pieces).chain([member.padding()]).try_for_each(|piece| body.write(piece))?;
+            [member.header()]
+                .into_iter()
+                .chain(pieces)
+                .chain([member.padding()])
+                .try_for_each(|piece| body.write(piece))?;
         }
         tar.members.push(member);
         tar.size += member.tar_size();

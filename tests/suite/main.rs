@@ -3,6 +3,7 @@
 mod support;
 
 mod login;
+mod main_job;
 mod store;
 mod store_access;
 mod store_faults;

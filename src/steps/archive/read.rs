@@ -147,9 +147,9 @@ impl Reader<'_> {
                     to_pack = Some(bytes);
                     true
                 }
-                Kept::Bytes(bytes) => {
-                    context.writer.store_large(content, stat.size, |sink| bytes.into_iter().try_for_each(sink).map(|()| true))?
-                }
+                Kept::Bytes(bytes) => context
+                    .writer
+                    .store_large(content, stat.size, |sink| bytes.into_iter().try_for_each(sink).map(|()| true))?,
                 Kept::Checksum(checksum) => context.writer.store_large(content, stat.size, |sink| {
                     source.pour(checksum, |piece| {
                         self.count(piece.len() as u64 * 3 / 4, stat.size);

@@ -7,4 +7,6 @@ pub mod archive_tier;
 pub mod azurite;
 pub mod container;
 pub mod proxy;
+pub mod sandbox;
 pub mod standin;
+pub mod tree;

@@ -1,0 +1,95 @@
+//! The commands that look into a repository.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::context::Context;
+use super::exit::{Exit, Usage};
+use super::target::TargetArguments;
+use crate::monitor::Monitor;
+use crate::steps::browse::{self, Emit};
+
+#[derive(clap::Args)]
+pub struct ListArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Only this file or folder, relative to the source
+    path: Option<PathBuf>,
+    /// The start of a snapshot's name, or `latest`
+    #[arg(long, value_name = "ID", default_value = "latest")]
+    snapshot: String,
+    /// Go down only this many levels
+    #[arg(long, value_name = "LEVELS")]
+    depth: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(clap::Args)]
+pub struct DiffArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// The older snapshot [default: the one before the latest]
+    from: Option<String>,
+    /// The newer snapshot
+    #[arg(default_value = "latest")]
+    to: String,
+}
+
+#[derive(clap::Args)]
+pub struct FindArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Matched against file names, or with a slash against whole paths: '*.jpg', '2019/**/IMG_*'
+    glob: String,
+    /// Match upper and lower case alike
+    #[arg(short, long)]
+    ignore_case: bool,
+}
+
+pub fn snapshots(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
+    let repository = arguments.resolve()?.options(context)?;
+    context.report("snapshots", |monitor| browse::snapshots::run(&repository, arguments.job.as_deref(), monitor))
+}
+
+pub fn stats(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
+    let repository = arguments.resolve()?.options(context)?;
+    context.report("stats", |monitor| browse::stats::run(&repository, arguments.job.as_deref(), monitor))
+}
+
+pub fn list(context: &Context, arguments: ListArguments) -> Result<Exit> {
+    let target = arguments.target.resolve()?;
+    let options = browse::list::Options {
+        job: target.job_name.clone(),
+        snapshot: arguments.snapshot,
+        path: arguments.path,
+        depth: arguments.depth.map(Into::into),
+        source: target.job().map(|job| job.source.clone()),
+    };
+    let repository = target.options(context)?;
+    stream(context, |monitor, emit| browse::list::run(&repository, &options, monitor, emit))
+}
+
+pub fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
+    let target = arguments.target.resolve()?;
+    let options = browse::diff::Options { job: target.job_name.clone(), from: arguments.from, to: arguments.to };
+    let repository = target.options(context)?;
+    stream(context, |monitor, emit| browse::diff::run(&repository, &options, monitor, emit))
+}
+
+pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
+    let pattern =
+        browse::find::Pattern::new(&arguments.glob, arguments.ignore_case).map_err(|error| Usage(error.to_string()))?;
+    let (repository, job) = (arguments.target.resolve()?.options(context)?, arguments.target.job.as_deref());
+    stream(context, |monitor, emit| browse::find::run(&repository, job, &pattern, monitor, emit))
+}
+
+fn stream<T: Serialize + Display>(
+    context: &Context,
+    work: impl FnOnce(&Monitor, Emit<'_, T>) -> Result<()>,
+) -> Result<Exit> {
+    let monitor = context.monitor();
+    work(&monitor, &mut |row| context.output.item(&row, &row))?;
+    Ok(Exit::of(&monitor))
+}

@@ -1,0 +1,131 @@
+//! Status, on stderr: notices, problems and questions, kept clear of the progress display.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use console::style;
+use indicatif::ProgressBar;
+use parking_lot::Mutex;
+
+use super::output::Output;
+use super::progress::Display as ProgressDisplay;
+use crate::journal::{Outcome, Progress, Run, StepRecord};
+use crate::monitor::{Event, Monitor, Observer, Severity, printable};
+use crate::runner::{Audience, Ticker};
+
+const REDRAW: Duration = Duration::from_millis(125);
+const PLAIN_PROGRESS: Duration = Duration::from_mins(1);
+
+pub struct Console {
+    output: Output,
+    verbose: bool,
+    /// The latest progress bar. Once finished, it draws nothing.
+    bar: Mutex<ProgressBar>,
+}
+
+impl Console {
+    pub fn new(output: Output, verbose: bool) -> Self {
+        Self { output, verbose, bar: Mutex::new(ProgressBar::hidden()) }
+    }
+
+    /// Whether there is a person to ask.
+    pub fn is_interactive(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    /// Takes the progress display off the screen while `work` prints or prompts. It must not call back here.
+    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
+        let bar = self.bar.lock().clone();
+        bar.suspend(work)
+    }
+
+    /// Prints one line of status.
+    pub fn say(&self, line: impl Display) {
+        self.write(printable(format!("{line:#}")));
+    }
+
+    /// Asks for one line, and returns it trimmed.
+    pub fn ask(&self, question: &str) -> Result<String> {
+        self.suspend(|| {
+            write!(io::stderr(), "{} ", style(printable(question)).for_stderr().bold())?;
+            let mut answer = String::new();
+            if io::stdin().read_line(&mut answer)? == 0 {
+                writeln!(io::stderr())?;
+                bail!("the input ended with no answer");
+            }
+            Ok(answer.trim().into())
+        })
+    }
+
+    /// Asks until the answer is yes or no. An empty answer is no.
+    pub fn confirm(&self, question: &str) -> Result<bool> {
+        loop {
+            match self.ask(&format!("{question} [y/N]"))?.to_lowercase().as_str() {
+                "y" | "yes" => return Ok(true),
+                "" | "n" | "no" => return Ok(false),
+                _ => {}
+            }
+        }
+    }
+
+    /// Status that cannot be written is no reason to stop work.
+    fn write(&self, line: String) {
+        let _ = self.suspend(|| io::stderr().write_all((line + "\n").as_bytes()));
+    }
+
+    fn complain(&self, severity: Severity, message: impl Display) {
+        let label = match severity {
+            Severity::Incomplete => style("warning:").yellow(),
+            Severity::Failure => style("error:").red(),
+        };
+        self.write(format!("{} {message}", label.for_stderr().bold()));
+    }
+}
+
+impl Observer for Console {
+    fn observe(&self, event: Event<'_>) {
+        match event {
+            Event::Notice(text) => self.write(text.into()),
+            Event::Problem(problem) => {
+                self.complain(problem.severity, format!("{}: {}", problem.path, problem.message))
+            }
+            Event::Explanation { path, verdict } => self.write(format!("{path}: {verdict}")),
+        }
+    }
+
+    fn wants_explanations(&self) -> bool {
+        self.verbose
+    }
+}
+
+impl Audience for Console {
+    fn follow(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker {
+        let (label, monitor) = (printable(label), monitor.clone());
+        match ProgressDisplay::on_terminal(&label) {
+            Some(mut display) => {
+                *self.bar.lock() = display.bar();
+                Ticker::every(REDRAW, move || display.draw(&Progress::of(&monitor)))
+            }
+            None => Ticker::every(PLAIN_PROGRESS, move || self.say(format!("{label}: {}", Progress::of(&monitor)))),
+        }
+    }
+
+    fn step_ended(&self, job: &str, step: &StepRecord) {
+        let Some(summary) = &step.summary else { return };
+        let body: String = summary.lines().map(|line| format!("\n  {line}")).collect();
+        // A failed write stays in the buffer, and is reported when the command ends.
+        let _ = self.output.text(format!("{job}: {}{body}", step.step));
+    }
+
+    fn run_ended(&self, run: &Run) {
+        let Some(message) = &run.message else { return };
+        match run.outcome {
+            Outcome::Failed => self.complain(Severity::Failure, format!("{}: {message}", run.job)),
+            Outcome::Incomplete => self.say(format!("{}: incomplete; see the warnings above", run.job)),
+            outcome => self.say(format!("{}: {outcome}: {message}", run.job)),
+        }
+    }
+}

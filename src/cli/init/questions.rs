@@ -1,0 +1,123 @@
+//! Asks on the terminal for what the flags left open.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Arguments, Stays, Typed};
+use crate::cli::console::Console;
+use crate::store::{Login, Secret};
+
+pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed> {
+    let mut typed = Typed::default();
+    if arguments.source.is_none() {
+        arguments.source = Some(until_valid(console, "Folder to archive:", |answer| match expand(answer) {
+            folder if folder.is_dir() => Ok(folder),
+            _ => Err("That is not a folder.".into()),
+        })?);
+    }
+    if arguments.path.is_none() {
+        typed.key = destination(console, arguments)?;
+    }
+    if arguments.schedule.is_none() {
+        console.say("");
+        console.say("A schedule is hourly, daily, weekly, monthly, five cron fields, or none.");
+        arguments.schedule = until_valid(console, "Schedule [daily]:", |answer| match answer {
+            "" => "daily".parse().map(Some),
+            _ if answer.eq_ignore_ascii_case("none") => Ok(None),
+            _ => answer.parse().map(Some),
+        })?;
+    }
+    if arguments.on_disk.is_none() {
+        let choices = [
+            ("the files", Stays::Files),
+            ("the files, and a small pointer beside each", Stays::FilesAndPointers),
+            ("only the pointers: each file is DELETED once it is archived", Stays::Pointers),
+        ];
+        arguments.on_disk = Some(choose(console, "What stays on disk after archiving?", &choices)?);
+    }
+    if !arguments.fast_hash {
+        console.say("");
+        console.say("With fast-hash, a run does not read files whose size and times are unchanged.");
+        console.say("It is much quicker, and still reads every file once in 90 days.");
+        arguments.fast_hash = console.confirm("Use fast-hash?")?;
+    }
+    console.say("");
+    typed.passphrase = passphrase(console)?;
+    console.say("");
+    Ok(typed)
+}
+
+/// Returns the account key, if one was typed.
+fn destination(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
+    let has_sign_in = arguments.key_file.is_some() || arguments.login.is_some();
+    let places = [("a local folder, such as a USB disk", false), ("Azure Blob Storage", true)];
+    let began_azure = arguments.account.is_some() || arguments.container.is_some() || has_sign_in;
+    if !began_azure && !choose(console, "Where does the archive go?", &places)? {
+        arguments.path = Some(until_valid(console, "Folder for the archive:", |answer| {
+            let folder = std::path::absolute(expand(answer)).map_err(|_| "Name a folder.")?;
+            if folder.parent().is_some_and(Path::is_dir) {
+                Ok(folder)
+            } else {
+                Err("Its parent does not exist.".into())
+            }
+        })?);
+        return Ok(None);
+    }
+    let named = |answer: &str| if answer.is_empty() { Err("Give a name.".into()) } else { Ok(answer.to_lowercase()) };
+    for (name, question) in [(&mut arguments.account, "Storage account:"), (&mut arguments.container, "Container:")] {
+        if name.is_none() {
+            *name = Some(until_valid(console, question, named)?);
+        }
+    }
+    if has_sign_in {
+        return Ok(None);
+    }
+    let key = hidden("Account key (empty to sign in with the Azure CLI):")?;
+    arguments.login = key.is_none().then_some(Login::AzureCli);
+    Ok(key)
+}
+
+fn passphrase(console: &Console) -> Result<Option<Secret>> {
+    loop {
+        let first = hidden("Passphrase (empty for a random one):")?;
+        if first.is_none() || first == hidden("The same again:")? {
+            return Ok(first);
+        }
+        console.say("The two differ.");
+    }
+}
+
+fn choose<T: Copy>(console: &Console, question: &str, choices: &[(&str, T)]) -> Result<T> {
+    console.say("");
+    console.say(question);
+    (1..).zip(choices).for_each(|(number, (text, _))| console.say(format!("  {number}  {text}")));
+    until_valid(console, "Choice [1]:", |answer| {
+        let index =
+            if answer.is_empty() { Some(0) } else { answer.parse::<usize>().ok().and_then(|n| n.checked_sub(1)) };
+        let choice = index.and_then(|index| choices.get(index));
+        choice.map(|(_, value)| *value).ok_or(format!("Type a number from 1 to {}.", choices.len()))
+    })
+}
+
+fn until_valid<T>(console: &Console, question: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+    loop {
+        match read(&console.ask(question)?) {
+            Ok(value) => return Ok(value),
+            Err(complaint) => console.say(complaint),
+        }
+    }
+}
+
+fn hidden(question: &str) -> Result<Option<Secret>> {
+    let answer = Secret::new(rpassword::prompt_password(format!("{} ", console::style(question).for_stderr().bold()))?);
+    Ok((!answer.expose().is_empty()).then_some(answer))
+}
+
+/// No shell has seen the answer, so `~` is ours to expand.
+fn expand(answer: &str) -> PathBuf {
+    match (Path::new(answer).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => answer.into(),
+    }
+}

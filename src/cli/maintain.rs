@@ -1,0 +1,95 @@
+//! The commands that check, mend and prune a repository.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use super::context::Context;
+use super::exit::Exit;
+use super::target::TargetArguments;
+use crate::steps::{check, cleanup, repair};
+
+#[derive(clap::Args)]
+pub struct CheckArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Also decode and hash the online chunks: all, or a share such as 5% that moves on with each run
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, require_equals = true, default_missing_value = "all", value_parser = share)]
+    read_data: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct RepairArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Forget content that is missing or that check found damaged, so that the next archive stores it again
+    #[arg(long)]
+    drop_lost: bool,
+}
+
+#[derive(clap::Args)]
+pub struct CleanupArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Print the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ForgetArguments {
+    #[command(flatten)]
+    target: TargetArguments,
+    /// Enough of a snapshot's name to match no other, or `latest`
+    id: String,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let percent = if text.eq_ignore_ascii_case("all") {
+        Some(100.0)
+    } else {
+        text.strip_suffix('%').and_then(|number| number.trim().parse().ok())
+    };
+    percent
+        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+        .map(|percent| percent / 100.0)
+        .ok_or("give `all`, or a share such as 5%")
+}
+
+/// Lets both `--read-data 5%` and `--read-data plan.toml` mean what they seem to.
+pub fn with_share_attached(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_share =
+        |word: &OsString| word.to_str().is_some_and(|word| word.ends_with('%') || word.eq_ignore_ascii_case("all"));
+    if let Some(at) = words.windows(2).position(|pair| pair[0] == "--read-data" && is_share(&pair[1])) {
+        let share = words.remove(at + 1);
+        words[at].extend(["=".into(), share]);
+    }
+    words
+}
+
+pub fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {
+    let repository = arguments.target.resolve()?.options(context)?;
+    context
+        .report("check", |monitor| check::run(&repository, &check::Options { read_data: arguments.read_data }, monitor))
+}
+
+pub fn repair(context: &Context, arguments: &RepairArguments) -> Result<Exit> {
+    let repository = arguments.target.resolve()?.options(context)?;
+    context.report("repair", |monitor| {
+        repair::run(&repository, &repair::Options { drop_lost: arguments.drop_lost }, monitor)
+    })
+}
+
+pub fn cleanup(context: &Context, arguments: &CleanupArguments) -> Result<Exit> {
+    let target = arguments.target.resolve()?;
+    let jobs = target.jobs().filter(|job| arguments.target.job.as_ref().is_none_or(|name| *name == job.name));
+    let keep = jobs.filter_map(|job| Some((job.name.clone(), job.keep?))).collect();
+    let (repository, options) = (target.options(context)?, cleanup::Options { keep, dry_run: arguments.dry_run });
+    context.report("cleanup", |monitor| cleanup::run(&repository, &options, monitor))
+}
+
+pub fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
+    let target = arguments.target.resolve()?;
+    let repository = target.options(context)?;
+    context.report("forget", |monitor| cleanup::forget(&repository, target.job_name.as_deref(), &arguments.id, monitor))
+}

@@ -1,0 +1,162 @@
+//! Arguments, printing, progress and exit codes.
+
+mod browse;
+mod console;
+mod context;
+mod exit;
+mod generated;
+mod history;
+mod init;
+mod key;
+mod maintain;
+mod output;
+mod progress;
+mod restore;
+mod run;
+mod signals;
+mod status;
+mod systemd;
+mod target;
+mod validate;
+mod wording;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use context::Context;
+use exit::{Exit, Usage};
+use output::Output;
+use target::TargetArguments;
+
+const AFTER_HELP: &str = "\
+`arius-run PLAN` is short for `arius-run run PLAN`. PLAN is a TOML manifest; `arius-run init` writes one.
+
+Exit codes: 0 done; 3 done, but named files were left out; 75 try later; 1 failed or refused; 2 bad manifest or usage.";
+
+/// Archives folders into deduplicated, encrypted, versioned repositories, on Azure Blob Storage or in a local folder
+#[derive(Parser)]
+#[command(name = "arius-run", version, after_help = AFTER_HELP)]
+struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    /// Explain what happens to each file
+    #[arg(short, long, global = true, display_order = 101)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the manifest's jobs
+    Run(run::Arguments),
+    /// Write a first manifest and its passphrase file
+    Init(Box<init::Arguments>),
+    /// Check a manifest, and show what it would do and when
+    Validate(validate::Arguments),
+    /// Restore a snapshot, or some of its paths
+    Restore(restore::Arguments),
+    /// List the snapshots of every job, the trash included
+    Snapshots(TargetArguments),
+    /// List a snapshot's files. P: a pointer on disk, L: the file on disk, R: in the repository
+    Ls(browse::ListArguments),
+    /// Show what was added, removed or modified between two snapshots
+    Diff(browse::DiffArguments),
+    /// Search every snapshot for files, and show each version once
+    Find(browse::FindArguments),
+    /// Show sizes, growth and costs
+    Stats(TargetArguments),
+    /// Prove that every snapshot can be restored
+    Check(maintain::CheckArguments),
+    /// Rebuild the index, and restore lost copies of keys, manifests and snapshots
+    Repair(maintain::RepairArguments),
+    /// Expire snapshots by `keep`, and delete what nothing needs
+    Cleanup(maintain::CleanupArguments),
+    /// Move one snapshot to the trash
+    Forget(maintain::ForgetArguments),
+    /// Export the recovery key, or change the passphrase
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Stay running: archive watched jobs on change, and run scheduled jobs when due
+    Watch(run::Jobs),
+    /// Show whether each job is well; exit 1 if one is failing or overdue
+    Status(run::Jobs),
+    /// List past runs
+    History(history::Arguments),
+    /// Write systemd units for the scheduled and watched jobs
+    Systemd(systemd::Arguments),
+    /// Print the manifest's JSON Schema
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+}
+
+impl Command {
+    fn execute(self, context: &Context) -> Result<Exit> {
+        match self {
+            Self::Run(arguments) => run::run(context, arguments),
+            Self::Init(arguments) => init::run(context, *arguments),
+            Self::Validate(arguments) => validate::run(context, &arguments),
+            Self::Restore(arguments) => restore::run(context, &arguments),
+            Self::Snapshots(arguments) => browse::snapshots(context, &arguments),
+            Self::Ls(arguments) => browse::list(context, arguments),
+            Self::Diff(arguments) => browse::diff(context, arguments),
+            Self::Find(arguments) => browse::find(context, &arguments),
+            Self::Stats(arguments) => browse::stats(context, &arguments),
+            Self::Check(arguments) => maintain::check(context, &arguments),
+            Self::Repair(arguments) => maintain::repair(context, &arguments),
+            Self::Cleanup(arguments) => maintain::cleanup(context, &arguments),
+            Self::Forget(arguments) => maintain::forget(context, &arguments),
+            Self::Key(command) => key::run(context, &command),
+            Self::Watch(arguments) => run::watch(context, &arguments),
+            Self::Status(arguments) => status::run(context, &arguments),
+            Self::History(arguments) => history::run(context, &arguments),
+            Self::Systemd(arguments) => systemd::run(context, &arguments),
+            Self::Schema => generated::schema(context),
+            Self::Completions { shell } => generated::completions(context, shell),
+            Self::Man => generated::man(context),
+        }
+    }
+}
+
+pub fn main(words: Vec<OsString>) -> ExitCode {
+    let arguments = match Arguments::try_parse_from(maintain::with_share_attached(with_implied_run(words.clone()))) {
+        Ok(arguments) => arguments,
+        Err(error) => return refuse_usage(&error, words.iter().any(|word| word == "--json")).into(),
+    };
+    let output = Output::new(arguments.json);
+    let result =
+        Context::new(output.clone(), arguments.verbose).and_then(|context| arguments.command.execute(&context));
+    exit::conclude(result, &output).into()
+}
+
+/// A first word that looks like a mistyped command is left alone, so that it gets a suggestion.
+fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_global = |word: &&OsString| ["--json", "-v", "--verbose"].iter().any(|flag| word == flag);
+    let Some(first) = words.iter().skip(1).find(|word| !is_global(word)) else { return words };
+    let is_command = Arguments::command().find_subcommand(first).is_some()
+        || ["help", "-h", "--help", "-V", "--version"].iter().any(|word| first == word);
+    let text = first.to_string_lossy();
+    if !is_command && (text.starts_with('-') || text.contains(['.', '/']) || Path::new(first).is_file()) {
+        words.insert(1, "run".into());
+    }
+    words
+}
+
+fn refuse_usage(error: &clap::Error, json: bool) -> Exit {
+    if json && error.use_stderr() {
+        let text = error.to_string();
+        let first_paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let message = first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
+        return exit::conclude(Err(Usage(message).into()), &Output::new(true));
+    }
+    let _ = error.print();
+    if error.use_stderr() { Exit::Usage } else { Exit::Done }
+}

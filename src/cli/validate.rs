@@ -1,0 +1,93 @@
+//! `validate`: what a manifest would do, and when. It fetches no secret and touches no repository.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use super::context::Context;
+use super::exit::Exit;
+use super::wording::local_time;
+use crate::manifest::{Job, Manifest};
+use crate::steps::archive::OnDisk;
+
+const RUNS_SHOWN: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The manifest
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    plan: PathBuf,
+}
+
+pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+    let manifest = Manifest::load(&arguments.plan)?;
+    let now = context.clock.now();
+    let mut text = format!("{} is valid.\nstate folder: {}\n", arguments.plan.display(), manifest.state_dir.display());
+    let mut repositories = Vec::new();
+    for repository in &manifest.repositories {
+        let (name, place, encrypted) =
+            (&repository.name, repository.place.to_string(), repository.passphrase.is_some());
+        text += &format!("repository {name}: {place}, {}\n", if encrypted { "encrypted" } else { "NOT encrypted" });
+        repositories.push(json!({ "name": name, "location": place, "encrypted": encrypted }));
+    }
+    let mut jobs = Vec::new();
+    for job in &manifest.jobs {
+        let next_runs = next_runs(job, now);
+        text += &format!("\n{}\n{}", outline(job), timing(job, &next_runs));
+        jobs.push(json!({
+            "name": job.name,
+            "source": job.source.to_string_lossy(),
+            "repository": job.repository.name,
+            "steps": job.steps,
+            "schedule": job.schedule.as_ref().map(ToString::to_string),
+            "next_runs": next_runs,
+            "watch": job.watch.is_some(),
+        }));
+    }
+    let (notices, state_dir) = (manifest.notices(), manifest.state_dir.to_string_lossy());
+    let document = json!({ "state_dir": state_dir, "repositories": repositories, "jobs": jobs, "notices": notices });
+    context.output.document(&document, text)?;
+    notices.iter().for_each(|notice| context.console.say(format!("note: {notice}")));
+    Ok(Exit::Done)
+}
+
+/// What a job does, in a few lines.
+pub fn outline(job: &Job) -> String {
+    let steps: Vec<_> = job.steps.iter().map(ToString::to_string).collect();
+    let on_disk = match job.on_disk {
+        OnDisk::Files => "files".into(),
+        OnDisk::FilesAndPointers => "files and pointers".into(),
+        OnDisk::Pointers { remove_after } => {
+            format!("pointers only; files are removed once left alone for {}", humantime::format_duration(remove_after))
+        }
+    };
+    format!(
+        "job {}\n  source      {}\n  repository  {}: {}\n  steps       {}\n  on disk     {on_disk}",
+        job.name,
+        job.source.display(),
+        job.repository.name,
+        job.repository.place,
+        steps.join(", "),
+    )
+}
+
+fn timing(job: &Job, next_runs: &[Timestamp]) -> String {
+    let mut text = String::new();
+    if let Some(schedule) = &job.schedule {
+        let times: Vec<_> = next_runs.iter().copied().map(local_time).collect();
+        text += &format!("  schedule    {schedule}\n  next runs   {}\n", times.join(", "));
+    }
+    if let Some(watch) = job.watch {
+        let [settle, interval] = [watch.settle, watch.min_interval].map(humantime::format_duration);
+        text += &format!("  watch       after {settle} of quiet, at most every {interval}\n");
+    }
+    text
+}
+
+fn next_runs(job: &Job, now: Timestamp) -> Vec<Timestamp> {
+    let next = |time: &Timestamp| job.schedule.as_ref()?.next_after(*time, &TimeZone::system());
+    std::iter::successors(next(&now), next).take(RUNS_SHOWN).collect()
+}

@@ -1,0 +1,250 @@
+//! The record of runs, in SQLite in the state folder. Losing it costs history, never data.
+
+mod database;
+mod presence;
+mod record;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::de::DeserializeOwned;
+
+use database::Database;
+pub use database::NewerJournal;
+pub use presence::Presence;
+pub use record::{Outcome, Progress, Run, Standing, StepRecord, Trigger};
+
+const RUNS_PER_JOB: u32 = 500;
+/// Bounds what jobs that no longer exist leave behind.
+const RUNS_IN_ALL: u32 = 20_000;
+const PROBLEMS_PER_STEP: usize = 50;
+
+/// One manifest's part of the journal. Nothing is held open between calls, and reading creates nothing.
+#[derive(Clone, Debug)]
+pub struct Journal {
+    database: Database,
+    running: PathBuf,
+    manifest: Vec<u8>,
+}
+
+impl Journal {
+    pub fn new(state_dir: &Path, manifest: &Path) -> Self {
+        Self {
+            database: Database::in_folder(state_dir),
+            running: state_dir.join("running"),
+            manifest: manifest.as_os_str().as_encoded_bytes().into(),
+        }
+    }
+
+    /// Fails with [`NewerJournal`] if a later version of this program wrote the journal.
+    pub fn check_version(&self) -> Result<(), NewerJournal> {
+        self.database.read(|_| Ok(())).err().and_then(|error| error.downcast().ok()).map_or(Ok(()), Err)
+    }
+
+    /// An unfinished run counts as running while this lives, and as interrupted after that.
+    pub fn attend(&self, run: &Run) -> Result<Presence> {
+        Presence::announce(&self.running, &run.id)
+    }
+
+    /// The job counts as watched while this lives.
+    pub fn attend_watch(&self, job: &str) -> Result<Presence> {
+        Presence::announce(&self.running, &format!("{}{}", self.watcher_prefix(job), record::new_id()))
+    }
+
+    pub fn is_watched(&self, job: &str) -> bool {
+        presence::any_alive(&self.running, &self.watcher_prefix(job))
+    }
+
+    /// Records a run as it now stands. Returns where a damaged journal was moved, if one was in the way.
+    pub fn save(&self, run: &Run) -> Result<Option<PathBuf>> {
+        self.database.write(|connection| {
+            self.save_run(connection, run)?;
+            if run.finished.is_some() {
+                self.save_standing(connection, run)?;
+                self.prune(connection, run)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The newest runs first, of one job or of all.
+    pub fn runs(&self, job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
+        let query = "SELECT id, job, cause, started, finished, outcome, message FROM runs
+                     WHERE manifest = ?1 AND (?2 IS NULL OR job = ?2) ORDER BY number DESC LIMIT ?3";
+        let runs = self.database.read(|connection| {
+            let mut statement = connection.prepare(query)?;
+            let runs = statement.query_map(params![self.manifest, job, limit], run_of)?;
+            runs.map(|run| self.complete(connection, run?)).collect()
+        })?;
+        Ok(runs.unwrap_or_default())
+    }
+
+    pub fn standing(&self, job: &str) -> Result<Standing> {
+        Ok(self.database.read(|connection| self.load_standing(connection, job))?.unwrap_or_default())
+    }
+
+    /// Adds the steps, and tells a run under way from one whose process died.
+    fn complete(&self, connection: &Connection, mut run: Run) -> rusqlite::Result<Run> {
+        let query = "SELECT step, outcome, seconds, error, summary, report, counts, problems FROM steps
+                     WHERE run = ?1 ORDER BY position";
+        run.steps = connection.prepare_cached(query)?.query_map([&run.id], step_of)?.collect::<Result<_, _>>()?;
+        if run.outcome == Outcome::Running {
+            match presence::message_of(&self.running.join(&run.id)) {
+                Some(message) => run.progress = serde_json::from_slice(&message).ok(),
+                None => run.outcome = Outcome::Interrupted,
+            }
+        }
+        Ok(run)
+    }
+
+    fn save_run(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
+        connection.execute(
+            "INSERT INTO runs (id, manifest, job, cause, started, finished, outcome, message)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+             ON CONFLICT (id) DO UPDATE SET finished = ?6, outcome = ?7, message = ?8",
+            params![
+                run.id,
+                self.manifest,
+                run.job,
+                run.trigger.to_string(),
+                run.started.to_string(),
+                run.finished.as_ref().map(Timestamp::to_string),
+                run.outcome.to_string(),
+                run.message,
+            ],
+        )?;
+        for (position, step) in (0u32..).zip(&run.steps) {
+            let mut problems = step.problems.clone();
+            problems.listed.truncate(PROBLEMS_PER_STEP);
+            connection.execute(
+                "INSERT OR IGNORE INTO steps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+                params![
+                    run.id,
+                    position,
+                    step.step,
+                    step.outcome.to_string(),
+                    step.seconds,
+                    step.error,
+                    step.summary,
+                    json(&step.report)?,
+                    json(&step.counts)?,
+                    json(&problems)?,
+                ],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn load_standing(&self, connection: &Connection, job: &str) -> rusqlite::Result<Standing> {
+        let query = "SELECT standing FROM jobs WHERE manifest = ?1 AND job = ?2";
+        let found = connection.query_row(query, params![self.manifest, job], |row| row.get(0)).optional()?;
+        Ok(found.map(|Json(standing)| standing).unwrap_or_default())
+    }
+
+    fn save_standing(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
+        let standing = json(&self.load_standing(connection, &run.job)?.after(run))?;
+        connection.execute("REPLACE INTO jobs VALUES (?1, ?2, ?3)", params![self.manifest, run.job, standing]).map(drop)
+    }
+
+    fn prune(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
+        let ours = "FROM runs WHERE manifest = ?1 AND job = ?2";
+        let from_newest = |rank: u32| format!("(SELECT number {ours} ORDER BY number DESC LIMIT 1 OFFSET {rank})");
+        let job = params![self.manifest, run.job];
+        if run.outcome == Outcome::Skipped {
+            // A disk that is away for a week must not push the real runs out.
+            connection
+                .execute(&format!("DELETE {ours} AND outcome = 'skipped' AND number = {}", from_newest(1)), job)?;
+        }
+        connection.execute(&format!("DELETE {ours} AND number <= {}", from_newest(RUNS_PER_JOB)), job)?;
+        let oldest = "(SELECT number FROM runs ORDER BY number DESC LIMIT 1 OFFSET ?1)";
+        connection.execute(&format!("DELETE FROM runs WHERE number <= {oldest}"), [RUNS_IN_ALL]).map(drop)
+    }
+
+    fn watcher_prefix(&self, job: &str) -> String {
+        format!("watch-{:016x}-", xxhash_rust::xxh3::xxh3_64(&[&self.manifest, job.as_bytes()].join(&0)))
+    }
+}
+
+fn run_of(row: &Row<'_>) -> rusqlite::Result<Run> {
+    Ok(Run {
+        id: row.get(0)?,
+        job: row.get(1)?,
+        trigger: row.get::<_, Parsed<_>>(2)?.0,
+        started: row.get::<_, Parsed<_>>(3)?.0,
+        finished: row.get::<_, Option<Parsed<_>>>(4)?.map(|time| time.0),
+        outcome: row.get::<_, Parsed<_>>(5)?.0,
+        message: row.get(6)?,
+        steps: Vec::new(),
+        progress: None,
+    })
+}
+
+fn step_of(row: &Row<'_>) -> rusqlite::Result<StepRecord> {
+    Ok(StepRecord {
+        step: row.get(0)?,
+        outcome: row.get::<_, Parsed<_>>(1)?.0,
+        seconds: row.get(2)?,
+        error: row.get(3)?,
+        summary: row.get(4)?,
+        report: row.get::<_, Json<_>>(5)?.0,
+        counts: row.get::<_, Json<_>>(6)?.0,
+        problems: row.get::<_, Json<_>>(7)?.0,
+    })
+}
+
+fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+struct Json<T>(T);
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+struct Parsed<T>(T);
+
+impl<T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>> FromSql for Parsed<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map(Self).map_err(FromSqlError::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn save(journal: &Journal, job: &str, outcome: Outcome) {
+        let mut run = Run::starting(job, Trigger::Command, Timestamp::UNIX_EPOCH);
+        (run.outcome, run.finished) = (outcome, Some(run.started));
+        journal.save(&run).unwrap();
+    }
+
+    #[test]
+    fn a_busy_job_is_bounded_and_forgets_neither_its_success_nor_its_neighbour() {
+        let state = tempfile::tempdir().unwrap();
+        let journal = Journal::new(state.path(), Path::new("/plan.toml"));
+        save(&journal, "quiet", Outcome::Done);
+        save(&journal, "busy", Outcome::Done);
+        (0..RUNS_PER_JOB + 5).for_each(|_| save(&journal, "busy", Outcome::Failed));
+        assert_eq!(journal.runs(Some("busy"), u32::MAX).unwrap().len(), RUNS_PER_JOB as usize);
+        assert_eq!(journal.runs(Some("quiet"), u32::MAX).unwrap().len(), 1);
+        assert_eq!(journal.standing("busy").unwrap().last_success, Some(Timestamp::UNIX_EPOCH));
+    }
+
+    #[test]
+    fn skips_in_a_row_take_one_entry() {
+        let state = tempfile::tempdir().unwrap();
+        let journal = Journal::new(state.path(), Path::new("/plan.toml"));
+        for outcome in [Outcome::Done, Outcome::Skipped, Outcome::Skipped, Outcome::Skipped] {
+            save(&journal, "usb", outcome);
+        }
+        let outcomes: Vec<_> = journal.runs(None, 10).unwrap().iter().map(|run| run.outcome).collect();
+        assert_eq!(outcomes, [Outcome::Skipped, Outcome::Done]);
+    }
+}

@@ -1,0 +1,206 @@
+//! What the journal holds. `--json` prints the same shapes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+use crate::monitor::{Counter, Monitor, Problems, Severity};
+use crate::store::ErrorKind;
+
+/// In order of precedence: the greatest of several speaks for them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    Running,
+    /// A removable repository was absent.
+    Skipped,
+    Done,
+    Incomplete,
+    /// The repository was locked, time ran out, or the run was asked to stop.
+    Postponed,
+    /// The process died.
+    Interrupted,
+    Failed,
+}
+
+impl Outcome {
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        match ErrorKind::of(error) {
+            Some(ErrorKind::Locked | ErrorKind::Stopped(_)) => Self::Postponed,
+            _ => Self::Failed,
+        }
+    }
+
+    /// Of work that ran to its end.
+    pub fn of_problems(problems: &Problems) -> Self {
+        match problems.worst {
+            None => Self::Done,
+            Some(Severity::Incomplete) => Self::Incomplete,
+            Some(Severity::Failure) => Self::Failed,
+        }
+    }
+
+    /// Running again at once would achieve no more.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Incomplete)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Trigger {
+    Command,
+    Schedule,
+    /// A watcher ran the archive step alone.
+    Change,
+}
+
+/// One run of one job.
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    #[serde(skip)]
+    pub(super) id: String,
+    pub job: String,
+    pub trigger: Trigger,
+    pub started: Timestamp,
+    pub finished: Option<Timestamp>,
+    pub outcome: Outcome,
+    /// Why the outcome is not `Done`.
+    pub message: Option<String>,
+    pub steps: Vec<StepRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+}
+
+impl Run {
+    pub fn starting(job: &str, trigger: Trigger, started: Timestamp) -> Self {
+        Self {
+            id: new_id(),
+            job: job.into(),
+            trigger,
+            started,
+            finished: None,
+            outcome: Outcome::Running,
+            message: None,
+            steps: Vec::new(),
+            progress: None,
+        }
+    }
+
+    /// A field of the archive step's report.
+    pub fn archived(&self, field: &str) -> Option<&serde_json::Value> {
+        self.steps.iter().rev().find(|step| step.is_archive())?.report.get(field)
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.finished?.duration_since(self.started).as_secs_f64())
+    }
+
+    pub fn problem_count(&self) -> u64 {
+        self.steps.iter().map(|step| step.problems.count).sum()
+    }
+}
+
+pub(super) fn new_id() -> String {
+    hex::encode(crate::platform::random::<12>())
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StepRecord {
+    pub step: String,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    pub error: Option<String>,
+    /// The report as a person reads it.
+    #[serde(skip)]
+    pub summary: Option<String>,
+    /// Null if the step ended in an error.
+    pub report: serde_json::Value,
+    pub counts: BTreeMap<String, u64>,
+    pub problems: Problems,
+}
+
+impl StepRecord {
+    fn is_archive(&self) -> bool {
+        self.step == "archive"
+    }
+}
+
+/// What must be remembered of a job, however many runs are pruned.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    /// When the last run that was `Done` ended.
+    pub last_success: Option<Timestamp>,
+    /// When the last finished run began that counts for the schedule.
+    pub served: Option<Timestamp>,
+    /// Why a step failed that a watcher's runs leave out, and so cannot make good.
+    pub maintenance_failure: Option<String>,
+    pub repository_id: Option<String>,
+}
+
+impl Standing {
+    pub(super) fn after(mut self, run: &Run) -> Self {
+        if run.outcome == Outcome::Done {
+            self.last_success = run.finished;
+        }
+        if run.outcome.is_finished() && run.trigger != Trigger::Change {
+            self.served = Some(run.started);
+            self.maintenance_failure = None;
+        }
+        if run.steps.iter().any(|step| step.outcome == Outcome::Failed && !step.is_archive()) {
+            self.maintenance_failure.clone_from(&run.message);
+        }
+        if let Some(id) = run.archived("repository_id").and_then(serde_json::Value::as_str) {
+            self.repository_id = Some(id.into());
+        }
+        self
+    }
+}
+
+/// How far a step has come. A total of zero is not known.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub phase: String,
+    pub files_done: u64,
+    pub files_total: u64,
+    pub bytes_done: u64,
+    pub bytes_total: u64,
+}
+
+impl Progress {
+    pub fn of(monitor: &Monitor) -> Self {
+        Self {
+            phase: Some(monitor.phase()).filter(|phase| !phase.is_empty()).unwrap_or("starting").into(),
+            files_done: monitor.get(Counter::FilesDone),
+            files_total: monitor.get(Counter::FilesTotal),
+            bytes_done: monitor.get(Counter::BytesDone),
+            bytes_total: monitor.get(Counter::BytesTotal),
+        }
+    }
+
+    /// The counts that have begun to move, such as "12/80 files" and "1.2 MB/8.0 MB".
+    pub fn amounts(&self) -> Vec<String> {
+        let amount = |done: u64, total: u64, show: fn(u64) -> String| match (done, total) {
+            (0, 0) => None,
+            _ if total < done => Some(show(done)),
+            _ => Some(format!("{}/{}", show(done), show(total))),
+        };
+        let files = amount(self.files_done, self.files_total, |count| count.to_string()).map(|text| text + " files");
+        let bytes = amount(self.bytes_done, self.bytes_total, |bytes| ByteSize(bytes).display().iec().to_string());
+        files.into_iter().chain(bytes).collect()
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.phase)?;
+        self.amounts().iter().try_for_each(|amount| write!(formatter, ", {amount}"))
+    }
+}

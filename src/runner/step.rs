@@ -1,0 +1,79 @@
+//! Turns a job's keys into a step's options, and the step's report into a record.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Task;
+use crate::journal::{Outcome, Run, StepRecord};
+use crate::manifest::Step;
+use crate::monitor::{Monitor, printable};
+use crate::repository;
+use crate::steps::{archive, check, cleanup, repair};
+
+/// Hands over a watcher's changes. It is asked as the archive step starts, so that they include a hook's writes.
+pub(super) type ChangedPaths<'a> = &'a dyn Fn() -> Option<BTreeSet<PathBuf>>;
+
+pub(super) fn take(
+    step: Step,
+    task: &Task<'_>,
+    so_far: &Run,
+    repository: &repository::Options,
+    changed: ChangedPaths<'_>,
+    monitor: &Monitor,
+) -> StepRecord {
+    let started = Instant::now();
+    let is_new = so_far.archived("created_repository") == Some(&Value::Bool(true));
+    let result = match step {
+        Step::Archive => shown(archive::run(repository, &archive_options(task, changed()), monitor)),
+        Step::Cleanup if !(task.dry_run && is_new) => {
+            let keep = task.job.keep.iter().map(|keep| (task.job.name.clone(), *keep)).collect();
+            shown(cleanup::run(repository, &cleanup::Options { keep, dry_run: task.dry_run }, monitor))
+        }
+        Step::Repair if !task.dry_run => shown(repair::run(repository, &repair::Options { drop_lost: false }, monitor)),
+        Step::Check if !task.dry_run => shown(check::run(repository, &check::Options { read_data: None }, monitor)),
+        Step::Cleanup | Step::Repair | Step::Check => Ok(("would run".into(), Value::Null)),
+    };
+    let problems = monitor.problems();
+    let error = result.as_ref().err();
+    StepRecord {
+        step: step.to_string(),
+        outcome: error.map_or(Outcome::Done, Outcome::of_error).max(Outcome::of_problems(&problems)),
+        seconds: started.elapsed().as_secs_f64(),
+        error: error.map(|error| printable(format!("{error:#}"))),
+        summary: result.as_ref().ok().map(|(summary, _)| summary.clone()),
+        report: result.map_or(Value::Null, |(_, report)| report),
+        counts: monitor.counts().into_iter().map(|(name, count)| (name.into(), count)).collect(),
+        problems,
+    }
+}
+
+fn shown(report: Result<impl Serialize + Display>) -> Result<(String, Value)> {
+    let report = report?;
+    Ok((report.to_string(), serde_json::to_value(report)?))
+}
+
+fn archive_options(task: &Task<'_>, watched_changes: Option<BTreeSet<PathBuf>>) -> archive::Options {
+    let Task { manifest, job, allow, dry_run, .. } = *task;
+    archive::Options {
+        job: job.name.clone(),
+        host: manifest.host.clone(),
+        source: job.source.clone(),
+        excludes: job.excludes.clone(),
+        leave_out: manifest.leave_out(job),
+        fast_hash: job.fast_hash,
+        rehash_after: job.rehash_after,
+        on_disk: job.on_disk,
+        max_shrink: job.max_shrink,
+        watched_changes,
+        allow_shrink: allow.shrink,
+        allow_moved_source: allow.moved_source,
+        allow_new_repository: allow.new_repository,
+        dry_run,
+    }
+}

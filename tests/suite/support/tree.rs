@@ -1,0 +1,98 @@
+//! Everything about a folder that a restore must reproduce, read without the code under test.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// With the bits for its kind.
+    pub mode: u32,
+    pub owner: (u32, u32),
+    pub mtime: (i64, i64),
+    /// A file's length and a checksum of its bytes.
+    pub content: Option<(u64, u128)>,
+    pub target: Option<PathBuf>,
+    /// The first path that is the same file.
+    pub linked_to: Option<PathBuf>,
+    pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+/// By relative path. The root's is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tree(pub BTreeMap<PathBuf, Node>);
+
+impl Tree {
+    pub fn read(root: &Path) -> Self {
+        let mut tree = Self::default();
+        tree.add(root, Path::new(""), &mut HashMap::new());
+        tree
+    }
+
+    /// A change of folder times alone makes no snapshot.
+    pub fn without_folder_times(mut self) -> Self {
+        self.0
+            .values_mut()
+            .filter(|node| node.mode & libc::S_IFMT == libc::S_IFDIR)
+            .for_each(|node| node.mtime = (0, 0));
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_equals(&self, other: &Self) {
+        for path in self.0.keys().chain(other.0.keys()) {
+            assert_eq!(self.0.get(path), other.0.get(path), "at {path:?}");
+        }
+    }
+
+    fn add(&mut self, root: &Path, relative: &Path, inodes: &mut HashMap<u64, PathBuf>) {
+        let path = root.join(relative);
+        let stat = path.symlink_metadata().unwrap();
+        let first = stat.is_file().then(|| inodes.entry(stat.ino()).or_insert(relative.into()).clone());
+        let node = Node {
+            mode: stat.mode(),
+            owner: (stat.uid(), stat.gid()),
+            mtime: (stat.mtime(), stat.mtime_nsec()),
+            content: stat.is_file().then(|| (stat.len(), xxhash_rust::xxh3::xxh3_128(&fs::read(&path).unwrap()))),
+            target: path.read_link().ok(),
+            linked_to: first.filter(|first| first != relative),
+            xattrs: xattrs(&path),
+        };
+        self.0.insert(relative.into(), node);
+        if stat.is_dir() {
+            let mut names: Vec<_> = path.read_dir().unwrap().map(|child| child.unwrap().file_name()).collect();
+            names.sort();
+            names.into_iter().for_each(|name| self.add(root, &relative.join(name), inodes));
+        }
+    }
+}
+
+fn xattrs(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
+    let (mut names, mut value) = (vec![0; 65536], vec![0; 65536]);
+    let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap();
+    let read = |name: &[u8]| {
+        let length = rustix::fs::lgetxattr(path, name, &mut value[..]).unwrap();
+        (name.to_vec(), value[..length].to_vec())
+    };
+    names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(read).collect()
+}
+
+impl super::sandbox::Sandbox {
+    /// Restores a snapshot into a new folder, and reads that.
+    #[track_caller]
+    pub fn restored(&self, snapshot: &str) -> Tree {
+        let target = tempfile::tempdir_in(self.path("")).unwrap();
+        let mut command = self.command(&format!("restore plan.toml --no-pointers --snapshot {snapshot} --to"));
+        super::sandbox::Ran::of(command.arg(target.path())).ok();
+        Tree::read(target.path())
+    }
+
+    /// The latest snapshot restores to what the source is now.
+    #[track_caller]
+    pub fn assert_restores_source(&self) {
+        Tree::read(&self.source(""))
+            .without_folder_times()
+            .assert_equals(&self.restored("latest").without_folder_times());
+    }
+}
