@@ -117,7 +117,7 @@ impl Attributes {
         owned.and(xattrs).and(mode).and(times.map_err(Into::into))
     }
 
-    /// Returns the mode to set: a file that keeps our owner or group must not run as us.
+    /// Returns the mode to set: a file that keeps our owner or group must not run as us, or open to our group.
     fn set_owner(
         &self,
         current: &Stat,
@@ -129,7 +129,8 @@ impl Attributes {
         let (uid, gid) = (Uid::from_raw_unchecked(self.uid), Gid::from_raw_unchecked(self.gid));
         let Err(error) = chown(Some(uid), Some(gid)) else { return (self.mode, Ok(())) };
         let lost_user = if current.uid == self.uid { 0 } else { libc::S_ISUID };
-        let lost_group = if chown(None, Some(gid)).is_ok() { 0 } else { libc::S_ISGID };
+        let beyond_others = 0o070 & !(self.mode << 3);
+        let lost_group = if chown(None, Some(gid)).is_ok() { 0 } else { libc::S_ISGID | beyond_others };
         let refused = matches!(error, Errno::PERM | Errno::INVAL | Errno::NOTSUP | Errno::ACCESS);
         (self.mode & !lost_user & !lost_group, if refused { Ok(()) } else { Err(error.into()) })
     }

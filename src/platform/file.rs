@@ -24,6 +24,11 @@ pub fn read_onto(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) ->
     Ok(length)
 }
 
+/// A bad sector, or a block that fails the file system's own checksum.
+pub fn is_bad_medium(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
+}
+
 /// Starts writing a range to disk, so that the sync at the end has little left to wait for.
 pub fn start_writeback(file: &File, offset: u64, length: usize) {
     // SAFETY: the descriptor is open. This is a hint, so its result does not matter.
@@ -33,22 +38,44 @@ pub fn start_writeback(file: &File, offset: u64, length: usize) {
 /// Proof that no program has a file open for writing. It lasts until the file is closed.
 pub struct ReadLease<'a>(Option<&'a File>);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoLease {
+    OpenForWriting,
+    /// Only the file's owner may ask, or a process with `CAP_LEASE` or `CAP_SETUID`.
+    NotOwner,
+}
+
 impl<'a> ReadLease<'a> {
-    /// `None` if a writer has the file open. Where leases are not to be had, the result proves nothing.
-    pub fn take(file: &'a File) -> Option<Self> {
+    /// On a file system that has no leases this succeeds, and proves nothing.
+    pub fn take(file: &'a File, owner: u32) -> Result<Self, NoLease> {
         const F_SETSIG: i32 = 10;
         // SAFETY: the descriptor is open. A broken lease sends a signal, and SIGURG is ignored by default.
-        let taken = unsafe {
+        let request = || match unsafe {
             libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
             libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error().kind()),
         };
-        if taken == 0 {
-            return Some(Self(Some(file)));
-        }
+        let outcome = request().or_else(|refusal| match refusal {
+            // Root in a container lacks CAP_LEASE, but may act as the owner.
+            io::ErrorKind::PermissionDenied => {
+                // SAFETY: this changes the identity of this thread alone, and puts it back at once.
+                let own = unsafe { libc::setfsuid(owner) };
+                let outcome = request();
+                unsafe { libc::setfsuid(own as u32) };
+                outcome
+            }
+            other => Err(other),
+        });
         // Network file systems answer "busy" whenever the server has not delegated the file.
-        let busy = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-        let local = super::FileSystem::of(file).is_ok_and(|kind| kind != super::FileSystem::Network);
-        (!(busy && local)).then_some(Self(None))
+        let is_local = || super::FileSystem::of(file).is_ok_and(|kind| kind != super::FileSystem::Network);
+        match outcome {
+            Ok(()) => Ok(Self(Some(file))),
+            Err(io::ErrorKind::WouldBlock) if is_local() => Err(NoLease::OpenForWriting),
+            Err(io::ErrorKind::PermissionDenied) if is_local() => Err(NoLease::NotOwner),
+            Err(_) => Ok(Self(None)),
+        }
     }
 
     /// A program has since tried to open the file for writing, and is waiting for us to close it.

@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
 pub use dir::{Beneath, Dir, is_absence};
-pub use file::{ReadLease, has_holes, read_onto, start_writeback};
+pub use file::{NoLease, ReadLease, has_holes, is_bad_medium, read_onto, start_writeback};
 pub use process::{mount_points_under, user_id, wait_for_child};
 pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
 pub use stat::{FileTime, Kind, Stat};

@@ -87,6 +87,7 @@ impl Codec {
     pub fn open(&self, store: &dyn Store, name: &str) -> Result<Plain> {
         let download = store.read(name, 0, None).map_err(|error| match error.kind {
             ErrorKind::NotFound => Damaged::missing(name).into(),
+            ErrorKind::BadMedium => Damaged::new(name, error).into(),
             ErrorKind::Archived if !name.starts_with("chunks") => archived_metadata(error),
             _ => anyhow!(error),
         })?;
@@ -148,7 +149,8 @@ pub(super) struct Blame {
 
 impl Blame {
     pub fn on(&self, error: impl Display) -> anyhow::Error {
-        self.store_error.borrow().clone().map_or_else(|| Damaged::new(&self.name, error).into(), Into::into)
+        let store_error = self.store_error.borrow().clone().filter(|error| error.kind != ErrorKind::BadMedium);
+        store_error.map_or_else(|| Damaged::new(&self.name, error).into(), Into::into)
     }
 }
 

@@ -83,10 +83,16 @@ impl ChunkWriter {
         if self.under_way.lock().contains(&content) {
             return Ok(true);
         }
-        match self.entry(content)? {
-            Some(entry) => Ok(self.trust == Trust::AllChunks || self.is_verified(&entry)?),
-            None => Ok(false),
+        let Some(entry) = self.entry(content)? else { return Ok(false) };
+        if self.suffices(&entry)? {
+            return Ok(true);
         }
+        self.recover()?;
+        self.entry(content)?.map_or(Ok(false), |entry| self.suffices(&entry))
+    }
+
+    fn suffices(&self, entry: &IndexEntry) -> Result<bool> {
+        Ok(self.trust == Trust::AllChunks || self.is_verified(entry)?)
     }
 
     /// The content's entry, if it is committed in a chunk that is not known to be damaged.
@@ -128,7 +134,8 @@ impl ChunkWriter {
             let members = survive(repository.read_bundle(tar))?.unwrap_or_default();
             let mut missing = Vec::new();
             for member in members {
-                missing.extend(self.index.lookup(member.content)?.is_none().then_some(member));
+                let is_held = self.index.lookup(member.content)?.map_or(Ok(false), |entry| self.suffices(&entry))?;
+                missing.extend((!is_held).then_some(member));
             }
             let chunk = if missing.is_empty() { None } else { repository.head_chunk(tar)? };
             let whole = chunk.filter(|chunk| chunk.holds_data() && !chunk.is_cut_or_grown());
@@ -211,6 +218,16 @@ impl ChunkWriter {
         if self.holds(content)? {
             return Ok(true);
         }
+        self.replace_large(content, size, pour)
+    }
+
+    /// The same, whatever the index says. A whole large chunk under that name is still left alone.
+    pub fn replace_large(
+        self: &Arc<Self>,
+        content: ContentHash,
+        size: u64,
+        pour: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<bool>,
+    ) -> Result<bool> {
         let Some(condition) = self.make_way(content, size)? else { return Ok(true) };
         let (hash, tier) = (content.own_chunk(), self.repository.settings.tier);
         if self.dry_run {

@@ -60,7 +60,7 @@ impl History {
                 let blob = blob?;
                 let name = blob.name[prefix.len()..].to_owned();
                 // One that is in both places was on its way to the trash, and is still kept.
-                if snapshot::time_in_name(&name).is_some() {
+                if name.starts_with(|first: char| first.is_ascii_digit()) {
                     blobs.entry(name).or_insert(blob);
                 }
             }
@@ -123,6 +123,11 @@ impl History {
 
     pub fn latest(&self, job: &str) -> Option<&Stored> {
         self.of_job(job).into_iter().rfind(|stored| stored.trashed.is_none())
+    }
+
+    /// Where Arius made the latest snapshot, this is from an earlier one.
+    pub fn latest_origin(&self, job: &str) -> Option<&Origin> {
+        self.of_job(job).into_iter().rev().filter(|stored| stored.trashed.is_none()).find_map(Stored::origin)
     }
 
     /// The job that was named, or else the only one there is.

@@ -231,6 +231,7 @@ fn read_clear(store: &dyn Store, name: &str) -> Result<Vec<u8>> {
     store.get(name, config::LIMIT).map(|(bytes, _)| bytes).map_err(|error| match error.kind {
         ErrorKind::NotFound => Damaged::missing(name).into(),
         ErrorKind::TooLarge => Damaged::new(name, "it is too long").into(),
+        ErrorKind::BadMedium => Damaged::new(name, error).into(),
         ErrorKind::Archived => archived_metadata(error),
         _ => error.into(),
     })

@@ -110,7 +110,8 @@ impl<'a> Probe<'a> {
         let repository = self.build(self.store.clone(), &identity, freshness)?;
         repository.state.remember(&identity.config, identity.wrapped.as_ref())?;
         self.sightings.record(identity.config.id())?;
-        Ok(Locked { repository, created: identity.standing == Standing::New, lock })
+        let (created, lacks_config) = (identity.standing == Standing::New, identity.standing == Standing::Recovered);
+        Ok(Locked { repository, created, lacks_config, lock })
     }
 
     /// The keys go first: each holds a copy of the config, so a crash in between loses nothing.
@@ -199,6 +200,8 @@ impl Drop for Lock {
 pub struct Locked {
     repository: Arc<Repository>,
     pub created: bool,
+    /// It was opened with a copy of its config, as after a crash while it was being created.
+    pub lacks_config: bool,
     lock: Lock,
 }
 

@@ -17,6 +17,7 @@ pub struct PointerFile {
     pub content: ContentHash,
     pub legacy: bool,
     pub mtime: FileTime,
+    pub mode: u32,
 }
 
 impl PointerFile {
@@ -32,7 +33,12 @@ impl PointerFile {
         let mut bytes = Vec::with_capacity(stat.size as usize + 1);
         dir.open_file(name).ok()?.take(pointer::LIMIT).read_to_end(&mut bytes).ok()?;
         let Pointer { content, legacy } = Pointer::parse(&bytes)?;
-        Some(Self { suffix: *name.last_chunk()?, content, legacy, mtime: stat.mtime })
+        Some(Self { suffix: *name.last_chunk()?, content, legacy, mtime: stat.mtime, mode: stat.mode })
+    }
+
+    /// The mode of the pointer of a file with this mode.
+    pub fn mode_for(file_mode: u32) -> u32 {
+        file_mode & 0o777 | 0o400
     }
 
     /// The name or path of a file's pointer, which may exist already.
@@ -59,7 +65,7 @@ impl PointerWriter {
         let mut staged = Staged::create(dir, name)?;
         staged.file.write_all(&content.digits())?;
         // With its file's attributes, a pointer is as private as the file, and keeps them even if it is moved.
-        let readable = Attributes { mode: attributes.mode & 0o777 | 0o400, ..attributes.clone() };
+        let readable = Attributes { mode: PointerFile::mode_for(attributes.mode), ..attributes.clone() };
         if readable.apply(&staged.file, staged.dir.passes_on_acl()).is_err() {
             attributes.mtime.set_as_mtime(&staged.file)?;
         }

@@ -6,7 +6,7 @@ use strum::IntoStaticStr;
 use super::reading::{Keep, SourceFile, Unreadable};
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Monitor, printable};
-use crate::platform::{self, Dir, ReadLease, Stat};
+use crate::platform::{self, Dir, NoLease, ReadLease, Stat};
 
 /// Why a file stays on disk under `remove-local`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
@@ -38,7 +38,15 @@ pub fn remove(
         return Ok(Err(KeptBecause::Changed));
     }
     let source = SourceFile::open(dir, name, stat, monitor)?;
-    let Some(lease) = ReadLease::take(&source.file) else { return Ok(Err(KeptBecause::InUse)) };
+    let lease = match ReadLease::take(&source.file, stat.uid) {
+        Ok(lease) => lease,
+        Err(NoLease::OpenForWriting) => return Ok(Err(KeptBecause::InUse)),
+        Err(NoLease::NotOwner) => {
+            let cause =
+                "only its owner, root or a process with CAP_LEASE can tell whether a program is still writing it";
+            return Err(Unreadable(std::io::Error::other(cause)).into());
+        }
+    };
     let hashed = source.hash(hasher, Keep::Nothing, |_| {})?;
     if hashed.is_none_or(|hashed| hashed.content != content) || !source.held_still()? {
         return Ok(Err(KeptBecause::Changed));

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     /// The blob is in the Archive tier, or on its way out of it.
     Archived,
     TooLarge,
+    /// The disk cannot give this blob's bytes: a bad sector, or a checksum of the file system's own.
+    BadMedium,
     /// The credentials are wrong, or do not allow this.
     Denied,
     Locked,

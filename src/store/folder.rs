@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -17,7 +17,7 @@ use super::{
     Blob, Block, Condition, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store,
     Tier, UploadId, WriteOptions,
 };
-use crate::platform::{self, Dir};
+use crate::platform::{self, Dir, FileSystem};
 
 const PRIVATE: &str = ".arius-run";
 const PAGE: usize = 5000;
@@ -36,7 +36,7 @@ pub struct FolderStore {
     /// The sorted names of listings under way, by marker, so that each page need not read the folder again.
     listings: Mutex<HashMap<(String, String), std::vec::IntoIter<String>>>,
     lock: Mutex<Option<File>>,
-    syncs_as_a_whole: OnceLock<bool>,
+    file_system: OnceLock<FileSystem>,
 }
 
 #[derive(Default)]
@@ -56,8 +56,13 @@ impl FolderStore {
             publishing: Mutex::default(),
             listings: Mutex::default(),
             lock: Mutex::default(),
-            syncs_as_a_whole: OnceLock::new(),
+            file_system: OnceLock::new(),
         }
+    }
+
+    /// Call only once the root exists.
+    fn file_system(&self) -> FileSystem {
+        *self.file_system.get_or_init(|| platform::file_system(&self.root).unwrap_or(FileSystem::Network))
     }
 
     fn private(&self, name: &str) -> PathBuf {
@@ -92,7 +97,7 @@ impl FolderStore {
             return Ok(());
         };
         self.create_parent(parent)?;
-        match fs::create_dir(parent) {
+        match private_folder().create(parent) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => sync_parent(parent),
         }
@@ -107,7 +112,7 @@ impl FolderStore {
 
     fn create_temporary(&self, upload: UploadId) -> io::Result<File> {
         let path = self.temporary_path(upload);
-        self.with_parent(&path, || File::create_new(&path))
+        self.with_parent(&path, || private_file().create_new(true).open(&path))
     }
 
     fn write_temporary(&self, upload: UploadId, bytes: &[u8]) -> io::Result<File> {
@@ -120,7 +125,9 @@ impl FolderStore {
         let holds = match condition {
             Condition::Always => true,
             Condition::Absent => self.stat(name)?.is_none(),
-            Condition::Matches(expected) => self.stat(name)?.is_some_and(|stat| etag(&stat) == *expected),
+            Condition::Matches(expected) => {
+                self.stat(name)?.is_some_and(|stat| etag(&stat, self.file_system()) == *expected)
+            }
         };
         holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::Conflict, name, "another write came first"))
     }
@@ -148,8 +155,7 @@ impl FolderStore {
         written: &mut Vec<UploadId>,
     ) -> Result<ETag> {
         let failed = |error| self.error(name, error);
-        let whole = || Dir::open(&self.root).is_ok_and(|root| root.syncs_as_a_whole());
-        let deferred = options.deferred && *self.syncs_as_a_whole.get_or_init(whole);
+        let deferred = options.deferred && self.file_system() != FileSystem::Network;
         let sync = |file: &File| if deferred { Ok(()) } else { file.sync_all().map_err(failed) };
         let mut renames = vec![(self.temporary_path(written[0]), self.body_path(name)?)];
         // A blob that is replaced must not keep its old metadata.
@@ -179,7 +185,7 @@ impl FolderStore {
                 self.with_parent(to, || fs::rename(from, to)).and_then(|()| sync_parent(to)).map_err(failed)?;
             }
         }
-        Ok(etag(&body.metadata().map_err(failed)?))
+        Ok(etag(&body.metadata().map_err(failed)?, self.file_system()))
     }
 
     fn settle(&self, queue: &mut Deferred) -> io::Result<()> {
@@ -225,6 +231,7 @@ impl FolderStore {
     fn describe(&self, name: String, may_have_metadata: bool) -> Result<Option<Blob>> {
         let Some(stat) = self.stat(&name)? else { return Ok(None) };
         let json = if may_have_metadata { if_present(fs::read(self.metadata_path(&name))) } else { Ok(None) };
+        let json = json.or_else(|error| blame_medium(&self.root, &error, &name).map(|_| None).ok_or(error));
         // Damaged metadata reads as none, as in a folder of bodies alone.
         let metadata =
             json.map_err(|error| self.error(&name, error))?.and_then(|json| serde_json::from_slice(&json).ok());
@@ -232,7 +239,7 @@ impl FolderStore {
         Ok(Some(Blob {
             name,
             size: stat.len(),
-            etag: etag(&stat),
+            etag: etag(&stat, self.file_system()),
             modified,
             settled: modified,
             tier: Tier::Hot,
@@ -258,7 +265,7 @@ impl Store for FolderStore {
     }
 
     fn create(&self) -> Result<()> {
-        match fs::create_dir(&self.root) {
+        match private_folder().create(&self.root) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::new(
                 ErrorKind::Other,
@@ -299,19 +306,23 @@ impl Store for FolderStore {
     }
 
     fn read(&self, name: &str, offset: u64, expected: Option<&ETag>) -> Result<Download> {
-        let failed = |error| self.error(name, error);
+        let failed = |error| blame_medium(&self.root, &error, name).unwrap_or_else(|| self.error(name, error));
         if self.stat(name)?.is_none() {
             return Err(failed(io::Error::new(io::ErrorKind::NotFound, "no such blob")));
         }
         let mut file = File::open(self.body_path(name)?).map_err(failed)?;
         let stat = file.metadata().map_err(failed)?;
-        if expected.is_some_and(|expected| *expected != etag(&stat)) {
+        if expected.is_some_and(|expected| *expected != etag(&stat, self.file_system())) {
             return Err(Error::new(ErrorKind::Conflict, name, "replaced while it was being read"));
         }
         if offset > 0 {
             file.seek(io::SeekFrom::Start(offset)).map_err(failed)?;
         }
-        Ok(Download { size: stat.len(), etag: etag(&stat), body: Box::new(Body { file, name: name.to_owned() }) })
+        Ok(Download {
+            size: stat.len(),
+            etag: etag(&stat, self.file_system()),
+            body: Box::new(Body { file, root: self.root.clone(), name: name.to_owned() }),
+        })
     }
 
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
@@ -369,7 +380,7 @@ impl Store for FolderStore {
     fn try_lock(&self) -> Result<Timestamp> {
         let failed = |error| self.error(".arius-run/lock", error);
         let path = self.private("lock");
-        let open = || File::options().write(true).create(true).truncate(false).open(&path);
+        let open = || private_file().create(true).truncate(false).open(&path);
         let file = self.with_parent(&path, open).map_err(failed)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -419,21 +430,44 @@ impl Drop for FolderStore {
 
 struct Body {
     file: File,
+    root: PathBuf,
     name: String,
 }
 
 impl Read for Body {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer).map_err(|error| Error::new(ErrorKind::Other, &self.name, error).into())
+        let failed = |error| {
+            blame_medium(&self.root, &error, &self.name).unwrap_or(Error::new(ErrorKind::Other, &self.name, error))
+        };
+        Ok(self.file.read(buffer).map_err(failed)?)
     }
 }
 
-fn etag(stat: &fs::Metadata) -> ETag {
-    ETag(format!("{:x}-{:x}.{:x}-{:x}", stat.ino(), stat.mtime(), stat.mtime_nsec(), stat.len()))
+/// An unplugged disk fails in the same way as a bad sector, but then so does its root.
+fn blame_medium(root: &Path, error: &io::Error, name: &str) -> Option<Error> {
+    let root_answers = || root.read_dir().is_ok_and(|mut children| children.next().is_some_and(|child| child.is_ok()));
+    (platform::is_bad_medium(error) && root_answers()).then(|| Error::new(ErrorKind::BadMedium, name, error))
+}
+
+fn etag(stat: &fs::Metadata, file_system: FileSystem) -> ETag {
+    // Elsewhere an inode gets a new number whenever the kernel has forgotten it.
+    let inode = if file_system == FileSystem::Native { stat.ino() } else { 0 };
+    ETag(format!("{inode:x}-{:x}.{:x}-{:x}", stat.mtime(), stat.mtime_nsec(), stat.len()))
 }
 
 fn modified(stat: &fs::Metadata) -> Timestamp {
     Timestamp::new(stat.mtime(), stat.mtime_nsec() as i32).unwrap_or(Timestamp::MAX)
+}
+
+/// Without encryption, a blob would show a private file to everyone.
+fn private_file() -> fs::OpenOptions {
+    File::options().write(true).mode(0o600).clone()
+}
+
+fn private_folder() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    builder.mode(0o700);
+    builder
 }
 
 fn random_upload() -> UploadId {

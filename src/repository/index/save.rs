@@ -52,7 +52,7 @@ impl Index {
         if additions.is_empty() {
             return Ok(ShardChanges::default());
         }
-        let rewrite = Mutex::default();
+        let rewrite = Mutex::<Rewrite>::default();
         in_flight(self.repository.profile.small_requests, additions, |(prefix, slots)| {
             let stored = match self.load(&state, &prefix)? {
                 Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.tags.len())?,
@@ -62,7 +62,11 @@ impl Index {
             let added = slots.into_iter().map(|slot| state.table.get(slot));
             let mut entries = shard::normalised(stored.iter().copied().map(Ok).chain(added).collect::<Result<_>>()?);
             entries.retain(|entry| keep.is_none_or(|keep| keep(entry)));
-            if entries == stored { Ok(()) } else { self.write_range(&state, &prefix, &entries, &rewrite) }
+            if entries != stored {
+                return self.write_range(&state, &prefix, &entries, &rewrite);
+            }
+            rewrite.lock().stale.extend(under(&state.shards, &prefix).skip(1).cloned());
+            Ok(())
         })?;
         self.finish(&mut state, rewrite.into_inner())
     }

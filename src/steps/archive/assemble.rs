@@ -16,6 +16,7 @@ use crate::format::ContentHash;
 use crate::format::attributes::{Record, XATTRS_LIMIT};
 use crate::format::filetree::{FileLine, stored_time};
 use crate::format::path::{PathKey, escape};
+use crate::format::snapshot::Origin;
 use crate::monitor::{Counter, Severity, printable};
 use crate::platform::{Kind, Stat};
 use crate::repository::history::Stored;
@@ -39,6 +40,8 @@ pub struct Assembled {
     pub mounts: Vec<String>,
     /// The earlier snapshot that holds the good bytes of a file that seems damaged.
     pub protects: Option<String>,
+    /// The rows of those files. Written before the snapshot, they would hide the damage from the next run.
+    pub suspect_rows: Vec<(PathKey, Option<Row>)>,
     pub tasks: Spool<Task>,
 }
 
@@ -55,6 +58,7 @@ pub struct Assembler<'a> {
     /// For each file with links still to come: its link id, and how many there may be.
     links: HashMap<(u64, u64), (u128, u64)>,
     rows: Vec<(PathKey, Option<Row>)>,
+    suspect_rows: Vec<(PathKey, Option<Row>)>,
     stale_rows: Spool<StaleRows>,
     last_key: PathKey,
     rows_written: Instant,
@@ -76,6 +80,7 @@ impl<'a> Assembler<'a> {
             tasks: Spool::new(&repository.state.scratch()),
             links: HashMap::new(),
             rows: Vec::new(),
+            suspect_rows: Vec::new(),
             stale_rows: Spool::new(&repository.state.scratch()),
             last_key: PathKey::default(),
             rows_written: Instant::now(),
@@ -83,7 +88,8 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    pub fn run(mut self) -> Result<Assembled> {
+    /// `origin` is that of the latest snapshot that has one.
+    pub fn run(mut self, origin: Option<&Origin>) -> Result<Assembled> {
         let context = self.context;
         context.monitor().begin(if context.options.dry_run { "planning" } else { "archiving" });
         let estimate = Estimate::start(context, self.previous);
@@ -94,7 +100,7 @@ impl<'a> Assembler<'a> {
         let closed = self.packer.close();
         self.write_rows();
         outcome.and(closed)?;
-        guards::not_shrunk(self.previous, &self.report, &self.mounts, &context.options)?;
+        guards::not_shrunk(self.previous, origin, &self.report, &self.mounts, &context.options)?;
         let trees = self.trees.finish()?;
         if !context.options.dry_run {
             for stale in self.stale_rows.into_items().context(SPOOL_FAILED)? {
@@ -103,7 +109,8 @@ impl<'a> Assembler<'a> {
             }
             context.cache.prune(&self.last_key, None, &[]);
         }
-        Ok(Assembled { report: self.report, trees, mounts: self.mounts, protects: self.protects, tasks: self.tasks })
+        let Self { report, mounts, protects, suspect_rows, tasks, .. } = self;
+        Ok(Assembled { report, trees, mounts, protects, suspect_rows, tasks })
     }
 
     fn take(&mut self, Batch { items, stale_rows }: Batch) -> Result<()> {
@@ -194,11 +201,11 @@ impl<'a> Assembler<'a> {
         monitor.explain(&found.path, file.verdict.describe());
         monitor.add(Counter::FilesDone, 1);
         monitor.add(Counter::BytesDone, stat.size.saturating_sub(file.counted));
-        if file.row_is_new {
-            self.rows.push((found.key.clone(), Some(file.row)));
-        }
         if let Some(earlier) = file.silently_was {
             self.report_silent_change(found, earlier)?;
+            self.suspect_rows.push((found.key.clone(), Some(file.row)));
+        } else if file.row_is_new {
+            self.rows.push((found.key.clone(), Some(file.row)));
         }
         let may_remove = has_recordable_xattrs(&file.record);
         let task = Task::for_file(

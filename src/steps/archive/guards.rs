@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{Options, Report};
 use crate::format::path::unescape;
+use crate::format::snapshot::Origin;
 use crate::monitor::printable;
 use crate::repository::history::{History, Stored};
 use crate::repository::{Freshness, Probe, Repository};
@@ -43,8 +44,8 @@ pub fn single_job_if_shared(repository: &Repository, history: &History, options:
     }
 }
 
-pub fn same_source(previous: Option<&Stored>, options: &Options) -> Result<()> {
-    let Some(origin) = previous.and_then(Stored::origin) else { return Ok(()) };
+pub fn same_source(origin: Option<&Origin>, options: &Options) -> Result<()> {
+    let Some(origin) = origin else { return Ok(()) };
     ensure!(
         options.allow_moved_source || (&origin.host, &origin.source) == (&options.host, &options.source_text()),
         "job {} last archived {} on {}, not {} on {}; give this job another name, or archive once with --allow-moved-source",
@@ -58,7 +59,13 @@ pub fn same_source(previous: Option<&Stored>, options: &Options) -> Result<()> {
 }
 
 /// A source that is not mounted looks just like one whose files were deleted.
-pub fn not_shrunk(previous: Option<&Stored>, report: &Report, mounts: &[String], options: &Options) -> Result<()> {
+pub fn not_shrunk(
+    previous: Option<&Stored>,
+    origin: Option<&Origin>,
+    report: &Report,
+    mounts: &[String],
+    options: &Options,
+) -> Result<()> {
     const ADVICE: &str = "no snapshot was made; if this is as it should be, archive once with --allow-shrink";
     if options.allow_shrink {
         return Ok(());
@@ -70,8 +77,7 @@ pub fn not_shrunk(previous: Option<&Stored>, report: &Report, mounts: &[String],
         let what = if report.complete { "is empty; is it mounted?" } else { "has no file that can be archived." };
         bail!("the source {source} {what} So {ADVICE}");
     }
-    let unmoved =
-        previous.and_then(Stored::origin).filter(|old| old.source == options.source_text() && old.host == options.host);
+    let unmoved = origin.filter(|old| old.source == options.source_text() && old.host == options.host);
     let gone = unmoved.iter().flat_map(|old| &old.mounts).filter(|mount| !mounts.contains(mount));
     if let Some(mount) =
         gone.map(|mount| unescape(mount)).find(|mount| !options.excludes.excludes_folder_or_above(mount))

@@ -33,8 +33,9 @@ pub struct Task {
     stat: Stat,
     pointer_path: Vec<u8>,
     content: ContentHash,
-    /// For the pointer, if it is to be written.
-    write: Option<Attributes>,
+    attributes: Attributes,
+    /// The pointer is missing or out of date.
+    write: bool,
     remove: bool,
 }
 
@@ -52,18 +53,20 @@ impl Task {
             let legacy = pointer.filter(|pointer| pointer.legacy)?;
             return Some(Self::upgrade(found, stat, Attributes { mtime: legacy.mtime, ..attributes }, legacy));
         }
-        let is_current = pointer.is_some_and(|old| !old.legacy && (old.content, old.mtime) == (content, stat.mtime));
-        let write = (!is_current && PointerFile::can_stand_for(found.name())).then_some(attributes);
+        // A pointer may be more private than its file, where it could not be given the same group.
+        let is_private = |old: &PointerFile| old.mode & !PointerFile::mode_for(stat.mode) == 0;
+        let is_current =
+            |old: &PointerFile| !old.legacy && (old.content, old.mtime) == (content, stat.mtime) && is_private(old);
+        let write = !pointer.is_some_and(is_current);
         let remove = may_remove && on_disk != OnDisk::FilesAndPointers;
-        let pointer_path = PointerFile::name_for(&found.path, pointer);
-        (write.is_some() || remove).then(|| Self {
-            path: found.path.clone(),
-            stat,
-            pointer_path,
-            content,
-            write,
-            remove,
-        })
+        let (path, pointer_path) = (found.path.clone(), PointerFile::name_for(&found.path, pointer));
+        (write || remove).then_some(Self { path, stat, pointer_path, content, attributes, write, remove })
+    }
+
+    /// A file that is about to go leaves its latest attributes on its pointer.
+    fn needs_pointer(&self, context: &Context) -> bool {
+        let is_due = matches!(context.options.on_disk, OnDisk::Pointers { remove_after } if time_left(&self.stat, remove_after, context).is_none());
+        (self.write || self.remove && is_due) && PointerFile::can_stand_for(path::split(&self.path).1)
     }
 
     /// Rewrites a pointer of Arius 5 in today's form, with the same meaning.
@@ -74,7 +77,8 @@ impl Task {
             stat,
             pointer_path,
             content: pointer.content,
-            write: Some(attributes),
+            attributes,
+            write: true,
             remove: false,
         }
     }
@@ -123,10 +127,10 @@ impl Local<'_> {
                 unwritten.insert(pointer.to_vec());
             }
         };
-        for (task, attributes) in batch.iter().filter_map(|task| Some((task, task.write.as_ref()?))) {
+        for task in batch.iter().filter(|task| task.needs_pointer(self.context)) {
             if self.context.options.dry_run {
                 done(&task.pointer_path, Ok(()));
-            } else if let Err(error) = writer.stage(task.pointer_path.clone(), task.content, attributes) {
+            } else if let Err(error) = writer.stage(task.pointer_path.clone(), task.content, &task.attributes) {
                 done(&task.pointer_path, Err(error));
             }
         }

@@ -31,7 +31,9 @@ use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Monitor, Severity};
 use crate::repository::damage::{Loss, Missing};
 use crate::repository::history::{History, Stored};
-use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Repository, TreeWriter, Trust, survive};
+use crate::repository::{
+    self, ChunkWriter, Freshness, Index, Locked, Probe, Repository, TreeWriter, Trust, keys, survive,
+};
 use crate::source::Excludes;
 use crate::source::scan::Source;
 use crate::store::ErrorKind;
@@ -91,6 +93,9 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
         Run::start(&opened, None, options, source)?.finish()?
     } else {
         let locked = probe.lock_or_create(Freshness::Cached)?;
+        if locked.lacks_config {
+            keys::mend(&locked, repository)?;
+        }
         super::repair::finish_interrupted(&locked, repository)?;
         let report = Run::start(&locked, Some(&locked), options, source)?.finish()?;
         locked.confirm()?;
@@ -117,7 +122,7 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let history = History::load(repository)?;
         guards::single_job_if_shared(repository, &history, options)?;
-        guards::same_source(history.latest(&options.job), options)?;
+        guards::same_source(history.latest_origin(&options.job), options)?;
         for unreadable in &history.unreadable {
             repository.monitor.notice(format!("{}; `arius-run check` says how to mend it", unreadable.damage));
         }
@@ -134,8 +139,9 @@ impl<'a> Run<'a> {
         let previous_attributes = self.attribute_blobs(previous)?;
         let losses = self.repository.read_losses(&options.job)?;
         let mut trees = TreeWriter::new(writer)?;
-        let assembled = Assembler::new(&self.context, &mut trees, previous).run();
-        let Assembled { mut report, trees: named, mounts, protects, tasks } =
+        let assembled =
+            Assembler::new(&self.context, &mut trees, previous).run(self.history.latest_origin(&options.job));
+        let Assembled { mut report, trees: named, mounts, protects, suspect_rows, tasks } =
             assembled.inspect_err(|error| self.salvage(error))?;
 
         self.repository.monitor.begin("saving");
@@ -189,6 +195,7 @@ impl<'a> Run<'a> {
         report.count_uploads(writer.uploaded(), trees.blobs_stored(), self.repository.settings);
         if let Some(locked) = self.locked {
             locked.confirm()?;
+            self.context.cache.write(&suspect_rows);
             losses.map(|losses| self.name_what_is_gone(&losses, &trees)).transpose()?;
         }
         local::apply(&self.context, tasks, &mut report)?;

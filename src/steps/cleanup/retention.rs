@@ -34,16 +34,17 @@ pub fn decide(job: &str, snapshots: &[&Stored], keep: Keep, present: Timestamp, 
     let protected: HashSet<_> =
         snapshots.iter().filter_map(|stored| stored.origin()).flat_map(|origin| &origin.protects).collect();
     let newest_complete = snapshots.iter().rposition(|stored| is_complete(stored));
-    // Incomplete snapshots take no place from complete ones. While there has been nothing better, they are all
-    // the recent history there is, so they are thinned by the same rules on a count of their own.
-    let (mut complete, mut recent_incomplete) = (Quotas::new(keep), Quotas::new(keep));
+    // An incomplete snapshot takes no place from a complete one. Yet it may be all there is of its period, so it
+    // stays if the rules would keep it were all counted alike.
+    let (mut complete, mut all) = (Quotas::new(keep), Quotas::new(keep));
     let decisions = snapshots.iter().enumerate().rev().map(|(at, stored)| {
         let mut reasons = match stored.origin() {
             None => vec!["made by Arius"],
             Some(_) if is_future(stored) => vec!["dated in the future"],
-            Some(origin) if origin.complete => complete.take(stored, zone),
-            Some(_) if Some(at) > newest_complete => recent_incomplete.take(stored, zone),
-            Some(_) => Vec::new(),
+            Some(origin) => {
+                let among_all = all.take(stored, zone);
+                if origin.complete { complete.take(stored, zone) } else { among_all }
+            }
         };
         let guards = [
             (at + 1 == snapshots.len(), "newest"),

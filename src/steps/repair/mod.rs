@@ -7,6 +7,7 @@ mod salvage;
 mod snapshots;
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
@@ -16,7 +17,7 @@ use crate::format::layout;
 use crate::monitor::Monitor;
 use crate::repository::history::Remembered;
 use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Trust, keys};
-use rebuild::Rebuild;
+use rebuild::{Rebuild, Resolved};
 
 const DROPPING: &str = "drop-lost\n";
 
@@ -56,7 +57,7 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
         locked.state.set_cache_aside()?;
         remembered.save(&locked);
     }
-    let report = repair(&locked, repository, *options, &remembered)?;
+    let report = repair(&locked, repository, *options, &remembered, was_unfinished)?;
     locked.confirm()?;
     Ok(report)
 }
@@ -65,7 +66,7 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
 pub fn finish_interrupted(locked: &Locked, repository: &repository::Options) -> Result<()> {
     if let Some(marker) = locked.state.repair_marker().read() {
         locked.monitor.notice("finishing a repair that was interrupted");
-        repair(locked, repository, Options { drop_lost: marker == DROPPING }, &Remembered::load(locked))?;
+        repair(locked, repository, Options { drop_lost: marker == DROPPING }, &Remembered::load(locked), true)?;
     }
     Ok(())
 }
@@ -75,16 +76,14 @@ fn repair(
     repository: &repository::Options,
     options: Options,
     remembered: &Remembered,
+    was_unfinished: bool,
 ) -> Result<Report> {
     locked.monitor.begin("repairing");
-    let mut report = Report { restored: keys::mend(locked, repository)?, ..Report::default() };
-    let writer = ChunkWriter::new(locked, Index::open(locked)?, Trust::AllChunks, false)?;
-    let mut rebuild = Rebuild::gather(&writer, &mut report)?;
-    if options.drop_lost {
-        salvage::run(&writer, &rebuild.wrong_length, &mut report)?;
-    }
-    rebuild.add_bundles()?;
-    let resolved = rebuild.resolve(&mut report)?;
+    let mut report = Report::default();
+    let (writer, resolved) = resolve(locked, repository, options, &mut report).inspect_err(|_| {
+        // No shard has changed yet. A failure that lasts must not keep every restore out.
+        let _ = (!was_unfinished).then(|| locked.state.repair_marker().remove());
+    })?;
     if let Some(chunk) = resolved.missing.keys().next().filter(|_| !options.drop_lost) {
         // The index is as it was, so there is nothing to hold other work back for.
         locked.state.repair_marker().remove()?;
@@ -106,6 +105,23 @@ fn repair(
     }
     locked.state.repair_marker().remove()?;
     Ok(report)
+}
+
+fn resolve(
+    locked: &Locked,
+    repository: &repository::Options,
+    options: Options,
+    report: &mut Report,
+) -> Result<(Arc<ChunkWriter>, Resolved)> {
+    report.restored = keys::mend(locked, repository)?;
+    let writer = ChunkWriter::new(locked, Index::open(locked)?, Trust::AllChunks, false)?;
+    let mut rebuild = Rebuild::gather(&writer, report)?;
+    if options.drop_lost && salvage::run(&writer, &rebuild.wrong_length, report)? {
+        rebuild = Rebuild::gather(&writer, report)?;
+    }
+    rebuild.add_bundles()?;
+    let resolved = rebuild.resolve(report)?;
+    Ok((writer, resolved))
 }
 
 impl fmt::Display for Report {

@@ -66,6 +66,7 @@ impl<'a> Rebuild<'a> {
         let claims =
             Claims(Mutex::new(crate::database::scratch("CREATE TABLE claims (content BLOB, claim BLOB); BEGIN")?));
         let (mut containers, mut wrong_length) = (HashMap::new(), BTreeSet::new());
+        (report.listed_chunks, report.skipped_chunks) = (0, 0);
         for chunk in writer.repository.list_chunks()? {
             let chunk = chunk?;
             let content = chunk.hash.own_content();
@@ -102,13 +103,6 @@ impl<'a> Rebuild<'a> {
     pub fn add_bundles(&mut self) -> Result<()> {
         let repository = &self.writer.repository;
         let tars: Vec<ChunkHash> = repository.hashes_under(layout::BUNDLES)?.into_iter().collect();
-        // Salvage has written some since the listing.
-        for tar in &tars {
-            if !self.containers.contains_key(tar) {
-                self.containers
-                    .extend(repository.head_chunk(*tar)?.filter(Chunk::holds_data).map(|chunk| (*tar, chunk)));
-            }
-        }
         let readable = Mutex::new(HashSet::new());
         let existing = tars.into_iter().filter(|tar| self.containers.contains_key(tar));
         in_flight(repository.profile.small_requests.min(16), existing, |tar| {

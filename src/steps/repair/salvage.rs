@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 
 use super::Report;
 use crate::format::ChunkHash;
@@ -13,7 +14,8 @@ use crate::repository::{ChunkWriter, Packer, survive};
 use crate::steps::repack::copy_members;
 
 /// Chunks that were marked earlier are tried again, in case the fault lay in the reading or they have been put back.
-pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report: &mut Report) -> Result<()> {
+/// Says whether any chunk was written.
+pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report: &mut Report) -> Result<bool> {
     let (repository, tombstones) = (&writer.repository, &writer.tombstones);
     let marked = tombstones.names().into_iter().filter_map(|name| layout::hash_in(&name, layout::CHUNKS));
     let suspects: BTreeSet<_> =
@@ -21,6 +23,7 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
     let lacks_good_home = |content| {
         Ok(survive(writer.index.lookup(content))?.ok().flatten().is_none_or(|entry| suspects.contains(&entry.chunk)))
     };
+    let written_before = writer.uploaded().chunks.count;
     for hash in &suspects {
         let (name, Some(chunk)) = (layout::chunk(*hash), repository.head_chunk(*hash)?) else { continue };
         if !chunk.holds_data() {
@@ -28,9 +31,16 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
         }
         if chunk.tier.is_online() {
             if !matches!(chunk.kind(), Some(ChunkKind::Tar { .. }))
-                && is_good_large(writer, *hash)?
-                && !wrong_length.contains(hash)
+                && let Some(size) = pour_large(writer, *hash, &mut |_| Ok(()))?
             {
+                // Its content is right, so it is the recorded length that is wrong.
+                if wrong_length.contains(hash) {
+                    writer.replace_large(hash.own_content(), size, |sink| {
+                        Ok(pour_large(writer, *hash, sink)?.is_some())
+                    })?;
+                    writer.drain()?;
+                    report.restored.push(name.clone());
+                }
                 tombstones.clear(repository, &name)?;
                 continue;
             }
@@ -46,14 +56,21 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
             repository.monitor.notice(format!("{name} is damaged, and is no longer used"));
         }
     }
-    Ok(())
+    Ok(writer.uploaded().chunks.count > written_before)
 }
 
-fn is_good_large(writer: &ChunkWriter, hash: ChunkHash) -> Result<bool> {
-    let mut is_good = false;
+/// Reads a chunk as a large one, and returns its content's length if that has the right hash.
+fn pour_large(writer: &ChunkWriter, hash: ChunkHash, sink: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<Option<u64>> {
+    let (mut size, mut is_good, mut taken) = (0, false, Ok(()));
     let read = writer.repository.read_chunk(hash, &layout::chunk(hash), true, |content| {
-        is_good = content.pour(u64::MAX, |_| {})?;
+        is_good = content.pour(u64::MAX, |piece| {
+            size += piece.len() as u64;
+            if taken.is_ok() {
+                taken = sink(Bytes::copy_from_slice(piece));
+            }
+        })?;
         Ok(ControlFlow::Break(()))
     });
-    Ok(survive(read)?.is_ok() && is_good)
+    taken?;
+    Ok((survive(read)?.is_ok() && is_good).then_some(size))
 }

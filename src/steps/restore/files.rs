@@ -93,7 +93,9 @@ impl<'a> Writer<'a> {
                 }
             }
             let Some((task, output)) = &mut first else { return Ok(Ok(())) };
-            content.pour(task.wanted.record().map_or(u64::MAX, |record| record.size), |piece| output.write(piece))
+            // A size that came from Arius's index can be that of a symlink, so a tar's own header goes first.
+            let limit = content.size.or(task.wanted.record().map(|record| record.size));
+            content.pour(limit.unwrap_or(u64::MAX), |piece| output.write(piece))
         };
         match poured {
             Ok(true) => {}
