@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 
 use super::damage::{Loss, MOST_LOSSES, Missing};
 use super::history::Stored;
-use super::walk::{Selection, Step, Walk};
+use super::walk::{Entry, Selection, Step, Walk};
 use super::{Damaged, Index, Repository, survive};
 use crate::bits::Bits;
 use crate::cost::Volume;
 use crate::format::filetree::Child;
 use crate::format::path::PathKey;
+use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash, SegmentHash, TreeHash};
 use crate::monitor::printable;
 use crate::parallel::map_in_flight;
@@ -64,12 +65,7 @@ impl Usage {
             Child::Folder(tree) => Ok(this.lock().trees.insert(tree).then_some(())),
             Child::File(file) => {
                 let found = survive(index.locate(file.content))?.ok().flatten();
-                let mut this = this.lock();
-                match found {
-                    Some((number, entry)) if !this.uses(number) => this.mark(number, entry.chunk, entry.size),
-                    Some(_) => {}
-                    None => this.unindexed += 1,
-                }
+                this.lock().mark(found);
                 Ok(None)
             }
         })?;
@@ -77,13 +73,50 @@ impl Usage {
         Ok(())
     }
 
-    fn mark(&mut self, number: u32, chunk: ChunkHash, size: u64) {
-        self.entries.insert(number);
-        self.chunks.entry(chunk).or_default().add(size);
-        self.contents.add(size);
+    fn mark(&mut self, found: Option<(u32, IndexEntry)>) {
+        match found {
+            Some((number, entry)) if self.entries.insert(number) => {
+                self.chunks.entry(entry.chunk).or_default().add(entry.size);
+                self.contents.add(entry.size);
+            }
+            Some(_) => {}
+            None => self.unindexed += 1,
+        }
     }
 
-    fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {
+    /// Adds a snapshot by walking it, and shows `visit` each entry with its place in the index. At any damage it
+    /// starts again from nothing, and returns false.
+    pub fn add_by_walking(
+        &mut self,
+        repository: &Arc<Repository>,
+        index: &Index,
+        stored: &Stored,
+        mut visit: impl FnMut(&Entry, Option<IndexEntry>),
+    ) -> Result<bool> {
+        for step in Walk::new(repository, &stored.snapshot, Selection::default())?.prefetched()? {
+            let Step::Entry(entry) = step? else {
+                *self = Self::default();
+                return Ok(false);
+            };
+            let mut found = None;
+            match entry.child {
+                Some(Child::Folder(tree)) => self.trees.extend([tree]),
+                Some(Child::File(file)) => {
+                    found = survive(index.locate(file.content))?.ok().flatten();
+                    self.mark(found);
+                }
+                None => {}
+            }
+            visit(&entry, found.map(|(_, home)| home));
+        }
+        if let Some(list) = stored.origin().map(|origin| origin.attributes) {
+            self.segments
+                .extend(repository.read_segment_list(list)?.into_iter().map(|segment| segment.hash).chain([list]));
+        }
+        Ok(true)
+    }
+
+    pub fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {
         let threads = repository.profile.small_requests.min(32);
         let lists = snapshots.iter().filter_map(|stored| stored.origin()).map(|origin| origin.attributes);
         let lists: Vec<_> = lists.filter(|list| self.segments.insert(*list)).collect();

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::cost::Volume;
 use crate::format::{ContentHash, layout};
 use crate::monitor::{Monitor, Severity, printable};
 use crate::platform::Kind;
 use crate::repository::damage::Missing;
 use crate::repository::history::{History, Remembered, Stored};
 use crate::repository::usage::Usage;
-use crate::repository::walk::{Selection, Step, Walk};
 use crate::repository::{self, Damaged, Freshness, Index, Repository, keys, survive};
 use chunks::Chunks;
 use data::Proof;
@@ -95,11 +95,17 @@ fn check_trees(
     chunks: &Chunks,
     usage: &mut Usage,
 ) -> Result<Vec<Damaged>> {
+    let mut disagreements = Vec::new();
+    for stored in
+        history.jobs().into_iter().filter_map(|job| history.latest(job)).filter(|stored| stored.origin().is_some())
+    {
+        let what = disagreement(repository, index, chunks, stored, usage)?;
+        disagreements.extend(what.map(|what| Damaged::new(&format!("{}{}", layout::SNAPSHOTS, stored.name), what)));
+    }
     let snapshots: Vec<_> = history.snapshots.iter().collect();
-    *usage = Usage::of_everything(repository, index, &snapshots)?;
-    let latest = history.jobs().into_iter().filter_map(|job| history.latest(job));
-    let comparable = latest.filter(|stored| usage.damage.is_empty() && stored.origin().is_some());
-    comparable.filter_map(|stored| disagreement(repository, index, chunks, stored).transpose()).collect()
+    usage.add_files(repository, index, &snapshots)?;
+    usage.add_attributes(repository, &snapshots)?;
+    Ok(disagreements)
 }
 
 fn disagreement(
@@ -107,27 +113,24 @@ fn disagreement(
     index: &Index,
     chunks: &Chunks,
     stored: &Stored,
-) -> Result<Option<Damaged>> {
-    let blame = |what: String| Ok(Some(Damaged::new(&format!("{}{}", layout::SNAPSHOTS, stored.name), what)));
-    let (mut files, mut bytes) = (0, 0u64);
-    for step in Walk::new(repository, &stored.snapshot, Selection::default())? {
-        let Step::Entry(entry) = step? else { return Ok(None) };
-        match (entry.file(), &entry.record) {
-            (Some(file), Some(record)) => {
-                (files, bytes) = (files + 1, bytes.saturating_add(record.size));
-                let indexed = survive(index.lookup(file.content))?.ok().flatten();
-                if indexed.is_some_and(|indexed| indexed.size != record.size && chunks.has_exact_sizes(&indexed)) {
-                    return blame(format!("the index gives another size for {}", printable(&entry.path)));
-                }
+    usage: &mut Usage,
+) -> Result<Option<String>> {
+    let (mut files, mut first) = (Volume::default(), None);
+    let is_readable = usage.add_by_walking(repository, index, stored, |entry, home| {
+        let what = match (entry.file(), &entry.record) {
+            (Some(_), Some(record)) => {
+                files.add(record.size);
+                let differs = home.is_some_and(|home| home.size != record.size && chunks.has_exact_sizes(&home));
+                differs.then_some("the index gives another size for")
             }
-            (None, Some(_)) if entry.kind != Kind::File => {}
-            _ => return blame(format!("its filetrees and attributes disagree about {}", printable(&entry.path))),
-        }
-    }
-    if (files, bytes) == (stored.snapshot.file_count, stored.snapshot.original_size) {
-        return Ok(None);
-    }
-    blame(format!("it has {files} files of {bytes} bytes, which is not what it says"))
+            (None, Some(_)) if entry.kind != Kind::File => None,
+            _ => Some("its filetrees and attributes disagree about"),
+        };
+        first = first.take().or_else(|| Some(format!("{} {}", what?, printable(&entry.path))));
+    })?;
+    let totals_differ = files != Volume { count: stored.snapshot.file_count, bytes: stored.snapshot.original_size };
+    let totals = || format!("it has {} files of {} bytes, which is not what it says", files.count, files.bytes);
+    Ok(first.or_else(|| totals_differ.then(totals)).filter(|_| is_readable))
 }
 
 /// The blob to blame, if the content cannot be restored.
