@@ -39,7 +39,7 @@ impl IndexEntry {
 
     pub fn unpack(packed: &[u8; Self::PACKED]) -> Self {
         fn field<const N: usize>(packed: &[u8], start: usize) -> [u8; N] {
-            std::array::from_fn(|at| packed[start + at])
+            packed[start..].first_chunk().copied().unwrap_or([0; N])
         }
         Self {
             content: ContentHash(field(packed, 0)),

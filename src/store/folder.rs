@@ -24,13 +24,16 @@ const PAGE: usize = 5000;
 /// Up to this many deferred files are synced one by one, since a sync of the file system also waits for other
 /// programs' writes.
 const FEW: usize = 24;
-const MOST_DEFERRED: usize = 20_000;
+/// Settling in rounds lets the syncs overlap other work.
+const MOST_DEFERRED: usize = 2000;
 
 pub struct FolderStore {
     root: PathBuf,
     location: String,
     uploads: Mutex<HashMap<UploadId, Arc<File>>>,
     deferred: Mutex<Deferred>,
+    /// Held while deferred writes are being settled. A failure stays, since the writes are lost.
+    settling: Mutex<Result<()>>,
     /// Held from the check of a condition to the rename.
     publishing: Mutex<()>,
     /// The sorted names of listings under way, by marker, so that each page need not read the folder again.
@@ -53,6 +56,7 @@ impl FolderStore {
             root,
             uploads: Mutex::default(),
             deferred: Mutex::default(),
+            settling: Mutex::new(Ok(())),
             publishing: Mutex::default(),
             listings: Mutex::default(),
             lock: Mutex::default(),
@@ -175,8 +179,10 @@ impl FolderStore {
             self.check(name, &options.condition)?;
             let mut queue = self.deferred.lock();
             queue.renames.extend(renames);
-            if queue.renames.len() >= MOST_DEFERRED {
-                self.settle(&mut queue).map_err(failed)?;
+            let is_full = queue.renames.len() >= MOST_DEFERRED;
+            drop(queue);
+            if is_full && !self.settling.is_locked() {
+                self.flush()?;
             }
         } else {
             let _publishing = self.publishing.lock();
@@ -188,8 +194,7 @@ impl FolderStore {
         Ok(etag(&body.metadata().map_err(failed)?, self.file_system()))
     }
 
-    fn settle(&self, queue: &mut Deferred) -> io::Result<()> {
-        let Deferred { renames, deleted } = std::mem::take(queue);
+    fn settle(&self, Deferred { renames, deleted }: Deferred) -> io::Result<()> {
         if renames.len() > FEW {
             Dir::open(&self.root)?.sync_file_system()?;
         } else {
@@ -366,7 +371,11 @@ impl Store for FolderStore {
     }
 
     fn flush(&self) -> Result<()> {
-        self.settle(&mut self.deferred.lock()).map_err(|error| self.error("", error))
+        let mut settled = self.settling.lock();
+        settled.clone()?;
+        let queue = std::mem::take(&mut *self.deferred.lock());
+        *settled = self.settle(queue).map_err(|error| self.error("", error));
+        settled.clone()
     }
 
     fn copy(&self, _: &str, _: &str, _: Rehydration, _: &Metadata) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The chunk index: which chunk holds each content.
 //!
-//! Entries lie in a temporary file. Memory holds four bytes for each stored one, and about twenty for each new one.
+//! Beyond the first 12 MiB, entries lie in a temporary file. Memory then holds four bytes for each stored one, and about twenty for each new one.
 
 mod save;
 mod table;
@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use super::{Damaged, Repository, survive};
 use crate::format::shard::{self, IndexEntry};
 use crate::format::{ContentHash, Malformed, layout};
-use crate::parallel::in_flight;
+use crate::parallel::{in_flight, map_in_flight};
 use crate::store::ETag;
 use table::Table;
 
@@ -27,11 +27,16 @@ pub struct Index {
 
 struct State {
     /// Every blob under `chunk-index/`, by what follows that prefix.
-    shards: BTreeMap<String, Shard>,
+    shards: BTreeMap<String, Arc<Shard>>,
+    /// Those that no parent hides, each after the start of the lowest hash that it can have.
+    reachable: Vec<(Start, String, Arc<Shard>)>,
     table: Table,
     /// Entries not yet saved: the start of each hash, and its slot in the table.
-    unsaved: BTreeSet<([u8; 8], u32)>,
+    unsaved: BTreeSet<(Start, u32)>,
 }
+
+/// The first eight bytes of a hash, in a form that compares quickly and packs tightly.
+type Start = (u32, u32);
 
 struct Shard {
     etag: ETag,
@@ -39,8 +44,8 @@ struct Shard {
 }
 
 impl Shard {
-    fn new(etag: ETag) -> Self {
-        Self { etag, loaded: OnceLock::new() }
+    fn new(etag: ETag) -> Arc<Self> {
+        Arc::new(Self { etag, loaded: OnceLock::new() })
     }
 }
 
@@ -53,17 +58,17 @@ struct Loaded {
 impl Index {
     /// Lists the shards. Each is read when it is first needed.
     pub fn open(repository: &Arc<Repository>) -> Result<Self> {
-        let shards = list(repository, "")?;
-        let state = State { shards, table: Table::new(&repository.state.scratch())?, unsaved: BTreeSet::new() };
+        let state = State::new(list(repository, "")?, repository)?;
         Ok(Self { repository: repository.clone(), state: RwLock::new(state) })
     }
 
     /// Reads every shard that a lookup can reach, many at a time, and returns those that are damaged.
     pub fn load_all(&self) -> Result<Vec<Damaged>> {
         let state = self.state.read();
-        let reachable = state.reachable();
-        in_flight(self.repository.profile.small_requests, &reachable, |prefix| self.load(&state, prefix).map(drop))?;
-        Ok(reachable.iter().filter_map(|prefix| state.shards[prefix].loaded.get()?.as_ref().err().cloned()).collect())
+        let damage = map_in_flight(self.repository.profile.small_requests, &state.reachable, |(_, prefix, shard)| {
+            self.load(&state, prefix, shard).map(|loaded| loaded.as_ref().err().cloned())
+        })?;
+        Ok(damage.into_iter().flatten().collect())
     }
 
     /// The same, for work that cannot go on without the whole index.
@@ -86,12 +91,16 @@ impl Index {
         if let Some(found) = state.table.find(content, unsaved)? {
             return Ok(Some(found));
         }
-        let digits = content.digits();
-        let Some(loaded) = self.load(&state, state.route(&digits))? else { return Ok(None) };
-        let loaded = loaded.as_ref().map_err(Clone::clone)?;
+        let Some((_, prefix, shard)) = state.shard_of(content) else { return Ok(None) };
+        let loaded = self.load(&state, prefix, shard)?.as_ref().map_err(Clone::clone)?;
         let wanted = tag_of(content);
-        let slots =
-            loaded.tags.iter().zip(loaded.first_slot..).filter(|(tag, _)| **tag == wanted).map(|(_, slot)| slot);
+        // Whole runs of tags are ruled out at once, which the compiler can do in parallel.
+        let runs =
+            loaded.tags.chunks(32).zip((loaded.first_slot..).step_by(32)).filter(|(tags, _)| tags.contains(&wanted));
+        let slots = runs
+            .flat_map(|(tags, first)| tags.iter().zip(first..))
+            .filter(|(tag, _)| **tag == wanted)
+            .map(|(_, slot)| slot);
         state.table.find(content, slots)
     }
 
@@ -115,8 +124,8 @@ impl Index {
     /// Visits the stored entries of every reachable shard that can be read, with their numbers.
     pub fn for_each(&self, mut visit: impl FnMut(u32, IndexEntry) -> Result<()>) -> Result<()> {
         let state = self.state.read();
-        for prefix in state.reachable() {
-            if let Some(Ok(loaded)) = self.load(&state, &prefix)? {
+        for (_, prefix, shard) in &state.reachable {
+            if let Ok(loaded) = self.load(&state, prefix, shard)? {
                 let entries = state.table.read(loaded.first_slot, loaded.tags.len())?;
                 entries.into_iter().zip(loaded.first_slot..).try_for_each(|(entry, slot)| visit(slot, entry))?;
             }
@@ -144,10 +153,9 @@ impl Index {
         format!("{:032x}", xxhash_rust::xxh3::xxh3_128(listing.as_bytes()))
     }
 
-    fn load<'a>(&self, state: &'a State, prefix: &str) -> Result<Option<&'a Result<Loaded, Damaged>>> {
-        let Some(shard) = state.shards.get(prefix) else { return Ok(None) };
+    fn load<'a>(&self, state: &State, prefix: &str, shard: &'a Shard) -> Result<&'a Result<Loaded, Damaged>> {
         if let Some(loaded) = shard.loaded.get() {
-            return Ok(Some(loaded));
+            return Ok(loaded);
         }
         self.repository.monitor.stop.check_grace()?;
         let loaded = match survive(self.fetch(prefix, &shard.etag))? {
@@ -157,7 +165,7 @@ impl Index {
             }
             Err(damage) => Err(damage),
         };
-        Ok(Some(shard.loaded.get_or_init(|| loaded)))
+        Ok(shard.loaded.get_or_init(|| loaded))
     }
 
     fn fetch(&self, prefix: &str, etag: &ETag) -> Result<Vec<u8>> {
@@ -194,30 +202,40 @@ impl Index {
 }
 
 impl State {
+    fn new(shards: BTreeMap<String, Arc<Shard>>, repository: &Repository) -> Result<Self> {
+        let lowest = |prefix: &str| ContentHash::parse(format!("{prefix:0<64}")).map(start_of).unwrap_or_default();
+        let reachable =
+            reachable(&shards).map(|prefix| (lowest(prefix), prefix.clone(), shards[prefix].clone())).collect();
+        Ok(Self { shards, reachable, table: Table::new(&repository.state.scratch())?, unsaved: BTreeSet::new() })
+    }
+
+    fn shard_of(&self, content: ContentHash) -> Option<&(Start, String, Arc<Shard>)> {
+        let (start, digits) = (start_of(content), content.digits());
+        let below =
+            self.reachable.partition_point(|(lowest, prefix, _)| (*lowest, prefix.as_bytes()) <= (start, &digits));
+        self.reachable[..below].last().filter(|(_, prefix, _)| digits.starts_with(prefix.as_bytes()))
+    }
+
     /// The shard that decides for a hash, or the one to create for it. A parent wins over its children.
     fn route<'a>(&self, digits: &'a [u8; 64]) -> &'a str {
         let digits = str::from_utf8(digits).expect("hex digits are ASCII");
         let decides = |prefix: &&str| under(&self.shards, prefix).next().is_none_or(|first| first == prefix);
         (2..64).map(|length| &digits[..length]).find(decides).unwrap_or(digits)
     }
-
-    fn reachable(&self) -> Vec<String> {
-        reachable(&self.shards).cloned().collect()
-    }
 }
 
-fn under<'a>(shards: &'a BTreeMap<String, Shard>, prefix: &'a str) -> impl Iterator<Item = &'a String> {
+fn under<'a>(shards: &'a BTreeMap<String, Arc<Shard>>, prefix: &'a str) -> impl Iterator<Item = &'a String> {
     use std::ops::Bound::{Included, Unbounded};
     let names = shards.range::<str, _>((Included(prefix), Unbounded)).map(|(name, _)| name);
     names.take_while(move |name| name.starts_with(prefix))
 }
 
-fn reachable(shards: &BTreeMap<String, Shard>) -> impl Iterator<Item = &String> {
+fn reachable(shards: &BTreeMap<String, Arc<Shard>>) -> impl Iterator<Item = &String> {
     let is_hidden = |name: &str| (2..name.len()).any(|length| shards.contains_key(&name[..length]));
     shards.keys().filter(move |name| shard::is_prefix(name) && !is_hidden(name))
 }
 
-fn list(repository: &Repository, prefix: &str) -> Result<BTreeMap<String, Shard>> {
+fn list(repository: &Repository, prefix: &str) -> Result<BTreeMap<String, Arc<Shard>>> {
     let prefix = blob_name(prefix);
     let blobs = repository.store.list(&prefix);
     blobs
@@ -235,8 +253,9 @@ fn pack(entries: &[IndexEntry]) -> Vec<u8> {
     packed
 }
 
-fn start_of(content: ContentHash) -> [u8; 8] {
-    content.0.as_chunks().0[0]
+fn start_of(content: ContentHash) -> Start {
+    let words = content.0.as_chunks().0;
+    (u32::from_be_bytes(words[0]), u32::from_be_bytes(words[1]))
 }
 
 fn tag_of(content: ContentHash) -> u32 {

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::table::Table;
-use super::{Index, Shard, State, blob_name, pack, under};
+use super::{Index, Shard, Start, State, blob_name, pack, under};
 use crate::format::shard::{self, IndexEntry};
 use crate::parallel::in_flight;
 use crate::store::{Condition, ETag, WriteOptions};
@@ -37,24 +36,25 @@ impl Index {
     fn save_where(&self, keep: Option<&(dyn Fn(&IndexEntry) -> bool + Sync)>) -> Result<ShardChanges> {
         let mut state = self.state.write();
         let mut additions: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-        additions.extend(keep.iter().flat_map(|_| state.reachable()).map(|prefix| (prefix, Vec::new())));
-        let mut current = (String::new(), Vec::new());
-        for (start, slot) in &state.unsaved {
-            if current.0.is_empty() || !hex::encode(start).starts_with(&current.0) {
-                let prefix = state.route(&state.table.get(*slot)?.content.digits()).to_owned();
-                let (done, slots) = std::mem::replace(&mut current, (prefix, Vec::new()));
-                additions.entry(done).or_default().extend(slots);
-            }
-            current.1.push(*slot);
+        additions.extend(keep.iter().flat_map(|_| &state.reachable).map(|(_, prefix, _)| (prefix.clone(), Vec::new())));
+        let mut unsaved = state.unsaved.iter().peekable();
+        while let Some((start, slot)) = unsaved.next() {
+            let prefix = state.route(&state.table.get(*slot)?.content.digits()).to_owned();
+            // Those that start with the same digits go to the same shard, with no need to read their hashes.
+            let leading =
+                |(high, low): &Start| (u64::from(*high) << 32 | u64::from(*low)) >> (64 - 4 * prefix.len().min(16));
+            let alike = std::iter::from_fn(|| {
+                unsaved.next_if(|(next, _)| prefix.len() <= 16 && leading(next) == leading(start))
+            });
+            let slots: Vec<_> = [*slot].into_iter().chain(alike.map(|(_, slot)| *slot)).collect();
+            additions.entry(prefix).or_default().extend(slots);
         }
-        additions.entry(current.0).or_default().extend(current.1);
-        additions.remove("");
         if additions.is_empty() {
             return Ok(ShardChanges::default());
         }
         let rewrite = Mutex::<Rewrite>::default();
         in_flight(self.repository.profile.small_requests, additions, |(prefix, slots)| {
-            let stored = match self.load(&state, &prefix)? {
+            let stored = match state.shards.get(&prefix).map(|shard| self.load(&state, &prefix, shard)).transpose()? {
                 Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.tags.len())?,
                 Some(Err(damage)) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
                 None => Vec::new(),
@@ -117,10 +117,8 @@ impl Index {
         }
         self.repository.cache.save();
         stale.iter().for_each(|prefix| drop(state.shards.remove(prefix)));
-        state.shards.extend(written.into_iter().map(|(prefix, etag)| (prefix, Shard::new(etag))));
-        state.shards.values_mut().for_each(|shard| drop(shard.loaded.take()));
-        state.unsaved.clear();
-        state.table = Table::new(&self.repository.state.scratch())?;
+        let etags = state.shards.iter().map(|(prefix, shard)| (prefix.clone(), shard.etag.clone())).chain(written);
+        *state = State::new(etags.map(|(prefix, etag)| (prefix, Shard::new(etag))).collect(), &self.repository)?;
         Ok(changes)
     }
 }

@@ -1,44 +1,71 @@
-//! Index entries of a fixed size in a temporary file, which any thread can read by slot.
+//! Index entries of a fixed size, which any thread can read by slot. All but the first lie in a temporary file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
+use parking_lot::RwLock;
 
 use crate::format::ContentHash;
 use crate::format::shard::IndexEntry;
 
 const FAILED: &str = "cannot use a temporary file in the state folder";
+const IN_MEMORY: usize = 12 << 20;
 
 pub(super) struct Table {
     file: File,
-    slots: AtomicU32,
+    filled: RwLock<Filled>,
+}
+
+#[derive(Default)]
+struct Filled {
+    head: Vec<u8>,
+    /// Of the head and the file together.
+    length: usize,
 }
 
 impl Table {
     pub fn new(folder: &Path) -> Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder).context(FAILED)?, slots: AtomicU32::new(0) })
+        Ok(Self { file: tempfile::tempfile_in(folder).context(FAILED)?, filled: RwLock::default() })
     }
 
-    /// Returns the first slot that the entries took.
+    /// Returns the first slot that the entries took. They lie all in memory, or all in the file.
     pub fn append(&self, packed: &[u8]) -> Result<u32> {
-        let first = self.slots.fetch_add((packed.len() / IndexEntry::PACKED) as u32, Relaxed);
-        self.file.write_all_at(packed, offset(first)).context(FAILED)?;
-        Ok(first)
+        let mut filled = self.filled.write();
+        let start = filled.length;
+        filled.length += packed.len();
+        if filled.length <= IN_MEMORY {
+            filled.head.reserve_exact(IN_MEMORY - start);
+            filled.head.extend_from_slice(packed);
+        } else {
+            let offset = (start - filled.head.len()) as u64;
+            drop(filled);
+            self.file.write_all_at(packed, offset).context(FAILED)?;
+        }
+        u32::try_from(start / IndexEntry::PACKED).context("the index has over four billion entries")
     }
 
     pub fn get(&self, slot: u32) -> Result<IndexEntry> {
         let mut packed = [0; IndexEntry::PACKED];
-        self.file.read_exact_at(&mut packed, offset(slot)).context(FAILED)?;
+        self.fill(slot, &mut packed)?;
         Ok(IndexEntry::unpack(&packed))
     }
 
+    /// Of entries that were appended together.
     pub fn read(&self, first: u32, count: usize) -> Result<Vec<IndexEntry>> {
         let mut packed = vec![0; count * IndexEntry::PACKED];
-        self.file.read_exact_at(&mut packed, offset(first)).context(FAILED)?;
+        self.fill(first, &mut packed)?;
         Ok(packed.as_chunks().0.iter().map(IndexEntry::unpack).collect())
+    }
+
+    fn fill(&self, slot: u32, packed: &mut [u8]) -> Result<()> {
+        let (filled, start) = (self.filled.read(), slot as usize * IndexEntry::PACKED);
+        match start.checked_sub(filled.head.len()) {
+            None => packed.copy_from_slice(&filled.head[start..][..packed.len()]),
+            Some(offset) => self.file.read_exact_at(packed, offset as u64).context(FAILED)?,
+        }
+        Ok(())
     }
 
     /// The first of the candidate slots that holds `content`.
@@ -51,8 +78,4 @@ impl Table {
         }
         Ok(None)
     }
-}
-
-fn offset(slot: u32) -> u64 {
-    u64::from(slot) * IndexEntry::PACKED as u64
 }

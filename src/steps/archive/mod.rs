@@ -90,7 +90,7 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
     let mut report = if options.dry_run {
         let empty = tempfile::tempdir()?;
         let opened = if probe.exists() { probe.read(Freshness::Traceless)? } else { probe.stand_in(empty.path())? };
-        Run::start(&opened, None, options, source)?.finish()?
+        Report { created_repository: !probe.exists(), ..Run::start(&opened, None, options, source)?.finish()? }
     } else {
         let locked = probe.lock_or_create(Freshness::Cached)?;
         if locked.lacks_config {
