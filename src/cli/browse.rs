@@ -12,6 +12,13 @@ use super::target::TargetArguments;
 use crate::monitor::Monitor;
 use crate::steps::browse::{self, Emit};
 
+pub const LIST_LEGEND: &str = "\
+The first column says where an entry is:
+  P  the source has a pointer for it
+  L  the source has it
+  R  the repository has it
+The second says whether a file can be read now, or needs rehydration.";
+
 #[derive(clap::Args)]
 pub struct ListArguments {
     #[command(flatten)]

@@ -12,9 +12,11 @@ use parking_lot::Mutex;
 
 use super::output::Output;
 use super::progress::Display as ProgressDisplay;
+use super::signals;
 use crate::journal::{Outcome, Progress, Run, StepRecord};
 use crate::monitor::{Event, Monitor, Observer, Severity, printable};
 use crate::runner::{Audience, Ticker};
+use crate::store::Secret;
 
 const REDRAW: Duration = Duration::from_millis(125);
 const PLAIN_PROGRESS: Duration = Duration::from_mins(1);
@@ -52,12 +54,30 @@ impl Console {
         self.suspend(|| {
             write!(io::stderr(), "{} ", style(printable(question)).for_stderr().bold())?;
             let mut answer = String::new();
-            if io::stdin().read_line(&mut answer)? == 0 {
+            if signals::while_asking(|| io::stdin().read_line(&mut answer))? == 0 {
                 writeln!(io::stderr())?;
                 bail!("the input ended with no answer");
             }
             Ok(answer.trim().into())
         })
+    }
+
+    /// Asks for a line without showing it. An empty answer is `None`.
+    pub fn ask_secret(&self, question: &str) -> Result<Option<Secret>> {
+        let prompt = format!("{} ", style(question).for_stderr().bold());
+        let answer = Secret::new(signals::while_asking(|| rpassword::prompt_password(prompt))?);
+        Ok((!answer.expose().is_empty()).then_some(answer))
+    }
+
+    /// Asks for a new passphrase until it is typed the same twice. An empty answer is `None`.
+    pub fn ask_passphrase(&self, question: &str) -> Result<Option<Secret>> {
+        loop {
+            let first = self.ask_secret(question)?;
+            if first.is_none() || first == self.ask_secret("The same again:")? {
+                return Ok(first);
+            }
+            self.say("The two differ.");
+        }
     }
 
     /// Asks until the answer is yes or no. An empty answer is no.

@@ -29,6 +29,15 @@ pub enum Exit {
 pub struct Usage(pub String);
 
 impl Exit {
+    /// The first that applies is the one given.
+    pub const MEANINGS: [(Self, &str); 5] = [
+        (Self::Usage, "Bad manifest or usage. Nothing ran."),
+        (Self::Failed, "Something failed or was refused."),
+        (Self::TryLater, "Try later: locked, stopped, out of time, or rehydration is pending."),
+        (Self::Incomplete, "Done, but named files were left out or left as they were."),
+        (Self::Done, "Everything asked for was done."),
+    ];
+
     pub fn code(self) -> u8 {
         match self {
             Self::Done => 0,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use serde_json::json;
 
 use super::context::Context;
@@ -10,7 +10,6 @@ use super::exit::{Exit, Usage};
 use super::target::TargetArguments;
 use crate::manifest::SecretSource;
 use crate::repository::{Freshness, Probe, keys};
-use crate::store::Secret;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -40,7 +39,7 @@ fn export(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
     let (options, monitor) = (arguments.resolve()?.options(context)?, context.monitor());
     let key = keys::export(&*Probe::new(&options, &monitor)?.read(Freshness::FromStore)?)?;
     context.output.document(&json!({ "recovery_key": key.expose() }), key.expose())?;
-    context.console.say("Keep this key away from this machine. It opens the repository in place of the passphrase.");
+    context.console.say("Keep this key away from this machine: it works in place of the passphrase.");
     Ok(Exit::Done)
 }
 
@@ -49,23 +48,16 @@ fn change(context: &Context, arguments: &ChangeArguments) -> Result<Exit> {
     let probe = Probe::new(&options, &monitor)?;
     let passphrase = match &arguments.new_passphrase_file {
         Some(path) => SecretSource::File(path.clone()).fetch(context.stop())?,
-        None if context.console.is_interactive() => ask_twice()?,
+        None if context.console.is_interactive() => context
+            .console
+            .ask_passphrase("New passphrase:")?
+            .context("a passphrase cannot be empty; nothing was changed")?,
         None => bail!(Usage("give the new passphrase with --new-passphrase-file, or run this on a terminal".into())),
     };
     let locked = probe.lock(Freshness::FromStore)?;
     keys::change_passphrase(&locked, &passphrase)?;
     locked.confirm()?;
-    let advice = "the passphrase has changed; now put the new one wherever a manifest gets it from, on every host";
+    let advice = "The passphrase has changed.\nNow put the new one wherever a manifest gets it from, on every host.";
     context.output.document(&json!({ "changed": true }), advice)?;
     Ok(Exit::Done)
-}
-
-fn ask_twice() -> Result<Secret> {
-    let passphrase = Secret::new(rpassword::prompt_password("New passphrase: ")?);
-    ensure!(!passphrase.expose().is_empty(), "a passphrase cannot be empty; nothing was changed");
-    ensure!(
-        passphrase == Secret::new(rpassword::prompt_password("Once more: ")?),
-        "the two differ; nothing was changed"
-    );
-    Ok(passphrase)
 }

@@ -32,14 +32,18 @@ use exit::{Exit, Usage};
 use output::Output;
 use target::TargetArguments;
 
-const AFTER_HELP: &str = "\
-`arius-run PLAN` is short for `arius-run run PLAN`. PLAN is a TOML manifest; `arius-run init` writes one.
+const SHORT_FORM: &str = "\
+PLAN is a TOML manifest, and `arius-run init` writes one.
+`arius-run PLAN` is short for `arius-run run PLAN`.";
 
-Exit codes: 0 done; 3 done, but named files were left out; 75 try later; 1 failed or refused; 2 bad manifest or usage.";
+fn after_help() -> String {
+    let codes: String = Exit::MEANINGS.map(|(exit, meaning)| format!("\n  {:<4}{meaning}", exit.code())).concat();
+    format!("{SHORT_FORM}\n\nExit codes:{codes}")
+}
 
 /// Archives folders into deduplicated, encrypted, versioned repositories, on Azure Blob Storage or in a local folder
 #[derive(Parser)]
-#[command(name = "arius-run", version, after_help = AFTER_HELP)]
+#[command(name = "arius-run", version, after_help = after_help())]
 struct Arguments {
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 100)]
@@ -63,7 +67,8 @@ enum Command {
     Restore(restore::Arguments),
     /// List the snapshots of every job, the trash included
     Snapshots(TargetArguments),
-    /// List a snapshot's files. P: a pointer on disk, L: the file on disk, R: in the repository
+    /// List a snapshot's files
+    #[command(after_help = browse::LIST_LEGEND)]
     Ls(browse::ListArguments),
     /// Show what was added, removed or modified between two snapshots
     Diff(browse::DiffArguments),
@@ -71,7 +76,7 @@ enum Command {
     Find(browse::FindArguments),
     /// Show sizes, growth and costs
     Stats(TargetArguments),
-    /// Prove that every snapshot can be restored
+    /// Check that the repository has all that its snapshots need
     Check(maintain::CheckArguments),
     /// Rebuild the index, and restore lost copies of keys, manifests and snapshots
     Repair(maintain::RepairArguments),
@@ -144,7 +149,7 @@ fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_command = Arguments::command().find_subcommand(first).is_some()
         || ["help", "-h", "--help", "-V", "--version"].iter().any(|word| first == word);
     let text = first.to_string_lossy();
-    if !is_command && (text.starts_with('-') || text.contains(['.', '/']) || Path::new(first).is_file()) {
+    if !is_command && (text.starts_with('-') || text.contains(['.', '/']) || Path::new(first).exists()) {
         words.insert(1, "run".into());
     }
     words

@@ -58,6 +58,8 @@ impl Display {
             parts.extend((total > done).then(|| format!("{} left", span(self.bar.eta().as_secs_f64().ceil()))));
         }
         self.bar.set_message(parts.join("  "));
+        // At the right edge, the echo of Ctrl-C would start a new line, and the display would be left behind.
+        let _ = console::Term::stderr().write_str("\r");
     }
 }
 

@@ -1,7 +1,7 @@
 //! What signals mean to a running command.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -10,18 +10,28 @@ use signal_hook::iterator::Signals;
 use super::exit::Exit;
 use crate::clock::Stop;
 
+static IS_ASKING: AtomicBool = AtomicBool::new(false);
+
 /// The first SIGINT or SIGTERM asks work to stop. The second ends the process, which is as safe as any kill.
 pub fn stop_on_termination(stop: Stop) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     std::thread::Builder::new().spawn(move || {
         for _ in signals.forever() {
-            if stop.check().is_err() {
+            if stop.check().is_err() || IS_ASKING.load(Relaxed) {
                 signal_hook::low_level::exit(Exit::TryLater.code().into());
             }
             stop.request();
         }
     })?;
     Ok(())
+}
+
+/// A read from the terminal cannot be asked to stop, so meanwhile the first signal ends the process.
+pub fn while_asking<T>(read: impl FnOnce() -> T) -> T {
+    IS_ASKING.store(true, Relaxed);
+    let answer = read();
+    IS_ASKING.store(false, Relaxed);
+    answer
 }
 
 /// A flag that SIGHUP sets.

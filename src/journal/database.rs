@@ -55,7 +55,7 @@ impl Database {
         read().map_err(|error| match error {
             _ if error.is::<NewerJournal>() => error,
             _ if is_damage(&error) => {
-                error.context(format!("the journal {} is damaged; the next run starts a new one", self.path.display()))
+                error.context(format!("the journal {} is damaged; deleting it costs only history", self.path.display()))
             }
             _ => error.context(format!("cannot read the journal {}", self.path.display())),
         })

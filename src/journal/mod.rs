@@ -31,6 +31,9 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// How many of a job's runs decide its health.
+    pub const RECENT_RUNS: u32 = 10;
+
     pub fn new(state_dir: &Path, manifest: &Path) -> Self {
         Self {
             database: Database::in_folder(state_dir),
@@ -65,6 +68,9 @@ impl Journal {
             if run.finished.is_some() {
                 self.save_standing(connection, run)?;
                 self.prune(connection, run)?;
+            } else if run.steps.is_empty() {
+                // Damage that a write would not touch must not keep `status` from working for ever.
+                self.load_runs(connection, Some(&run.job), Self::RECENT_RUNS)?;
             }
             Ok(())
         })
@@ -72,18 +78,19 @@ impl Journal {
 
     /// The newest runs first, of one job or of all.
     pub fn runs(&self, job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
-        let query = "SELECT id, job, cause, started, finished, outcome, message FROM runs
-                     WHERE manifest = ?1 AND (?2 IS NULL OR job = ?2) ORDER BY number DESC LIMIT ?3";
-        let runs = self.database.read(|connection| {
-            let mut statement = connection.prepare(query)?;
-            let runs = statement.query_map(params![self.manifest, job, limit], run_of)?;
-            runs.map(|run| self.complete(connection, run?)).collect()
-        })?;
-        Ok(runs.unwrap_or_default())
+        Ok(self.database.read(|connection| self.load_runs(connection, job, limit))?.unwrap_or_default())
     }
 
     pub fn standing(&self, job: &str) -> Result<Standing> {
         Ok(self.database.read(|connection| self.load_standing(connection, job))?.unwrap_or_default())
+    }
+
+    fn load_runs(&self, connection: &Connection, job: Option<&str>, limit: u32) -> rusqlite::Result<Vec<Run>> {
+        let query = "SELECT id, job, cause, started, finished, outcome, message FROM runs
+                     WHERE manifest = ?1 AND (?2 IS NULL OR job = ?2) ORDER BY number DESC LIMIT ?3";
+        let mut statement = connection.prepare(query)?;
+        let runs = statement.query_map(params![self.manifest, job, limit], run_of)?;
+        runs.map(|run| self.complete(connection, run?)).collect()
     }
 
     /// Adds the steps, and tells a run under way from one whose process died.

@@ -59,7 +59,8 @@ impl<'a> Source<'a> {
     pub fn parse(path: &'a Path, text: &'a str) -> Result<Self, Invalid> {
         let root = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map(|span| span.start);
-            located(path, text, offset, &[], &format!("not valid TOML: {}", error.message()))
+            let hint = offset.and_then(|offset| look_alike(text, offset)).unwrap_or_default();
+            located(path, text, offset, &[], &format!("not valid TOML: {}{hint}", error.message()))
         })?;
         Ok(Self { path, text, root })
     }
@@ -100,6 +101,16 @@ impl<'a> Source<'a> {
         });
         spans.last()
     }
+}
+
+/// Text pasted from a web page or a word processor looks right on the line at `offset`, and is not.
+fn look_alike(text: &str, offset: usize) -> Option<&'static str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+    text[start..].lines().next()?.chars().find_map(|character| match character {
+        '\u{a0}' | '\u{202f}' => Some("; the line has a non-breaking space"),
+        '‘' | '’' | '“' | '”' => Some("; the line has curly quotes"),
+        _ => None,
+    })
 }
 
 fn keys_at(table: &DeTable<'_>, offset: usize) -> Option<Vec<String>> {

@@ -170,6 +170,22 @@ impl Repository {
     }
 }
 
+impl Azure {
+    pub fn check_account(name: &str) -> Result<(), &'static str> {
+        let is_valid = (3..=24).contains(&name.len()) && is_plain(name);
+        is_valid.then_some(()).ok_or("an account's name is 3 to 24 letters and digits; a URL goes in `endpoint`")
+    }
+
+    pub fn check_container(name: &str) -> Result<(), &'static str> {
+        let is_valid = (3..=63).contains(&name.len()) && name.split('-').all(is_plain);
+        is_valid.then_some(()).ok_or("a container's name is 3 to 63 lower-case letters, digits and single hyphens")
+    }
+}
+
+fn is_plain(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+}
+
 impl std::fmt::Display for Place {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -204,10 +220,8 @@ fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, Fault> {
 
 fn azure(table: &mut document::Repository, base: &Base) -> Result<Azure, Fault> {
     let container = table.container.take().ok_or(Fault::new("set `path` for a folder, or `container` for Azure"))?;
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-    let words_are_plain = container.split('-').all(|word| !word.is_empty() && word.bytes().all(is_plain));
-    let rule = "a container's name is 3 to 63 lower-case letters, digits and single hyphens";
-    require(words_are_plain && (3..=63).contains(&container.len()), "container", rule)?;
+    let container = container.to_ascii_lowercase();
+    Azure::check_container(&container).map_err(|rule| Fault::at("container", rule))?;
     require(table.removable.is_none(), "removable", "this key is for a folder, not for Azure")?;
 
     let mut ways = [
@@ -227,8 +241,7 @@ fn azure(table: &mut document::Repository, base: &Base) -> Result<Azure, Fault> 
     if account.is_none() && !matches!(sign_in, SignIn::ConnectionString(_)) {
         return Err(Fault::new("the key `account` is missing"));
     }
-    let is_valid = account.as_ref().is_none_or(|name| (3..=24).contains(&name.len()) && name.bytes().all(is_plain));
-    require(is_valid, "account", "an account's name is 3 to 24 letters and digits; a URL goes in `endpoint`")?;
+    account.as_deref().map(Azure::check_account).transpose().map_err(|rule| Fault::at("account", rule))?;
 
     let rehydrate_to = table.rehydrate_to.map_or(Tier::Hot, |Text(tier)| tier);
     require(rehydrate_to.is_online(), "rehydrate-to", "expected an online tier: hot, cool or cold")?;

@@ -7,13 +7,12 @@ use serde::Serialize;
 use strum::Display;
 
 use super::journal_of;
-use crate::journal::{Outcome, Run, Standing};
+use crate::journal::{Journal, Outcome, Run, Standing};
 use crate::manifest::{Job, Manifest};
 use crate::repository;
 
 /// How late a run may be before it is overdue: time for a timer to fire or a watcher to restart.
 const GRACE: SignedDuration = SignedDuration::from_hours(1);
-const RECENT_RUNS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
@@ -48,8 +47,10 @@ impl JobStatus {
     pub fn of(manifest: &Manifest, job: &Job, now: Timestamp) -> Result<Self> {
         let journal = journal_of(manifest);
         let standing = journal.standing(&job.name)?;
-        let (running, ended): (Vec<_>, Vec<_>) =
-            journal.runs(Some(&job.name), RECENT_RUNS)?.into_iter().partition(|run| run.outcome == Outcome::Running);
+        let (running, ended): (Vec<_>, Vec<_>) = journal
+            .runs(Some(&job.name), Journal::RECENT_RUNS)?
+            .into_iter()
+            .partition(|run| run.outcome == Outcome::Running);
         let awaits_export = |id: &String| repository::key_awaits_export(&manifest.state_dir, id);
         let mut status = Self {
             job: job.name.clone(),

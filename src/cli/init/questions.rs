@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Arguments, Stays, Typed};
 use crate::cli::console::Console;
+use crate::manifest::Azure;
 use crate::store::{Login, Secret};
 
 pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed> {
@@ -43,7 +44,7 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed>
         arguments.fast_hash = console.confirm("Use fast-hash?")?;
     }
     console.say("");
-    typed.passphrase = passphrase(console)?;
+    typed.passphrase = console.ask_passphrase("Passphrase (empty for a random one):")?;
     console.say("");
     Ok(typed)
 }
@@ -64,28 +65,24 @@ fn destination(console: &Console, arguments: &mut Arguments) -> Result<Option<Se
         })?);
         return Ok(None);
     }
-    let named = |answer: &str| if answer.is_empty() { Err("Give a name.".into()) } else { Ok(answer.to_lowercase()) };
-    for (name, question) in [(&mut arguments.account, "Storage account:"), (&mut arguments.container, "Container:")] {
-        if name.is_none() {
-            *name = Some(until_valid(console, question, named)?);
-        }
+    let name = |question, check: fn(&str) -> Result<(), &'static str>| {
+        until_valid(console, question, |answer| {
+            let name = answer.to_lowercase();
+            check(&name).map(|()| name).map_err(Into::into)
+        })
+    };
+    if arguments.account.is_none() {
+        arguments.account = Some(name("Storage account:", Azure::check_account)?);
+    }
+    if arguments.container.is_none() {
+        arguments.container = Some(name("Container:", Azure::check_container)?);
     }
     if has_sign_in {
         return Ok(None);
     }
-    let key = hidden("Account key (empty to sign in with the Azure CLI):")?;
+    let key = console.ask_secret("Account key (empty to sign in with the Azure CLI):")?;
     arguments.login = key.is_none().then_some(Login::AzureCli);
     Ok(key)
-}
-
-fn passphrase(console: &Console) -> Result<Option<Secret>> {
-    loop {
-        let first = hidden("Passphrase (empty for a random one):")?;
-        if first.is_none() || first == hidden("The same again:")? {
-            return Ok(first);
-        }
-        console.say("The two differ.");
-    }
 }
 
 fn choose<T: Copy>(console: &Console, question: &str, choices: &[(&str, T)]) -> Result<T> {
@@ -107,11 +104,6 @@ fn until_valid<T>(console: &Console, question: &str, read: impl Fn(&str) -> Resu
             Err(complaint) => console.say(complaint),
         }
     }
-}
-
-fn hidden(question: &str) -> Result<Option<Secret>> {
-    let answer = Secret::new(rpassword::prompt_password(format!("{} ", console::style(question).for_stderr().bold()))?);
-    Ok((!answer.expose().is_empty()).then_some(answer))
 }
 
 /// No shell has seen the answer, so `~` is ours to expand.

@@ -4,13 +4,13 @@ mod confinement;
 mod syntax;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::watch::unattended;
-use crate::manifest::{Job, Manifest, Place, SecretSource, SignIn};
+use crate::manifest::{Job, Manifest, Place, SecretSource, SignIn, resolved};
 use crate::platform;
 use crate::schedule::Schedule;
 use crate::store::Login;
@@ -127,13 +127,18 @@ impl Writer<'_> {
         Ok(lines)
     }
 
-    fn mounts<'a>(&'a self, jobs: &[&'a Job]) -> BTreeSet<&'a Path> {
+    /// systemd follows no symlink when it looks for a path's mounts.
+    fn mounts(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
         let repositories = jobs.iter().filter_map(|job| match &job.repository.place {
             Place::Folder { path, removable: false } => Some(path),
             _ => None,
         });
         let sources = jobs.iter().map(|job| &job.source);
-        sources.chain(repositories).chain([&self.manifest.state_dir, &self.manifest.path]).map(AsRef::as_ref).collect()
+        sources
+            .chain(repositories)
+            .chain([&self.manifest.state_dir, &self.manifest.path])
+            .map(|path| resolved(path))
+            .collect()
     }
 
     /// The unit must find the same `~` and the same state folder as the shell that asked for it.

@@ -24,22 +24,34 @@ pub(super) struct Filter {
     ours: Vec<PathBuf>,
 }
 
+pub(super) enum Happening<'p> {
+    /// At this path below the source.
+    Change(&'p Path),
+    /// A pointer appeared while the archive step ran. Even a job that writes none upgrades those of Arius 5.
+    PointerArrived,
+}
+
 impl Filter {
     pub fn new(manifest: &Manifest, job: &Job) -> Self {
         let ours = manifest.leave_out(job).iter().chain(&manifest.metrics_file).map(|path| resolved(path)).collect();
         Self { root: resolved(&job.source), job: job.clone(), ours }
     }
 
-    /// The path below the source, if an event of this kind there calls for a run.
-    pub fn change<'p>(&self, kind: EventKind, path: &'p Path, archiving: bool) -> Option<&'p Path> {
+    /// `None` if an event of this kind at this path calls for no run.
+    pub fn judge<'p>(&self, kind: EventKind, path: &'p Path, archiving: bool) -> Option<Happening<'p>> {
         let relative = path.strip_prefix(&self.root).ok()?;
         let is_dir = || match kind {
             EventKind::Create(CreateKind::Folder) | EventKind::Remove(RemoveKind::Folder) => true,
             EventKind::Modify(ModifyKind::Name(_) | ModifyKind::Metadata(_)) => path.is_dir(),
             _ => false,
         };
-        let is_ours = archiving && self.is_done_by_archive(kind, path);
-        (!is_ours && !self.ignores(path, is_dir())).then_some(relative)
+        let is_departure = matches!(kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)));
+        match (source::is_pointer_name(name_of(path)), is_departure) {
+            _ if self.ignores(path, is_dir()) => None,
+            (true, false) if archiving => Some(Happening::PointerArrived),
+            (false, true) if archiving && self.is_for_removal(path) => None,
+            _ => Some(Happening::Change(relative)),
+        }
     }
 
     fn ignores(&self, path: &Path, is_dir: bool) -> bool {
@@ -50,15 +62,11 @@ impl Filter {
             || path.strip_prefix(&self.root).is_ok_and(|relative| self.job.leaves_out(relative, is_dir))
     }
 
-    /// The archive step writes pointers but never takes one away, and removes only files that have one.
-    fn is_done_by_archive(&self, kind: EventKind, path: &Path) -> bool {
-        let is_departure = matches!(kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)));
-        if source::is_pointer_name(name_of(path)) {
-            return self.job.writes_pointers() && !is_departure;
-        }
+    /// The archive step removes only files that have a pointer.
+    fn is_for_removal(&self, path: &Path) -> bool {
         let mut pointer = path.as_os_str().to_owned();
         pointer.push(std::ffi::OsStr::from_bytes(crate::format::pointer::SUFFIX));
-        self.job.removes_files() && is_departure && Path::new(&pointer).exists()
+        self.job.removes_files() && Path::new(&pointer).exists()
     }
 
     /// A number that moves when anything in the source does. It opens no file.

@@ -183,7 +183,7 @@ impl Watching {
             unarchived.append(&mut sensor.begin_archive());
             (task.trigger == Trigger::Change).then(|| unarchived.clone())
         });
-        self.sensor.end_archive();
+        self.sensor.end_archive(run.archived("pointers_written").and_then(|count| count.as_u64()).unwrap_or(0));
         let archived = run.archived("files").is_some();
         if archived || self.unarchived.len() > filter::MAX_PATHS {
             self.unarchived.clear();

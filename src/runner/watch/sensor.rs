@@ -1,6 +1,6 @@
 //! Notices changes in one source: by inotify where it can see, and by polling where it cannot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use notify::event::{EventKindMask, ModifyKind, RenameMode};
 use notify::{Config, ErrorKind, Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 
-use super::filter::{Filter, MAX_PATHS};
+use super::filter::{Filter, Happening, MAX_PATHS};
 use super::pacing::Activity;
 use crate::manifest::{Job, Manifest, Watch, resolved};
 use crate::platform::{self, FileSystem};
@@ -39,6 +39,8 @@ struct Seen {
     activity: Option<Activity>,
     paths: BTreeSet<PathBuf>,
     archiving: bool,
+    /// Hashes of the paths of the pointers that appeared while archiving.
+    pointers: HashSet<u64>,
     overflowed: bool,
     root_changed: bool,
     failure: Option<String>,
@@ -115,9 +117,14 @@ impl Sensor {
         paths
     }
 
-    pub fn end_archive(&mut self) {
+    /// If more pointers appeared than the step wrote, someone else has been at work.
+    pub fn end_archive(&mut self, pointers_written: u64) {
         self.drain();
-        self.seen.lock().archiving = false;
+        let mut seen = self.seen.lock();
+        seen.archiving = false;
+        if std::mem::take(&mut seen.pointers).len() as u64 > pointers_written {
+            seen.stir();
+        }
     }
 
     /// Returns once the events queued so far have been seen. The first call has them read, the second waits.
@@ -202,7 +209,14 @@ impl Seen {
             return;
         }
         for path in &event.paths {
-            let Some(relative) = filter.change(event.kind, path, self.archiving) else { continue };
+            let relative = match filter.judge(event.kind, path, self.archiving) {
+                Some(Happening::Change(relative)) => relative,
+                Some(Happening::PointerArrived) => {
+                    self.pointers.insert(xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()));
+                    continue;
+                }
+                None => continue,
+            };
             self.stir();
             if relative.as_os_str().is_empty() {
                 self.root_changed |=
