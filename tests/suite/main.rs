@@ -2,9 +2,18 @@
 
 mod support;
 
+mod init;
 mod login;
 mod main_job;
+mod manifest;
+mod runner;
+mod schedules;
+mod secrets;
+mod shipped;
 mod store;
 mod store_access;
 mod store_faults;
 mod store_lock;
+mod systemd;
+mod unattended;
+mod watch;

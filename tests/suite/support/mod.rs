@@ -5,6 +5,7 @@
 
 pub mod archive_tier;
 pub mod azurite;
+pub mod background;
 pub mod container;
 pub mod proxy;
 pub mod sandbox;
