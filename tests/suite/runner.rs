@@ -67,10 +67,11 @@ fn a_dry_run_changes_nothing() {
          before = ['touch', 'hooked']\nafter = ['touch', 'hooked']",
     );
     let assert_leaves_no_trace = || {
-        let before = Tree::read(&sandbox.path(""));
+        // SQLite makes and removes its companion files even to read a cache.
+        let before = Tree::read(&sandbox.path("")).without_folder_times();
         sandbox.run("plan.toml --dry-run").ok().says("would store 1 new file").says("would remove 1 file");
         assert_eq!(sandbox.run("plan.toml --dry-run --json").ok().first_step()["report"]["new_bytes"], 5);
-        before.assert_equals(&Tree::read(&sandbox.path("")));
+        before.assert_equals(&Tree::read(&sandbox.path("")).without_folder_times());
     };
     assert_leaves_no_trace();
     assert!(!sandbox.path("state").exists());
