@@ -35,7 +35,10 @@ impl Disposable {
     }
 
     pub fn read_only(path: &Path) -> Self {
-        Self { connection: Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok(), path: None }
+        // A connection opened read-only would leave its companion files behind.
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).ok();
+        let connection = connection.filter(|connection| connection.pragma_update(None, "query_only", true).is_ok());
+        Self { connection, path: None }
     }
 
     pub fn scratch(schema: &str) -> Self {
