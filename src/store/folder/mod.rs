@@ -1,11 +1,12 @@
 //! A store in a local folder: a blob's body is the file of the same name.
-//!
-//! A body is written under a temporary name, synced, and then renamed. Metadata is written the same way, first.
+
+mod list;
+mod write;
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -14,18 +15,13 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    Blob, Block, Condition, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store,
-    Tier, UploadId, WriteOptions,
+    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
+    WriteOptions,
 };
 use crate::platform::{self, Dir, FileSystem};
+use write::{Deferred, note_parent, private_file, private_folder, random_upload, sync_parent};
 
 const PRIVATE: &str = ".arius-run";
-const PAGE: usize = 5000;
-/// Up to this many deferred files are synced one by one, since a sync of the file system also waits for other
-/// programs' writes.
-const FEW: usize = 24;
-/// Settling in rounds lets the syncs overlap other work.
-const MOST_DEFERRED: usize = 2000;
 
 pub struct FolderStore {
     root: PathBuf,
@@ -40,13 +36,6 @@ pub struct FolderStore {
     listings: Mutex<HashMap<(String, String), std::vec::IntoIter<String>>>,
     lock: Mutex<Option<File>>,
     file_system: OnceLock<FileSystem>,
-}
-
-#[derive(Default)]
-struct Deferred {
-    /// Temporary name and final name, in order.
-    renames: Vec<(PathBuf, PathBuf)>,
-    deleted: Vec<PathBuf>,
 }
 
 impl FolderStore {
@@ -95,163 +84,9 @@ impl FolderStore {
         Error::from_io(&format!("{}/{name}", self.location), error)
     }
 
-    /// Creates the missing folders above `path`, durably. The root is never among them.
-    fn create_parent(&self, path: &Path) -> io::Result<()> {
-        let Some(parent) = path.parent().filter(|parent| *parent != self.root && !parent.is_dir()) else {
-            return Ok(());
-        };
-        self.create_parent(parent)?;
-        match private_folder().create(parent) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => sync_parent(parent),
-        }
-    }
-
-    fn with_parent<T>(&self, path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        match action() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.create_parent(path).and_then(|()| action()),
-            other => other,
-        }
-    }
-
-    fn create_temporary(&self, upload: UploadId) -> io::Result<File> {
-        let path = self.temporary_path(upload);
-        self.with_parent(&path, || private_file().create_new(true).open(&path))
-    }
-
-    fn write_temporary(&self, upload: UploadId, bytes: &[u8]) -> io::Result<File> {
-        let mut file = self.create_temporary(upload)?;
-        file.write_all(bytes).inspect_err(|_| self.abandon(upload))?;
-        Ok(file)
-    }
-
-    fn check(&self, name: &str, condition: &Condition) -> Result<()> {
-        let holds = match condition {
-            Condition::Always => true,
-            Condition::Absent => self.stat(name)?.is_none(),
-            Condition::Matches(expected) => {
-                self.stat(name)?.is_some_and(|stat| etag(&stat, self.file_system()) == *expected)
-            }
-        };
-        holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::Conflict, name, "another write came first"))
-    }
-
     fn stat(&self, name: &str) -> Result<Option<fs::Metadata>> {
         let stat = if_present(fs::metadata(self.body_path(name)?)).map_err(|error| self.error(name, error))?;
         Ok(stat.filter(fs::Metadata::is_file))
-    }
-
-    /// Gives a finished temporary file its blob name, now or at the next flush.
-    fn publish(&self, name: &str, upload: UploadId, body: &File, options: &WriteOptions) -> Result<ETag> {
-        let mut written = vec![upload];
-        let outcome = self.try_publish(name, body, options, &mut written);
-        if outcome.is_err() {
-            written.into_iter().for_each(|upload| self.abandon(upload));
-        }
-        outcome
-    }
-
-    fn try_publish(
-        &self,
-        name: &str,
-        body: &File,
-        options: &WriteOptions,
-        written: &mut Vec<UploadId>,
-    ) -> Result<ETag> {
-        let failed = |error| self.error(name, error);
-        let deferred = options.deferred && self.file_system() != FileSystem::Network;
-        let sync = |file: &File| if deferred { Ok(()) } else { file.sync_all().map_err(failed) };
-        let mut renames = vec![(self.temporary_path(written[0]), self.body_path(name)?)];
-        // A blob that is replaced must not keep its old metadata.
-        let replaces_metadata = || options.condition != Condition::Absent && self.metadata_path(name).exists();
-        if !options.metadata.is_empty() || replaces_metadata() {
-            let upload = random_upload();
-            written.push(upload);
-            let json = serde_json::to_vec(&options.metadata).expect("a map of strings is valid JSON");
-            sync(&self.write_temporary(upload, &json).map_err(failed)?)?;
-            renames.insert(0, (self.temporary_path(upload), self.metadata_path(name)));
-        }
-        sync(body)?;
-        if options.fenced && self.lock.lock().is_some() {
-            self.confirm_lock()?;
-        }
-        if deferred {
-            self.check(name, &options.condition)?;
-            let mut queue = self.deferred.lock();
-            queue.renames.extend(renames);
-            let is_full = queue.renames.len() >= MOST_DEFERRED;
-            drop(queue);
-            if is_full && !self.settling.is_locked() {
-                self.flush()?;
-            }
-        } else {
-            let _publishing = self.publishing.lock();
-            self.check(name, &options.condition)?;
-            for (from, to) in &renames {
-                self.with_parent(to, || fs::rename(from, to)).and_then(|()| sync_parent(to)).map_err(failed)?;
-            }
-        }
-        Ok(etag(&body.metadata().map_err(failed)?, self.file_system()))
-    }
-
-    fn settle(&self, Deferred { renames, deleted }: Deferred) -> io::Result<()> {
-        if renames.len() > FEW {
-            Dir::open(&self.root)?.sync_file_system()?;
-        } else {
-            renames.iter().try_for_each(|(from, _)| File::open(from)?.sync_all())?;
-        }
-        let mut folders = deleted;
-        let private = self.private("");
-        let (metadata, bodies): (Vec<_>, Vec<_>) = renames.into_iter().partition(|(_, to)| to.starts_with(&private));
-        for group in [metadata, bodies] {
-            for (from, to) in group {
-                self.with_parent(&to, || fs::rename(&from, &to))?;
-                note_parent(&mut folders, &to);
-            }
-            folders.drain(..).try_for_each(|folder| Dir::open(&folder)?.sync())?;
-        }
-        Ok(())
-    }
-
-    fn names_under(&self, folder: &str, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
-        let children = match fs::read_dir(self.root.join(folder)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.root.exists() => return Ok(()),
-            other => other?,
-        };
-        for child in children {
-            let child = child?;
-            let name = format!("{folder}{}", child.file_name().to_string_lossy());
-            if !name.starts_with(prefix) || name == PRIVATE || name == "lost+found" {
-                continue;
-            }
-            if child.file_type()?.is_dir() {
-                self.names_under(&format!("{name}/"), prefix, names)?;
-            } else {
-                names.push(name);
-            }
-        }
-        Ok(())
-    }
-
-    fn describe(&self, name: String, may_have_metadata: bool) -> Result<Option<Blob>> {
-        let Some(stat) = self.stat(&name)? else { return Ok(None) };
-        let json = if may_have_metadata { if_present(fs::read(self.metadata_path(&name))) } else { Ok(None) };
-        let json = json.or_else(|error| blame_medium(&self.root, &error, &name).map(|_| None).ok_or(error));
-        // Damaged metadata reads as none, as in a folder of bodies alone.
-        let metadata =
-            json.map_err(|error| self.error(&name, error))?.and_then(|json| serde_json::from_slice(&json).ok());
-        let modified = modified(&stat);
-        Ok(Some(Blob {
-            name,
-            size: stat.len(),
-            etag: etag(&stat, self.file_system()),
-            modified,
-            settled: modified,
-            tier: Tier::Hot,
-            pending: false,
-            copy_failed: false,
-            metadata: metadata.unwrap_or_default(),
-        }))
     }
 
     fn no_tiers(&self) -> Error {
@@ -288,26 +123,7 @@ impl Store for FolderStore {
     }
 
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
-        let folder = &prefix[..prefix.rfind('/').map_or(0, |at| at + 1)];
-        let resumed = marker.and_then(|marker| self.listings.lock().remove(&(prefix.to_owned(), marker.to_owned())));
-        let mut names = match resumed {
-            Some(names) => names,
-            None => {
-                let mut names = Vec::new();
-                self.names_under(folder, prefix, &mut names).map_err(|error| self.error(prefix, error))?;
-                names.retain(|name| Some(name.as_str()) > marker);
-                names.sort_unstable();
-                names.into_iter()
-            }
-        };
-        let page: Vec<String> = names.by_ref().take(PAGE).collect();
-        let next = page.last().filter(|_| names.len() > 0).cloned();
-        if let Some(next) = &next {
-            self.listings.lock().insert((prefix.to_owned(), next.clone()), names);
-        }
-        let may_have_metadata = self.metadata_path(folder).exists();
-        let blobs = page.into_iter().filter_map(|name| self.describe(name, may_have_metadata).transpose());
-        Ok(Page { blobs: blobs.collect::<Result<_>>()?, next })
+        self.page(prefix, marker)
     }
 
     fn read(&self, name: &str, offset: u64, expected: Option<&ETag>) -> Result<Download> {
@@ -466,29 +282,6 @@ fn etag(stat: &fs::Metadata, file_system: FileSystem) -> ETag {
 
 fn modified(stat: &fs::Metadata) -> Timestamp {
     Timestamp::new(stat.mtime(), stat.mtime_nsec() as i32).unwrap_or(Timestamp::MAX)
-}
-
-/// Without encryption, a blob would show a private file to everyone.
-fn private_file() -> fs::OpenOptions {
-    File::options().write(true).mode(0o600).clone()
-}
-
-fn private_folder() -> fs::DirBuilder {
-    let mut builder = fs::DirBuilder::new();
-    builder.mode(0o700);
-    builder
-}
-
-fn random_upload() -> UploadId {
-    UploadId(u128::from_le_bytes(platform::random()))
-}
-
-fn note_parent(folders: &mut Vec<PathBuf>, path: &Path) {
-    folders.extend(path.parent().filter(|parent| !folders.iter().any(|known| known == parent)).map(Path::to_owned));
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| Dir::open(parent)?.sync())
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
