@@ -65,7 +65,7 @@ impl Console {
     /// Asks for a line without showing it. An empty answer is `None`.
     pub fn ask_secret(&self, question: &str) -> Result<Option<Secret>> {
         let prompt = format!("{} ", style(question).for_stderr().bold());
-        let answer = Secret::new(signals::while_asking(|| rpassword::prompt_password(prompt))?);
+        let answer = Secret::new(rpassword::prompt_password(prompt)?);
         Ok((!answer.expose().is_empty()).then_some(answer))
     }
 

@@ -1,5 +1,6 @@
 //! What signals mean to a running command.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -17,7 +18,11 @@ pub fn stop_on_termination(stop: Stop) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     std::thread::Builder::new().spawn(move || {
         for _ in signals.forever() {
-            if stop.check().is_err() || IS_ASKING.load(Relaxed) {
+            let is_asking = IS_ASKING.load(Relaxed);
+            if is_asking {
+                let _ = writeln!(std::io::stderr());
+            }
+            if stop.check().is_err() || is_asking {
                 signal_hook::low_level::exit(Exit::TryLater.code().into());
             }
             stop.request();

@@ -182,20 +182,41 @@ fn a_unit_gets_its_secrets_or_is_refused() {
 }
 
 #[test]
-fn a_unit_waits_for_and_may_write_only_what_its_job_needs() {
+fn a_unit_waits_for_what_its_job_needs() {
     let sandbox = Sandbox::with(FOLDER, "schedule = 'daily'");
     let disk = sandbox.path("").canonicalize().unwrap().join("disk");
     fs::rename(sandbox.source(""), &disk).unwrap();
     std::os::unix::fs::symlink(&disk, sandbox.path("source")).unwrap();
     let unit = service_for(&sandbox, "");
     assert!(unit.contains(&format!("\nRequiresMountsFor={}\n", disk.display())), "{unit}");
-    assert!(unit.contains("ProtectSystem=strict") && !unit.contains("AF_INET") && !unit.contains("/source\n"));
+    assert!(!unit.contains("network-online.target") && !unit.contains("AF_INET"));
 
-    sandbox.configure(FOLDER, "schedule = 'daily'\nwrite-pointers = true\nping = 'http://127.0.0.1:1/'");
+    sandbox.configure(FOLDER, "schedule = 'daily'\nping = 'http://127.0.0.1:1/'");
     let unit = service_for(&sandbox, "");
-    assert!(unit.contains("After=network-online.target") && unit.contains("AF_INET") && unit.contains("/source\n"));
-    sandbox.configure(FOLDER, "schedule = 'daily'\nbefore = ['true']");
-    assert!(!service_for(&sandbox, "").contains("ProtectSystem"));
+    assert!(unit.contains("After=network-online.target") && unit.contains("AF_INET"));
+}
+
+#[test]
+fn a_unit_may_write_only_what_its_job_needs_and_mounts_nothing_in_the_source() {
+    let sandbox = Sandbox::new();
+    // `None` if the file system is not confined. The sandbox's own folders are left out.
+    let writable = |top: &str, source: &str, job: &str| {
+        sandbox.set_manifest(&format!(
+            "state-dir = 'state'\n{top}\n[repository.main]\n{PLAIN_FOLDER}\n\
+             [job.photos]\nsource = '{source}'\nrepository = 'main'\nschedule = 'daily'\n{job}"
+        ));
+        let unit = service_for(&sandbox, "");
+        let paths = unit.lines().filter_map(|line| line.strip_prefix("ReadWritePaths=-"));
+        let paths: Vec<_> = paths.filter(|path| path.starts_with("/nas")).collect();
+        unit.contains("ProtectSystem=strict").then(|| paths.join(" "))
+    };
+    assert_eq!(writable("", "/nas/photos", "").unwrap(), "");
+    assert_eq!(writable("", "/nas/photos", "write-pointers = true").unwrap(), "/nas");
+    assert_eq!(writable("metrics-file = '/nas/metrics/a.prom'", "/nas/photos", "").unwrap(), "/nas/metrics");
+    assert_eq!(writable("metrics-file = '/nas/photos/metrics/a.prom'", "/nas/photos", "").unwrap(), "/nas");
+    assert_eq!(writable("", "/nas", "write-pointers = true"), None);
+    assert_eq!(writable("", "/home", ""), None);
+    assert_eq!(writable("", "/nas/photos", "before = ['true']"), None);
 }
 
 #[test]

@@ -22,8 +22,9 @@ const FILTERS: [&str; 8] = [
     "SystemCallFilter=@system-service",
     "SystemCallErrorNumber=EPERM",
 ];
-const MOUNTS: [&str; 6] = [
+const MOUNTS: [&str; 7] = [
     "ProtectSystem=strict",
+    "ProtectHome=read-only",
     "PrivateDevices=yes",
     "ProtectControlGroups=yes",
     "ProtectKernelLogs=yes",
@@ -32,6 +33,8 @@ const MOUNTS: [&str; 6] = [
 ];
 /// `MOUNTS` and `PrivateTmp` hide or replace what is in these.
 const MASKED: [&str; 5] = ["/dev", "/proc", "/sys", "/usr/lib/modules", "/lib/modules"];
+/// `MOUNTS` makes mount points of these.
+const HOMES: [&str; 3] = ["/home", "/root", "/run/user"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
 pub(super) fn needs_network(job: &Job) -> bool {
@@ -51,19 +54,31 @@ pub(super) fn lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Re
     if options.user || overlaps(&used, &MASKED) {
         return Ok(lines);
     }
-    lines.extend(MOUNTS.map(String::from));
+    let shares_temporary = overlaps(&used, &TEMPORARY);
     let mut writable = writable_paths(manifest, jobs);
-    if overlaps(&used, &TEMPORARY) {
-        writable.extend(TEMPORARY.map(PathBuf::from));
-    } else {
-        lines.push("PrivateTmp=yes".into());
-    }
+    writable.extend(TEMPORARY.iter().filter(|_| shares_temporary).map(PathBuf::from));
+    // Each writable path becomes a mount point. A snapshot records those in its source, and a later run from a shell
+    // would be refused for having lost one. So the folder above the source stands in.
+    let is_scanned = |path: &Path| jobs.iter().any(|job| scans(manifest, job, path));
+    let outside = |path: &PathBuf| resolved(path).ancestors().find(|path| !is_scanned(path)).map(Path::to_path_buf);
+    let writable: Option<BTreeSet<_>> = writable.iter().map(outside).collect();
+    let writable = writable.filter(|paths| !paths.contains(Path::new("/")));
+    let Some(writable) = writable.filter(|_| !HOMES.iter().any(|home| is_scanned(Path::new(home)))) else {
+        return Ok(lines);
+    };
+    lines.extend(MOUNTS.map(String::from));
+    lines.extend((!shares_temporary).then(|| "PrivateTmp=yes".into()));
     for path in writable {
         // The dash lets the path be missing, which is then for the job to report.
         let optional = OsString::from_iter(["-".as_ref(), path.as_os_str()]);
         lines.push(format!("ReadWritePaths={}", quoted(optional)?));
     }
     Ok(lines)
+}
+
+fn scans(manifest: &Manifest, job: &Job, path: &Path) -> bool {
+    path.starts_with(resolved(&job.source))
+        && !manifest.leave_out(job).iter().any(|ours| path.starts_with(resolved(ours)))
 }
 
 fn runs_other_programs(job: &Job) -> bool {
