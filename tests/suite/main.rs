@@ -2,6 +2,7 @@
 
 mod support;
 
+mod faults;
 mod init;
 mod login;
 mod main_job;

@@ -9,5 +9,6 @@ pub mod background;
 pub mod container;
 pub mod proxy;
 pub mod sandbox;
+pub mod scale;
 pub mod standin;
 pub mod tree;

@@ -1,0 +1,236 @@
+//! Each parser's valid inputs, and what must hold for anything that it accepts.
+
+use std::io::{Read, Write};
+use std::ops::ControlFlow;
+use std::path::{Component, Path};
+
+use arius_run::format::config::{Config, SecretKind};
+use arius_run::format::envelope::Keyring;
+use arius_run::format::filetree::{Child, FileLine, stored_time};
+use arius_run::format::key::{RecoveryKey, WrappedKey};
+use arius_run::format::pointer::Pointer;
+use arius_run::format::snapshot::Snapshot;
+use arius_run::format::{ChunkHash, ContentHash, Hasher, attributes, bundle, compression, shard};
+use arius_run::monitor::Monitor;
+use arius_run::repository::{self, Freshness, Repository, survive};
+use arius_run::store::{Location, StoreOptions, Tier};
+
+use super::fuzz;
+use crate::support::forge::{with_checksum, without_checksum};
+use crate::support::sandbox::{FOLDER, Sandbox, noise};
+
+/// `$a` and `$b` stand for two hashes.
+fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
+    texts.iter().map(|text| text.replace("$a", &"1a".repeat(32)).replace("$b", &"f0".repeat(32)).into()).collect()
+}
+
+fn stays_inside(path: &[u8]) -> bool {
+    let as_path = Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));
+    !path.contains(&0) && as_path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+#[test]
+fn envelopes() {
+    let keyring = Keyring::new(RecoveryKey::generate().as_str().as_bytes());
+    let plains = [Vec::new(), noise(1, 40), noise(2, 300)];
+    let seal = |plain: &Vec<u8>| {
+        let mut body = Vec::new();
+        let mut sealer = keyring.sealer(&mut body);
+        plain.chunks(100).for_each(|block| sealer.seal(block, &mut body).unwrap());
+        sealer.finish(&mut body).unwrap();
+        body
+    };
+    fuzz("envelope", plains.iter().map(seal).collect(), |body| {
+        // A count of iterations that is allowed and high would only make this slow.
+        let iterations = body.get(22..26).map_or(0, |bytes| u32::from_le_bytes(bytes.try_into().unwrap()));
+        if (100..=10_000_000).contains(&iterations) {
+            return false;
+        }
+        let mut plain = Vec::new();
+        let opened = keyring.open(body).and_then(|mut reader| reader.read_to_end(&mut plain)).is_ok();
+        assert!(plains.iter().any(|sealed| if opened { *sealed == plain } else { sealed.starts_with(&plain) }));
+        opened
+    });
+}
+
+#[test]
+fn compressed_frames() {
+    let text = [b"a line\n".repeat(50), noise(1, 60)].concat();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    gzip.write_all(&text).unwrap();
+    fuzz("compression", vec![zstd::encode_all(&text[..], 1).unwrap(), gzip.finish().unwrap()], |frame| {
+        let decoded = compression::decompress(frame);
+        decoded.and_then(|reader| std::io::copy(&mut reader.take(1 << 20), &mut std::io::sink())).is_ok()
+    });
+}
+
+#[test]
+fn filetree_lines() {
+    let lines = [
+        "$a F 2023-11-14T22:13:20.1234567+00:00 1969-01-01T00:00:00.5000000+00:00 a photo.jpg\n",
+        "$b D caf\u{e9}/\r\n",
+    ];
+    fuzz("filetree", texts(&lines), |line| {
+        let Ok((child, name)) = Child::parse(line) else { return false };
+        assert!(stays_inside(name.as_bytes()) && !name.contains('/') && !name.is_empty());
+        let stored = match child {
+            Child::File(file) => Child::File(FileLine {
+                created: stored_time(file.created),
+                modified: stored_time(file.modified),
+                ..file
+            }),
+            folder => folder,
+        };
+        let mut written = Vec::new();
+        child.write(name, &mut written);
+        assert_eq!(Child::parse(&written), Ok((stored, name)));
+        true
+    });
+}
+
+#[test]
+fn shards() {
+    fuzz("shard", texts(&["$a 100 80 1\n$b $a 5 4000 4\n", "\u{feff}# remark\r\n$b 0 9 2\r\n"]), |text| {
+        let Ok(entries) = shard::parse(text) else { return false };
+        assert!(entries.is_sorted_by(|left, right| left.content < right.content));
+        assert_eq!(shard::parse(&shard::write(&entries)), Ok(entries));
+        true
+    });
+}
+
+#[test]
+fn snapshots() {
+    const NAME: &str = "2027-01-02T132333.124Z";
+    let arius = r#"{"timestamp":"2027-01-02T13:23:33.124+00:00","rootHash":"$a","fileCount":2,"originalSize":9,"ariusVersion":"7""#;
+    let ours = r#","ariusRun":{"job":"j","host":"h","source":"/a%20b","mounts":["","m"],"sequence":3,"previous":"2026-01-02T132333.124Z","complete":true,"onlyCopy":false,"protects":["p"],"adoptsArius":false,"attributes":"$b","attributesChecksum":"00","indexChecksum":null}"#;
+    fuzz("snapshot", texts(&[&format!("{arius}}}"), &format!("{arius}{ours}}}")]), |json| {
+        let Ok(snapshot) = Snapshot::parse(NAME, json) else { return false };
+        assert_eq!(Snapshot::parse(NAME, &snapshot.to_json()), Ok(snapshot));
+        true
+    });
+}
+
+#[test]
+fn bundle_manifests() {
+    let tar = ChunkHash([0x1a; 32]);
+    fuzz("bundle manifest", texts(&["tar $a\n$b 100\n$a 0\n"]), |text| {
+        let Ok(members) = bundle::parse_manifest(tar, text) else { return false };
+        assert_eq!(bundle::parse_manifest(tar, &bundle::write_manifest(tar, &members)), Ok(members));
+        true
+    });
+}
+
+#[test]
+fn attribute_segments() {
+    let segments = [
+        "d 0755 0 0 5 6 0 .\nf 4644 1000 100 -7 999 12 a%20b link=0123456789abcdef0123456789abcdef sparse=1\n",
+        "l 0777 0 0 1 0 0 d/l target=../%FF\nc 0600 0 0 1 0 259 e xattr=user.a=%00b xattr=user.b=\n",
+    ];
+    fuzz("attributes", texts(&segments), |text| {
+        let Ok(lines) = attributes::parse_segment(text) else { return false };
+        assert!(lines.iter().all(|line| stays_inside(&line.path)));
+        let mut written = Vec::new();
+        lines.iter().for_each(|line| line.record.write(&line.path, &mut written));
+        assert_eq!(attributes::parse_segment(&written), Ok(lines));
+        true
+    });
+}
+
+#[test]
+fn attribute_lists() {
+    fuzz("attribute list", texts(&["$a \n$b %00a%00b\n$a %00c\n"]), |text| {
+        let Ok(segments) = attributes::parse_list(text) else { return false };
+        let mut written = Vec::new();
+        segments.iter().for_each(|segment| segment.write(&mut written));
+        assert_eq!(attributes::parse_list(&written), Ok(segments));
+        true
+    });
+}
+
+#[test]
+fn pointers() {
+    fuzz("pointer", texts(&["$a", "\u{feff}$b\r\n", r#"{"BinaryHash":"$a"}"#]), |bytes| {
+        let Some(Pointer { content, .. }) = Pointer::parse(bytes) else { return false };
+        assert_eq!(Pointer::parse(&content.digits()), Some(Pointer { content, legacy: false }));
+        true
+    });
+}
+
+/// The checksum is made after the mutation, or it would stop nearly every input.
+#[test]
+fn configs() {
+    let original = Config::new([7; 16], SecretKind::None, false, b"");
+    fuzz("config", vec![without_checksum(&original.to_bytes())], |json| {
+        let bytes = with_checksum(json);
+        let (format, parsed) = (Config::format_of(&bytes), Config::parse(&bytes));
+        assert!(Config::parse(json).is_err());
+        let Ok(config) = parsed else { return false };
+        assert_eq!((config.to_bytes(), format), (bytes, Some(config.format.into())));
+        assert_eq!(config.accepts(b""), config == original);
+        true
+    });
+}
+
+#[test]
+fn wrapped_keys() {
+    let config = Config::new([7; 16], SecretKind::None, false, b"");
+    let wrapped = WrappedKey::new(&RecoveryKey::generate(), "passphrase", config, 1).unwrap();
+    let json = String::from_utf8(without_checksum(&wrapped.to_bytes())).unwrap();
+    let cheap = r#""memoryKib":8,"passes":1,"lanes":1}"#;
+    fuzz("wrapped key", vec![json.replace(r#""memoryKib":65536,"passes":3,"lanes":4}"#, cheap).into()], |json| {
+        let bytes = with_checksum(json);
+        let Ok(wrapped) = WrappedKey::parse(&bytes) else { return false };
+        assert_eq!(wrapped.to_bytes(), bytes);
+        assert!(!String::from_utf8_lossy(json).contains(cheap) || wrapped.open("passphrase").unwrap().is_none());
+        true
+    });
+}
+
+#[test]
+fn tars() {
+    let sandbox = Sandbox::with(&format!("{FOLDER}\nencrypt = false"), "");
+    sandbox.write("file", "content");
+    sandbox.archive();
+    let (repository, hasher) = (open_folder(&sandbox), Hasher::new(b""));
+    let mut valid = Vec::new();
+    for content in [noise(1, 100), Vec::new(), noise(2, 512)] {
+        let member = bundle::Member { content: hasher.hash(&content), size: content.len() as u64 };
+        valid.extend([&member.header()[..], &content, &member.padding()].concat());
+    }
+    fuzz("tar", vec![valid], |tar| {
+        let mut tar = tar.to_vec();
+        // Headers get a right checksum, so that their other fields are read.
+        for record in tar.as_chunks_mut::<512>().0.iter_mut().filter(|record| record[257..262] == *b"ustar") {
+            let mut header = tar::Header::from_byte_slice(record).clone();
+            header.set_cksum();
+            *record = *header.as_bytes();
+        }
+        std::fs::write(sandbox.path("vault/chunks/fuzzed"), zstd::bulk::compress(&tar, -5).unwrap()).unwrap();
+        let read = repository.read_chunk(ChunkHash([0; 32]), "chunks/fuzzed", false, |content| {
+            let (hash, mut bytes) = (content.hash, Vec::new());
+            let is_right = content.pour(1 << 20, |piece| bytes.extend_from_slice(piece))?;
+            assert_eq!(is_right, hasher.hash::<ContentHash>(&bytes) == hash);
+            Ok(ControlFlow::Continue(()))
+        });
+        survive(read).expect("a bad tar is damage, and no other error").is_ok()
+    });
+}
+
+fn open_folder(sandbox: &Sandbox) -> std::sync::Arc<Repository> {
+    let location = Location::Folder(sandbox.path("vault"));
+    let options = repository::Options {
+        store: StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() },
+        passphrase: None,
+        state_dir: sandbox.path("state"),
+        tier: Tier::Hot,
+        rehydrate_to: Tier::Hot,
+        prices: None,
+        compression: None,
+        bundle_below: None,
+        thin_chunks: None,
+        shared_with_arius: None,
+        trash_for: Default::default(),
+        lock_wait: Default::default(),
+    };
+    Repository::open(&options, &Monitor::default(), Freshness::Traceless).unwrap()
+}
