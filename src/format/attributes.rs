@@ -93,7 +93,7 @@ impl Record {
         };
         for field in fields {
             match field.split_once('=')? {
-                ("target", target) => record.target = unescape(target),
+                ("target", target) if kind == Kind::Symlink => record.target = unescape(target),
                 ("link", link) => record.link = Some(u128::from_str_radix(link, 16).ok()?),
                 ("sparse", "1") => record.sparse = true,
                 ("xattr", pair) => {

@@ -6,6 +6,8 @@ use super::{ChunkHash, ContentHash, Malformed, parse_lines, push_field};
 
 /// A tar is closed once it is this long.
 pub const TAR_SIZE: u64 = 64 << 20;
+/// A member that is not wanted must be decoded to be skipped, so its size needs a bound too.
+pub const TAR_LIMIT: u64 = 4 << 30;
 pub const MANIFEST_LIMIT: u64 = 16 << 20;
 const RECORD: usize = 512;
 static ZEROS: [u8; 2 * RECORD] = [0; 2 * RECORD];

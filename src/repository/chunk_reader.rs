@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::Repository;
 use super::blobs::Blame;
+use crate::format::bundle::TAR_LIMIT;
 use crate::format::{ChunkHash, ContentHash};
 use crate::monitor::Counter;
 
@@ -62,6 +63,9 @@ impl Repository {
         for member in tar.entries().map_err(|error| blame.on(error))?.raw(true) {
             self.monitor.stop.check()?;
             let mut member = member.map_err(|error| blame.on(error))?;
+            if member.raw_file_position().saturating_add(member.size()) > TAR_LIMIT {
+                return Err(blame.on(format!("it is longer than the limit of {TAR_LIMIT} bytes for a tar")));
+            }
             let hash =
                 ContentHash::parse(member.header().path_bytes()).filter(|_| member.header().entry_type().is_file());
             let Some(hash) = hash else { continue };

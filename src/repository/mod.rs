@@ -7,6 +7,7 @@ pub mod catalog;
 mod chunk_reader;
 mod chunk_writer;
 pub mod damage;
+mod expansion;
 pub mod history;
 mod identity;
 mod index;

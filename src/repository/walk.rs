@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::expansion::Expansion;
 use super::tree_reader::{Tree, too_deep};
 use super::{Damaged, Repository, survive};
 use crate::format::TreeHash;
@@ -93,6 +94,7 @@ pub struct Walk {
     root: TreeHash,
     selection: Selection,
     folders: Vec<Folder>,
+    expansion: Expansion,
     /// The next line of the trees: its key, its path by stored name, and what it says.
     next_child: Option<(PathKey, Vec<u8>, Child)>,
     /// The folder that was yielded last, unless it is to be skipped.
@@ -128,6 +130,7 @@ impl Walk {
             root: snapshot.root_hash,
             selection: Selection::default(),
             folders: Vec::new(),
+            expansion: Expansion::default(),
             next_child: Some((PathKey::default(), Vec::new(), Child::Folder(snapshot.root_hash))),
             to_enter: None,
             segments: VecDeque::new(),
@@ -176,6 +179,7 @@ impl Walk {
 
     fn advance_trees(&mut self) -> Result<()> {
         if let Some((key, path, Some(hash))) = self.to_enter.take() {
+            self.expansion.enter(&self.repository, self.root, hash)?;
             let tree = if self.folders.len() > DEEPEST {
                 Err(too_deep(hash))
             } else {

@@ -86,7 +86,8 @@ fn verify(repository: &Repository, index: &Index, indexed: &Indexed, good: &mut 
     repository.read_chunk(hash, &name, indexed.is_large, |content| {
         if let Ok(Some((number, entry))) = survive(index.locate(content.hash))?
             && entry.chunk == hash
-            && content.pour(u64::MAX, |_| {})?
+            && let size = content.size.unwrap_or(entry.size)
+            && content.pour(size, |_| {})?
         {
             good.insert(number);
         }

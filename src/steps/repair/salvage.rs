@@ -30,13 +30,18 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
             continue;
         }
         if chunk.tier.is_online() {
+            // One wrong record of the size must not condemn a good chunk, so it takes two to bound the reading.
+            let limit = match (chunk.kind(), survive(writer.index.lookup(hash.own_content()))?) {
+                (Some(ChunkKind::Large { size: Some(size) }), Ok(Some(entry))) => size.max(entry.size),
+                _ => u64::MAX,
+            };
             if !matches!(chunk.kind(), Some(ChunkKind::Tar { .. }))
-                && let Some(size) = pour_large(writer, *hash, &mut |_| Ok(()))?
+                && let Some(size) = pour_large(writer, *hash, limit, &mut |_| Ok(()))?
             {
                 // Its content is right, so it is the recorded length that is wrong.
                 if wrong_length.contains(hash) {
                     writer.replace_large(hash.own_content(), size, |sink| {
-                        Ok(pour_large(writer, *hash, sink)?.is_some())
+                        Ok(pour_large(writer, *hash, limit, sink)?.is_some())
                     })?;
                     writer.drain()?;
                     report.restored.push(name.clone());
@@ -60,10 +65,15 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
 }
 
 /// Reads a chunk as a large one, and returns its content's length if that has the right hash.
-fn pour_large(writer: &ChunkWriter, hash: ChunkHash, sink: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<Option<u64>> {
+fn pour_large(
+    writer: &ChunkWriter,
+    hash: ChunkHash,
+    limit: u64,
+    sink: &mut dyn FnMut(Bytes) -> Result<()>,
+) -> Result<Option<u64>> {
     let (mut size, mut is_good, mut taken) = (0, false, Ok(()));
     let read = writer.repository.read_chunk(hash, &layout::chunk(hash), true, |content| {
-        is_good = content.pour(u64::MAX, |piece| {
+        is_good = content.pour(limit, |piece| {
             size += piece.len() as u64;
             if taken.is_ok() {
                 taken = sink(Bytes::copy_from_slice(piece));
