@@ -24,9 +24,10 @@ fn capped(sandbox: &Sandbox, words: &str) -> Ran {
     // SAFETY: the closure makes only system calls.
     unsafe { command.pre_exec(move || Ok(cap(Resource::Data, MEMORY).and(cap(Resource::Cpu, CPU_SECONDS))?)) };
     // Each thread's stack counts as memory, so the cap must not depend on the number of cores.
-    let Ran { code, stdout, stderr } = Ran::of(command.env("RAYON_NUM_THREADS", "2"));
+    let ran = Ran::of(command.env("RAYON_NUM_THREADS", "2"));
+    let Ran { code, stderr, .. } = &ran;
     assert!(matches!(code, Some(0 | 1 | 3)) && !stderr.contains("panicked"), "{words}: {code:?}\n{stderr:.2000}");
-    Ran { code, stdout: format!("{stdout:.20000}"), stderr: format!("{stderr:.20000}") }
+    ran
 }
 
 #[track_caller]
@@ -82,7 +83,7 @@ fn an_oversized_config_or_key_is_not_read() {
         for name in names {
             fs::File::create(sandbox.path("vault").join(name)).unwrap().set_len(8 << 30).unwrap();
         }
-        capped(&sandbox, CHECK).exits(1).says("65536");
+        capped(&sandbox, CHECK).exits(1).says("too long");
     }
 }
 

@@ -3,7 +3,9 @@
 mod support;
 
 mod faults;
+mod fuzz;
 mod init;
+mod limits;
 mod login;
 mod main_job;
 mod manifest;

@@ -175,6 +175,17 @@ fn a_stolen_lease_is_noticed_before_any_file_is_removed() {
 }
 
 #[test]
+fn a_lease_that_is_stolen_while_files_are_removed_is_reported() {
+    let (sandbox, proxy) = on(&Container::in_memory(), "hot", "remove-local = true\nremove-after = '0s'");
+    let mut is_published = false;
+    proxy.inject(move |seen| {
+        is_published |= puts(SNAPSHOTS)(seen);
+        (is_published && !seen.operation.is_write() && !seen.is_about_lock()).then_some(Fault::StealLease)
+    });
+    assert_ne!(sandbox.run("plan.toml").says("the lock was broken or taken").code, Some(0));
+}
+
+#[test]
 fn no_step_reports_success_once_its_lease_was_stolen() {
     let (sandbox, proxy) = on(&Container::in_memory(), "hot", "");
     sandbox.archive();

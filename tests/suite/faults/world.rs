@@ -71,7 +71,8 @@ impl World {
         let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
         let folders = Disk::ALL.map(|disk| sandbox.path(disk.folder()));
         folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        let azure = (place == Place::Azurite).then(Container::on_azurite).map(|direct| (direct.clone(), direct.proxy()));
+        let azure =
+            (place == Place::Azurite).then(Container::on_azurite).map(|direct| (direct.clone(), direct.proxy()));
         let world = Self {
             disks: folders.iter().filter(|_| own_disks).map(|folder| Tmpfs::mount(folder)).collect(),
             store: azure.as_ref().map_or(Arc::new(FolderStore::new(sandbox.path(VAULT))), |azure| azure.0.store()),
@@ -170,7 +171,8 @@ impl World {
 
     fn on_disk(&self) -> Tree {
         let mut tree = Tree::read(&self.sandbox.source("")).without_folder_times();
-        tree.0.retain(|path, _| path.extension().is_none_or(|extension| extension != "arius"));
+        tree.0
+            .retain(|path, _| path.extension().is_none_or(|extension| extension != "arius" && extension != "partial"));
         tree
     }
 
@@ -237,6 +239,8 @@ impl World {
         }
         if step.archives() {
             self.archive().iter().for_each(|name| self.assert_restores(name));
+            let on_disk = Tree::read(&self.sandbox.source("")).0;
+            assert!(on_disk.keys().all(|path| path.extension() != Some("partial".as_ref())), "{on_disk:#?}");
             self.source.assert_equals(self.snapshots.values().next_back().unwrap());
         } else {
             Ran::of(&mut self.command(step, "plan.toml")).ok();

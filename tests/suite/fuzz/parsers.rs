@@ -137,6 +137,11 @@ fn attribute_segments() {
 }
 
 #[test]
+fn only_a_symlink_has_a_target() {
+    assert!(attributes::parse_segment(b"f 0644 0 0 0 0 0 file target=elsewhere\n").is_err());
+}
+
+#[test]
 fn attribute_lists() {
     fuzz("attribute list", texts(&["$a \n$b %00a%00b\n$a %00c\n"]), |text| {
         let Ok(segments) = attributes::parse_list(text) else { return false };

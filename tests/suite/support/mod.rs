@@ -7,6 +7,7 @@ pub mod archive_tier;
 pub mod azurite;
 pub mod background;
 pub mod container;
+pub mod forge;
 pub mod proxy;
 pub mod sandbox;
 pub mod scale;
