@@ -1,7 +1,7 @@
 //! Faults that users have met, and the guards of the lock and of the order of writes, each at an exact moment.
 
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arius_run::format::layout::{CHUNKS, SHARDS, SNAPSHOTS};
 use arius_run::store::folder::FolderStore;
@@ -204,6 +204,22 @@ fn snapshots_and_deletes_go_out_with_a_deadline() {
     let mut fenced = proxy.requests();
     fenced.retain(|seen| puts(SNAPSHOTS)(seen) || seen.operation == Operation::Delete);
     assert!(fenced.len() >= 3 && fenced.iter().all(|seen| seen.parameter("timeout") == Some("8")), "{fenced:#?}");
+}
+
+#[test]
+fn no_snapshot_goes_out_on_a_lease_that_is_running_out() {
+    let (sandbox, proxy) = on(&Container::in_memory(), "hot", "");
+    let mut held_since = None;
+    proxy.inject(move |seen| match seen.header("x-ms-lease-action") {
+        Some("renew") => Some(Fault::REFUSED),
+        // After 7 of its 30 seconds, a lease must be renewed before a fenced request.
+        _ if puts(SHARDS)(seen) => {
+            (held_since.get_or_insert_with(Instant::now).elapsed() < Duration::from_secs(7)).then_some(Fault::BUSY_503)
+        }
+        _ => None,
+    });
+    finish(spawn(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "2s"))).exits(1).says("AuthorizationFailure");
+    assert_eq!(proxy.count(Operation::Put, SNAPSHOTS), 0);
 }
 
 #[test]
