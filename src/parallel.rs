@@ -46,6 +46,14 @@ pub fn map_in_flight<T: Send, U: Send, E: Send>(
     Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 
+/// Runs two things at once, on threads that may block.
+pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+    })
+}
+
 /// Maps items on rayon and yields the results in order. It reads ahead until the weights reach a budget.
 pub struct Ordered<I, F, U> {
     items: I,

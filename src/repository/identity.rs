@@ -1,6 +1,6 @@
 //! Finding out which repository a store holds, and proving the secret, without writing anything.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::blobs::{Codec, archived_metadata};
 use super::state::{self, Sightings};
@@ -114,24 +114,23 @@ impl Inquiry<'_> {
     }
 
     fn unwrap(&self, config: &Config) -> Result<(Secret, Option<WrappedKey>)> {
-        let stored = read_keys(self.store)?.into_iter().flatten();
-        let mut copies: Vec<_> = stored.filter(|copy| copy.config.id == config.id).collect();
-        copies.dedup();
-        // Our own copy may be under a passphrase that has since been changed, so it is the last resort.
-        if copies.is_empty() {
-            copies.extend(state::wrapped_key(&self.options.state_dir, config));
-        }
-        ensure!(
-            !copies.is_empty(),
-            "every copy of the key of {} is lost or damaged; give the recovery key as the passphrase",
-            self.store.location()
-        );
-        for copy in copies {
-            if let Some(key) = copy.open(self.passphrase())? {
-                return Ok((Secret::new(key.as_str()), Some(copy)));
+        let mut tried = None;
+        for name in layout::KEYS {
+            let copy = read_key(self.store, name)?.ok().filter(|copy| copy.config.id == config.id);
+            if let Some(copy) = copy.filter(|copy| tried.as_ref() != Some(copy))
+                && let Some(key) = tried.insert(copy).open(self.passphrase())?
+            {
+                return Ok((Secret::new(key.as_str()), tried));
             }
         }
-        Err(self.wrong_passphrase())
+        ensure!(tried.is_none(), self.wrong_passphrase());
+        // Our own copy may be under a passphrase that has since been changed, so it is the last resort.
+        let location = self.store.location();
+        let own = state::wrapped_key(&self.options.state_dir, config).with_context(|| {
+            format!("every copy of the key of {location} is lost or damaged; give the recovery key as the passphrase")
+        })?;
+        let key = own.open(self.passphrase())?.ok_or_else(|| self.wrong_passphrase())?;
+        Ok((Secret::new(key.as_str()), Some(own)))
     }
 
     fn without_config(&self, was_ours: bool) -> Result<Option<Identity>> {
@@ -219,8 +218,11 @@ pub(super) fn read_config(store: &dyn Store) -> Result<Config> {
 }
 
 pub(super) fn read_keys(store: &dyn Store) -> Result<[Result<WrappedKey, Damaged>; 2]> {
-    let read = |name| survive(read_clear(store, name).and_then(|bytes| blamed(name, WrappedKey::parse(&bytes))));
-    Ok([read(layout::KEYS[0])?, read(layout::KEYS[1])?])
+    Ok([read_key(store, layout::KEYS[0])?, read_key(store, layout::KEYS[1])?])
+}
+
+fn read_key(store: &dyn Store, name: &str) -> Result<Result<WrappedKey, Damaged>> {
+    survive(read_clear(store, name).and_then(|bytes| blamed(name, WrappedKey::parse(&bytes))))
 }
 
 fn blamed<T>(name: &str, parsed: Result<T, Malformed>) -> Result<T> {

@@ -15,7 +15,7 @@ use crate::format::attributes::{Line, Record, Segment};
 use crate::format::filetree::{Child, FileLine};
 use crate::format::path::{self, DEEPEST, PathKey};
 use crate::format::snapshot::Snapshot;
-use crate::parallel::in_flight;
+use crate::parallel::{both, in_flight};
 use crate::platform::Kind;
 
 #[derive(Clone, Debug)]
@@ -153,14 +153,17 @@ impl Walk {
             selection.deepest.is_none() && (inside || selection.reaches(&segment.first))
         });
         let wanted: Vec<_> = wanted.map(|(segment, _)| segment.hash).collect();
-        in_flight(repository.profile.small_requests.min(32), wanted, |hash| {
-            survive(repository.read_segment(hash)).map(drop)
-        })?;
+        let read_segment = |hash| survive(repository.read_segment(hash)).map(drop);
         let seen = Mutex::new(HashSet::new());
-        repository.explore(vec![(self.root, PathKey::default())], |folder, child, name| {
+        let enter = |folder: &PathKey, child, name: &str| {
             let Child::Folder(tree) = child else { return Ok(None) };
             Ok(Some(folder.child(name)).filter(|key| selection.enters(key) && seen.lock().insert(tree)))
-        })?;
+        };
+        let (segments, trees) = both(
+            || in_flight(repository.profile.small_requests.min(32), wanted, read_segment),
+            || repository.explore(vec![(self.root, PathKey::default())], enter),
+        );
+        segments.and(trees)?;
         Ok(self)
     }
 

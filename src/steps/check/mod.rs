@@ -11,6 +11,7 @@ use anyhow::Result;
 use crate::cost::Volume;
 use crate::format::{ContentHash, layout};
 use crate::monitor::{Monitor, Severity, printable};
+use crate::parallel::both;
 use crate::platform::Kind;
 use crate::repository::damage::Missing;
 use crate::repository::history::{History, Remembered, Stored};
@@ -42,11 +43,10 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
 
     let snapshots: Vec<_> = history.snapshots.iter().collect();
     let mut usage = Usage::default();
-    let (proof, disagreements) = std::thread::scope(|scope| {
-        let reading = scope.spawn(|| data::read(&repository, &index, &chunks, options.read_data));
-        let disagreements = check_trees(&repository, &index, &history, &chunks, &mut usage);
-        (reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), disagreements)
-    });
+    let (proof, disagreements) = both(
+        || data::read(&repository, &index, &chunks, options.read_data),
+        || check_trees(&repository, &index, &history, &chunks, &mut usage),
+    );
     let proof = proof?;
     findings.add_all(disagreements?, Mend::Repair);
     findings.add_all(usage.damage.iter().chain(proof.damage.values()).cloned(), Mend::DropLost);

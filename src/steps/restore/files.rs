@@ -21,7 +21,7 @@ use crate::store::ErrorKind;
 const IN_MEMORY: u64 = 1 << 20;
 const WRITEBACK_EVERY: u64 = 4 << 20;
 const FILES_PER_SYNC: usize = 20_000;
-const SYNC_INTERVAL: Duration = Duration::from_secs(10);
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const PAGE: u64 = 4096;
 
 /// The chunk turned out to be in the Archive tier.

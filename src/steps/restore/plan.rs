@@ -15,7 +15,7 @@ use crate::format::path::PathKey;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::monitor::printable;
-use crate::parallel::Ordered;
+use crate::parallel::{Ordered, both};
 use crate::platform::{self, Beneath, Dir, Kind, Stat};
 use crate::repository::history::Stored;
 use crate::repository::walk::{Entry, Selection, Walk};
@@ -136,11 +136,11 @@ pub fn make(context: &Arc<Context>, stored: &Stored) -> Result<Plan> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         other => Some(Arc::new(other.with_context(|| format!("cannot open the target {}", options.target.display()))?)),
     };
-    let mut walk = std::thread::scope(|scope| {
-        let loading = scope.spawn(|| if selection.is_everything() { index.load_all().map(drop) } else { Ok(()) });
-        let walk = Walk::new(repository, &stored.snapshot, selection.clone())?.prefetched();
-        loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(walk)
-    })?;
+    let (loaded, walk) = both(
+        || if selection.is_everything() { index.load_all().map(drop) } else { Ok(()) },
+        || Walk::new(repository, &stored.snapshot, selection.clone())?.prefetched(),
+    );
+    let mut walk = loaded.and(walk)?;
     let batches = std::iter::from_fn(|| next_batch(&mut walk).transpose().map(|batch| (1, batch)));
     let inspector = Inspector { context: context.clone(), index, root };
     let read_ahead = platform::cores().max(if repository.profile.remote { 8 } else { 2 }) as u64 * 2;
