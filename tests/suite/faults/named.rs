@@ -3,14 +3,15 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use arius_run::format::layout::{CHUNKS, SHARDS, SNAPSHOTS};
+use arius_run::format::layout::{self, CHUNKS, SHARDS, SNAPSHOTS};
 use arius_run::store::folder::FolderStore;
-use arius_run::store::{Condition, Store, WriteOptions};
+use arius_run::store::{Condition, Store, Tier, WriteOptions};
 
 use super::disks::Disk;
 use super::strike::{finish, spawn};
 use super::world::{Place, Step, World};
 use crate::support::container::Container;
+use crate::support::forge::plain_hash;
 use crate::support::proxy::{Fault, Operation, Proxy, Seen};
 use crate::support::sandbox::{Sandbox, noise};
 
@@ -106,14 +107,13 @@ fn chunks_that_a_crash_left_in_archive_are_not_sent_again() {
 fn a_409_for_a_chunk_in_archive_counts_as_already_there() {
     let container = Container::on_azurite();
     let (sandbox, proxy) = on(&container, "archive", "");
-    let (store, name) = (container.store(), arius_run::format::Hasher::new(b"").hash(&noise(1, 20_000)));
-    let name = arius_run::format::layout::chunk(name);
+    let (store, name) = (container.store(), layout::chunk(plain_hash(&noise(1, 20_000)).own_chunk()));
     // The same chunk, as the request of a crashed run would leave it if it landed late.
     let elsewhere = Container::in_memory();
     on(&elsewhere, "hot", "").0.archive();
     let body = bytes::Bytes::from(elsewhere.store().get(&name, u64::MAX).unwrap().0);
     let metadata = elsewhere.store().head(&name).unwrap().unwrap().metadata;
-    let options = WriteOptions { tier: arius_run::store::Tier::Archive, metadata, ..WriteOptions::default() };
+    let options = WriteOptions { tier: Tier::Archive, metadata, ..WriteOptions::default() };
     let late = name.clone();
     proxy.inject(move |seen| {
         if seen.operation == Operation::Put && seen.blob == late {
@@ -167,6 +167,16 @@ fn no_snapshot_is_written_while_anything_that_it_names_is_missing() {
 }
 
 #[test]
+fn a_folder_publishes_its_filetrees_even_when_no_chunk_is_new() {
+    let sandbox = Sandbox::with("path = 'vault'\nencrypt = false", "");
+    sandbox.write("before/file", "content");
+    sandbox.archive();
+    std::fs::rename(sandbox.source("before"), sandbox.source("after")).unwrap();
+    assert_eq!(sandbox.archive()["report"]["chunks"], 0);
+    sandbox.assert_restores_source();
+}
+
+#[test]
 fn a_stolen_lease_is_noticed_before_any_file_is_removed() {
     let (sandbox, proxy) = on(&Container::in_memory(), "hot", "remove-local = true\nremove-after = '0s'");
     proxy.times(1, Fault::StealLease, puts(SNAPSHOTS));
@@ -177,11 +187,8 @@ fn a_stolen_lease_is_noticed_before_any_file_is_removed() {
 #[test]
 fn a_lease_that_is_stolen_while_files_are_removed_is_reported() {
     let (sandbox, proxy) = on(&Container::in_memory(), "hot", "remove-local = true\nremove-after = '0s'");
-    let mut is_published = false;
-    proxy.inject(move |seen| {
-        is_published |= puts(SNAPSHOTS)(seen);
-        (is_published && !seen.operation.is_write() && !seen.is_about_lock()).then_some(Fault::StealLease)
-    });
+    let file = sandbox.source("large");
+    proxy.times(1, Fault::StealLease, move |_| !file.exists());
     assert_ne!(sandbox.run("plan.toml").says("the lock was broken or taken").code, Some(0));
 }
 
@@ -227,9 +234,7 @@ fn a_shard_that_another_writer_has_changed_is_not_overwritten() {
     let container = Container::in_memory();
     let (sandbox, proxy) = on(&container, "hot", "");
     sandbox.archive();
-    let shard_of = |text: &str| {
-        format!("{SHARDS}{:02x}", arius_run::format::Hasher::new(b"").hash::<[u8; 32]>(text.as_bytes())[0])
-    };
+    let shard_of = |text: &str| format!("{SHARDS}{:02x}", plain_hash(text.as_bytes()).0[0]);
     let neighbour = (0..).map(|number| format!("{number}")).find(|text| shard_of(text) == shard_of("small")).unwrap();
     sandbox.write("neighbour", neighbour);
     let store = container.store();
