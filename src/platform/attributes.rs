@@ -40,7 +40,7 @@ impl Dir {
 
     /// Whether new children inherit an ACL.
     pub fn passes_on_acl(&self) -> bool {
-        *self.passes_on_acl.get_or_init(|| fs::fgetxattr(self, DEFAULT_ACL, &mut [0u8; 0][..]).is_ok())
+        *self.passes_on_acl.get_or_init(|| fs::fgetxattr_query(self, DEFAULT_ACL).is_ok())
     }
 }
 
@@ -64,18 +64,14 @@ fn read_xattrs(
     Ok(xattrs)
 }
 
-/// Asks for the length first, since nearly always there is nothing to fetch.
+/// Tries a small buffer first, since the kernel allocates as much as it is offered.
 fn sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
     const KERNEL_LIMIT: usize = 64 * 1024;
-    let mut buffer = vec![0; call(&mut [])?];
-    if !buffer.is_empty() {
-        let length = call(&mut buffer).or_else(|_| {
-            buffer.resize(KERNEL_LIMIT, 0);
-            call(&mut buffer)
-        })?;
-        buffer.truncate(length);
+    let fetch = |buffer: &mut [u8]| call(buffer).map(|length| buffer[..length].to_vec());
+    match fetch(&mut [0; 256]) {
+        Err(Errno::RANGE) => fetch(&mut vec![0; KERNEL_LIMIT]),
+        outcome => outcome,
     }
-    Ok(buffer)
 }
 
 impl Attributes {
