@@ -18,8 +18,8 @@ pub fn scratch(schema: &str) -> rusqlite::Result<Connection> {
 /// A cache whose failures are misses. A corrupt one, or one of another version, is started afresh.
 pub struct Disposable {
     connection: Option<Connection>,
-    /// `None` if the file is not ours to remove.
-    path: Option<PathBuf>,
+    /// The path and the schema. `None` if the file is not ours to replace, or has been replaced once.
+    recipe: Option<(PathBuf, String)>,
 }
 
 impl Disposable {
@@ -31,18 +31,21 @@ impl Disposable {
             remove(path);
             connect(path, schema)
         });
-        Self { connection: connection.or_else(|_| scratch(schema)).ok(), path: Some(path.to_owned()) }
+        Self {
+            connection: connection.or_else(|_| scratch(schema)).ok(),
+            recipe: Some((path.to_owned(), schema.to_owned())),
+        }
     }
 
     pub fn read_only(path: &Path) -> Self {
         // A connection opened read-only would leave its companion files behind.
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).ok();
         let connection = connection.filter(|connection| connection.pragma_update(None, "query_only", true).is_ok());
-        Self { connection, path: None }
+        Self { connection, recipe: None }
     }
 
     pub fn scratch(schema: &str) -> Self {
-        Self { connection: scratch(schema).ok(), path: None }
+        Self { connection: scratch(schema).ok(), recipe: None }
     }
 
     /// `None` on any failure.
@@ -50,7 +53,10 @@ impl Disposable {
         let outcome = work(self.connection.as_mut()?);
         if outcome.as_ref().is_err_and(is_corruption) {
             self.connection = None;
-            self.path.as_deref().map(remove);
+            if let Some((path, schema)) = self.recipe.take() {
+                remove(&path);
+                self.connection = connect(&path, &schema).ok();
+            }
         }
         outcome.ok()
     }
