@@ -2,17 +2,28 @@
 
 mod support;
 
+mod attributes;
+mod beside_arius;
+mod changes;
+mod fast_hash;
 mod faults;
 mod fuzz;
 mod init;
+mod keys;
 mod limits;
 mod login;
 mod main_job;
 mod manifest;
+mod pointers;
+mod recovery;
+mod reference;
+mod removal;
+mod restoring;
 mod runner;
 mod schedules;
 mod secrets;
 mod shipped;
+mod sources;
 mod store;
 mod store_access;
 mod store_faults;

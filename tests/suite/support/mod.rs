@@ -4,9 +4,11 @@
 #![allow(dead_code)]
 
 pub mod archive_tier;
+pub mod arius;
 pub mod azurite;
 pub mod background;
 pub mod container;
+pub mod files;
 pub mod forge;
 pub mod proxy;
 pub mod sandbox;

@@ -1,0 +1,252 @@
+//! `remove-local`: each condition for deleting a file, and the ways to get it back.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::symlink;
+
+use arius_run::store::{Condition, WriteOptions};
+
+use crate::changes::{before, behind_proxy};
+use crate::fast_hash::change_without_a_sign;
+use crate::support::arius::{Forge, sha256_hex};
+use crate::support::files::*;
+use crate::support::proxy::{Fault, Seen};
+use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::tree::Tree;
+
+const REMOVE: &str = "remove-local = true\nremove-after = '0s'\n";
+
+fn with_photo(job: &str) -> Sandbox {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, job);
+    sandbox.write("photo", "photo");
+    sandbox
+}
+
+fn commits_snapshot(seen: &Seen) -> bool {
+    seen.blob.starts_with("snapshots/") && seen.bytes_up > 0
+}
+
+#[test]
+fn removed_files_keep_their_attributes_in_every_later_snapshot() {
+    let sandbox = with_photo(REMOVE);
+    sandbox.write("in/tool", noise(1, 3000));
+    chmod(sandbox.source("in/tool"), 0o4750);
+    set_xattr(sandbox.source("in/tool"), "user.tag", b"red");
+    set_mtime(sandbox.source("in/tool"), (-5, 123_456_789));
+    fs::hard_link(sandbox.source("photo"), sandbox.source("in/twin")).unwrap();
+    symlink("photo", sandbox.source("link")).unwrap();
+    let original = Tree::read(&sandbox.source("")).without_folder_times();
+
+    sandbox.run("plan.toml --dry-run").ok().says("would remove 3 files");
+    original.assert_equals(&Tree::read(&sandbox.source("")).without_folder_times());
+    sandbox.run("plan.toml").ok().says("removed 3 files, freeing");
+    assert_eq!(names_in(sandbox.source("")), ["in", "link", "photo.pointer.arius"]);
+    assert_eq!(names_in(sandbox.source("in")), ["tool.pointer.arius", "twin.pointer.arius"]);
+    assert_eq!(sandbox.archive()["counts"]["write_requests"], 0);
+
+    sandbox.lose_state();
+    sandbox.write("later", "later");
+    let mut restored = sandbox.restored(&snapshot_of(&sandbox.archive())).without_folder_times();
+    restored.0.remove(std::path::Path::new("later")).unwrap();
+    original.assert_equals(&restored);
+}
+
+#[test]
+fn a_restore_into_the_source_brings_a_file_back_and_makes_no_snapshot() {
+    let sandbox = with_photo(REMOVE);
+    sandbox.write("other", "other");
+    sandbox.archive();
+    sandbox.run("restore plan.toml --to source --path photo").ok();
+    assert_eq!(names_in(sandbox.source("")), ["other.pointer.arius", "photo", "photo.pointer.arius"]);
+    assert_eq!(text_of(sandbox.source("photo")), "photo");
+    let step = sandbox.archive();
+    assert_eq!((&step["counts"]["write_requests"], &step["report"]["removed"]["count"]), (&0.into(), &1.into()));
+}
+
+#[test]
+fn a_moved_pointer_moves_its_file() {
+    let sandbox = with_photo(REMOVE);
+    chmod(sandbox.source("photo"), 0o600);
+    sandbox.archive();
+    fs::rename(sandbox.source("photo.pointer.arius"), sandbox.source("renamed.pointer.arius")).unwrap();
+    sandbox.archive();
+    sandbox.run("restore plan.toml --to back --no-pointers").ok();
+    assert_eq!(names_in(sandbox.path("back")), ["renamed"]);
+    assert_eq!((text_of(sandbox.path("back/renamed")), mode_of(sandbox.path("back/renamed"))), ("photo".into(), 0o600));
+}
+
+#[test]
+fn a_file_stays_until_it_has_been_left_alone_so_a_scanner_can_append() {
+    let sandbox = with_photo("remove-local = true");
+    // As after a copy that keeps the times.
+    set_mtime(sandbox.source("photo"), (1_000_000_000, 0));
+    sandbox.run("plan.toml").ok().says("kept 1 file, 5 B: too recent");
+    File::options().append(true).open(sandbox.source("photo")).unwrap().write_all(b", page two").unwrap();
+    let later = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(11);
+    Ran::of(sandbox.command("plan.toml").env("ARIUS_RUN_NOW", later.to_string())).ok().says("removed 1 file");
+    sandbox.run("restore plan.toml --to back").ok();
+    assert_eq!(text_of(sandbox.path("back/photo")), "photo, page two");
+}
+
+#[test]
+fn a_file_that_is_open_for_writing_stays() {
+    let sandbox = with_photo(REMOVE);
+    let _writer = File::options().append(true).open(sandbox.source("photo")).unwrap();
+    assert_eq!(sandbox.archive()["report"]["kept"]["in_use"]["count"], 1);
+    assert_eq!(text_of(sandbox.source("photo")), "photo");
+}
+
+#[test]
+fn two_scans_under_one_name_can_both_be_restored_for_good() {
+    let sandbox = with_photo(REMOVE);
+    let first = snapshot_of(&sandbox.archive());
+    sandbox.write("photo", "second scan");
+    let second = snapshot_of(&sandbox.archive());
+    sandbox
+        .configure(&format!("{PLAIN_FOLDER}trash-for = '0s'"), "steps = ['archive', 'cleanup']\nkeep = { last = 1 }");
+    sandbox.write("other", "other");
+    sandbox.run("plan.toml").ok();
+    sandbox.run("cleanup plan.toml").ok();
+    sandbox.run("find plan.toml photo").ok().says(&first);
+    for (snapshot, content) in [(first, "photo"), (second, "second scan")] {
+        sandbox.run(&format!("restore plan.toml --to back --overwrite --snapshot {snapshot}")).ok();
+        assert_eq!(text_of(sandbox.path("back/photo")), content);
+    }
+}
+
+#[test]
+fn nothing_is_removed_unless_the_snapshot_is_committed_under_the_lock() {
+    for fault in [Fault::REFUSED, Fault::StealLease] {
+        let (sandbox, proxy) = behind_proxy(REMOVE);
+        sandbox.write("photo", "photo");
+        proxy.times(1, fault, commits_snapshot);
+        sandbox.run("plan.toml").exits(1);
+        assert_eq!((proxy.fired(), names_in(sandbox.source(""))), (1, vec!["photo".into()]));
+    }
+}
+
+#[test]
+fn nothing_is_removed_if_the_lock_is_lost_while_chunks_are_confirmed() {
+    let (sandbox, proxy) = behind_proxy(REMOVE);
+    sandbox.write("photo", "photo");
+    proxy.times(1, Fault::StealLease, |seen| {
+        seen.method == "HEAD" && seen.blob.starts_with("chunks/") && seen.blob.len() == 71
+    });
+    sandbox.run("plan.toml").exits(1);
+    assert_eq!((proxy.fired(), text_of(sandbox.source("photo"))), (1, "photo".into()));
+}
+
+#[test]
+fn an_edit_after_the_upload_survives() {
+    let edits = [
+        "echo -n edits > photo",
+        "touch -r photo ../time; echo -n edits > photo; touch -r ../time photo",
+        "echo -n edits > ../new; touch -r photo ../new; mv ../new photo",
+        "chmod 600 photo",
+    ];
+    for edit in edits {
+        let (sandbox, proxy) = behind_proxy(REMOVE);
+        sandbox.write("photo", "photo");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-ec", edit]).current_dir(sandbox.source(""));
+        before(&proxy, 1, commits_snapshot, move || drop(Ran::of(&mut shell).ok()));
+        sandbox.run("plan.toml").exits(3).says("changed after it was archived");
+        let edited = text_of(sandbox.source("photo"));
+        assert_eq!(edited == "edits", edit.contains("edits"));
+        assert_eq!(sandbox.archive()["report"]["removed"]["count"], 1);
+        sandbox.run("restore plan.toml --to back").ok();
+        assert_eq!(text_of(sandbox.path("back/photo")), edited);
+    }
+}
+
+#[test]
+fn a_cached_hash_is_never_enough_to_remove_a_file() {
+    let sandbox = with_photo("");
+    let_files_rest();
+    sandbox.archive();
+    change_without_a_sign(&sandbox, 0);
+    let changed = fs::read(sandbox.source("photo")).unwrap();
+    sandbox.configure(PLAIN_FOLDER, &format!("{REMOVE}fast-hash = true"));
+    sandbox.run("plan.toml").exits(3).says("not removed");
+    assert_eq!(sandbox.archive()["report"]["removed"]["count"], 1);
+    sandbox.run("restore plan.toml --to back").ok();
+    assert_eq!(fs::read(sandbox.path("back/photo")).unwrap(), changed);
+}
+
+#[test]
+fn a_file_stays_if_the_store_lost_or_cut_its_chunk() {
+    for (size, is_cut) in [(100, false), (100, true), (9000, false), (9000, true)] {
+        let (sandbox, proxy) = behind_proxy("");
+        sandbox.write("photo", noise(1, size));
+        sandbox.archive();
+        let store = proxy.store();
+        let chunk = store.list("chunks/").map(Result::unwrap).find(|blob| blob.size > 0).unwrap();
+        store.delete(&chunk.name).unwrap();
+        if is_cut {
+            let options = WriteOptions { condition: Condition::Always, metadata: chunk.metadata, ..Default::default() };
+            store.put(&chunk.name, "cut".into(), &options).unwrap();
+        }
+        sandbox.set_manifest(&(text_of(sandbox.path("plan.toml")) + REMOVE));
+        sandbox.run("plan.toml").exits(1).says("does not confirm its chunk");
+        assert!(sandbox.source("photo").exists());
+    }
+}
+
+#[test]
+fn a_file_stays_if_its_pointer_is_gone_by_the_time_of_the_removal() {
+    let (sandbox, proxy) = behind_proxy(REMOVE);
+    sandbox.write("photo", "photo");
+    let pointer = sandbox.source("photo.pointer.arius");
+    before(&proxy, usize::MAX, |seen| seen.method == "HEAD", move || drop(fs::remove_file(&pointer)));
+    sandbox.run("plan.toml").exits(3).says("its pointer changed or went missing");
+    assert_eq!(names_in(sandbox.source("")), ["photo"]);
+}
+
+#[test]
+fn a_file_whose_name_is_too_long_for_a_pointer_stays() {
+    let (sandbox, long) = (with_photo(REMOVE), "n".repeat(250));
+    sandbox.write(&long, "long");
+    sandbox.run("plan.toml").exits(3).says(&long).says("kept 1 file, 4 B: no pointer");
+    assert_eq!(names_in(sandbox.source("")), [&long, "photo.pointer.arius"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_on_a_full_disk_stays() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE);
+    let script = "mount -t tmpfs -o size=64k none source; head -c 64k /dev/zero > source/photo
+                  $RUN plan.toml >&2 || echo exit $?; ls -A source";
+    let ran = run_script_with_mounts(&sandbox, script).ok().says("No space left");
+    assert_eq!(ran.stdout, "exit 3\nphoto\n");
+}
+
+#[test]
+fn content_that_lies_only_in_a_tar_of_arius_is_stored_again_first() {
+    let sandbox = with_photo(REMOVE);
+    let arius = Forge::in_vault(&sandbox, "");
+    arius.index(&arius.tar(&[("photo", "wrong")]));
+    arius.snapshot(2020, &arius.tree(&arius.file_line("photo", "photo")));
+    let step = sandbox.archive();
+    assert_eq!((&step["report"]["chunks"], &step["report"]["removed"]["count"]), (&1.into(), &1.into()));
+    assert_eq!(text_of(sandbox.source("photo.pointer.arius")), sha256_hex("photo"));
+    sandbox.lose_state();
+    sandbox.run("restore plan.toml --to back").ok();
+    assert_eq!(text_of(sandbox.path("back/photo")), "photo");
+
+    // Arius's thin chunk still names its own tar, which a repair must not prefer.
+    fs::remove_dir_all(sandbox.path("vault/chunk-index")).unwrap();
+    sandbox.run("repair plan.toml").ok();
+    sandbox.run("restore plan.toml --to repaired").ok();
+    assert_eq!(text_of(sandbox.path("repaired/photo")), "photo");
+}
+
+#[test]
+fn lone_pointers_forbid_a_new_repository_even_with_the_state_folder_lost() {
+    let sandbox = with_photo(REMOVE);
+    sandbox.archive();
+    sandbox.lose_state();
+    fs::rename(sandbox.path("vault"), sandbox.path("unplugged")).unwrap();
+    sandbox.write("new", "new");
+    sandbox.run("plan.toml").exits(1).says("photo is only a pointer").says("--allow-new-repository");
+    assert!(!sandbox.path("vault").exists() && sandbox.source("new").exists());
+}

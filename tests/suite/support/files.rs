@@ -1,0 +1,141 @@
+//! Setting up odd files, and running the binary as someone else or with mounts of its own.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
+use serde_json::Value;
+
+use super::sandbox::{Ran, Sandbox};
+
+/// A folder without encryption, which spares each run the cost of Argon2.
+pub const PLAIN_FOLDER: &str = "path = 'vault'\nencrypt = false\n";
+pub const NOBODY: u32 = 65_534;
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Lets the clock that stamps files tick, so that what was just written counts as being at rest.
+pub fn let_files_rest() {
+    std::thread::sleep(Duration::from_millis(40));
+}
+
+pub fn chmod(path: impl AsRef<Path>, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+pub fn mode_of(path: impl AsRef<Path>) -> u32 {
+    path.as_ref().symlink_metadata().unwrap().mode() & 0o7777
+}
+
+pub fn mtime_of(path: impl AsRef<Path>) -> (i64, i64) {
+    let stat = path.as_ref().symlink_metadata().unwrap();
+    (stat.mtime(), stat.mtime_nsec())
+}
+
+/// Of a symlink itself.
+pub fn set_mtime(path: impl AsRef<Path>, (tv_sec, tv_nsec): (i64, i64)) {
+    let time = Timespec { tv_sec, tv_nsec };
+    let times = Timestamps { last_access: time, last_modification: time };
+    rustix::fs::utimensat(CWD, path.as_ref(), &times, AtFlags::SYMLINK_NOFOLLOW).unwrap();
+}
+
+pub fn set_xattr(path: impl AsRef<Path>, name: &str, value: &[u8]) {
+    rustix::fs::lsetxattr(path.as_ref(), name, value, XattrFlags::empty()).unwrap();
+}
+
+/// Gives `user` every right, in the `access` or the `default` ACL. The group gets none.
+pub fn grant(path: impl AsRef<Path>, acl: &str, user: u32) {
+    let entries = [(1u16, 7u16, u32::MAX), (2, 7, user), (4, 0, u32::MAX), (16, 7, u32::MAX), (32, 0, u32::MAX)];
+    let mut value = 2u32.to_le_bytes().to_vec();
+    for (tag, rights, id) in entries {
+        value.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    set_xattr(path, &format!("system.posix_acl_{acl}"), &value);
+}
+
+pub fn make_node(path: impl AsRef<Path>, kind: rustix::fs::FileType, device: u64) {
+    rustix::fs::mknodat(CWD, path.as_ref(), kind, 0o640.into(), device).unwrap();
+}
+
+/// Inverts one byte in place.
+pub fn flip_byte(path: impl AsRef<Path>, offset: u64) {
+    let (file, mut byte) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
+    file.read_exact_at(&mut byte, offset).unwrap();
+    file.write_all_at(&[!byte[0]], offset).unwrap();
+}
+
+#[track_caller]
+pub fn text_of(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+/// Sorted, and none if the folder is missing.
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let children = folder.as_ref().read_dir().into_iter().flatten();
+    let mut names: Vec<_> = children.map(|child| child.unwrap().file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}
+
+/// The bytes of every regular file under a folder, by relative path.
+pub fn contents_under(folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut contents = BTreeMap::new();
+    for child in folder.as_ref().read_dir().unwrap().map(Result::unwrap) {
+        let (name, kind) = (PathBuf::from(child.file_name()), child.file_type().unwrap());
+        if kind.is_dir() {
+            contents.extend(contents_under(child.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)));
+        } else if kind.is_file() {
+            contents.insert(name, fs::read(child.path()).unwrap());
+        }
+    }
+    contents
+}
+
+/// The name of the snapshot that an archive step must have made.
+#[track_caller]
+pub fn snapshot_of(step: &Value) -> String {
+    step["report"]["snapshot"].as_str().unwrap_or_else(|| panic!("no snapshot in {step:#}")).to_owned()
+}
+
+/// Another program, in the binary's folder and environment.
+fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
+    let (model, mut command) = (sandbox.command(""), Command::new(program));
+    command.current_dir(sandbox.path("")).env_clear();
+    command.envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+}
+
+/// Runs the binary without privileges. Under root, that hands the whole sandbox to `nobody`.
+pub fn run_unprivileged(sandbox: &Sandbox, words: &str) -> Ran {
+    if !is_root() {
+        return sandbox.run(words);
+    }
+    Ran::of(Command::new("chown").args(["-hR", "65534:65534"]).arg(sandbox.path(""))).ok();
+    run_as_nobody(sandbox, words)
+}
+
+pub fn run_as_nobody(sandbox: &Sandbox, words: &str) -> Ran {
+    // The binary's own path may lead through a folder that is closed to others.
+    let binary = File::open(env!("CARGO_BIN_EXE_arius-run")).unwrap();
+    let mut command = in_place_of_binary(sandbox, &format!("/proc/self/fd/{}", binary.as_raw_fd()));
+    Ran::of(command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY))
+}
+
+/// Runs a bash script in the sandbox, with the binary as `$RUN`. It ends at the first command that fails.
+pub fn run_script(sandbox: &Sandbox, script: &str) -> Ran {
+    Ran::of(in_place_of_binary(sandbox, "bash").env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["-ec", script]))
+}
+
+/// The same, in a mount namespace of its own. It needs root.
+pub fn run_script_with_mounts(sandbox: &Sandbox, script: &str) -> Ran {
+    let mut command = in_place_of_binary(sandbox, "unshare");
+    Ran::of(command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["--mount", "bash", "-ec", script]))
+}
