@@ -90,3 +90,22 @@ fn the_second_of_two_identical_files_restores_when_the_first_is_emptied_and_dele
     sandbox.run("restore plan.toml --to back").ok();
     assert!(fs::read(sandbox.path("back/second")).unwrap() == vec![7; STREAMED]);
 }
+
+#[test]
+fn what_happens_between_the_scan_and_the_read_is_noticed() {
+    let (sandbox, proxy) = behind_proxy("");
+    ["appended", "deleted", "now-a-fifo"].iter().for_each(|name| sandbox.write(name, "page one"));
+    // The search for this pointer's content is a request after the scan of the others, and before any read.
+    sandbox.write("z.pointer.arius", "0".repeat(64));
+    let source = sandbox.source("");
+    let change = move || {
+        fs::write(source.join("appended"), "page one, page two").unwrap();
+        ["deleted", "now-a-fifo"].iter().for_each(|name| fs::remove_file(source.join(name)).unwrap());
+        make_node(source.join("now-a-fifo"), rustix::fs::FileType::Fifo, 0);
+    };
+    before(&proxy, 1, |seen| seen.blob == "arius-run/bundles/", change);
+    let ran = sandbox.run("plan.toml --json").exits(3).says("now-a-fifo: left out");
+    assert_eq!(ran.first_step()["problems"]["count"], 2);
+    sandbox.run("restore plan.toml --to back").ok();
+    assert_eq!(contents_under(sandbox.path("back")), [("appended".into(), "page one, page two".into())].into());
+}

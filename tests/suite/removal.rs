@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::process::Stdio;
 
 use arius_run::store::{Condition, WriteOptions};
 
@@ -94,6 +95,27 @@ fn a_file_that_is_open_for_writing_stays() {
     let _writer = File::options().append(true).open(sandbox.source("photo")).unwrap();
     assert_eq!(sandbox.archive()["report"]["kept"]["in_use"]["count"], 1);
     assert_eq!(text_of(sandbox.source("photo")), "photo");
+}
+
+#[test]
+fn a_file_stays_if_a_program_asks_to_write_it_during_its_last_read() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE);
+    let film = sandbox.source("film");
+    let asked_in_time = |_| {
+        File::create(&film).unwrap().set_len(48 << 20).unwrap();
+        let inode = format!(":{} ", film.metadata().unwrap().ino());
+        let is_leased = || text_of("/proc/locks").lines().any(|line| line.contains("LEASE") && line.contains(&inode));
+        let mut run = sandbox.command("plan.toml").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while !is_leased() && run.try_wait().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        let opened = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&film).map(drop);
+        assert!(run.wait().unwrap().success());
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+    };
+    // On a busy machine the read can be over before the lease is seen.
+    assert!((0..20).any(asked_in_time));
+    assert_eq!(names_in(sandbox.source("")), ["film", "film.pointer.arius"]);
 }
 
 #[test]
