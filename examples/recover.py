@@ -107,7 +107,8 @@ class Repository:
             if name in ("", ".", "..") or "/" in name:
                 raise ValueError(f"filetrees/{tree} has the name {name!r}")
             if kind == "F":
-                yield digest, (folder / name, datetime.fromisoformat(re.sub(r"(\.\d{6})\d+", r"\1", modified)).timestamp())
+                to_microseconds = re.sub(r"(\.\d{6})\d+", r"\1", modified)
+                yield digest, (folder / name, datetime.fromisoformat(to_microseconds).timestamp())
             else:
                 yield from self.files(digest, folder / name, true_names)
 
@@ -174,15 +175,17 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("snapshot", nargs="?")
     parser.add_argument("target", nargs="?", type=Path)
-    parser.add_argument("--secret-file", type=Path, help="holds the recovery key or the passphrase; else it is asked for")
+    parser.add_argument("--secret-file", type=Path, help="holds the recovery key or the passphrase")
     arguments = parser.parse_args()
     if arguments.snapshot and not arguments.target:
         parser.error("give the folder to restore into")
     snapshots = sorted((arguments.folder / "snapshots").iterdir())
     secret = b""
     if any(path.read_bytes().startswith(b"ArGCM1") for path in snapshots):
-        file = arguments.secret_file
-        typed = file.read_text("utf-8-sig").removesuffix("\n") if file else getpass.getpass("Recovery key or passphrase: ")
+        if arguments.secret_file:
+            typed = arguments.secret_file.read_text("utf-8-sig").removesuffix("\n")
+        else:
+            typed = getpass.getpass("Recovery key or passphrase: ")
         secret = unwrap(arguments.folder, typed.encode())
     repository = Repository(arguments.folder, secret)
     if arguments.snapshot:
