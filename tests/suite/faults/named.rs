@@ -213,6 +213,16 @@ fn snapshots_and_deletes_go_out_with_a_deadline() {
     assert!(fenced.len() >= 3 && fenced.iter().all(|seen| seen.parameter("timeout") == Some("8")), "{fenced:#?}");
 }
 
+/// Every holder changes the blob, so this proves that there was no other, whatever the server makes of the id.
+#[test]
+fn a_lease_is_renewed_only_on_condition_that_its_blob_is_unchanged() {
+    let (sandbox, proxy) = on(&Container::in_memory(), "hot", "");
+    sandbox.archive();
+    let mut renewals = proxy.requests();
+    renewals.retain(|seen| seen.header("x-ms-lease-action") == Some("renew"));
+    assert!(!renewals.is_empty() && renewals.iter().all(|seen| seen.header("if-match").is_some()));
+}
+
 #[test]
 fn no_snapshot_goes_out_on_a_lease_that_is_running_out() {
     let (sandbox, proxy) = on(&Container::in_memory(), "hot", "");
