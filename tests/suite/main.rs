@@ -7,6 +7,7 @@ mod beside_arius;
 mod changes;
 mod fast_hash;
 mod faults;
+mod format_1;
 mod fuzz;
 mod init;
 mod keys;

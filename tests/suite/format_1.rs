@@ -1,0 +1,96 @@
+//! A repository and a journal that the first release wrote. Every later release must pass these tests as they are.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::tree::Tree;
+
+const PLAN: &str = include_str!("../fixtures/format-1/plan.toml");
+const RECOVERY_KEY: &str = include_str!("../fixtures/format-1/recovery-key");
+/// Each with its job. The first is in the trash, and the last has a lone pointer.
+const SNAPSHOTS: [(&str, &str); 4] =
+    [("2026-01-03", "photos"), ("2026-01-05", "photos"), ("2026-01-07", "scans"), ("2026-01-08", "scans")];
+
+fn untar(archive: &Path, folder: &Path) {
+    fs::create_dir_all(folder).unwrap();
+    let mut tar = Command::new("tar");
+    Ran::of(tar.args(["--xattrs", "--xattrs-include=*", "-xpf"]).arg(archive).arg("-C").arg(folder)).ok();
+}
+
+fn unpacked() -> Sandbox {
+    let sandbox = Sandbox::new();
+    untar(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/files.tar.gz"), &sandbox.path(""));
+    sandbox.set_manifest(PLAN);
+    sandbox
+}
+
+fn assert_restores(sandbox: &Sandbox, snapshot: &str) {
+    let expected = tempfile::tempdir_in(sandbox.path("")).unwrap();
+    untar(&sandbox.path(format!("expected/{snapshot}.tar")), expected.path());
+    Tree::read(expected.path()).assert_equals(&sandbox.restored(snapshot));
+}
+
+#[test]
+fn it_checks_clean_and_restores_by_passphrase_and_by_recovery_key() {
+    for secret in ["the format 1 passphrase", RECOVERY_KEY.trim()] {
+        let sandbox = unpacked();
+        sandbox.set_manifest(&PLAN.replace("the format 1 passphrase", secret));
+        sandbox.run("check plan.toml --read-data").ok().says("no damage found");
+        SNAPSHOTS.iter().for_each(|(snapshot, _)| assert_restores(&sandbox, snapshot));
+        assert_eq!(sandbox.run("key export plan.toml").ok().stdout, RECOVERY_KEY);
+    }
+}
+
+#[test]
+fn its_snapshots_are_listed_and_its_holes_come_back() {
+    let sandbox = unpacked();
+    let listed = sandbox.run("snapshots plan.toml --json").ok().json();
+    let rows = listed["snapshots"].as_array().unwrap();
+    let named: Vec<_> =
+        rows.iter().map(|row| (&row["name"].as_str().unwrap()[..10], row["job"].as_str().unwrap())).collect();
+    assert_eq!(named, SNAPSHOTS);
+    let flags: Vec<_> = rows.iter().map(|row| (row["trashed"].is_string(), row["only_copy"] == true)).collect();
+    assert_eq!(flags, [(true, false), (false, false), (false, true), (false, true)]);
+    sandbox.run("restore plan.toml --job photos --path sparse --to restored").ok();
+    assert!(fs::metadata(sandbox.path("restored/sparse")).unwrap().blocks() < 256);
+}
+
+#[test]
+fn it_can_be_archived_to_repaired_and_cleaned_up() {
+    let sandbox = unpacked();
+    untar(&sandbox.path("expected/2026-01-05.tar"), &sandbox.path("photos"));
+    fs::write(sandbox.path("photos/new.txt"), "new").unwrap();
+    let run = sandbox.run("plan.toml --json --allow-moved-source --allow-new-repository").ok().json();
+    let report = |job: usize| &run["jobs"][job]["steps"][0]["report"];
+    assert_eq!((report(0)["new_files"].as_u64(), report(1)["pointer_only"].as_u64()), (Some(1), Some(2)), "{run}");
+    assert_eq!(report(0)["created_repository"], false);
+    Tree::read(&sandbox.path("photos")).assert_equals(&sandbox.restored("latest --job photos"));
+
+    fs::remove_dir_all(sandbox.path("vault/chunk-index")).unwrap();
+    for words in ["repair plan.toml", "cleanup plan.toml", "check plan.toml --read-data"] {
+        sandbox.run(words).ok();
+    }
+    SNAPSHOTS.iter().for_each(|(snapshot, _)| assert_restores(&sandbox, snapshot));
+}
+
+#[test]
+fn its_journal_is_read_and_added_to() {
+    let sandbox = unpacked();
+    // The journal files runs under the manifest's path, and this manifest has moved.
+    let journal = rusqlite::Connection::open(sandbox.path("state/journal.sqlite")).unwrap();
+    let plan = sandbox.path("plan.toml").canonicalize().unwrap();
+    for table in ["runs", "jobs"] {
+        journal.execute(&format!("UPDATE {table} SET manifest = ?1"), [plan.as_os_str().as_encoded_bytes()]).unwrap();
+    }
+    let jobs = || -> Vec<String> {
+        let history = sandbox.run("history plan.toml --json").ok().json();
+        history["runs"].as_array().unwrap().iter().map(|run| run["job"].as_str().unwrap().into()).collect()
+    };
+    assert_eq!(jobs(), ["scans", "scans", "photos", "photos", "photos"]);
+    sandbox.run("history plan.toml -v").ok().says("2026-01-05 12:00").says("1 lone pointer");
+    sandbox.run("plan.toml --job scans --allow-moved-source --allow-new-repository").ok();
+    assert_eq!(jobs().len(), 6);
+}
