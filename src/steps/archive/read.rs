@@ -40,7 +40,7 @@ pub fn batches(
         }
         waiting.pop_front()
     });
-    let (context, budget) = (context.clone(), (platform::cores() as u64 * 12 * MIB).clamp(24 * MIB, 96 * MIB));
+    let (context, budget) = (context.clone(), (platform::cores() as u64 * 12 * MIB).clamp(24 * MIB, 48 * MIB));
     Ordered::new(groups, budget, move |group: Result<Batch>| {
         let mut group = group?;
         for Item { found, fate } in &mut group.items {
