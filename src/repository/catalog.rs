@@ -143,10 +143,15 @@ impl Repository {
         }
     }
 
+    /// It is the marker's metadata that stops Arius, so the blob alone does not count.
+    pub fn has_marker(&self) -> Result<bool> {
+        let metadata = self.store.head(layout::MARKER)?.and_then(|blob| ChunkMetadata::parse(&blob.metadata));
+        Ok(metadata.is_some_and(|metadata| metadata.kind == ChunkKind::Large { size: None }))
+    }
+
     /// Stores the marker if it is needed and missing, and says whether it did.
     pub fn write_marker(&self) -> Result<bool> {
-        let is_whole = |blob: Blob| ChunkMetadata::parse(&blob.metadata).is_some();
-        if !self.needs_marker() || self.store.head(layout::MARKER)?.is_some_and(is_whole) {
+        if !self.needs_marker() || self.has_marker()? {
             return Ok(false);
         }
         let options =

@@ -33,19 +33,29 @@ pub struct Indexed {
 impl Chunks {
     pub fn check(repository: &Repository, index: &Index, findings: &mut Findings) -> Result<Self> {
         let (mut listed, mut parents, mut has_own_blob) = (HashMap::new(), HashSet::new(), Bits::default());
+        // Thin chunks that name another tar than the index does, which is right as long as that tar exists.
+        let mut elsewhere = Vec::new();
         for chunk in repository.list_chunks()? {
             let chunk = chunk?;
-            if let Some(ChunkKind::Thin { parent, .. }) = chunk.kind() {
-                parents.insert(parent);
-            } else {
-                listed.insert(chunk.hash, chunk);
-            }
-            if repository.settings.thin_chunks
-                && let Ok(Some((number, _))) = survive(index.locate(chunk.hash.own_content()))?
-            {
+            let home = match repository.settings.thin_chunks {
+                true => survive(index.locate(chunk.hash.own_content()))?.ok().flatten(),
+                false => None,
+            };
+            let member = home.filter(|(_, entry)| !entry.is_large());
+            if let Some((number, _)) = member {
                 has_own_blob.insert(number);
             }
+            match (chunk.kind(), member) {
+                (Some(ChunkKind::Thin { parent, .. }), Some((_, entry))) if parent != entry.chunk => {
+                    elsewhere.push((chunk.hash, parent));
+                }
+                (Some(ChunkKind::Thin { parent, .. }), _) => drop(parents.insert(parent)),
+                (_, Some(_)) if !chunk.holds_data() => findings.add(astray(chunk.hash), Mend::Repair),
+                _ => drop(listed.insert(chunk.hash, chunk)),
+            }
         }
+        elsewhere.retain(|(_, parent)| !listed.contains_key(parent));
+        findings.add_all(elsewhere.into_iter().map(|(thin, _)| astray(thin)), Mend::Repair);
         let mut this = Self::default();
         index.for_each(|number, entry| {
             if let Some(damage) = this.note(&entry, listed.get(&entry.chunk)) {
@@ -87,7 +97,7 @@ impl Chunks {
 
     fn check_bundles(&self, repository: &Repository, index: &Index, findings: &mut Findings) -> Result<()> {
         let ours: Vec<_> = self.indexed.values().filter(|indexed| is_our_tar(&indexed.chunk)).collect();
-        if !ours.is_empty() && repository.needs_marker() && repository.store.head(layout::MARKER)?.is_none() {
+        if !ours.is_empty() && repository.needs_marker() && !repository.has_marker()? {
             findings.add(Damaged::missing(layout::MARKER), Mend::Repair);
         }
         let outcomes =
@@ -125,4 +135,8 @@ impl Chunks {
 
 fn is_our_tar(chunk: &Chunk) -> bool {
     chunk.kind() == Some(ChunkKind::Tar { ours: true })
+}
+
+fn astray(thin: ChunkHash) -> Damaged {
+    Damaged::new(&layout::chunk(thin), "it is a thin chunk that leads to no tar")
 }

@@ -49,7 +49,8 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
     );
     let proof = proof?;
     findings.add_all(disagreements?, Mend::Repair);
-    findings.add_all(usage.damage.iter().chain(proof.damage.values()).cloned(), Mend::DropLost);
+    findings.add_all(usage.damage.iter().cloned(), Mend::DropLostOrForget);
+    findings.add_all(proof.damage.values().cloned(), Mend::DropLost);
 
     let cause = |content| cause_of_loss(content, &index, &chunks, &proof);
     if usage.unindexed > 0 || !findings.is_empty() {

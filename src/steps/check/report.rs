@@ -20,6 +20,8 @@ const THIN_CHUNKS_NAMED: u64 = 100;
 pub enum Mend {
     Repair,
     DropLost,
+    /// For filetrees and attributes, which only a source that is still the same can give back.
+    DropLostOrForget,
     /// For content that the index lacks: its chunk may or may not be there.
     RepairOrDropLost,
 }
@@ -29,6 +31,9 @@ impl From<Mend> for String {
         Self::from(match mend {
             Mend::Repair => "`arius-run repair`",
             Mend::DropLost => "`arius-run repair --drop-lost`, then archive again",
+            Mend::DropLostOrForget => {
+                "`arius-run repair --drop-lost`, then archive again, and `arius-run forget` the snapshots that still lack it"
+            }
             Mend::RepairOrDropLost => {
                 "`arius-run repair`; if that finds nothing, archive again, and `arius-run forget` the snapshots that still lack a file"
             }
