@@ -95,7 +95,7 @@ fn repack(writer: &Arc<ChunkWriter>, plan: &mut Plan) -> Result<HashSet<ChunkHas
     let (repository, mut emptied) = (&writer.repository, HashSet::new());
     for (tier, tars) in &plan.to_repack {
         let mut packer = Packer::new(writer, *tier);
-        for tar in tars {
+        for (tar, unused_bytes) in tars {
             let is_needed = |content| {
                 Ok(writer
                     .index
@@ -106,6 +106,8 @@ fn repack(writer: &Arc<ChunkWriter>, plan: &mut Plan) -> Result<HashSet<ChunkHas
             if copied == plan.usage.chunks[tar].count {
                 emptied.insert(*tar);
             } else {
+                plan.report.repacked.count -= 1;
+                plan.report.repacked.bytes -= unused_bytes;
                 let cause =
                     damage.map_or("lacks a member, or has one with the wrong hash".into(), |damage| damage.what());
                 let message = format!("{cause}, so it was kept; run `arius-run check --read-data`");
@@ -125,7 +127,8 @@ pub fn forget(repository: &repository::Options, job: Option<&str>, id: &str, mon
         !locked.settings.shared,
         "no snapshot is deleted from a repository shared with Arius; if Arius no longer writes here, set shared-with-arius = false"
     );
-    let history = History::load(&locked)?;
+    super::repair::finish_interrupted(&locked, repository)?;
+    let history = History::load_with_trash(&locked)?;
     let candidates = job.map_or_else(|| history.snapshots.iter().collect(), |job| history.of_job(job));
     let unreadable = history.unreadable.iter().map(|unreadable| (&unreadable.name, false));
     let only_copy = |stored: &repository::history::Stored| stored.origin().is_some_and(|origin| origin.only_copy);
@@ -135,10 +138,14 @@ pub fn forget(repository: &repository::Options, job: Option<&str>, id: &str, mon
         [] => history.select(job, id).map(|stored| (&stored.name, only_copy(stored)))?,
         ref many => bail!("{} snapshots start with \"{id}\"; give more of the name", many.len()),
     };
-    locked.move_to_trash(std::slice::from_ref(name))?;
+    let was_in_trash = locked.store.head(&format!("{}{name}", layout::SNAPSHOTS))?.is_none();
+    if !was_in_trash {
+        locked.move_to_trash(std::slice::from_ref(name))?;
+    }
     locked.confirm()?;
     Ok(Forgotten {
         snapshot: name.clone(),
+        was_in_trash,
         held_only_copy,
         restorable_for: humantime::format_duration(repository.trash_for).to_string(),
     })

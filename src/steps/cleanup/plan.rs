@@ -32,7 +32,8 @@ pub struct Plan {
     /// Every chunk that holds data, and all debris.
     pub chunks: HashMap<ChunkHash, Chunk>,
     pub dead_chunks: HashSet<ChunkHash>,
-    pub to_repack: BTreeMap<Tier, Vec<ChunkHash>>,
+    /// Tars, each with an estimate of its unused bytes.
+    pub to_repack: BTreeMap<Tier, Vec<(ChunkHash, u64)>>,
     /// Every thin chunk, with its parent.
     pub thin_chunks: Spool<(ChunkHash, ChunkHash)>,
     /// Bundle manifests of tars that never were, then filetrees, attribute segments and rehydrated copies.
@@ -179,8 +180,11 @@ impl Planner<'_> {
                     && has_stayed
                     && is_aged
                 {
-                    plan.to_repack.entry(chunk.tier).or_default().push(chunk.hash);
-                    report.repacked.add((chunk.size as f64 * (1.0 - *live as f64 / *all as f64)) as u64);
+                    let unused_bytes = (chunk.size as f64 * (1.0 - *live as f64 / *all as f64)) as u64;
+                    plan.to_repack.entry(chunk.tier).or_default().push((chunk.hash, unused_bytes));
+                    report.repacked.add(unused_bytes);
+                    let thin = thin_counts.get(&chunk.hash).unwrap_or(&0);
+                    report.thin_chunks += thin.saturating_sub(plan.usage.chunks[&chunk.hash].count);
                 }
             } else if !has_stayed {
                 report.held_by_minimum_stay.add(chunk.size);
@@ -192,8 +196,8 @@ impl Planner<'_> {
             }
         }
         let is_orphaned = |parent: &ChunkHash| plan.dead_chunks.contains(parent) || !plan.chunks.contains_key(parent);
-        plan.report.thin_chunks =
-            thin_counts.iter().filter(|(parent, _)| is_orphaned(parent)).map(|(_, count)| count).sum();
+        plan.report.thin_chunks +=
+            thin_counts.iter().filter(|(parent, _)| is_orphaned(parent)).map(|(_, count)| count).sum::<u64>();
         Ok(())
     }
 

@@ -99,12 +99,16 @@ impl fmt::Display for Report {
 #[derive(Clone, Debug, Serialize)]
 pub struct Forgotten {
     pub snapshot: String,
+    pub was_in_trash: bool,
     pub held_only_copy: bool,
     pub restorable_for: String,
 }
 
 impl fmt::Display for Forgotten {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.was_in_trash {
+            return write!(out, "snapshot {} is in the trash already", self.snapshot);
+        }
         write!(
             out,
             "moved snapshot {} to the trash, where it can be restored for {}",
