@@ -52,10 +52,12 @@ pub fn run(
 ) -> Result<Report> {
     match restore(repository, options, consent, monitor) {
         Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Archived) => {
-            match quote::bring_metadata_online(repository, options, consent, monitor).transpose() {
-                Some(pending) => pending,
-                None => restore(repository, options, consent, monitor),
+            let report = quote::bring_metadata_online(repository, options, consent, monitor)?;
+            if report.pending_metadata > 0 {
+                return Ok(report);
             }
+            let spent = report.quote.map_or(0.0, |quote| quote.total());
+            restore(repository, options, &|quote| consent(&Quote { spent, ..quote.clone() }), monitor)
         }
         outcome => outcome,
     }

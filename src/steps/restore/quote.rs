@@ -28,6 +28,9 @@ pub struct Quote {
     pub standard: RestoreCost,
     pub high: RestoreCost,
     pub priority: Priority,
+    /// What this run has already spent on such blobs. It counts towards the total.
+    #[serde(skip)]
+    pub spent: f64,
 }
 
 impl Quote {
@@ -40,12 +43,13 @@ impl Quote {
             standard: prices.restore(retrieval, copy_tier, Priority::Standard),
             high: prices.restore(retrieval, copy_tier, Priority::High),
             priority,
+            spent: 0.0,
         }
     }
 
     /// In EUR, at the chosen priority.
     pub fn total(&self) -> f64 {
-        if self.priority == Priority::High { self.high.total } else { self.standard.total }
+        self.spent + if self.priority == Priority::High { self.high.total } else { self.standard.total }
     }
 }
 
@@ -109,13 +113,13 @@ impl Poller {
     }
 }
 
-/// Rehydrates, in place, the blobs that a lifecycle rule should not have archived. `None` once all are online.
+/// Rehydrates, in place, the blobs that a lifecycle rule should not have archived.
 pub fn bring_metadata_online(
     settings: &repository::Options,
     options: &Options,
     consent: Consent<'_>,
     monitor: &Monitor,
-) -> Result<Option<Report>> {
+) -> Result<Report> {
     let store = store::open(&settings.store, monitor)?;
     let mut archived = rehydration::archived_metadata(&*store)?;
     let mut report = Report { dry_run: options.dry_run, ..Report::default() };
@@ -135,5 +139,5 @@ pub fn bring_metadata_online(
         monitor.stop.sleep(poller.pause(&counted(archived.len() as u64, "blob"), monitor))?;
         archived = rehydration::archived_metadata(&*store)?;
     }
-    Ok((!archived.is_empty()).then_some(Report { pending_metadata: archived.len() as u64, ..report }))
+    Ok(Report { pending_metadata: archived.len() as u64, ..report })
 }
