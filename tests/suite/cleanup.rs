@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::support::calendar::Calendar;
 use crate::support::container::Container;
-use crate::support::proxy::Operation;
+use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{Ran, noise};
 use crate::support::vault::{DAY, LARGE, PLAIN, Vault};
 
@@ -381,15 +381,20 @@ fn cleanup_waits_for_an_archive_that_has_deduplicated_against_old_chunks() {
     let cleaner = Vault::behind(&container, &container, &settings, LAST);
     version(&archiver, 1);
     version(&archiver, 2);
-    let (mut cleanup, (tell, told)) = (Some(cleaner.command("cleanup plan.toml")), mpsc::channel());
+    // The store is too busy for the snapshot until the cleanup has had its try.
+    let (tell, told) = mpsc::channel();
     proxy.inject(move |seen| {
         let commits = seen.operation == Operation::Put && seen.blob.starts_with("snapshots/");
-        let ran = tokio::task::block_in_place(|| Some(Ran::of(&mut cleanup.take_if(|_| commits)?)))?;
-        tell.send(ran).unwrap();
-        None
+        (commits && tell.send(()).is_ok()).then_some(Fault::BUSY_503)
     });
-    version(&archiver, 1);
-    told.try_recv().unwrap().exits(75).says("locked by");
+    archiver.write("large.bin", noise(1, LARGE));
+    let mut command = archiver.command("plan.toml");
+    let archive = std::thread::spawn(move || Ran::of(command.env("ARIUS_RUN_PATIENCE", "30s")));
+    told.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+    let meanwhile = cleaner.run("cleanup plan.toml");
+    drop(told);
+    archive.join().unwrap().ok();
+    meanwhile.exits(75).says("locked by");
     cleaner.run("cleanup plan.toml").ok();
     archiver.assert_whole();
     archiver.assert_restores_source();

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::support::container::Container;
-use crate::support::proxy::{Operation, Proxy};
+use crate::support::proxy::{Fault, Operation, Proxy, Seen};
 use crate::support::sandbox::{Ran, noise};
 use crate::support::tree::Tree;
 use crate::support::vault::{LARGE, PLAIN, Vault};
@@ -168,15 +168,12 @@ fn a_remembered_tier_is_never_trusted() {
     vault.assert_restores_source();
     container.move_to_tier(&vault.chunk_of("a.bin"), "Archive");
     // This one is archived between the look and the read.
-    let (late, direct) = (vault.chunk_of("b.bin"), container.clone());
-    proxy.inject(move |seen| {
-        if seen.operation == Operation::Get && seen.blob == late {
-            tokio::task::block_in_place(|| direct.move_to_tier(&late, "Archive"));
-        }
-        None
-    });
+    let late = vault.chunk_of("b.bin");
+    let is_late = move |seen: &Seen| seen.operation == Operation::Get && seen.blob == late;
+    proxy.times(usize::MAX, Fault::Answer(409, "BlobArchived"), is_late);
     vault.run(RESTORE).exits(75).says("pending: 2 files");
     proxy.heal();
+    container.move_to_tier(&vault.chunk_of("b.bin"), "Archive");
     vault.run(RESTORE).exits(75);
     assert_eq!(proxy.release(COPIES), 2);
     vault.run(RESTORE).ok();
