@@ -137,13 +137,14 @@ fn the_lease_of_a_killed_holder_frees_itself() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_full_disk_gives_one_clear_error() {
+fn a_full_disk_is_named_and_harms_nothing() {
     let mut world = World::new(1, Place::Folder, true);
     let cases = [(Step::Create, Disk::Repository), (Step::Archive, Disk::State), (Step::Restore, Disk::Target)];
     for (step, disk) in cases {
         world.prepare(step);
         world.disk(disk).leave_free(0);
-        let ran = finish(spawn(&mut world.command(step, "plan.toml"))).exits(1);
+        // A small archive needs nothing from its state folder, so it only warns.
+        let ran = finish(spawn(&mut world.command(step, "plan.toml"))).exits(if disk == Disk::State { 0 } else { 1 });
         assert!(ran.stderr.contains("No space left") || ran.stderr.contains("is full"), "{ran:#?}");
         world.disk(disk).make_room();
         world.assert_unharmed(step);
