@@ -87,7 +87,7 @@ impl Index {
     pub fn locate(&self, content: ContentHash) -> Result<Option<(u32, IndexEntry)>> {
         let state = self.state.read();
         let start = start_of(content);
-        let unsaved = state.unsaved.range((start, 0)..=(start, u32::MAX)).rev().map(|(_, slot)| *slot);
+        let unsaved = state.unsaved.range(..=(start, u32::MAX)).rev().map_while(|(other, slot)| (*other == start).then_some(*slot));
         if let Some(found) = state.table.find(content, unsaved)? {
             return Ok(Some(found));
         }
