@@ -11,7 +11,7 @@ use arius_run::store::{self, AzureLocation, Credential, Location, Secret, StoreO
 
 use crate::azurite::{self, ACCOUNT, KEY};
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, measure, print_table, row, succeed};
+use crate::measure::{Scratch, measure, print_table, row, succeed, warm};
 use crate::standin::{Network, StandIn};
 use crate::tools::{Ours, PASSPHRASE};
 
@@ -31,7 +31,7 @@ fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Our
 pub fn on_azurite(work: &Path, corpus: &Corpus, alone: bool) -> Result<()> {
     let (scratch, endpoint) = (Scratch::new(work)?, azurite::endpoint());
     let ours = ours_at(endpoint, scratch.path(), &corpus.path, "")?;
-    corpus.warm()?;
+    warm(&corpus.path)?;
     let mut rows = vec![row("Task", ["Time"]), row("arius-run, first archive", [measure(&ours.command("plan.toml"))?])];
     fs::remove_dir_all(scratch.path().join("state"))?;
     rows.push(row("arius-run, restore with no state", [measure(&ours.command("restore plan.toml --to restored"))?]));

@@ -46,6 +46,11 @@ pub fn measure(command: &Command) -> Result<Measured> {
     Ok(Measured { seconds, cpu_seconds: usage[1] + usage[2], peak_mib: (usage[0] / 1024.0).ceil() as u64 })
 }
 
+/// Brings a folder's files into the page cache.
+pub fn warm(folder: &Path) -> Result<()> {
+    succeed(Command::new("sh").args(["-c", "tar -cf - -C \"$0\" . | cat > /dev/null"]).arg(folder))
+}
+
 /// The round with the median time, and the highest peak of any.
 pub fn median(mut rounds: Vec<Measured>) -> Measured {
     rounds.sort_by(|left, right| left.seconds.total_cmp(&right.seconds));

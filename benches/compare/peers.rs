@@ -6,7 +6,7 @@ use anyhow::Result;
 use strum::IntoEnumIterator;
 
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, bytes_under, measure, median, print_table, row};
+use crate::measure::{Scratch, bytes_under, measure, median, print_table, row, warm};
 use crate::tools::{Contender, Task, Tool};
 
 pub fn run(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<()> {
@@ -17,9 +17,17 @@ pub fn run(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<(
         let scratch = Scratch::new(work)?;
         // Each round starts with another program, so that none always has the same place.
         for at in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
-            corpus.warm()?;
+            // Borg is far from the fastest, and would take most of the time.
+            if tools[at] == Tool::Borg && round > 0 {
+                continue;
+            }
             let contender = Contender::prepare(tools[at], scratch.path(), &corpus.path)?;
             for (task, timings) in Task::iter().zip(&mut timings) {
+                match task {
+                    Task::First | Task::Reread => warm(&corpus.path)?,
+                    Task::Check | Task::Restore => warm(&contender.home.join("repository"))?,
+                    Task::Unchanged => {}
+                }
                 let measured = measure(&contender.command(task))?;
                 eprintln!("{} {}: {task}: {measured}, {:.2} s of CPU", corpus.name, tools[at], measured.cpu_seconds);
                 timings[at].push(measured);

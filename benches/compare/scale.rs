@@ -5,18 +5,18 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, measure, print_table, row, succeed};
+use crate::measure::{Scratch, measure, print_table, row, succeed, warm};
 use crate::tools::Ours;
 
 const MAIN: [(&str, &str); 8] = [
     ("First archive", "plan.toml"),
     ("Unchanged, all read again", "plan.toml"),
     ("Unchanged, fast-hash", "fast.toml"),
-    ("`restore`", "restore plan.toml --to restored"),
     ("`ls`", "ls plan.toml"),
     ("`check`", "check plan.toml"),
     ("`repair`", "repair plan.toml"),
     ("`cleanup`", "cleanup plan.toml"),
+    ("`restore`", "restore plan.toml --to restored"),
 ];
 const BROWSING: [(&str, &str); 4] = [
     ("`snapshots`", "snapshots plan.toml"),
@@ -46,7 +46,7 @@ pub fn million(work: &Path) -> Result<()> {
 }
 
 pub fn huge(work: &Path) -> Result<()> {
-    let tasks = [MAIN[0], MAIN[1], MAIN[2], ("`check --read-data`", "check plan.toml --read-data"), MAIN[3]];
+    let tasks = [MAIN[0], MAIN[1], MAIN[2], ("`check --read-data`", "check plan.toml --read-data"), MAIN[7]];
     table(work, "One file of 20 GB", &[Corpus::one_huge_file(work)?], &tasks)
 }
 
@@ -56,8 +56,10 @@ fn table(work: &Path, title: &str, corpora: &[Corpus], tasks: &[(&str, &str)]) -
     for corpus in corpora {
         let scratch = Scratch::new(work)?;
         let ours = Ours::in_folder(scratch.path(), &corpus.path)?;
-        corpus.warm()?;
         for ((task, words), row) in tasks.iter().zip(&mut rows[1..]) {
+            if *words == "plan.toml" && corpus.fits_in_memory() {
+                warm(&corpus.path)?;
+            }
             let measured = measure(&ours.command(words))?;
             eprintln!("{}: {task}: {measured}, {:.2} s of CPU", corpus.name, measured.cpu_seconds);
             row.push(measured.to_string());

@@ -87,7 +87,11 @@ impl Index {
     pub fn locate(&self, content: ContentHash) -> Result<Option<(u32, IndexEntry)>> {
         let state = self.state.read();
         let start = start_of(content);
-        let unsaved = state.unsaved.range(..=(start, u32::MAX)).rev().map_while(|(other, slot)| (*other == start).then_some(*slot));
+        let unsaved = state
+            .unsaved
+            .range(..=(start, u32::MAX))
+            .rev()
+            .map_while(|(other, slot)| (*other == start).then_some(*slot));
         if let Some(found) = state.table.find(content, unsaved)? {
             return Ok(Some(found));
         }
