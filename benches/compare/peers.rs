@@ -17,10 +17,6 @@ pub fn run(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<(
         let scratch = Scratch::new(work)?;
         // Each round starts with another program, so that none always has the same place.
         for at in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
-            // Borg is far from the fastest, and would take most of the time.
-            if tools[at] == Tool::Borg && round > 0 {
-                continue;
-            }
             let contender = Contender::prepare(tools[at], scratch.path(), &corpus.path)?;
             for (task, timings) in Task::iter().zip(&mut timings) {
                 match task {

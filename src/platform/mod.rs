@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
 pub use dir::{Beneath, Dir, is_absence};
-pub use file::{NoLease, ReadLease, has_holes, is_bad_medium, read_onto, start_writeback};
+pub use file::{NoLease, ReadLease, WRITE_LAG, has_holes, is_bad_medium, read_onto, uncache, write_behind};
 pub use process::{mount_points_under, user_id, wait_for_child};
 pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
 pub use stat::{FileTime, Kind, Stat};
@@ -38,6 +38,15 @@ pub fn prepare_process() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 20 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
+}
+
+/// Gives freed memory back to the system, before a long wait.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 pub fn cores() -> usize {

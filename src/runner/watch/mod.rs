@@ -168,6 +168,7 @@ impl<'a> Duty<'a> {
             Some(watching) => watching.run(runner, &task),
             None => runner.run(&task, &|| None),
         };
+        crate::platform::release_memory();
         let _ = sd_notify::notify(&[NotifyState::Status(&format!("waiting; {}: {}", job.name, run.outcome))]);
         run
     }

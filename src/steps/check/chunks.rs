@@ -35,6 +35,8 @@ impl Chunks {
         let (mut listed, mut parents, mut has_own_blob) = (HashMap::new(), HashSet::new(), Bits::default());
         // Thin chunks that name another tar than the index does, which is right as long as that tar exists.
         let mut elsewhere = Vec::new();
+        // Those without metadata, each with its tar. In a folder of bodies alone, the tar has none either.
+        let mut bare = Vec::new();
         for chunk in repository.list_chunks()? {
             let chunk = chunk?;
             let home = match repository.settings.thin_chunks {
@@ -50,12 +52,13 @@ impl Chunks {
                     elsewhere.push((chunk.hash, parent));
                 }
                 (Some(ChunkKind::Thin { parent, .. }), _) => drop(parents.insert(parent)),
-                (_, Some(_)) if !chunk.holds_data() => findings.add(astray(chunk.hash), Mend::Repair),
+                (_, Some((_, entry))) if !chunk.holds_data() => bare.push((chunk.hash, entry.chunk)),
                 _ => drop(listed.insert(chunk.hash, chunk)),
             }
         }
         elsewhere.retain(|(_, parent)| !listed.contains_key(parent));
-        findings.add_all(elsewhere.into_iter().map(|(thin, _)| astray(thin)), Mend::Repair);
+        bare.retain(|(_, tar)| listed.get(tar).is_some_and(|tar| tar.metadata.is_some()));
+        findings.add_all(elsewhere.into_iter().chain(bare).map(|(thin, _)| astray(thin)), Mend::Repair);
         let mut this = Self::default();
         index.for_each(|number, entry| {
             if let Some(damage) = this.note(&entry, listed.get(&entry.chunk)) {

@@ -1,5 +1,6 @@
 //! Writes the files of one chunk after another.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
@@ -36,13 +37,24 @@ pub struct Writer<'a> {
     /// For each file that waits in the publisher: its size, and whether hard links wait for it.
     waiting: Vec<(u64, bool)>,
     published: Instant,
+    /// The latest big files, with their sizes, until they have had time to reach the disk.
+    cached: VecDeque<(File, u64)>,
     buffer: Vec<u8>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(context: &'a Context, files: &'a Files, root: &Arc<Dir>) -> Self {
         let (folders, publisher) = (Beneath::new(root.clone()), Publisher::new(root.clone()));
-        Self { context, files, folders, publisher, waiting: Vec::new(), published: Instant::now(), buffer: Vec::new() }
+        Self {
+            context,
+            files,
+            folders,
+            publisher,
+            waiting: Vec::new(),
+            published: Instant::now(),
+            cached: VecDeque::new(),
+            buffer: Vec::new(),
+        }
     }
 
     /// Damage costs only the files that it reaches, and each of those is named.
@@ -137,6 +149,7 @@ impl<'a> Writer<'a> {
             let Output { staged, length, outcome, .. } = output;
             outcome?;
             self.context.note_attributes(&task.path, task.wanted.apply(&staged.file, staged.dir.passes_on_acl()));
+            self.write_behind(&staged.file, length);
             self.publisher.add(staged, task.path.clone(), task.replace)?;
             self.waiting.push((length, task.wanted.record().is_some_and(|record| record.link.is_some())));
             Ok(())
@@ -145,6 +158,16 @@ impl<'a> Writer<'a> {
         self.context.monitor().add(Counter::FilesDone, 1);
         let is_due = self.waiting.len() >= FILES_PER_SYNC || self.published.elapsed() >= SYNC_INTERVAL;
         if is_due { self.publish() } else { Ok(()) }
+    }
+
+    fn write_behind(&mut self, file: &File, length: u64) {
+        if length >= IN_MEMORY {
+            platform::write_behind(file, 0, length);
+            while self.cached.iter().map(|(_, size)| size).sum::<u64>() > platform::WRITE_LAG {
+                self.cached.pop_front().inspect(|(oldest, _)| platform::uncache(oldest));
+            }
+            self.cached.extend(file.try_clone().map(|file| (file, length)));
+        }
     }
 
     /// A linked file that cannot be linked to is copied from its leader, which was verified.
@@ -197,7 +220,7 @@ impl Output<'_> {
         }
         self.length += piece.len() as u64;
         if start / WRITEBACK_EVERY != self.length / WRITEBACK_EVERY {
-            platform::start_writeback(file, start / WRITEBACK_EVERY * WRITEBACK_EVERY, WRITEBACK_EVERY as usize);
+            platform::write_behind(file, start / WRITEBACK_EVERY * WRITEBACK_EVERY, WRITEBACK_EVERY);
         }
         self.context.monitor().add(Counter::BytesDone, piece.len() as u64);
     }

@@ -159,14 +159,14 @@ impl Store for FolderStore {
             vacant => vacant.or_insert(Arc::new(self.create_temporary(block.upload).map_err(failed)?)).clone(),
         };
         file.write_all_at(&body, block.offset).map_err(failed)?;
-        platform::start_writeback(&file, block.offset, body.len());
+        platform::write_behind(&file, block.offset, body.len() as u64);
         Ok(())
     }
 
     fn commit(&self, name: &str, upload: UploadId, _blocks: u32, options: &WriteOptions) -> Result<ETag> {
         let file = self.uploads.lock().remove(&upload);
         let file = file.ok_or_else(|| Error::new(ErrorKind::Other, name, "no blocks were staged"))?;
-        self.publish(name, upload, &file, options)
+        self.publish(name, upload, &file, options).inspect(|_| platform::uncache(&file))
     }
 
     fn abandon(&self, upload: UploadId) {
