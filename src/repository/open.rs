@@ -155,10 +155,16 @@ impl Repository {
     /// Opens a repository to read its files.
     pub fn open(options: &Options, monitor: &Monitor, freshness: Freshness) -> Result<Arc<Self>> {
         let repository = Probe::new(options, monitor)?.read(freshness)?;
-        if repository.repair_is_unfinished() {
-            bail!("a repair of {} has not finished; run `arius-run repair` again", repository.store.location());
-        }
+        repository.refuse_unfinished_repair()?;
         Ok(repository)
+    }
+
+    /// The index may be half written, and only a writer can finish it.
+    pub fn refuse_unfinished_repair(&self) -> Result<()> {
+        if self.repair_is_unfinished() {
+            bail!("a repair of {} has not finished; run `arius-run repair` again", self.store.location());
+        }
+        Ok(())
     }
 
     pub fn repair_is_unfinished(&self) -> bool {

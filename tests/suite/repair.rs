@@ -157,7 +157,7 @@ fn an_interrupted_repair_stops_readers_and_the_next_writer_finishes_it() {
         proxy.once(Fault::REFUSED, Operation::Put);
         vault.run("repair plan.toml").exits(1);
         assert_eq!(vault.state_files(MARKER), 1);
-        for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run"] {
+        for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run", "run --dry-run"] {
             vault.run(&format!("{reader} plan.toml")).exits(1).says("run `arius-run repair` again");
         }
         vault.run(writer).ok();

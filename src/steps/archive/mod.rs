@@ -90,6 +90,7 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
     let mut report = if options.dry_run {
         let empty = tempfile::tempdir()?;
         let opened = if probe.exists() { probe.read(Freshness::Traceless)? } else { probe.stand_in(empty.path())? };
+        opened.refuse_unfinished_repair()?;
         Report { created_repository: !probe.exists(), ..Run::start(&opened, None, options, source)?.finish()? }
     } else {
         let locked = probe.lock_or_create(Freshness::Cached)?;
