@@ -30,6 +30,12 @@ impl IndexEntry {
         self.chunk == self.content.own_chunk()
     }
 
+    /// Where to stop decoding a large chunk. Arius may record too small a `size`, for a link or a growing file, so
+    /// this adds the most that gzip could make of the stored bytes.
+    pub fn size_bound(&self) -> u64 {
+        self.size.saturating_add(self.stored_size.saturating_mul(1032))
+    }
+
     pub fn pack(&self, out: &mut Vec<u8>) {
         for field in [&self.content.0[..], &self.chunk.0, &self.size.to_le_bytes(), &self.stored_size.to_le_bytes()] {
             out.extend_from_slice(field);

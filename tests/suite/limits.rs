@@ -5,24 +5,31 @@ use std::os::unix::process::CommandExt;
 
 use arius_run::format::bundle::Member;
 use arius_run::format::layout::{BUNDLES, CONFIG, KEYS, LOST, PURGED, SEGMENTS, SHARDS, SNAPSHOTS, TREES};
+use arius_run::store::Tier;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
+use crate::support::arius;
+use crate::support::background::PLAIN_FOLDER;
+use crate::support::files::names_in;
 use crate::support::forge::{Forge, plain_hash, with_checksum, without_checksum};
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{Ran, Sandbox, noise};
 
 const MEMORY: u64 = 400 << 20;
 const CPU_SECONDS: u64 = 20;
+/// Room for the longest filetree, which is read through a temporary file.
+const LARGEST_FILE: u64 = 1100 << 20;
 const CHECK: &str = "check plan.toml --read-data";
 const RESTORE: &str = "restore plan.toml --to restored";
 const TIME: &str = "2023-11-14T22:13:20.0000000+00:00";
 
-/// Past either cap the process dies of a signal, which fails the test.
+/// Past any cap the process dies of a signal, which fails the test.
 #[track_caller]
 fn capped(sandbox: &Sandbox, words: &str) -> Ran {
     let mut command = sandbox.command(words);
-    let cap = |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    let caps = [(Resource::Data, MEMORY), (Resource::Cpu, CPU_SECONDS), (Resource::Fsize, LARGEST_FILE)];
+    let cap = |(resource, most)| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
     // SAFETY: the closure makes only system calls.
-    unsafe { command.pre_exec(move || Ok(cap(Resource::Data, MEMORY).and(cap(Resource::Cpu, CPU_SECONDS))?)) };
+    unsafe { command.pre_exec(move || Ok(caps.into_iter().try_for_each(cap)?)) };
     // Each thread's stack counts as memory, so the cap must not depend on the number of cores.
     let ran = Ran::of(command.env("RAYON_NUM_THREADS", "2"));
     let Ran { code, stderr, .. } = &ran;
@@ -142,6 +149,35 @@ fn a_bomb_in_place_of_a_chunk_is_refused() {
         assert_eq!(fs::read_dir(forge.0.path("restored")).unwrap().count(), 0, "{ran:?}");
         every_command_ends(&forge.0);
     }
+}
+
+/// As Arius writes it.
+fn drop_attributes(forge: &Forge) {
+    forge.edit_snapshot(|snapshot| drop(snapshot.as_object_mut().unwrap().remove("ariusRun")));
+}
+
+#[test]
+fn a_bomb_in_place_of_a_large_chunk_is_refused_without_attributes() {
+    let forge = Forge::new();
+    drop_attributes(&forge);
+    forge.set_body(&format!("chunks/{}", plain_hash(Forge::LARGE.as_bytes())), &bomb());
+    capped(&forge.0, RESTORE).exits(1).says("large: not restored");
+    assert_eq!(names_in(forge.0.path("restored")), ["small"]);
+}
+
+#[test]
+fn a_large_chunk_whose_size_arius_understated_is_whole() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    let (arius, content) = (arius::Forge::in_vault(&sandbox, ""), noise(1, 1000).repeat(200));
+    let (hash, body) = (arius.hash(&content), arius.encode(&content));
+    let stored = body.len().to_string();
+    let metadata = [("arius_type", "large"), ("original_size", "9"), ("chunk_size", &stored)];
+    arius.put(&format!("chunks/{hash}"), body, Tier::Hot, &metadata);
+    arius.index(&[format!("{hash} 9 {stored} 1")]);
+    arius.snapshot(2020, &arius.tree(&arius.file_line("link", &content)));
+    capped(&sandbox, RESTORE).ok();
+    assert!(fs::read(sandbox.path("restored/link")).unwrap() == content);
+    capped(&sandbox, CHECK).ok();
 }
 
 #[test]

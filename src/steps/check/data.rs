@@ -86,7 +86,7 @@ fn verify(repository: &Repository, index: &Index, indexed: &Indexed, good: &mut 
     repository.read_chunk(hash, &name, indexed.is_large, |content| {
         if let Ok(Some((number, entry))) = survive(index.locate(content.hash))?
             && entry.chunk == hash
-            && let size = content.size.unwrap_or(entry.size)
+            && let size = content.size.unwrap_or(entry.size_bound())
             && content.pour(size, |_| {})?
         {
             good.insert(number);

@@ -32,7 +32,7 @@ pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report
         if chunk.tier.is_online() {
             // One wrong record of the size must not condemn a good chunk, so it takes two to bound the reading.
             let limit = match (chunk.kind(), survive(writer.index.lookup(hash.own_content()))?) {
-                (Some(ChunkKind::Large { size: Some(size) }), Ok(Some(entry))) => size.max(entry.size),
+                (Some(ChunkKind::Large { size: Some(size) }), Ok(Some(entry))) => size.max(entry.size_bound()),
                 _ => u64::MAX,
             };
             if !matches!(chunk.kind(), Some(ChunkKind::Tar { .. }))

@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
             let Some((task, output)) = &mut first else { return Ok(Ok(())) };
             // A size that came from Arius's index can be that of a symlink, so a tar's own header goes first.
             let limit = content.size.or(task.wanted.record().map(|record| record.size));
-            content.pour(limit.unwrap_or(u64::MAX), |piece| output.write(piece))
+            content.pour(limit.unwrap_or(files.chunks[number].size_bound), |piece| output.write(piece))
         };
         match poured {
             Ok(true) => {}

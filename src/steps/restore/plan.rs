@@ -76,6 +76,8 @@ pub struct Files {
 pub struct Needed {
     pub hash: ChunkHash,
     pub is_large: bool,
+    /// For a large chunk whose file has no recorded size.
+    pub size_bound: u64,
     pub files: Volume,
 }
 
@@ -324,7 +326,8 @@ impl Planner<'_> {
         };
         let Files { database, chunks, .. } = &mut self.plan.files;
         let number = *self.chunk_numbers.entry(home.chunk).or_insert_with(|| {
-            chunks.push(Needed { hash: home.chunk, is_large: home.is_large(), files: Volume::default() });
+            let (is_large, size_bound) = (home.is_large(), home.size_bound());
+            chunks.push(Needed { hash: home.chunk, is_large, size_bound, files: Volume::default() });
             chunks.len() - 1
         });
         let size = task.wanted.record().map_or(home.size, |record| record.size);
