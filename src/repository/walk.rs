@@ -130,7 +130,7 @@ impl Walk {
             root: snapshot.root_hash,
             selection: Selection::default(),
             folders: Vec::new(),
-            expansion: Expansion::default(),
+            expansion: Expansion::of(snapshot),
             next_child: Some((PathKey::default(), Vec::new(), Child::Folder(snapshot.root_hash))),
             to_enter: None,
             segments: VecDeque::new(),
@@ -182,7 +182,7 @@ impl Walk {
 
     fn advance_trees(&mut self) -> Result<()> {
         if let Some((key, path, Some(hash))) = self.to_enter.take() {
-            self.expansion.enter(&self.repository, self.root, hash)?;
+            self.expansion.enter(&self.repository, hash)?;
             let tree = if self.folders.len() > DEEPEST {
                 Err(too_deep(hash))
             } else {

@@ -5,12 +5,13 @@ use std::os::unix::process::CommandExt;
 
 use arius_run::format::bundle::Member;
 use arius_run::format::layout::{BUNDLES, CONFIG, KEYS, LOST, PURGED, SEGMENTS, SHARDS, SNAPSHOTS, TREES};
+use arius_run::platform::xattrs_of;
 use arius_run::store::Tier;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::support::arius;
 use crate::support::background::PLAIN_FOLDER;
-use crate::support::files::names_in;
+use crate::support::files::{names_in, set_xattr};
 use crate::support::forge::{Forge, plain_hash, with_checksum, without_checksum};
 use crate::support::sandbox::{Ran, Sandbox, noise};
 
@@ -204,15 +205,51 @@ fn a_tree_that_is_too_deep_is_refused() {
 #[test]
 fn trees_that_expand_exponentially_are_refused() {
     let missing = format!("{} F {TIME} {TIME} file\n", plain_hash(b"missing"));
-    for leaf in [String::new(), missing] {
+    // 30 levels stay under 2^32 entries.
+    for (leaf, levels) in [("", 70), (&missing, 70), (&missing, 30)] {
         let forge = Forge::new();
         let doubled = |below, _| forge.add(TREES, &format!("{below} D a/\n{below} D b/\n"));
-        set_root(&forge, (0..70).fold(forge.add(TREES, &leaf), doubled));
+        set_root(&forge, (0..levels).fold(forge.add(TREES, leaf), doubled));
         forge.edit_snapshot(|snapshot| snapshot["fileCount"] = u64::MAX.into());
         capped(&forge.0, RESTORE).exits(1).says("expands to more than the limit");
         assert!(!forge.0.path("restored").exists());
         every_command_ends(&forge.0);
     }
+}
+
+#[test]
+fn many_equal_folders_are_no_forgery() {
+    let forge = Forge::new();
+    let tenfold = |below, _| forge.add(TREES, &(0..10).map(|name| format!("{below} D {name}/\n")).collect::<String>());
+    set_root(&forge, (0..4).fold(forge.add(TREES, &file_line("file")), tenfold));
+    drop_attributes(&forge);
+    capped(&forge.0, "restore plan.toml --to restored --dry-run").ok().says("10,000 files");
+}
+
+#[test]
+#[ignore = "needs /dev/shm on Linux 6.6, whose files hold any number of extended attributes"]
+fn extended_attributes_are_kept_up_to_the_limit_and_named_past_it() {
+    let (sandbox, memory) = (Sandbox::with(PLAIN_FOLDER, ""), tempfile::tempdir_in("/dev/shm").unwrap());
+    for name in ["source", "restored"] {
+        let _ = fs::remove_dir(sandbox.path(name));
+        fs::create_dir(memory.path().join(name)).unwrap();
+        std::os::unix::fs::symlink(memory.path().join(name), sandbox.path(name)).unwrap();
+    }
+    // 128 of these make 8 MiB with their names, and each byte is escaped as three.
+    let value = [0xff; (64 << 10) - "user.000".len()];
+    for name in ["at", "over"] {
+        sandbox.write(name, name);
+        (0..128).for_each(|number| set_xattr(sandbox.source(name), &format!("user.{number:03}"), &value));
+    }
+    set_xattr(sandbox.source("over"), "user.x", b"");
+    let ran = capped(&sandbox, "plan.toml").exits(3).says("over: its extended attributes were left out");
+    assert!(!ran.stderr.contains("at: its"), "{ran:?}");
+
+    capped(&sandbox, RESTORE).ok();
+    let xattrs = |path| xattrs_of(&fs::File::open(sandbox.path(path)).unwrap()).unwrap();
+    assert!(xattrs("restored/at") == xattrs("source/at"));
+    assert!(xattrs("restored/over").is_empty());
+    assert_eq!(fs::read(sandbox.path("restored/over")).unwrap(), b"over");
 }
 
 #[test]
