@@ -79,13 +79,17 @@ impl Keyring {
             Ok(Box::new(Opened::new(body, Gcm { cipher: self.cipher((salt, iterations)), nonces })))
         } else if magic == CBC_MAGIC[..6] && read_array::<2>(&mut body)? == CBC_MAGIC[6..] {
             let salt: [u8; 8] = read_array(&mut body)?;
-            let derived = pbkdf2::pbkdf2_hmac_array::<Sha256, 48>(&self.secret, &salt, CBC_ITERATIONS);
-            let cipher = cbc::Decryptor::new_from_slices(&derived[..32], &derived[32..]).map_err(Malformed::new)?;
-            Ok(Box::new(Opened::new(body, Cbc { cipher, held_back: Vec::new() })))
+            open_cbc(&pbkdf2::pbkdf2_hmac_array::<Sha256, 48>(&self.secret, &salt, CBC_ITERATIONS), body)
         } else {
             Err(Malformed::new("not encrypted").into())
         }
     }
+}
+
+/// Decrypts what follows the salt in a CBC envelope. `derived` is the key and then the IV.
+pub fn open_cbc<'a>(derived: &[u8; 48], blocks: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    let cipher = cbc::Decryptor::new_from_slices(&derived[..32], &derived[32..]).map_err(Malformed::new)?;
+    Ok(Box::new(Opened::new(blocks, Cbc { cipher, held_back: Vec::new() })))
 }
 
 pub fn is_envelope(body: &[u8]) -> bool {

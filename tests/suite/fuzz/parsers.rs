@@ -4,8 +4,10 @@ use std::io::{Read, Write};
 use std::ops::ControlFlow;
 use std::path::{Component, Path};
 
+use aes::cipher::block_padding::Pkcs7;
+use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
 use arius_run::format::config::{Config, SecretKind};
-use arius_run::format::envelope::Keyring;
+use arius_run::format::envelope::{Keyring, open_cbc};
 use arius_run::format::filetree::{Child, FileLine, stored_time};
 use arius_run::format::key::{RecoveryKey, WrappedKey};
 use arius_run::format::pointer::Pointer;
@@ -51,6 +53,30 @@ fn envelopes() {
         assert!(plains.iter().any(|sealed| if opened { *sealed == plain } else { sealed.starts_with(&plain) }));
         opened
     });
+}
+
+/// CBC has no tag, so the library's own unpadding says what must be accepted. The key is given, since deriving one
+/// for each case would take minutes.
+#[test]
+fn cbc_envelopes() {
+    let (key, iv) = ([7; 32], [7; 16]);
+    let seal = |length: usize| {
+        let (mut buffer, cipher) = (noise(1, length + 16), cbc::Encryptor::<aes::Aes256>::new(&key.into(), &iv.into()));
+        cipher.encrypt_padded::<Pkcs7>(&mut buffer, length).unwrap().to_vec()
+    };
+    let check = |blocks: &[u8]| {
+        let mut plain = Vec::new();
+        let opened = open_cbc(&[7; 48], blocks).and_then(|mut reader| reader.read_to_end(&mut plain)).is_ok();
+        let (mut buffer, cipher) = (blocks.to_vec(), cbc::Decryptor::<aes::Aes256>::new(&key.into(), &iv.into()));
+        assert!(opened.then_some(&plain[..]) == cipher.decrypt_padded::<Pkcs7>(&mut buffer).ok());
+        opened
+    };
+    fuzz("CBC envelope", [0, 15, 16, 300].map(seal).into(), check);
+    // Around the end of the first piece that is read.
+    for blocks in [65_519, 65_520, 65_535, 65_536].map(seal) {
+        assert!(check(&blocks) && !check(&blocks[..blocks.len() - 1]));
+        check(&blocks[..blocks.len() - 16]);
+    }
 }
 
 #[test]
