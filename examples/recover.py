@@ -179,7 +179,13 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.snapshot and not arguments.target:
         parser.error("give the folder to restore into")
-    snapshots = sorted((arguments.folder / "snapshots").iterdir())
+    snapshots = sorted(arguments.folder.glob("snapshots/*"))
+    if not snapshots:
+        raise ValueError(f"{arguments.folder} has no snapshots; give the folder that holds snapshots/ and chunks/")
+    if arguments.snapshot and arguments.snapshot not in (path.name for path in snapshots):
+        raise ValueError(f"no snapshot is named {arguments.snapshot!r}; give only the folder to list them")
+    if arguments.target and arguments.target.exists():
+        raise ValueError(f"{arguments.target} exists; give a new folder to restore into")
     secret = b""
     if any(path.read_bytes().startswith(b"ArGCM1") for path in snapshots):
         if arguments.secret_file:

@@ -89,7 +89,19 @@ pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
     let pattern =
         browse::find::Pattern::new(&arguments.glob, arguments.ignore_case).map_err(|error| Usage(error.to_string()))?;
     let (repository, job) = (arguments.target.resolve()?.options(context)?, arguments.target.job.as_deref());
-    stream(context, |monitor, emit| browse::find::run(&repository, job, &pattern, monitor, emit))
+    let mut found = false;
+    let exit = stream(context, |monitor, emit| {
+        browse::find::run(&repository, job, &pattern, monitor, &mut |row| {
+            found = true;
+            emit(row)
+        })
+    })?;
+    if !found {
+        context
+            .console
+            .say(format!("no file matches `{}`; a glob must match the whole name, as '*.jpg' does", arguments.glob));
+    }
+    Ok(exit)
 }
 
 fn stream<T: Serialize + Display>(

@@ -1,7 +1,5 @@
 //! The commands that check, mend and prune a repository.
 
-use std::ffi::OsString;
-
 use anyhow::Result;
 
 use super::context::Context;
@@ -54,17 +52,6 @@ fn share(text: &str) -> Result<f64, &'static str> {
         .filter(|percent| *percent > 0.0 && *percent <= 100.0)
         .map(|percent| percent / 100.0)
         .ok_or("give `all`, or a share such as 5%")
-}
-
-/// Lets both `--read-data 5%` and `--read-data plan.toml` mean what they seem to.
-pub fn with_share_attached(mut words: Vec<OsString>) -> Vec<OsString> {
-    let is_share =
-        |word: &OsString| word.to_str().is_some_and(|word| word.ends_with('%') || word.eq_ignore_ascii_case("all"));
-    if let Some(at) = words.windows(2).position(|pair| pair[0] == "--read-data" && is_share(&pair[1])) {
-        let share = words.remove(at + 1);
-        words[at].extend(["=".into(), share]);
-    }
-    words
 }
 
 pub fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {

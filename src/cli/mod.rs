@@ -17,18 +17,18 @@ mod signals;
 mod status;
 mod systemd;
 mod target;
+mod usage;
 mod validate;
 mod wording;
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use context::Context;
-use exit::{Exit, Usage};
+use exit::Exit;
 use output::Output;
 use target::TargetArguments;
 
@@ -132,36 +132,12 @@ impl Command {
 }
 
 pub fn main(words: Vec<OsString>) -> ExitCode {
-    let arguments = match Arguments::try_parse_from(maintain::with_share_attached(with_implied_run(words.clone()))) {
+    let arguments = match usage::parse(words) {
         Ok(arguments) => arguments,
-        Err(error) => return refuse_usage(&error, words.iter().any(|word| word == "--json")).into(),
+        Err(exit) => return exit.into(),
     };
     let output = Output::new(arguments.json);
     let result =
         Context::new(output.clone(), arguments.verbose).and_then(|context| arguments.command.execute(&context));
     exit::conclude(result, &output).into()
-}
-
-/// A first word that looks like a mistyped command is left alone, so that it gets a suggestion.
-fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
-    let is_global = |word: &&OsString| ["--json", "-v", "--verbose"].iter().any(|flag| word == flag);
-    let Some(first) = words.iter().skip(1).find(|word| !is_global(word)) else { return words };
-    let is_command = Arguments::command().find_subcommand(first).is_some()
-        || ["help", "-h", "--help", "-V", "--version"].iter().any(|word| first == word);
-    let text = first.to_string_lossy();
-    if !is_command && (text.starts_with('-') || text.contains(['.', '/']) || Path::new(first).exists()) {
-        words.insert(1, "run".into());
-    }
-    words
-}
-
-fn refuse_usage(error: &clap::Error, json: bool) -> Exit {
-    if json && error.use_stderr() {
-        let text = error.to_string();
-        let first_paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-        let message = first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
-        return exit::conclude(Err(Usage(message).into()), &Output::new(true));
-    }
-    let _ = error.print();
-    if error.use_stderr() { Exit::Usage } else { Exit::Done }
 }

@@ -38,8 +38,8 @@ pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
 /// The advice to export a repository's recovery key.
 pub fn export_key_advice(plan: &std::path::Path, repository: &str) -> String {
     format!(
-        "Save the recovery key of {repository} away from this machine. It opens the repository\n\
-         without the passphrase:\n  arius-run key export {} --repository={}",
+        "Save the recovery key of repository `{repository}` away from this machine.\n\
+         It works in place of the passphrase:\n  arius-run key export {} --repository={}",
         shell_word(plan),
         shell_word(repository)
     )

@@ -10,7 +10,7 @@ mod secret;
 mod values;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use diagnostics::{Fault, Source};
@@ -40,14 +40,18 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn load(path: &Path) -> Result<Self, Invalid> {
-        let text = read(path).map_err(|error| Invalid::in_file(path, format!("cannot read the manifest: {error}")))?;
+        let text = read(path).map_err(|error| {
+            let hint = if error.kind() == ErrorKind::NotFound { "; `arius-run init` writes one" } else { "" };
+            Invalid::in_file(path, format!("cannot read the manifest: {error}{hint}"))
+        })?;
         Self::parse(&text, path)
     }
 
     /// Reads `text` as if it were the file at `path`, whose folder must exist.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Invalid> {
         let source = Source::parse(path, text.strip_prefix('\u{feff}').unwrap_or(text))?;
-        let absolute = paths::locate(path).map_err(|error| Invalid::in_file(path, error))?;
+        let absolute =
+            paths::locate(path).map_err(|error| Invalid::in_file(path, format!("cannot find its folder: {error}")))?;
         Self::validate(source.deserialize()?, absolute, &source).map_err(|fault| source.describe(fault))
     }
 

@@ -147,7 +147,10 @@ impl<'a> Probe<'a> {
     }
 
     fn absent(&self) -> anyhow::Error {
-        anyhow!("there is no repository at {}; only an archive step creates one", self.store.location())
+        anyhow!(
+            "there is no repository at {}; check that it is the right place, and mounted, or run a job to create it",
+            self.store.location()
+        )
     }
 }
 

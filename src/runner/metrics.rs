@@ -1,6 +1,6 @@
 //! A textfile for the Prometheus node exporter.
 
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -55,7 +55,9 @@ fn render(jobs: &[JobStatus]) -> String {
 
 /// The exporter runs as another user, and must never see half a file.
 fn replace(path: &Path, text: &str) -> Result<()> {
-    let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(path.parent().unwrap_or(path))?;
+    // Unlike `tempfile_in`, this keeps the temporary name out of the error.
+    let create = |name: &Path| File::create_new(name);
+    let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(path.parent().unwrap_or(path), create)?;
     file.write_all(text.as_bytes())?;
     file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     file.persist(path).map_err(|error| error.error)?;

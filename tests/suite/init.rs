@@ -42,6 +42,7 @@ fn a_refusal_leaves_nothing_behind_and_overwrites_nothing() {
     for (words, code, message) in [
         ("plan.toml --source source --path vault", 1, "overwrites nothing"),
         ("taken.toml --source source --path vault", 1, "overwrites nothing"),
+        ("nowhere/new.toml --source source --path vault", 2, "cannot find its folder"),
         ("--source source", 2, "no terminal"),
         ("--source source --path vault --schedule sometimes", 2, "five cron fields"),
         ("--source source --account nas --container No_Good --key-file key", 2, "a container's name"),

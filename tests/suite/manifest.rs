@@ -203,3 +203,29 @@ fn a_repository_with_no_job_can_be_browsed_and_restored() {
     sandbox.run("ls plan.toml").ok().says("first.txt");
     sandbox.assert_restores_source();
 }
+
+#[test]
+fn a_first_day_s_slips_get_a_way_on() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    sandbox.write("beach.jpg", "sand");
+    sandbox.run("missing.toml").exits(2).says("`arius-run init` writes one");
+    sandbox.run("plan.toml ls").exits(2).says("`arius-run ls PLAN`");
+    sandbox.run("ls plan.toml").exits(1).says("run a job to create it");
+    let text = fs::read_to_string(sandbox.path("plan.toml")).unwrap();
+    sandbox.set_manifest(&format!("metrics-file = 'nowhere/a.prom'\n{text}"));
+    sandbox.run("plan.toml").ok().says("nowhere/a.prom: No such file or directory (os error 2)\n");
+    assert_eq!(sandbox.run("find plan.toml beach").ok().says("no file matches `beach`").stdout, "");
+    assert_eq!(sandbox.run("find plan.toml beach*").ok().stderr, "");
+}
+
+#[test]
+fn a_renamed_manifest_keeps_its_snapshots_and_starts_a_new_history() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "schedule = 'monthly'");
+    sandbox.write("file", "content");
+    sandbox.archive();
+    fs::rename(sandbox.path("plan.toml"), sandbox.path("moved.toml")).unwrap();
+    sandbox.run("history moved.toml").ok().says("No runs yet");
+    sandbox.run("status moved.toml").exits(1).says("overdue");
+    sandbox.run("--due moved.toml").ok().says("no change");
+    sandbox.run("status moved.toml").ok();
+}

@@ -78,4 +78,5 @@ fn the_script_names_what_is_damaged_and_restores_the_rest() {
     recover(&sandbox, "", &format!("{snapshot} back")).exits(1).says("back/damaged' was not restored");
     assert_eq!(names_in(sandbox.path("back")), ["whole"]);
     recover(&sandbox, "", &format!("{snapshot} back")).exits(1).says("exists");
+    recover(&sandbox, "", "latest other").exits(1).says("no snapshot is named 'latest'");
 }

@@ -55,8 +55,11 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Stays {
+    /// The files, untouched
     Files,
+    /// The files, and a small pointer beside each
     FilesAndPointers,
+    /// Only the pointers: each file is deleted once it is archived
     Pointers,
 }
 

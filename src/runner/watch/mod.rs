@@ -29,7 +29,7 @@ const SCHEDULE_REFRESH: Duration = Duration::from_mins(10);
 
 /// The manifest has nothing for a watcher to do.
 #[derive(Debug, thiserror::Error)]
-#[error("no job has `watch` or a `schedule`, so there is nothing to wait for")]
+#[error("no job has `watch` or a `schedule`, so none runs unattended")]
 pub struct NothingUnattended;
 
 /// Runs until asked to stop. Setting `reload` makes it read the manifest again, once no job is running.
