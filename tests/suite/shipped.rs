@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use arius_run::manifest::Manifest;
 use serde_json::Value;
 
 use crate::support::sandbox::{Ran, Sandbox};
@@ -73,6 +74,25 @@ fn every_example_is_valid_and_fits_the_schema() {
         assert!(fits_schema(&text), "{example:?}");
         assert!(!fits_schema(&text.replace("\nsource =", "\nsauce =")));
     }
+}
+
+#[test]
+fn every_manifest_snippet_of_the_manual_is_valid() {
+    const REPOSITORY: &str = "[repository.azure]\naccount = 'abc'\ncontainer = 'abc'\nkey = 'k'\npassphrase = 'p'";
+    const JOB: &str = "[job.j]\nsource = 'source'\nrepository = 'azure'";
+    let (sandbox, mut snippets) = (Sandbox::new(), 0);
+    let pages = shipped("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([shipped("README.md")]);
+    for page in pages {
+        for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
+            let snippet = block.split("```").next().unwrap();
+            // A whole manifest, or lines of a repository, or lines of a job.
+            let manifests = ["".into(), REPOSITORY.into(), format!("{REPOSITORY}\n{JOB}")]
+                .map(|before| Manifest::parse(&format!("{before}\n{snippet}"), &sandbox.path("plan.toml")));
+            assert!(manifests.iter().any(Result::is_ok), "{page:?}:\n{snippet}{manifests:#?}");
+            snippets += 1;
+        }
+    }
+    assert!(snippets >= 10);
 }
 
 #[test]
