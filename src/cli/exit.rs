@@ -10,8 +10,8 @@ use super::output::{ClosedPipe, Output};
 use crate::journal::Outcome;
 use crate::manifest::Invalid;
 use crate::monitor::{Monitor, printable};
+use crate::runner::NothingUnattended;
 use crate::runner::systemd::NeedsEnvFile;
-use crate::runner::watch::NothingUnattended;
 
 /// In order of precedence: of several, `max` gives the one to exit with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bytesize::ByteSize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::context::Context;
 use super::exit::Exit;
@@ -12,6 +11,7 @@ use super::wording::{local_time, span};
 use crate::journal::Run;
 use crate::manifest::Manifest;
 use crate::runner::journal_of;
+use crate::steps::size;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,14 +45,13 @@ fn table(runs: &[Run], with_steps: bool) -> String {
     };
     let mut lines = vec![row(["STARTED", "JOB", "RESULT", "TOOK", "FILES", "ADDED"])];
     for run in runs {
-        let count = |field| run.archived(field).and_then(Value::as_u64);
         lines.push(row([
             &local_time(run.started),
             &run.job,
             &run.outcome.to_string(),
             &run.seconds().map(span).unwrap_or_default(),
-            &count("files").map(|files| files.to_string()).unwrap_or_default(),
-            &count("stored_bytes").map(|bytes| ByteSize(bytes).display().iec().to_string()).unwrap_or_default(),
+            &run.archived_count("files").map(|files| files.to_string()).unwrap_or_default(),
+            &run.archived_count("stored_bytes").map(|bytes| size(bytes).to_string()).unwrap_or_default(),
         ]));
         lines.extend(run.message.iter().map(|message| format!("  {message}")));
         lines.extend(run.progress.iter().map(|progress| format!("  {progress}")));

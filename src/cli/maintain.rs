@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::context::Context;
 use super::exit::Exit;
 use super::target::TargetArguments;
+use crate::manifest::{FromText, Share};
 use crate::steps::{check, cleanup, repair};
 
 #[derive(clap::Args)]
@@ -43,15 +44,8 @@ pub struct ForgetArguments {
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    let percent = if text.eq_ignore_ascii_case("all") {
-        Some(100.0)
-    } else {
-        text.strip_suffix('%').and_then(|number| number.trim().parse().ok())
-    };
-    percent
-        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-        .map(|percent| percent / 100.0)
-        .ok_or("give `all`, or a share such as 5%")
+    let share = Share::from_text(if text.eq_ignore_ascii_case("all") { "100%" } else { text });
+    share.ok().map(|share| share.0).filter(|share| *share > 0.0).ok_or("give `all`, or a share such as 5%")
 }
 
 pub fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {

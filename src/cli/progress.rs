@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::wording::span;
 use crate::journal::Progress;
+use crate::steps::size;
 
 const WITH_TOTAL: &str = "{prefix:.bold} [{wide_bar}] {percent:>3}%\n  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{prefix:.bold} {spinner}\n  {wide_msg}";
@@ -54,7 +54,7 @@ impl Display {
 
         let mut parts = progress.amounts();
         if done > 0 && self.bar.elapsed() >= WARM_UP {
-            parts.extend(in_bytes.then(|| format!("{}/s", ByteSize(self.bar.per_sec() as u64).display().iec())));
+            parts.extend(in_bytes.then(|| format!("{}/s", size(self.bar.per_sec() as u64))));
             parts.extend((total > done).then(|| format!("{} left", span(self.bar.eta().as_secs_f64().ceil()))));
         }
         self.bar.set_message(parts.join("  "));

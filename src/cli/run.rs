@@ -93,9 +93,8 @@ pub fn watch(context: &Context, jobs: &Jobs) -> Result<Exit> {
 
 fn remind_of_keys(context: &Context, manifest: &Manifest, path: &Path, runs: &[Run]) {
     let made_a_key = |run: &&Run| {
-        let id = run.archived("repository_id").and_then(|id| id.as_str());
-        run.archived("created_repository").is_some_and(|created| created == true)
-            && id.is_some_and(|id| repository::key_awaits_export(&manifest.state_dir, id))
+        run.created_repository()
+            && run.repository_id().is_some_and(|id| repository::key_awaits_export(&manifest.state_dir, id))
     };
     let jobs = runs.iter().filter(made_a_key).filter_map(|run| manifest.job(&run.job).ok());
     for name in jobs.map(|job| &job.repository.name).collect::<BTreeSet<_>>() {

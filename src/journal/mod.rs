@@ -3,19 +3,19 @@
 mod database;
 mod presence;
 mod record;
+mod rows;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, OptionalExtension, Row, params};
-use serde::de::DeserializeOwned;
+use rusqlite::{Connection, OptionalExtension, params};
 
 use database::Database;
 pub use database::NewerJournal;
 pub use presence::Presence;
 pub use record::{Outcome, Progress, Run, Standing, StepRecord, Trigger};
+use rows::{Json, json, run_of, step_of};
 
 const RUNS_PER_JOB: u32 = 500;
 /// Bounds what jobs that no longer exist leave behind.
@@ -172,53 +172,6 @@ impl Journal {
 
     fn watcher_prefix(&self, job: &str) -> String {
         format!("watch-{:016x}-", xxhash_rust::xxh3::xxh3_64(&[&self.manifest, job.as_bytes()].join(&0)))
-    }
-}
-
-fn run_of(row: &Row<'_>) -> rusqlite::Result<Run> {
-    Ok(Run {
-        id: row.get(0)?,
-        job: row.get(1)?,
-        trigger: row.get::<_, Parsed<_>>(2)?.0,
-        started: row.get::<_, Parsed<_>>(3)?.0,
-        finished: row.get::<_, Option<Parsed<_>>>(4)?.map(|time| time.0),
-        outcome: row.get::<_, Parsed<_>>(5)?.0,
-        message: row.get(6)?,
-        steps: Vec::new(),
-        progress: None,
-    })
-}
-
-fn step_of(row: &Row<'_>) -> rusqlite::Result<StepRecord> {
-    Ok(StepRecord {
-        step: row.get(0)?,
-        outcome: row.get::<_, Parsed<_>>(1)?.0,
-        seconds: row.get(2)?,
-        error: row.get(3)?,
-        summary: row.get(4)?,
-        report: row.get::<_, Json<_>>(5)?.0,
-        counts: row.get::<_, Json<_>>(6)?.0,
-        problems: row.get::<_, Json<_>>(7)?.0,
-    })
-}
-
-fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
-}
-
-struct Json<T>(T);
-
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-struct Parsed<T>(T);
-
-impl<T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>> FromSql for Parsed<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value.as_str()?.parse().map(Self).map_err(FromSqlError::other)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use crate::monitor::{Counter, Monitor, Problems, Severity};
+use crate::steps::size;
 use crate::store::ErrorKind;
 
 /// In order of precedence: the greatest of several speaks for them all.
@@ -98,6 +98,19 @@ impl Run {
         self.steps.iter().rev().find(|step| step.is_archive())?.report.get(field)
     }
 
+    pub fn archived_count(&self, field: &str) -> Option<u64> {
+        self.archived(field)?.as_u64()
+    }
+
+    pub fn repository_id(&self) -> Option<&str> {
+        self.archived("repository_id")?.as_str()
+    }
+
+    /// On a dry run, whether it would.
+    pub fn created_repository(&self) -> bool {
+        self.archived("created_repository").is_some_and(|created| created == true)
+    }
+
     pub fn seconds(&self) -> Option<f64> {
         Some(self.finished?.duration_since(self.started).as_secs_f64())
     }
@@ -127,7 +140,7 @@ pub struct StepRecord {
 }
 
 impl StepRecord {
-    fn is_archive(&self) -> bool {
+    pub fn is_archive(&self) -> bool {
         self.step == "archive"
     }
 }
@@ -157,7 +170,7 @@ impl Standing {
         if run.steps.iter().any(|step| step.outcome == Outcome::Failed && !step.is_archive()) {
             self.maintenance_failure.clone_from(&run.message);
         }
-        if let Some(id) = run.archived("repository_id").and_then(serde_json::Value::as_str) {
+        if let Some(id) = run.repository_id() {
             self.repository_id = Some(id.into());
         }
         self
@@ -193,7 +206,7 @@ impl Progress {
             _ => Some(format!("{}/{}", show(done), show(total))),
         };
         let files = amount(self.files_done, self.files_total, |count| count.to_string()).map(|text| text + " files");
-        let bytes = amount(self.bytes_done, self.bytes_total, |bytes| ByteSize(bytes).display().iec().to_string());
+        let bytes = amount(self.bytes_done, self.bytes_total, |bytes| size(bytes).to_string());
         files.into_iter().chain(bytes).collect()
     }
 }

@@ -8,7 +8,7 @@ use strum::{Display, EnumString, VariantNames};
 
 use super::diagnostics::{Fault, require};
 use super::paths::{Base, Program};
-use super::values::{ShortOr, Text};
+use super::values::{FromText, ShortOr, Text};
 use super::{Repository, SecretSource, document, suggestion};
 use crate::schedule::Schedule;
 use crate::source::Excludes;
@@ -130,8 +130,7 @@ impl Job {
 
     /// Reads the value of `ping`. The error does not show it.
     pub fn ping_url(secret: &crate::store::Secret) -> anyhow::Result<url::Url> {
-        let url = url::Url::parse(secret.expose()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| anyhow::anyhow!("expected a URL that starts with https:// or http://"))
+        url::Url::from_text(secret.expose()).map_err(anyhow::Error::msg)
     }
 
     pub(super) fn notices(&self) -> impl Iterator<Item = &'static str> {

@@ -20,6 +20,7 @@ pub use job::{Hooks, Job, Step, Watch};
 pub use paths::{Program, default_state_dir, resolved};
 pub use repository::{Azure, Place, Repository, SignIn};
 pub use secret::SecretSource;
+pub use values::{FromText, Share};
 
 use crate::platform;
 

@@ -257,8 +257,7 @@ fn azure(table: &mut document::Repository, base: &Base) -> Result<Azure, Fault> 
 }
 
 fn endpoint(text: &str) -> Result<Url, Fault> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or(Fault::at("endpoint", "expected a URL that starts with https:// or http://"))?;
+    let url = Url::from_text(text).map_err(|message| Fault::at("endpoint", message))?;
     let is_bare = url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
     require(is_bare, "endpoint", "the URL must hold no query or password; a token goes in `sas`")?;
     Ok(url)

@@ -13,6 +13,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, Error, IntoDeserializer, MapAccess, Visitor};
 use strum::VariantNames;
+use url::Url;
 
 use super::{Step, suggestion};
 use crate::cost::Tier;
@@ -187,6 +188,14 @@ impl FromText for Time {
 
     fn from_text(text: &str) -> Result<Self, String> {
         Self::strptime("%H:%M", text).map_err(|_| expected::<Self>())
+    }
+}
+
+impl FromText for Url {
+    const EXPECTED: &'static str = "a URL that starts with https:// or http://";
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Self::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(expected::<Self>)
     }
 }
 

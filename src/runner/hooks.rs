@@ -67,7 +67,7 @@ fn job_variables(task: &Task<'_>) -> Variables {
 }
 
 fn result_variables(run: &Run) -> Variables {
-    let count = |field| run.archived(field).and_then(Value::as_u64).unwrap_or(0).to_string().into();
+    let count = |field| run.archived_count(field).unwrap_or(0).to_string().into();
     vec![
         ("ARIUS_RUN_OUTCOME", run.outcome.to_string().into()),
         ("ARIUS_RUN_MESSAGE", run.message.clone().unwrap_or_default().into()),

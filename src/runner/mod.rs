@@ -14,7 +14,7 @@ pub mod watch;
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub use plan::{Allowances, Plan, Request, Task, Waiting};
+pub use plan::{Allowances, NothingUnattended, Plan, Request, Task, Waiting};
 pub use ticker::Ticker;
 
 use crate::clock::{Clock, Stop};

@@ -1,6 +1,6 @@
 //! What a run is going to do, as a value.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -73,6 +73,19 @@ impl Task<'_> {
     pub fn steps(&self) -> &[Step] {
         if self.trigger == Trigger::Change { &[Step::Archive] } else { &self.job.steps }
     }
+}
+
+/// The manifest has nothing for a watcher or a timer to do.
+#[derive(Debug, thiserror::Error)]
+#[error("no job has `watch` or a `schedule`, so none runs unattended")]
+pub struct NothingUnattended;
+
+/// The chosen jobs that run without being asked.
+pub(super) fn unattended<'m>(manifest: &'m Manifest, names: &[String]) -> Result<Vec<&'m Job>> {
+    let mut jobs = manifest.select_jobs(names)?;
+    jobs.retain(|job| job.watch.is_some() || job.schedule.is_some());
+    ensure!(!jobs.is_empty(), NothingUnattended);
+    Ok(jobs)
 }
 
 /// When the job's schedule next calls for it. A run under way in another process counts as made.

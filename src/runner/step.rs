@@ -28,10 +28,9 @@ pub(super) fn take(
     monitor: &Monitor,
 ) -> StepRecord {
     let started = Instant::now();
-    let is_new = so_far.archived("created_repository") == Some(&Value::Bool(true));
     let result = match step {
         Step::Archive => shown(archive::run(repository, &archive_options(task, changed()), monitor)),
-        Step::Cleanup if !(task.dry_run && is_new) => {
+        Step::Cleanup if !(task.dry_run && so_far.created_repository()) => {
             let keep = task.job.keep.iter().map(|keep| (task.job.name.clone(), *keep)).collect();
             shown(cleanup::run(repository, &cleanup::Options { keep, dry_run: task.dry_run }, monitor))
         }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::watch::unattended;
+use super::plan::unattended;
 use crate::manifest::{Job, Manifest, Place, SecretSource, SignIn, resolved};
 use crate::platform;
 use crate::schedule::Schedule;

@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use sd_notify::NotifyState;
 
-use super::plan::due_at;
+use super::plan::{due_at, unattended};
 use super::{Allowances, Runner, Task, journal_of};
 use crate::journal::{Presence, Run, Trigger};
 use crate::manifest::{Job, Manifest};
@@ -26,11 +26,6 @@ use sensor::Sensor;
 const LONGEST_NAP: Duration = Duration::from_millis(250);
 /// How often the journal is asked again, in case another process made the run or the clock was set.
 const SCHEDULE_REFRESH: Duration = Duration::from_mins(10);
-
-/// The manifest has nothing for a watcher to do.
-#[derive(Debug, thiserror::Error)]
-#[error("no job has `watch` or a `schedule`, so none runs unattended")]
-pub struct NothingUnattended;
 
 /// Runs until asked to stop. Setting `reload` makes it read the manifest again, once no job is running.
 pub fn watch(
@@ -74,14 +69,6 @@ fn load(path: &Path, names: &[String]) -> Result<Manifest> {
     unattended(&manifest, names)?;
     journal_of(&manifest).check_version()?;
     Ok(manifest)
-}
-
-/// The chosen jobs that run without being asked.
-pub(super) fn unattended<'m>(manifest: &'m Manifest, names: &[String]) -> Result<Vec<&'m Job>> {
-    let mut jobs = manifest.select_jobs(names)?;
-    jobs.retain(|job| job.watch.is_some() || job.schedule.is_some());
-    ensure!(!jobs.is_empty(), NothingUnattended);
-    Ok(jobs)
 }
 
 /// One job in a watcher's care.
@@ -184,7 +171,7 @@ impl Watching {
             unarchived.append(&mut sensor.begin_archive());
             (task.trigger == Trigger::Change).then(|| unarchived.clone())
         });
-        self.sensor.end_archive(run.archived("pointers_written").and_then(|count| count.as_u64()).unwrap_or(0));
+        self.sensor.end_archive(run.archived_count("pointers_written").unwrap_or(0));
         let archived = run.archived("files").is_some();
         if archived || self.unarchived.len() > filter::MAX_PATHS {
             self.unarchived.clear();
@@ -192,7 +179,7 @@ impl Watching {
         let next_removal = run.archived("next_removal").and_then(|wait| serde_json::from_value(wait.clone()).ok());
         // A later step's failure is for the schedule to retry.
         let outcome =
-            run.steps.iter().find(|step| archived && step.step == "archive").map_or(run.outcome, |step| step.outcome);
+            run.steps.iter().find(|step| archived && step.is_archive()).map_or(run.outcome, |step| step.outcome);
         self.pacing.record(started, Instant::now(), outcome, next_removal);
         run
     }
