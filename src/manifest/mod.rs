@@ -1,10 +1,12 @@
 //! From a TOML file to validated repositories and jobs.
 
+mod azure;
 mod conflicts;
 mod diagnostics;
 mod document;
 mod job;
 mod paths;
+mod prices;
 mod repository;
 mod secret;
 mod values;
@@ -13,12 +15,13 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+pub use azure::{Azure, SignIn};
 use diagnostics::{Fault, Source};
 pub use diagnostics::{Invalid, suggestion};
 use document::Document;
 pub use job::{Hooks, Job, Step, Watch};
 pub use paths::{Program, default_state_dir, resolved};
-pub use repository::{Azure, Place, Repository, SignIn};
+pub use repository::{Place, Repository};
 pub use secret::SecretSource;
 pub use values::{FromText, Share};
 

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::civil::Time;
-use url::Url;
 
+use super::azure::{self, Azure, SignIn};
 use super::diagnostics::{Fault, require};
 use super::paths::{Base, resolved};
 use super::values::{FromText, ShortOr, Text};
-use super::{SecretSource, document, suggestion};
+use super::{SecretSource, document};
 use crate::clock::Stop;
-use crate::cost::{Prices, REGIONS, Tier, TierPrices};
+use crate::cost::Tier;
 use crate::repository::Options;
-use crate::store::{AzureLocation, Credential, Location, Login, StoreOptions};
+use crate::store::{AzureLocation, Credential, Location, StoreOptions};
 use crate::timetable::Timetable;
 
 const MIB: u64 = 1 << 20;
@@ -42,30 +42,11 @@ pub enum Place {
     Azure(Box<Azure>),
 }
 
-#[derive(Clone, Debug)]
-pub struct Azure {
-    pub account: Option<String>,
-    pub container: String,
-    pub endpoint: Option<Url>,
-    pub sign_in: SignIn,
-    pub tier: Tier,
-    pub rehydrate_to: Tier,
-    pub prices: Prices,
-}
-
-#[derive(Clone, Debug)]
-pub enum SignIn {
-    Key(SecretSource),
-    Sas(SecretSource),
-    ConnectionString(SecretSource),
-    Login(Login),
-}
-
 impl Repository {
     pub(super) fn validate(name: String, mut table: document::Repository, base: &Base) -> Result<Self, Fault> {
         let place = match base.optional("path", table.path.take())? {
             Some(path) => folder(path, &table)?,
-            None => Place::Azure(Box::new(azure(&mut table, base)?)),
+            None => Place::Azure(Box::new(azure::validate(&mut table, base)?)),
         };
         let passphrase = SecretSource::validate("passphrase", table.passphrase, base)?;
         match (&passphrase, table.encrypt.unwrap_or(true)) {
@@ -170,22 +151,6 @@ impl Repository {
     }
 }
 
-impl Azure {
-    pub fn check_account(name: &str) -> Result<(), &'static str> {
-        let is_valid = (3..=24).contains(&name.len()) && is_plain(name);
-        is_valid.then_some(()).ok_or("an account's name is 3 to 24 letters and digits; a URL goes in `endpoint`")
-    }
-
-    pub fn check_container(name: &str) -> Result<(), &'static str> {
-        let is_valid = (3..=63).contains(&name.len()) && name.split('-').all(is_plain);
-        is_valid.then_some(()).ok_or("a container's name is 3 to 63 lower-case letters, digits and single hyphens")
-    }
-}
-
-fn is_plain(word: &str) -> bool {
-    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-}
-
 impl std::fmt::Display for Place {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -216,97 +181,6 @@ fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, Fault> {
         require(!present, key, "this key is for Azure, but `path` makes the repository a folder")?;
     }
     Ok(Place::Folder { path, removable: table.removable.unwrap_or(false) })
-}
-
-fn azure(table: &mut document::Repository, base: &Base) -> Result<Azure, Fault> {
-    let container = table.container.take().ok_or(Fault::new("set `path` for a folder, or `container` for Azure"))?;
-    let container = container.to_ascii_lowercase();
-    Azure::check_container(&container).map_err(|rule| Fault::at("container", rule))?;
-    require(table.removable.is_none(), "removable", "this key is for a folder, not for Azure")?;
-
-    let mut ways = [
-        SecretSource::validate("key", table.key.take(), base)?.map(SignIn::Key),
-        SecretSource::validate("sas", table.sas.take(), base)?.map(SignIn::Sas),
-        SecretSource::validate("connection-string", table.connection_string.take(), base)?
-            .map(SignIn::ConnectionString),
-        table.login.map(|Text(login)| SignIn::Login(login)),
-    ]
-    .into_iter()
-    .flatten();
-    let (Some(sign_in), None) = (ways.next(), ways.next()) else {
-        return Err(Fault::new("set exactly one of `key`, `sas`, `connection-string` and `login`"));
-    };
-
-    let account = table.account.take().map(|name| name.to_ascii_lowercase());
-    if account.is_none() && !matches!(sign_in, SignIn::ConnectionString(_)) {
-        return Err(Fault::new("the key `account` is missing"));
-    }
-    account.as_deref().map(Azure::check_account).transpose().map_err(|rule| Fault::at("account", rule))?;
-
-    let rehydrate_to = table.rehydrate_to.map_or(Tier::Hot, |Text(tier)| tier);
-    require(rehydrate_to.is_online(), "rehydrate-to", "expected an online tier: hot, cool or cold")?;
-    Ok(Azure {
-        account,
-        container,
-        endpoint: table.endpoint.as_deref().map(endpoint).transpose()?,
-        sign_in,
-        tier: table.tier.map_or(Tier::Archive, |Text(tier)| tier),
-        rehydrate_to,
-        prices: prices(table.region.as_deref().unwrap_or(REGIONS[0]), table.prices.take().unwrap_or_default())?,
-    })
-}
-
-fn endpoint(text: &str) -> Result<Url, Fault> {
-    let url = Url::from_text(text).map_err(|message| Fault::at("endpoint", message))?;
-    let is_bare = url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
-    require(is_bare, "endpoint", "the URL must hold no query or password; a token goes in `sas`")?;
-    Ok(url)
-}
-
-fn prices(region: &str, written: document::Prices) -> Result<Prices, Fault> {
-    // The portal shows "West Europe".
-    let built_in = Prices::for_region(&region.replace(' ', ""));
-    let price = |key: &str, written: Option<f64>, built_in: Option<f64>| match written.or(built_in) {
-        Some(price) if price.is_finite() && price >= 0.0 => Ok(price),
-        Some(_) => Err(Fault::at("prices", format!("`{key}` must be zero or more"))),
-        None => Err(Fault::at(
-            "region",
-            format!(
-                "there are no built-in prices for this region, and `prices.{key}` is not set. \
-                 Set every price, or name another region{}",
-                suggestion(region, REGIONS)
-            ),
-        )),
-    };
-    let tier = |tier: Tier, written: Option<document::TierPrices>| {
-        let (written, known) = (written.unwrap_or_default(), built_in.as_ref().map(|all| all.tiers[tier as usize]));
-        Ok(TierPrices {
-            storage: price(&format!("{tier}.storage"), written.storage, known.map(|known| known.storage))?,
-            write: price(&format!("{tier}.write"), written.write, known.map(|known| known.write))?,
-            read: price(&format!("{tier}.read"), written.read, known.map(|known| known.read))?,
-            retrieval: price(&format!("{tier}.retrieval"), written.retrieval, known.map(|known| known.retrieval))?,
-        })
-    };
-    let known = built_in.as_ref();
-    Ok(Prices {
-        tiers: [
-            tier(Tier::Hot, written.hot)?,
-            tier(Tier::Cool, written.cool)?,
-            tier(Tier::Cold, written.cold)?,
-            tier(Tier::Archive, written.archive)?,
-        ],
-        high_priority_read: price(
-            "high-priority-read",
-            written.high_priority_read,
-            known.map(|known| known.high_priority_read),
-        )?,
-        high_priority_retrieval: price(
-            "high-priority-retrieval",
-            written.high_priority_retrieval,
-            known.map(|known| known.high_priority_retrieval),
-        )?,
-        egress: price("egress", written.egress, known.map(|known| known.egress))?,
-    })
 }
 
 fn timetable(written: Option<ShortOr<document::Timetable>>) -> Result<Timetable, Fault> {
