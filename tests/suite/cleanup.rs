@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::support::calendar::Calendar;
 use crate::support::container::Container;
+use crate::support::forge::plain_hash;
 use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{Ran, noise};
 use crate::support::vault::{DAY, LARGE, PLAIN, Vault};
@@ -86,6 +87,24 @@ fn an_expired_snapshot_restores_from_the_trash_until_its_time_is_up() {
     assert!(!vault.has(&chunk));
     assert_eq!(vault.names("arius-run/bundles/").len(), 1);
     vault.run(&format!("restore plan.toml --to out --snapshot {old}")).exits(1).says("no snapshot starts with");
+    vault.assert_whole();
+}
+
+#[test]
+fn a_snapshot_that_a_crash_left_in_both_places_goes_from_both() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, &format!("{PLAIN}tier = 'hot'"), LAST);
+    let old = version(&vault, 1);
+    version(&vault, 2);
+    proxy.once(Fault::REFUSED, Operation::Delete);
+    vault.run("cleanup plan.toml").exits(1);
+    let places = [format!("snapshots/{old}"), format!("arius-run/trash/{old}")];
+    assert!(places.iter().all(|place| vault.has(place)));
+
+    vault.set(&format!("{NO_TRASH}tier = 'hot'"), LAST);
+    assert_eq!(vault.report("cleanup plan.toml")["chunks"]["count"], 2);
+    assert!(!places.iter().any(|place| vault.has(place)));
     vault.assert_whole();
 }
 
@@ -284,6 +303,7 @@ fn deletes_go_in_an_order_that_leaves_only_garbage() {
     assert_eq!([&report["repacked"]["count"], &report["thin_chunks"]], [1, 4]);
     let order = ["snapshots/", "chunk-index/", "thin", "chunks/", "arius-run/bundles/", ""];
     let rank = |name: &String| {
+        let name = &name.replace("arius-run/trash/", "snapshots/");
         order.iter().position(|kind| if *kind == "thin" { thin.contains(name) } else { name.starts_with(kind) })
     };
     let deletes = proxy.requests().into_iter().filter(|seen| seen.operation == Operation::Delete);
@@ -350,6 +370,22 @@ fn another_hosts_cleanup_does_not_mislead_warm_caches() {
     version(&vault, 1);
     vault.assert_whole();
     vault.assert_restores_source();
+}
+
+#[test]
+fn a_cached_shard_that_another_host_has_rewritten_is_read_again() {
+    let vault = Vault::in_folder(NO_TRASH, LAST);
+    let shard_of = |seed| plain_hash(&noise(seed, LARGE)).0[0];
+    let neighbour = (2..).find(|seed| shard_of(*seed) == shard_of(1)).unwrap();
+    vault.write("keeps the shard alive", noise(neighbour, LARGE));
+    version(&vault, 1);
+    version(&vault, 0);
+    std::fs::rename(vault.path("state"), vault.path("warm")).unwrap();
+    assert_eq!(vault.report("cleanup plan.toml")["chunks"]["count"], 2);
+    vault.lose_state();
+    std::fs::rename(vault.path("warm"), vault.path("state")).unwrap();
+    version(&vault, 1);
+    vault.assert_whole();
 }
 
 #[test]

@@ -55,9 +55,11 @@ fn execute(locked: &Locked, writer: &Arc<ChunkWriter>, mut plan: Plan) -> Result
     if !locked.settings.shared {
         locked.move_to_trash(&plan.to_trash)?;
         if !plan.to_purge.is_empty() {
-            plan.purged.extend(plan.to_purge.keys().cloned());
+            plan.purged.extend(plan.to_purge.iter().cloned());
             locked.write_purged(&plan.purged)?;
-            locked.delete_all(plan.to_purge.values().cloned())?;
+            // A crash on the way to the trash leaves a snapshot in both places, and neither may outlive its data.
+            let places = |name| [layout::SNAPSHOTS, layout::TRASH].map(|prefix| format!("{prefix}{name}"));
+            locked.delete_all(plan.to_purge.iter().flat_map(places))?;
         }
         let repacked = repack(writer, &mut plan)?;
         plan.dead_chunks.extend(repacked);

@@ -25,8 +25,7 @@ const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(24);
 pub struct Plan {
     pub report: Report,
     pub to_trash: Vec<String>,
-    /// Snapshot names, each with its blob.
-    pub to_purge: BTreeMap<String, String>,
+    pub to_purge: BTreeSet<String>,
     pub purged: BTreeSet<String>,
     pub usage: Usage,
     /// Every chunk that holds data, and all debris.
@@ -53,7 +52,7 @@ impl Planner<'_> {
         let mut plan = Plan {
             report: Report { dry_run: options.dry_run, shared: self.repository.settings.shared, ..Report::default() },
             to_trash: Vec::new(),
-            to_purge: BTreeMap::new(),
+            to_purge: BTreeSet::new(),
             purged: survive(self.repository.purged())?.or_else(refuse)?,
             usage: Usage::default(),
             chunks: HashMap::new(),
@@ -72,7 +71,7 @@ impl Planner<'_> {
             let history = History::load_with_trash(self.repository)?;
             self.plan_snapshots(&history, options, &mut plan)?;
             let surviving: Vec<_> =
-                history.snapshots.iter().filter(|stored| !plan.to_purge.contains_key(&stored.name)).collect();
+                history.snapshots.iter().filter(|stored| !plan.to_purge.contains(&stored.name)).collect();
             self.survey(&surviving, &mut plan)?;
             self.plan_chunks(&mut plan)?;
             self.plan_metadata(&mut plan)?;
@@ -97,7 +96,7 @@ impl Planner<'_> {
             plan.report.snapshots.iter().filter(|decision| !decision.keep).map(|decision| decision.snapshot.clone())
         {
             if self.trash_for.is_zero() {
-                plan.to_purge.insert(name.clone(), format!("{}{name}", layout::SNAPSHOTS));
+                plan.to_purge.insert(name);
             } else {
                 plan.to_trash.push(name);
             }
@@ -107,12 +106,11 @@ impl Planner<'_> {
             readable.chain(history.unreadable.iter().map(|unreadable| (&unreadable.name, unreadable.trashed)))
         {
             if trashed.is_some_and(|since| self.is_older(since, self.trash_for)) {
-                plan.to_purge.insert(name.clone(), format!("{}{name}", layout::TRASH));
+                plan.to_purge.insert(name.clone());
             }
         }
-        (plan.report.trashed, plan.report.purged) = (plan.to_trash.clone(), plan.to_purge.keys().cloned().collect());
-        if let Some(unreadable) =
-            history.unreadable.iter().find(|unreadable| !plan.to_purge.contains_key(&unreadable.name))
+        (plan.report.trashed, plan.report.purged) = (plan.to_trash.clone(), plan.to_purge.iter().cloned().collect());
+        if let Some(unreadable) = history.unreadable.iter().find(|unreadable| !plan.to_purge.contains(&unreadable.name))
         {
             return refuse(unreadable.damage.clone());
         }
