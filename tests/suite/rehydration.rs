@@ -228,6 +228,34 @@ fn max_cost_bounds_the_metadata_and_the_chunks_together() {
     direct.run("restore plan.toml --to out --max-cost 5").ok();
 }
 
+/// Waits for two chunks at EUR 1 a request, of which one fails every time. Returns how often that was asked for.
+fn requests_for_a_failing_copy(max_cost: f64, cause: &str) -> usize {
+    let settings = format!("{PLAIN}prices = {{ archive = {{ read = 10000.0 }} }}");
+    let (proxy, vault) = archived(&Container::in_memory(), &settings);
+    let (failing, working) = (copy_of(&vault, "a.bin"), copy_of(&vault, "b.bin"));
+    let words = format!("restore plan.toml --to out --path a.bin --path b.bin --wait --max-cost {max_cost}");
+    let restore = vault.in_background(&words);
+    restore.until(|| {
+        proxy.fail_copies(&failing);
+        proxy.release(&working);
+        assert!(proxy.count(Operation::Copy, &failing) <= 3);
+        restore.stderr().contains("not restored")
+    });
+    restore.wait().exits(1).says("a.bin").says(cause);
+    assert_eq!(std::fs::read(vault.path("out/b.bin")).unwrap(), noise(2, LARGE));
+    proxy.count(Operation::Copy, &failing)
+}
+
+#[test]
+fn a_copy_that_fails_is_asked_for_again_only_within_max_cost() {
+    assert_eq!(requests_for_a_failing_copy(3.5, "would exceed the accepted cost"), 2);
+}
+
+#[test]
+fn a_copy_that_always_fails_is_asked_for_three_times() {
+    assert_eq!(requests_for_a_failing_copy(100.0, "every copy of it failed"), 3);
+}
+
 #[test]
 fn the_state_of_many_chunks_comes_from_one_listing() {
     let container = Container::in_memory();

@@ -32,8 +32,12 @@ pub struct Fetcher<'a> {
     /// The chunks not yet read, by number, with what the store last said of them.
     remaining: Vec<(usize, Availability)>,
     hydrations: Hydrations<'a>,
-    /// How often each chunk whose cost was accepted has been asked for.
+    /// How often each chunk has been asked for.
     requests: HashMap<usize, u32>,
+    /// Archived chunks that will not be asked for, and why.
+    given_up: HashMap<usize, &'static str>,
+    /// An estimate in EUR of the requests and downloads so far.
+    spent: f64,
 }
 
 impl<'a> Fetcher<'a> {
@@ -45,8 +49,9 @@ impl<'a> Fetcher<'a> {
         files: &'a Files,
     ) -> Result<Self> {
         let hydrations = Hydrations::new(&context.repository)?;
+        let (remaining, requests, given_up) = Default::default();
         let mut this =
-            Self { context, settings, consent, files, remaining: Vec::new(), hydrations, requests: HashMap::new() };
+            Self { context, settings, consent, files, remaining, hydrations, requests, given_up, spent: 0.0 };
         this.look_up((0..files.chunks.len()).collect())?;
         this.seek_consent()?;
         Ok(this)
@@ -62,7 +67,7 @@ impl<'a> Fetcher<'a> {
         self.remaining.iter().copied().filter(move |(_, availability)| availability.hydration == hydration)
     }
 
-    fn seek_consent(&mut self) -> Result<()> {
+    fn seek_consent(&self) -> Result<()> {
         let Some(prices) = &self.settings.prices else { return Ok(()) };
         let mut retrieval = Retrieval::default();
         for (_, availability) in self.remaining.iter().filter(|(_, found)| found.hydration != Hydration::Missing) {
@@ -73,19 +78,43 @@ impl<'a> Fetcher<'a> {
         let volume = |hydration| self.with(hydration).map(|(_, availability)| availability.size).collect();
         (quote.online, quote.rehydrating) = (volume(Hydration::Online), volume(Hydration::Rehydrating));
         self.context.report.lock().quote.get_or_insert_with(|| quote.clone());
-        (self.consent)(&quote)?;
-        for (number, _) in self.with(Hydration::Archived).collect::<Vec<_>>() {
-            self.requests.entry(number).or_default();
+        (self.consent)(&Quote { spent: self.spent, ..quote })
+    }
+
+    /// The first quote covered one request for each chunk that was archived then. Any other needs consent of its own.
+    fn reconsider(&mut self) {
+        self.give_up(MOST_REQUESTS, "is still archived, since every copy of it failed");
+        if self.with(Hydration::Archived).next().is_some() && self.seek_consent().is_err() {
+            self.give_up(0, "is still archived, and asking for it would exceed the accepted cost");
         }
-        Ok(())
+    }
+
+    /// On the archived chunks that have been asked for at least `times` times.
+    fn give_up(&mut self, times: u32, why: &'static str) {
+        for (number, found) in &mut self.remaining {
+            if found.hydration == Hydration::Archived && *self.requests.get(number).unwrap_or(&0) >= times {
+                found.hydration = Hydration::Missing;
+                self.given_up.insert(*number, why);
+            }
+        }
+    }
+
+    /// Counts this round's requests and downloads. A copy's own download counts once it is online.
+    fn note_spending(&mut self) {
+        let Some(prices) = &self.settings.prices else { return };
+        let (mut round, mut later) = (Retrieval::default(), Retrieval::default());
+        for (_, found) in self.with(Hydration::Online).chain(self.with(Hydration::Archived)) {
+            round.add(found.tier, found.size);
+        }
+        self.with(Hydration::Archived).for_each(|(_, found)| later.add(self.settings.rehydrate_to, found.size));
+        let cost = |part| prices.restore(part, self.settings.rehydrate_to, self.context.options.priority).total;
+        self.spent += cost(&round) - cost(&later);
     }
 
     pub fn run(&mut self, root: &Arc<Dir>) -> Result<()> {
         let (monitor, mut poller) = (self.context.monitor(), Poller::default());
         loop {
-            if self.with(Hydration::Archived).any(|(number, _)| !self.requests.contains_key(&number)) {
-                self.seek_consent()?;
-            }
+            self.note_spending();
             let requested = self.request_copies()?;
             let offline = self.restore_online(root)?;
             let waiting =
@@ -107,21 +136,14 @@ impl<'a> Fetcher<'a> {
             }
             self.hydrations = Hydrations::new(&self.context.repository)?;
             self.look_up(waiting)?;
+            self.reconsider();
         }
     }
 
     fn request_copies(&mut self) -> Result<usize> {
-        let mut wanted = Vec::new();
-        for (number, availability) in &mut self.remaining {
-            if availability.hydration == Hydration::Archived {
-                let requests = self.requests.entry(*number).or_default();
-                *requests += 1;
-                match *requests <= MOST_REQUESTS {
-                    true => wanted.push(self.files.chunks[*number].hash),
-                    false => availability.hydration = Hydration::Missing,
-                }
-            }
-        }
+        let wanted: Vec<_> = self.with(Hydration::Archived).map(|(number, _)| number).collect();
+        wanted.iter().for_each(|number| *self.requests.entry(*number).or_default() += 1);
+        let wanted: Vec<_> = wanted.into_iter().map(|number| self.files.chunks[number].hash).collect();
         let rehydration = Rehydration { tier: self.settings.rehydrate_to, priority: self.context.options.priority };
         let (repository, owner, copies) = (&self.context.repository, self.owner(), &self.hydrations.copies);
         in_flight(repository.profile.small_requests.min(32), &wanted, |chunk| {
@@ -136,9 +158,9 @@ impl<'a> Fetcher<'a> {
         let (context, files, monitor) = (self.context, self.files, self.context.monitor());
         for (number, _) in self.with(Hydration::Missing) {
             let name = layout::chunk(files.chunks[number].hash);
-            let cause = match self.requests.get(&number) {
-                Some(requests) if *requests > MOST_REQUESTS => format!("{MOST_REQUESTS} rehydrations of {name} failed"),
-                _ => Damaged::missing(&name).to_string(),
+            let cause = match self.given_up.get(&number) {
+                Some(why) => format!("{name} {why}"),
+                None => Damaged::missing(&name).to_string(),
             };
             files
                 .contents(number)?

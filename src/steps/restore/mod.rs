@@ -57,7 +57,12 @@ pub fn run(
                 return Ok(report);
             }
             let spent = report.quote.map_or(0.0, |quote| quote.total());
-            restore(repository, options, &|quote| consent(&Quote { spent, ..quote.clone() }), monitor)
+            restore(
+                repository,
+                options,
+                &|quote| consent(&Quote { spent: spent + quote.spent, ..quote.clone() }),
+                monitor,
+            )
         }
         outcome => outcome,
     }

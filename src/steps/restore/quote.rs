@@ -28,7 +28,7 @@ pub struct Quote {
     pub standard: RestoreCost,
     pub high: RestoreCost,
     pub priority: Priority,
-    /// What this run has already spent on such blobs. It counts towards the total.
+    /// What this run has already spent. It counts towards the total.
     #[serde(skip)]
     pub spent: f64,
 }
@@ -83,6 +83,9 @@ impl fmt::Display for Quote {
             .zip(items(self.high));
         for ((item, standard), high) in rows {
             writeln!(out, "{item:<16}{standard:>24}{high:>24}")?;
+        }
+        if self.spent > 0.0 {
+            writeln!(out, "on top of {} that this run has spent", euros(self.spent))?;
         }
         write!(out, "prices of {PRICES_DATED}; this restore uses {} priority", self.priority)
     }
