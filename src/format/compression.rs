@@ -192,6 +192,16 @@ mod tests {
     }
 
     #[test]
+    fn one_wrong_byte_is_noticed_before_any_output_is_handed_on() {
+        let mut compressor = Compressor::default();
+        compressor.begin(OPTIONS).unwrap();
+        let mut sink = |_: &[u8]| panic!("unverified output");
+        compressor.write(Bytes::from("the input"), &mut sink).unwrap();
+        compressor.verifier.expected[0] = Bytes::from("the inpuT");
+        assert_eq!(compressor.finish(Bytes::new(), &mut sink).unwrap_err().to_string(), Verifier::MISMATCH);
+    }
+
+    #[test]
     fn frames_round_trip_with_and_without_threads() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut compressor = Compressor::default();

@@ -164,6 +164,10 @@ fn times_beyond_the_calendar_come_back_as_far_as_the_file_system_keeps_them() {
         set_mtime(sandbox.source(seconds.to_string()), (seconds, 999_999_999));
     }
     sandbox.archive();
+    // Arius reads only the years 1 to 9999.
+    let tree = contents_under(sandbox.path("vault/filetrees")).into_values().next().unwrap();
+    let tree = String::from_utf8(zstd::decode_all(&tree[..]).unwrap()).unwrap();
+    assert!(tree.contains(" 0001-01-01T") && tree.contains(" 9999-12-3"), "{tree}");
     sandbox.run(&format!("restore plan.toml --to {}/back", memory.path().display())).ok();
     Tree::read(&sandbox.source("")).assert_equals(&Tree::read(&memory.path().join("back")));
     sandbox.run("restore plan.toml --to on-disk").ok();

@@ -82,6 +82,8 @@ fn the_second_of_two_identical_files_restores_when_the_first_is_emptied_and_dele
     let (sandbox, proxy) = behind_proxy("");
     sandbox.write("first", vec![7; STREAMED]);
     sandbox.write("second", vec![7; STREAMED]);
+    // More than a run reads ahead, so the first file is the one whose upload begins.
+    (0..700).for_each(|number| fs::create_dir(sandbox.source(format!("gap {number}"))).unwrap());
     let first = sandbox.source("first");
     before(&proxy, 1, is_about_chunk, move || {
         fs::write(&first, "").and_then(|()| fs::remove_file(&first)).unwrap();

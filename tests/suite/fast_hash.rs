@@ -260,9 +260,12 @@ fn content_that_changed_with_no_sign_is_called_damage_and_its_earlier_bytes_are_
     let ran = run_in(&sandbox, 90).exits(3).says("possible disk damage").says(&format!("snapshot {good} holds"));
     assert_eq!(ran.first_step()["report"]["possibly_damaged"], 1);
 
-    sandbox.configure(PLAIN_FOLDER, "steps = ['archive', 'cleanup']\nkeep = { last = 1 }");
+    // With the true clock, a later snapshot takes the one place, and must carry the protection forward.
+    sandbox.configure(PLAIN_FOLDER, "keep = { last = 1 }");
     sandbox.write("later", "later");
-    run_in(&sandbox, 91).ok();
+    sandbox.archive();
+    sandbox.run(&format!("forget plan.toml {}", snapshot_of(&ran.first_step()))).ok();
+    sandbox.run("cleanup plan.toml").ok().says("holds the last good bytes");
     assert!(names_in(sandbox.path("vault/snapshots")).contains(&good));
     before.assert_equals(&sandbox.restored(&good));
 }

@@ -9,6 +9,7 @@ mod changes;
 mod cleanup;
 mod costs;
 mod damage;
+mod durability;
 mod fast_hash;
 mod faults;
 mod format_1;

@@ -176,6 +176,8 @@ fn an_emptied_container_is_refused_and_then_filled_again_despite_the_caches() {
     sandbox.run("plan.toml").exits(1).says("is gone").says("--allow-new-repository");
     assert_eq!(names(), [""; 0]);
     sandbox.run("plan.toml --allow-new-repository").ok();
+    // The old repository's snapshots, which this machine remembers, are not missed in the new one.
+    sandbox.run("check plan.toml").ok();
     sandbox.lose_state();
     sandbox.assert_restores_source();
 }

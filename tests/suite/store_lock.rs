@@ -135,3 +135,17 @@ fn deletes_and_fenced_writes_carry_a_deadline() {
     let with_deadline: Vec<_> = with_deadline.map(|seen| format!("{:?} {}", seen.operation, seen.blob)).collect();
     assert_eq!(with_deadline, ["Put fenced", "PutBlockList blocks", "Delete plain"]);
 }
+
+/// In a time namespace the boot clock can run ahead of the monotonic one, as it does after a suspend.
+#[test]
+#[ignore = "needs root"]
+fn the_clock_of_the_lease_counts_time_spent_suspended() {
+    const SUSPENDED: u64 = 1_000_000_000;
+    if std::env::var_os("WAS_SUSPENDED").is_some() {
+        return assert!(arius_run::platform::since_boot().as_secs() >= SUSPENDED);
+    }
+    let mut again = std::process::Command::new("unshare");
+    again.args(["--time", "--fork", "--boottime", &SUSPENDED.to_string()]).arg(std::env::current_exe().unwrap());
+    again.args(["--ignored", "counts_time_spent_suspended"]).env("WAS_SUSPENDED", "1");
+    crate::support::sandbox::Ran::of(&mut again).ok().says("1 passed");
+}

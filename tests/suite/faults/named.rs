@@ -241,6 +241,23 @@ fn no_snapshot_goes_out_on_a_lease_that_is_running_out() {
 }
 
 #[test]
+#[ignore = "needs 30 seconds"]
+fn a_snapshot_under_way_is_dropped_before_the_lease_runs_out() {
+    let (sandbox, proxy) = on(&Container::in_memory(), "hot", "");
+    let mut is_under_way = false;
+    proxy.inject(move |seen| match seen.header("x-ms-lease-action") {
+        Some("renew") if is_under_way => Some(Fault::REFUSED),
+        _ if puts(SNAPSHOTS)(seen) => {
+            is_under_way = true;
+            Some(Fault::Stall)
+        }
+        _ => None,
+    });
+    let ran = finish(spawn(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "30s")));
+    ran.exits(1).says("the lock could not be renewed in time");
+}
+
+#[test]
 fn a_shard_that_another_writer_has_changed_is_not_overwritten() {
     let container = Container::in_memory();
     let (sandbox, proxy) = on(&container, "hot", "");
@@ -248,18 +265,16 @@ fn a_shard_that_another_writer_has_changed_is_not_overwritten() {
     let shard_of = |text: &str| format!("{SHARDS}{:02x}", plain_hash(text.as_bytes()).0[0]);
     let neighbour = (0..).map(|number| format!("{number}")).find(|text| shard_of(text) == shard_of("small")).unwrap();
     sandbox.write("neighbour", neighbour);
-    let store = container.store();
-    proxy.inject(move |seen| {
-        let rewrite = || {
-            let options = WriteOptions { condition: Condition::Always, ..WriteOptions::default() };
-            store.put(&seen.blob, store.get(&seen.blob, u64::MAX).unwrap().0.into(), &options).unwrap()
-        };
-        if puts(SHARDS)(seen) {
-            std::thread::scope(|scope| drop(scope.spawn(rewrite)));
-        }
-        None
-    });
-    assert_ne!(sandbox.run("plan.toml").says(SHARDS).code, Some(0));
+    // The store is too busy for the shard until the other writer has had its turn.
+    let (tell, told) = mpsc::channel();
+    proxy.inject(move |seen| (puts(SHARDS)(seen) && tell.send(seen.blob.clone()).is_ok()).then_some(Fault::BUSY_503));
+    let run = sandbox.in_background("plan.toml");
+    let (store, shard) = (container.store(), told.recv_timeout(Duration::from_secs(60)).unwrap());
+    let options = WriteOptions { condition: Condition::Always, ..WriteOptions::default() };
+    let theirs = store.put(&shard, store.get(&shard, u64::MAX).unwrap().0.into(), &options).unwrap();
+    drop(told);
+    run.wait().exits(1).says("another writer has changed it");
+    assert_eq!(store.head(&shard).unwrap().unwrap().etag, theirs);
     assert_eq!(count(&container, SNAPSHOTS), 1);
 }
 

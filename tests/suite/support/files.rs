@@ -106,7 +106,7 @@ pub fn snapshot_of(step: &Value) -> String {
 }
 
 /// Another program, in the binary's folder and environment.
-fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
+pub fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
     let (model, mut command) = (sandbox.command(""), Command::new(program));
     command.current_dir(sandbox.path("")).env_clear();
     command.envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
