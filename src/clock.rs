@@ -73,12 +73,21 @@ impl Stop {
 
     /// Sleeps, but wakes to fail as `check` does.
     pub fn sleep(&self, duration: Duration) -> Result<(), Stopped> {
+        self.sleep_within(Duration::ZERO, duration)
+    }
+
+    /// Sleeps as part of a request under way, and so wakes to fail as `check_grace` does.
+    pub fn sleep_with_grace(&self, duration: Duration) -> Result<(), Stopped> {
+        self.sleep_within(Self::GRACE, duration)
+    }
+
+    fn sleep_within(&self, margin: Duration, duration: Duration) -> Result<(), Stopped> {
         let start = Instant::now();
         loop {
-            self.check()?;
-            match duration.checked_sub(start.elapsed()) {
-                Some(left) if !left.is_zero() => std::thread::sleep(left.min(Self::POLL)),
-                _ => return Ok(()),
+            self.fired_before(margin)?;
+            match duration.saturating_sub(start.elapsed()) {
+                Duration::ZERO => return Ok(()),
+                left => std::thread::sleep(left.min(Self::POLL)),
             }
         }
     }

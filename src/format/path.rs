@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::{ContentHash, Hasher, pointer};
+pub use crate::platform::split_path as split;
 
 /// How many folders deep a tree may go.
 pub const DEEPEST: usize = 1000;
@@ -111,11 +112,6 @@ impl PathKey {
 
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
-}
-
-/// A path's folder and its last name.
-pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    memchr::memrchr(b'/', path).map_or((&[], path), |at| (&path[..at], &path[at + 1..]))
 }
 
 /// Percent-encodes into printable ASCII with no space.

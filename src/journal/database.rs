@@ -1,7 +1,6 @@
 //! The journal's file: its version, its tables, and starting again when it is damaged.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -64,7 +63,7 @@ impl Database {
     /// Returns where a damaged journal was moved, if one was in the way.
     pub fn write(&self, change: impl Fn(&Connection) -> rusqlite::Result<()>) -> Result<Option<PathBuf>> {
         let attempt = || {
-            create_private_folder(&self.folder)?;
+            crate::platform::create_private_folders(&self.folder)?;
             let mut connection = self.connect()?;
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if !self.has_tables(&transaction)? {
@@ -108,8 +107,4 @@ fn is_damage(error: &anyhow::Error) -> bool {
         error.sqlite_error_code().is_some_and(|code| codes.contains(&code))
             || matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..))
     })
-}
-
-pub(super) fn create_private_folder(folder: &Path) -> std::io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Progress;
-use super::database::create_private_folder;
 
 /// Every message is padded to this, so that one write replaces the last.
 const MESSAGE_BYTES: usize = 512;
@@ -23,7 +22,7 @@ impl Presence {
     pub(super) fn announce(folder: &Path, name: &str) -> Result<Self> {
         let path = folder.join(name);
         let announce = || {
-            create_private_folder(folder)?;
+            crate::platform::create_private_folders(folder)?;
             for dead in files(folder, "").filter(|path| message_of(path).is_none()) {
                 let _ = fs::remove_file(dead);
             }

@@ -29,7 +29,7 @@ fn check_source(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
 
 fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
     let is_ours = |repository: &Repository| repository.is_same_as(&job.repository);
-    if !manifest.repositories.iter().any(|each| each.shared_with_arius == Some(true) && is_ours(each)) {
+    if !manifest.repositories.iter().any(|each| each.policy.shared_with_arius == Some(true) && is_ours(each)) {
         return Ok(());
     }
     require(job.keep.is_none(), "keep", "nothing is deleted from a repository with `shared-with-arius`")?;

@@ -14,7 +14,7 @@ use super::values::{FromText, ShortOr, Text};
 use super::{SecretSource, document};
 use crate::clock::Stop;
 use crate::cost::Tier;
-use crate::repository::Options;
+use crate::repository::{Options, Policy};
 use crate::store::{AzureLocation, Credential, Location, StoreOptions};
 use crate::timetable::Timetable;
 
@@ -26,12 +26,7 @@ pub struct Repository {
     pub place: Place,
     /// `None` where `encrypt = false`.
     pub passphrase: Option<SecretSource>,
-    pub compression: Option<i32>,
-    pub bundle_below: Option<u64>,
-    pub thin_chunks: Option<bool>,
-    pub shared_with_arius: Option<bool>,
-    pub trash_for: Duration,
-    pub lock_wait: Duration,
+    pub policy: Policy,
     pub upload_limit: Timetable,
     pub download_limit: Timetable,
 }
@@ -67,12 +62,14 @@ impl Repository {
             name,
             place,
             passphrase,
-            compression: table.compression,
-            bundle_below,
-            thin_chunks: table.thin_chunks,
-            shared_with_arius: table.shared_with_arius,
-            trash_for: table.trash_for.map_or(Duration::from_hours(14 * 24), |Text(time)| time),
-            lock_wait: table.lock_wait.map_or(Duration::from_mins(1), |Text(time)| time),
+            policy: Policy {
+                compression: table.compression,
+                bundle_below,
+                thin_chunks: table.thin_chunks,
+                shared_with_arius: table.shared_with_arius,
+                trash_for: table.trash_for.map_or(Duration::from_hours(14 * 24), |Text(time)| time),
+                lock_wait: table.lock_wait.map_or(Duration::from_mins(1), |Text(time)| time),
+            },
             upload_limit: timetable(table.upload_limit).map_err(|fault| fault.under("upload-limit"))?,
             download_limit: timetable(table.download_limit).map_err(|fault| fault.under("download-limit"))?,
         })
@@ -107,12 +104,7 @@ impl Repository {
             tier,
             rehydrate_to,
             prices,
-            compression: self.compression,
-            bundle_below: self.bundle_below,
-            thin_chunks: self.thin_chunks,
-            shared_with_arius: self.shared_with_arius,
-            trash_for: self.trash_for,
-            lock_wait: self.lock_wait,
+            policy: self.policy,
         })
     }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -155,6 +156,16 @@ impl AsFd for Dir {
     }
 }
 
+/// Creates a folder, and those above it, for their owner alone.
+pub fn create_private_folders(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// A relative path's folder and its last name.
+pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memrchr(b'/', path).map_or((&[], path), |at| (&path[..at], &path[at + 1..]))
+}
+
 /// Whether an error of [`Beneath`] says that no real folder leads there.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
@@ -174,7 +185,7 @@ impl Beneath {
 
     /// The folder that holds `path`, and the last name of `path`.
     pub fn parent_of<'a>(&mut self, path: &'a [u8]) -> io::Result<(Arc<Dir>, &'a [u8])> {
-        let (folder, name) = memchr::memrchr(b'/', path).map_or((&[][..], path), |at| (&path[..at], &path[at + 1..]));
+        let (folder, name) = split_path(path);
         Ok((self.folder(folder)?, name))
     }
 

@@ -10,12 +10,13 @@ mod stat;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
-pub use dir::{Beneath, Dir, is_absence};
+pub use dir::{Beneath, Dir, create_private_folders, is_absence, split_path};
 pub use file::{NoLease, ReadLease, WRITE_LAG, has_holes, is_bad_medium, read_onto, uncache, write_behind};
 pub use process::{mount_points_under, user_id, wait_for_child};
 pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
@@ -50,7 +51,9 @@ pub fn release_memory() {
 }
 
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    // Asking reads several files about control groups.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// The permission bits that new files of this process lack.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::Repository;
 use crate::format::compression::Compressor;
 use crate::format::envelope::Sealer;
-use crate::platform::{self, random};
+use crate::platform;
 use crate::store::{self, Block, Store, UploadId, WriteOptions};
 
 /// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
@@ -42,7 +42,7 @@ impl BodyWriter {
         let block_size = repository.profile.block_size.max((size.unwrap_or(0) / MOST_BLOCKS) as usize);
         let mut block = Vec::with_capacity(size.map_or(block_size, |size| block_size.min(size as usize)) + BLOCK_SLACK);
         let (staged, confirmations) = channel();
-        let upload = Upload { store: repository.store.clone(), name, id: UploadId(u128::from_le_bytes(random())) };
+        let upload = Upload { store: repository.store.clone(), name, id: UploadId::random() };
         Ok(Self {
             compressor: repository.codec.compressor(repository.settings.compression, size, threads)?,
             threaded,

@@ -72,7 +72,7 @@ impl Inquiry<'_> {
     pub fn invent(&self) -> Result<Identity> {
         let (kind, key) = match &self.options.passphrase {
             None => (SecretKind::None, None),
-            Some(passphrase) if self.options.shared_with_arius == Some(true) => {
+            Some(passphrase) if self.options.policy.shared_with_arius == Some(true) => {
                 ensure!(
                     passphrase.expose().len() <= LONGEST_SHARED_PASSPHRASE,
                     "with shared-with-arius the passphrase may have at most {LONGEST_SHARED_PASSPHRASE} bytes: \

@@ -45,7 +45,7 @@ const ARIUS_BUNDLE_BELOW: u64 = 1 << 20;
 /// `docs/performance.md` has the measurements behind this choice.
 const DEFAULT_COMPRESSION: i32 = 1;
 
-/// A repository as a manifest describes it. `None` leaves the choice to us.
+/// A repository as a manifest describes it.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub store: StoreOptions,
@@ -56,6 +56,12 @@ pub struct Options {
     pub rehydrate_to: Tier,
     /// `None` for a folder.
     pub prices: Option<Prices>,
+    pub policy: Policy,
+}
+
+/// How a repository is written and pruned, wherever it is. `None` leaves the choice to us.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
     pub compression: Option<i32>,
     pub bundle_below: Option<u64>,
     pub thin_chunks: Option<bool>,
@@ -76,16 +82,16 @@ pub struct Settings {
 
 impl Settings {
     fn new(options: &Options, config: &Config, profile: Profile) -> Self {
-        let shared = options.shared_with_arius.unwrap_or(config.arius_first);
+        let shared = options.policy.shared_with_arius.unwrap_or(config.arius_first);
         Self {
             tier: if profile.remote { options.tier } else { Tier::Hot },
-            compression: options.compression.unwrap_or(DEFAULT_COMPRESSION),
+            compression: options.policy.compression.unwrap_or(DEFAULT_COMPRESSION),
             bundle_below: if shared {
                 ARIUS_BUNDLE_BELOW
             } else {
-                options.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW)
+                options.policy.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW)
             },
-            thin_chunks: shared || options.thin_chunks == Some(true),
+            thin_chunks: shared || options.policy.thin_chunks == Some(true),
             shared,
         }
     }

@@ -95,7 +95,7 @@ impl<'a> Probe<'a> {
         if invented.is_some() {
             self.store.create()?;
         }
-        let lock = Lock::take(&self.store, self.options.lock_wait, self.monitor)?;
+        let lock = Lock::take(&self.store, self.options.policy.lock_wait, self.monitor)?;
         // Another writer may have created, adopted or replaced the repository while we waited.
         let identity = match self.identity.take() {
             Some(identity) if identity.standing == Standing::Stored => {

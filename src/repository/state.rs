@@ -1,16 +1,17 @@
 //! What this machine remembers about repositories, under the state folder.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
 use crate::format::config::Config;
 use crate::format::key::WrappedKey;
 use crate::format::{ChunkHash, ContentHash, Hasher};
+use crate::platform;
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 
@@ -72,12 +73,13 @@ pub(super) fn wrapped_key(state_dir: &Path, config: &Config) -> Option<WrappedKe
 pub struct State {
     repository: PathBuf,
     located: PathBuf,
+    scratch: OnceLock<PathBuf>,
 }
 
 impl State {
     pub(super) fn new(state_dir: &Path, config: &Config, location: &str) -> Self {
         let repository = folder_of(state_dir, &config.id());
-        Self { located: repository.join(short_hash(location)), repository }
+        Self { located: repository.join(short_hash(location)), repository, scratch: OnceLock::new() }
     }
 
     pub(super) fn create(&self) -> Result<()> {
@@ -85,8 +87,8 @@ impl State {
     }
 
     /// Where unnamed temporary files go. The system's own folder is often in memory, so it is the second choice.
-    pub fn scratch(&self) -> PathBuf {
-        if self.located.is_dir() { self.located.clone() } else { std::env::temp_dir() }
+    pub fn scratch(&self) -> &Path {
+        self.scratch.get_or_init(|| if self.located.is_dir() { self.located.clone() } else { std::env::temp_dir() })
     }
 
     pub(super) fn cache(&self) -> PathBuf {
@@ -170,7 +172,7 @@ fn short_hash(text: impl AsRef<[u8]>) -> String {
 }
 
 fn create_private(folder: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let created = platform::create_private_folders(folder);
     created.with_context(|| format!("cannot create the state folder {}", folder.display()))
 }
 

@@ -1,9 +1,9 @@
 //! Reading filetrees and attribute segments, each checked against its hash before any of it is used.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, Cursor, Read, Seek, Write};
+use std::io::{BufRead, Cursor, Read};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::{Damaged, Repository, survive};
@@ -12,9 +12,7 @@ use crate::format::filetree::{self, Child};
 use crate::format::path::DEEPEST;
 use crate::format::{Malformed, SegmentHash, TreeHash, layout};
 use crate::parallel::in_flight;
-
-/// A longer text is neither cached nor held in memory.
-const IN_MEMORY: usize = 2 << 20;
+use crate::spool::{Spill, Spilled};
 
 /// A folder's children, in stored order.
 pub(super) struct Tree {
@@ -53,29 +51,19 @@ impl Repository {
         if let Some(text) = self.reads_slowly().then(|| self.cache.get(name, "")).flatten() {
             return Ok(Box::new(Cursor::new(text)));
         }
-        let (mut text, mut spilled, mut hasher) = (Vec::new(), None, self.hasher().clone());
+        let (mut text, mut hasher) = (Spill::new(self.state.scratch()), self.hasher().clone());
         self.open_blob(name)?.pour(limit, |piece| {
             hasher.update(piece);
-            text.extend_from_slice(piece);
-            if text.len() > IN_MEMORY {
-                let file = spilled.take().map_or_else(|| tempfile::tempfile_in(self.state.scratch()), Ok);
-                let written = file.and_then(|file| spilled.insert(file).write_all(&text));
-                written.context("cannot use a temporary file in the state folder")?;
-                text.clear();
-            }
-            Ok(())
+            Ok(text.push(piece)?)
         })?;
         if hasher.finish::<[u8; 32]>() != hash {
             return Err(Damaged::new(name, "it has the wrong hash").into());
         }
-        if let Some(mut file) = spilled {
-            file.rewind()?;
-            return Ok(Box::new(BufReader::with_capacity(64 * 1024, file).chain(Cursor::new(text))));
+        let text = text.finish()?;
+        if let (Spilled::InMemory(text), true) = (&text, self.reads_slowly()) {
+            self.cache.put(name, "", text);
         }
-        if self.reads_slowly() {
-            self.cache.put(name, "", &text);
-        }
-        Ok(Box::new(Cursor::new(text)))
+        Ok(text.into_reader())
     }
 
     pub(super) fn read_tree(&self, hash: TreeHash) -> Result<Tree> {

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -13,14 +14,14 @@ use super::body::BodyWriter;
 use crate::format::attributes::{self, Record, Segment};
 use crate::format::filetree::{self, Child, FileLine};
 use crate::format::path::{self, PathKey};
-use crate::format::{Hasher, SegmentHash, TreeHash, layout};
+use crate::format::{SegmentHash, TreeHash, layout};
 use crate::platform::{FileTime, Kind};
-use crate::spool::Spool;
+use crate::spool::{Spill, Spilled, Spool, in_scratch};
 use crate::store::{Condition, WriteOptions};
 
-/// A longer listing moves to a temporary file.
-const IN_MEMORY: usize = 1 << 20;
-const SPILL_FAILED: &str = "cannot use a temporary file in the state folder";
+/// A longer text goes up by itself.
+const LONGEST_BATCHED: usize = 64 * 1024;
+const PIECE: usize = 1 << 20;
 
 /// What a snapshot needs to name a walk.
 #[derive(Clone, Debug)]
@@ -36,6 +37,7 @@ pub struct TreeWriter {
     segments: HashSet<SegmentHash>,
     /// From the root down to the latest entry's folder.
     open: Vec<Listing>,
+    line: Vec<u8>,
     /// Folders wait here to go up together, where a request costs less than handing it to another thread.
     batch: Vec<(String, Vec<u8>)>,
     segment: Vec<u8>,
@@ -49,9 +51,7 @@ pub struct TreeWriter {
 
 struct Listing {
     stored_name: String,
-    text: Vec<u8>,
-    hasher: Hasher,
-    spilled: Option<File>,
+    text: Spill,
 }
 
 impl TreeWriter {
@@ -68,11 +68,12 @@ impl TreeWriter {
             trees,
             segments,
             open: Vec::new(),
+            line: Vec::new(),
             batch: Vec::new(),
             segment: Vec::new(),
             segment_start: PathKey::default(),
             list: Vec::new(),
-            new_segments: Spool::new(&repository.state.scratch()),
+            new_segments: Spool::new(repository.state.scratch()),
             checksum: Xxh3Default::new(),
             blobs_stored: 0,
         })
@@ -84,13 +85,8 @@ impl TreeWriter {
         self.close_down_to(depth)?;
         let stored_name = || path::stored_name(path::split(path).1, record.kind == Kind::Folder, depth == 1);
         if record.kind == Kind::Folder {
-            let hasher = self.writer.repository.hasher().clone();
-            self.open.push(Listing {
-                stored_name: stored_name().into_owned(),
-                text: Vec::new(),
-                hasher,
-                spilled: None,
-            });
+            let text = Spill::new(self.writer.repository.state.scratch());
+            self.open.push(Listing { stored_name: stored_name().into_owned(), text });
         } else if let Some(file) = file {
             self.list_child(Child::File(file), &stored_name())?;
         }
@@ -99,37 +95,38 @@ impl TreeWriter {
 
     fn list_child(&mut self, child: Child, name: &str) -> Result<()> {
         let listing = self.open.last_mut().context("an entry came before its folder")?;
-        if listing.text.len() >= IN_MEMORY {
-            listing.spill(&self.writer)?;
-        }
-        child.write(name, &mut listing.text);
-        Ok(())
+        self.line.clear();
+        child.write(name, &mut self.line);
+        Ok(listing.text.push(&self.line)?)
     }
 
     fn close_down_to(&mut self, depth: usize) -> Result<()> {
         while self.open.len() > depth
-            && let Some(mut listing) = self.open.pop()
+            && let Some(Listing { stored_name, text }) = self.open.pop()
         {
             // As in Arius, a folder with no file beneath it has no tree. The attributes keep it.
-            if !listing.text.is_empty() {
-                let name = std::mem::take(&mut listing.stored_name);
-                let tree = self.store_tree(listing)?;
-                self.list_child(Child::Folder(tree), &name)?;
+            if text.length() > 0 {
+                let tree = self.store_tree(text)?;
+                self.list_child(Child::Folder(tree), &stored_name)?;
             }
         }
         Ok(())
     }
 
-    fn store_tree(&mut self, mut listing: Listing) -> Result<TreeHash> {
-        if listing.spilled.is_some() {
-            listing.spill(&self.writer)?;
+    fn store_tree(&mut self, text: Spill) -> Result<TreeHash> {
+        let (size, text, mut hasher) = (text.length(), text.finish()?, self.writer.repository.hasher().clone());
+        ensure!(size <= filetree::LIMIT, "a folder has too many files: the limit is about seven million");
+        match &text {
+            Spilled::InMemory(text) => hasher.update(text),
+            Spilled::OnDisk(file) => {
+                pieces(file, size).try_for_each(|piece| piece.map(|piece| hasher.update(&piece)))?
+            }
         }
-        listing.hasher.update(&listing.text);
-        let tree = listing.hasher.finish();
+        let tree = hasher.finish();
         if self.trees.insert(tree) {
-            match listing.spilled {
-                Some(file) => self.store_long(layout::tree(tree), file)?,
-                None => self.store(layout::tree(tree), listing.text)?,
+            match text {
+                Spilled::InMemory(text) => self.store(layout::tree(tree), text)?,
+                Spilled::OnDisk(file) => self.store_long(layout::tree(tree), &file, size)?,
             }
         }
         Ok(tree)
@@ -167,7 +164,7 @@ impl TreeWriter {
         ensure!(text.len() as u64 <= attributes::LIMIT, "the source has too many attributes for one snapshot");
         let hash = self.writer.repository.hasher().hash(&text);
         if !self.segments.contains(&hash) {
-            self.new_segments.push(&(hash, text)).context(SPILL_FAILED)?;
+            self.new_segments.push(&(hash, text))?;
         }
         Ok(hash)
     }
@@ -176,7 +173,7 @@ impl TreeWriter {
     pub fn finish(&mut self) -> Result<Trees> {
         self.close_down_to(1)?;
         let root = self.open.pop().context("the walk had no root")?;
-        let root = self.store_tree(root)?;
+        let root = self.store_tree(root.text)?;
         self.send_batch()?;
         self.close_segment()?;
         let list = std::mem::take(&mut self.list);
@@ -185,9 +182,9 @@ impl TreeWriter {
     }
 
     pub fn store_attributes(&mut self) -> Result<()> {
-        let spool = Spool::new(&self.writer.repository.state.scratch());
-        for segment in std::mem::replace(&mut self.new_segments, spool).into_items().context(SPILL_FAILED)? {
-            let (hash, text) = segment.context(SPILL_FAILED)?;
+        let spool = Spool::new(self.writer.repository.state.scratch());
+        for segment in std::mem::replace(&mut self.new_segments, spool).into_items()? {
+            let (hash, text) = segment?;
             self.segments.insert(hash);
             self.store(layout::segment(hash), text)?;
         }
@@ -207,7 +204,7 @@ impl TreeWriter {
 
     fn store(&mut self, name: String, text: Vec<u8>) -> Result<()> {
         self.blobs_stored += 1;
-        let is_long = text.len() > IN_MEMORY / 16;
+        let is_long = text.len() > LONGEST_BATCHED;
         self.batch.push((name, text));
         let is_full = is_long || self.writer.repository.profile.remote || self.batch.len() >= 32;
         if is_full { self.send_batch() } else { Ok(()) }
@@ -233,34 +230,22 @@ impl TreeWriter {
         })
     }
 
-    fn store_long(&mut self, name: String, mut text: File) -> Result<()> {
+    fn store_long(&mut self, name: String, text: &File, size: u64) -> Result<()> {
         self.blobs_stored += 1;
-        let (repository, size) = (&self.writer.repository, text.stream_position()?);
-        ensure!(size <= filetree::LIMIT, "a folder has too many files: the limit is about seven million");
         if self.writer.dry_run {
             return Ok(());
         }
-        text.rewind()?;
+        let repository = &self.writer.repository;
         let mut body = BodyWriter::new(repository, name.clone(), Some(size))?;
-        for _ in 0..size.div_ceil(IN_MEMORY as u64) {
-            let mut piece = Vec::with_capacity(IN_MEMORY);
-            (&text).take(IN_MEMORY as u64).read_to_end(&mut piece).context(SPILL_FAILED)?;
-            body.write(piece.into())?;
-        }
+        pieces(text, size).try_for_each(|piece| body.write(piece?.into()))?;
         body.finish()?.commit(&repository.write_options(Condition::Always))?;
         self.writer.tombstones.clear(repository, &name)
     }
 }
 
-impl Listing {
-    fn spill(&mut self, writer: &ChunkWriter) -> Result<()> {
-        let file = match &mut self.spilled {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(writer.repository.state.scratch()).context(SPILL_FAILED)?),
-        };
-        file.write_all(&self.text).context(SPILL_FAILED)?;
-        self.hasher.update(&self.text);
-        self.text.clear();
-        Ok(())
-    }
+fn pieces(file: &File, size: u64) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    (0..size).step_by(PIECE).map(move |start| {
+        let mut piece = vec![0; PIECE.min((size - start) as usize)];
+        file.read_exact_at(&mut piece, start).map(|()| piece).map_err(in_scratch)
+    })
 }

@@ -21,6 +21,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
+use crate::platform;
 pub use azure::http_client;
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
@@ -29,9 +30,8 @@ pub use stack::{open, open_with};
 
 /// The runtime that carries all network traffic, and runs uploads in the background.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().min(4));
     tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
+        .worker_threads(platform::cores().min(4))
         .enable_all()
         .build()
         .expect("the system refused to start a thread")
@@ -211,6 +211,12 @@ impl Default for WriteOptions {
 /// Random, so that two uploads to one name never mix their blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UploadId(pub u128);
+
+impl UploadId {
+    pub fn random() -> Self {
+        Self(u128::from_le_bytes(platform::random()))
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Block {

@@ -1,9 +1,8 @@
 //! How long a store is waited for.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Error, ErrorKind, Result};
-use crate::clock::Stop;
 
 /// How often a wait looks at the stop signal.
 pub(super) const POLL: Duration = Duration::from_millis(100);
@@ -42,18 +41,6 @@ impl Patience {
 
     pub(super) fn lease_renewal(self) -> Duration {
         (self.0 / 12).min(Duration::from_secs(5))
-    }
-}
-
-/// Sleeps as part of a request under way, which a stop ends only after its grace.
-pub(super) fn pause(stop: &Stop, duration: Duration) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        stop.check_grace()?;
-        match duration.saturating_sub(start.elapsed()) {
-            Duration::ZERO => return Ok(()),
-            left => std::thread::sleep(left.min(POLL)),
-        }
     }
 }
 

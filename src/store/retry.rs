@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::layer::{Call, Layer, Origin};
-use super::patience::{Patience, pause};
+use super::patience::Patience;
 use super::{ETag, Error, ErrorKind, Result, Store};
 use crate::monitor::{Counter, Monitor};
 
@@ -74,7 +74,7 @@ impl Retry {
                 let message = format!("cannot reach {} ({error}); check the address and the network", self.location);
                 return Err(Error { message, ..error });
             }
-            pause(&self.monitor.stop, jitter(self.patience.backoff(failures)))?;
+            self.monitor.stop.sleep_with_grace(jitter(self.patience.backoff(failures)))?;
             self.monitor.add(Counter::Retries, 1);
         }
     }

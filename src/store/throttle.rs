@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use super::Result;
 use super::layer::{Call, Layer, Origin};
-use super::patience::pause;
 use crate::clock::{Clock, Stop};
 use crate::timetable::Timetable;
 
@@ -76,7 +75,7 @@ impl Lane {
         let turn = now + self.book(bytes as u64, rate, now);
         // The timetable may lift the limit meanwhile.
         while Instant::now() < turn && self.limit.now().is_some() {
-            pause(stop, turn.saturating_duration_since(Instant::now()).min(Duration::from_secs(1)))?;
+            stop.sleep_with_grace(turn.saturating_duration_since(Instant::now()).min(Duration::from_secs(1)))?;
         }
         Ok(())
     }

@@ -210,7 +210,7 @@ impl State {
         let lowest = |prefix: &str| ContentHash::parse(format!("{prefix:0<64}")).map(start_of).unwrap_or_default();
         let reachable =
             reachable(&shards).map(|prefix| (lowest(prefix), prefix.clone(), shards[prefix].clone())).collect();
-        Ok(Self { shards, reachable, table: Table::new(&repository.state.scratch())?, unsaved: BTreeSet::new() })
+        Ok(Self { shards, reachable, table: Table::new(repository.state.scratch())?, unsaved: BTreeSet::new() })
     }
 
     fn shard_of(&self, content: ContentHash) -> Option<&(Start, String, Arc<Shard>)> {

@@ -9,8 +9,8 @@ use parking_lot::RwLock;
 
 use crate::format::ContentHash;
 use crate::format::shard::IndexEntry;
+use crate::spool::in_scratch;
 
-const FAILED: &str = "cannot use a temporary file in the state folder";
 const IN_MEMORY: usize = 12 << 20;
 
 pub(super) struct Table {
@@ -27,7 +27,7 @@ struct Filled {
 
 impl Table {
     pub fn new(folder: &Path) -> Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder).context(FAILED)?, filled: RwLock::default() })
+        Ok(Self { file: tempfile::tempfile_in(folder).map_err(in_scratch)?, filled: RwLock::default() })
     }
 
     /// Returns the first slot that the entries took. They lie all in memory, or all in the file.
@@ -41,7 +41,7 @@ impl Table {
         } else {
             let offset = (start - filled.head.len()) as u64;
             drop(filled);
-            self.file.write_all_at(packed, offset).context(FAILED)?;
+            self.file.write_all_at(packed, offset).map_err(in_scratch)?;
         }
         u32::try_from(start / IndexEntry::PACKED).context("the index has over four billion entries")
     }
@@ -63,7 +63,7 @@ impl Table {
         let (filled, start) = (self.filled.read(), slot as usize * IndexEntry::PACKED);
         match start.checked_sub(filled.head.len()) {
             None => packed.copy_from_slice(&filled.head[start..][..packed.len()]),
-            Some(offset) => self.file.read_exact_at(packed, offset as u64).context(FAILED)?,
+            Some(offset) => self.file.read_exact_at(packed, offset as u64).map_err(in_scratch)?,
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::examine::{self, Batch, Context, Fate, File, Item, StaleRows};
@@ -32,7 +32,6 @@ const ROWS_INTERVAL: Duration = Duration::from_secs(10);
 /// Each save rewrites most shards, and each of those writes is billed.
 const INDEX_INTERVAL: Duration = Duration::from_secs(30 * 60);
 const MOST_UNSAVED: usize = 2_000_000;
-const SPOOL_FAILED: &str = "cannot use a temporary file in the state folder";
 
 pub struct Assembled {
     pub report: Report,
@@ -77,11 +76,11 @@ impl<'a> Assembler<'a> {
             report: Report { complete: true, dry_run: context.options.dry_run, ..Report::default() },
             mounts: Vec::new(),
             protects: None,
-            tasks: Spool::new(&repository.state.scratch()),
+            tasks: Spool::new(repository.state.scratch()),
             links: HashMap::new(),
             rows: Vec::new(),
             suspect_rows: Vec::new(),
-            stale_rows: Spool::new(&repository.state.scratch()),
+            stale_rows: Spool::new(repository.state.scratch()),
             last_key: PathKey::default(),
             rows_written: Instant::now(),
             index_saved: Instant::now(),
@@ -103,8 +102,8 @@ impl<'a> Assembler<'a> {
         guards::not_shrunk(self.previous, origin, &self.report, &self.mounts, &context.options)?;
         let trees = self.trees.finish()?;
         if !context.options.dry_run {
-            for stale in self.stale_rows.into_items().context(SPOOL_FAILED)? {
-                let (after, last, present) = stale.context(SPOOL_FAILED)?;
+            for stale in self.stale_rows.into_items()? {
+                let (after, last, present) = stale?;
                 context.cache.prune(&after, Some(&last), &present);
             }
             context.cache.prune(&self.last_key, None, &[]);
@@ -114,7 +113,7 @@ impl<'a> Assembler<'a> {
     }
 
     fn take(&mut self, Batch { items, stale_rows }: Batch) -> Result<()> {
-        stale_rows.iter().try_for_each(|stale| self.stale_rows.push(stale)).context(SPOOL_FAILED)?;
+        stale_rows.iter().try_for_each(|stale| self.stale_rows.push(stale))?;
         for Item { found, fate } in items {
             self.take_entry(&found, fate)?;
             self.last_key = found.key;
@@ -217,7 +216,7 @@ impl<'a> Assembler<'a> {
             self.context.options.on_disk,
             may_remove,
         );
-        task.iter().try_for_each(|task| self.tasks.push(task)).context(SPOOL_FAILED)
+        Ok(task.iter().try_for_each(|task| self.tasks.push(task))?)
     }
 
     /// Named after the first link's path, so that it is the same from run to run.
@@ -246,7 +245,7 @@ impl<'a> Assembler<'a> {
 
     fn take_pointer(&mut self, found: &Found, pointer: &PointerFile, stat: &Stat, own: Record) -> Result<()> {
         if pointer.legacy {
-            self.tasks.push(&Task::upgrade(found, *stat, own.attributes.clone(), pointer)).context(SPOOL_FAILED)?;
+            self.tasks.push(&Task::upgrade(found, *stat, own.attributes.clone(), pointer))?;
         }
         let (mut line, mut record) = (line_for(pointer.content, stat), own);
         if let Some(entry) = self.previous_entry(found)?

@@ -33,7 +33,7 @@ pub struct Options {
 }
 
 pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor) -> Result<Report> {
-    let trash_for = SignedDuration::try_from(repository.trash_for).unwrap_or(SignedDuration::MAX);
+    let trash_for = SignedDuration::try_from(repository.policy.trash_for).unwrap_or(SignedDuration::MAX);
     let plan = |repository: &Arc<Repository>, index: &Index, now| {
         monitor.begin("planning the cleanup");
         Planner { repository, index, now, trash_for }.plan(options)
@@ -149,6 +149,6 @@ pub fn forget(repository: &repository::Options, job: Option<&str>, id: &str, mon
         snapshot: name.clone(),
         was_in_trash,
         held_only_copy,
-        restorable_for: humantime::format_duration(repository.trash_for).to_string(),
+        restorable_for: humantime::format_duration(repository.policy.trash_for).to_string(),
     })
 }

@@ -58,7 +58,7 @@ impl Planner<'_> {
             chunks: HashMap::new(),
             dead_chunks: HashSet::new(),
             to_repack: BTreeMap::new(),
-            thin_chunks: Spool::new(&self.repository.state.scratch()),
+            thin_chunks: Spool::new(self.repository.state.scratch()),
             other_blobs: Vec::new(),
         };
         if plan.report.shared {

@@ -117,7 +117,7 @@ impl<'a> Rebuild<'a> {
 
     pub fn resolve(self, report: &mut Report) -> Result<Resolved> {
         let scratch = self.writer.repository.state.scratch();
-        let (entries, thin_to_write) = (Spool::new(&scratch), Spool::new(&scratch));
+        let (entries, thin_to_write) = (Spool::new(scratch), Spool::new(scratch));
         let mut resolved =
             Resolved { entries, thin_to_write, manifests_to_write: HashMap::new(), missing: BTreeMap::new() };
         let database = self.claims.0.lock();

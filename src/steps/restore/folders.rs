@@ -21,7 +21,7 @@ pub fn create_root(path: &Path) -> io::Result<()> {
 
 /// Returns the folders whose attributes are ours to set.
 pub fn create(context: &Context, root: &Arc<Dir>, folders: Spool<Folder>) -> Result<Spool<Task>> {
-    let (mut beneath, mut ours) = (Beneath::new(root.clone()), Spool::new(&context.repository.state.scratch()));
+    let (mut beneath, mut ours) = (Beneath::new(root.clone()), Spool::new(context.repository.state.scratch()));
     for folder in folders.into_items()? {
         context.monitor().stop.check()?;
         let folder = folder?;

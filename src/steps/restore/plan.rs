@@ -156,10 +156,10 @@ pub fn make(context: &Arc<Context>, stored: &Stored) -> Result<Plan> {
         has_attributes: stored.origin().is_some(),
         selection,
         plan: Plan {
-            folders: Spool::new(&scratch),
+            folders: Spool::new(scratch),
             files,
-            followers: Spool::new(&scratch),
-            pointers: Spool::new(&scratch),
+            followers: Spool::new(scratch),
+            pointers: Spool::new(scratch),
         },
         unseen: paths.into_iter().collect(),
         chunk_numbers: HashMap::new(),
@@ -278,12 +278,12 @@ impl Planner<'_> {
         };
         let task = Task { wanted: self.wanted(&entry), path: entry.path, replace };
         if kind == Kind::Folder {
-            return self.plan.folders.push(&Folder { task, is_selected }).context(PLAN_FAILED);
+            return Ok(self.plan.folders.push(&Folder { task, is_selected })?);
         }
         let group = task.wanted.record().and_then(|record| record.link).zip(file.map(|file| file.content));
         let leader = group.and_then(|group| self.leaders.get(&group)).cloned();
         if let Some(file) = file.filter(|_| context.options.write_pointers && PointerFile::can_stand_for(&task.path)) {
-            self.plan.pointers.push(&(task.path.clone(), file.content)).context(PLAN_FAILED)?;
+            self.plan.pointers.push(&(task.path.clone(), file.content))?;
         }
         if let Some(group) = group.filter(|_| leader.is_none()) {
             self.leaders.insert(group, (task.path.clone(), same.map(|stat| stat.inode)));
@@ -308,7 +308,7 @@ impl Planner<'_> {
         if let Follower::Link(task, _) = &follower {
             context.report.lock().planned.add(task.wanted.record().map_or(0, |record| record.size));
         }
-        self.plan.followers.push(&follower).context(PLAN_FAILED)
+        Ok(self.plan.followers.push(&follower)?)
     }
 
     fn add_file(&mut self, task: Task, is_listed: bool, home: Result<Option<IndexEntry>, Damaged>) -> Result<()> {

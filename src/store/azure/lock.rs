@@ -16,9 +16,8 @@ use parking_lot::Mutex;
 use super::caller::Caller;
 use super::lease::{LEASE_SECONDS, LOCK_BLOB, Lease};
 use super::properties::{etag_header, header, incomplete, time_header};
-use super::random_id;
 use crate::monitor::printable;
-use crate::platform::{host_name, since_boot};
+use crate::platform::{host_name, random, since_boot};
 use crate::store::{Error, ErrorKind, Result};
 
 pub(super) struct Lock {
@@ -27,13 +26,13 @@ pub(super) struct Lock {
     renewal_interval: Duration,
     /// The id to ask for. It stays until it has won, since Azure grants a lease again to the id that holds it: that
     /// settles a lost response. Its mutex also keeps two threads from both winning.
-    next_id: Mutex<u128>,
+    next_id: Mutex<[u8; 16]>,
     lease: Mutex<Option<Arc<Lease>>>,
 }
 
 impl Lock {
     pub fn new(container: Arc<BlobContainerClient>, caller: Arc<Caller>, renewal_interval: Duration) -> Self {
-        Self { container, caller, renewal_interval, next_id: Mutex::new(random_id()), lease: Mutex::new(None) }
+        Self { container, caller, renewal_interval, next_id: Mutex::new(random()), lease: Mutex::new(None) }
     }
 
     /// The lease, if the lock was taken. Fails if it has been lost since.
@@ -56,7 +55,7 @@ impl Lock {
 
     pub fn acquire(&self) -> Result<Timestamp> {
         let mut next_id = self.next_id.lock();
-        let id = azure_core::Uuid::from_u128(*next_id).to_string();
+        let id = azure_core::Uuid::from_bytes(*next_id).to_string();
         let now = match self.take(&id) {
             Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Archived) => {
                 if error.kind == ErrorKind::Archived {
@@ -69,7 +68,7 @@ impl Lock {
             }
             outcome => outcome,
         }?;
-        *next_id = random_id();
+        *next_id = random();
         Ok(now)
     }
 

@@ -82,10 +82,6 @@ fn connect(location: &AzureLocation, link: Link) -> Result<(BlobContainerClient,
     Ok((container, Wording { location, credential, advice }))
 }
 
-fn random_id() -> u128 {
-    u128::from_le_bytes(crate::platform::random())
-}
-
 impl Store for AzureStore {
     fn location(&self) -> &str {
         &self.caller.wording.location

@@ -12,10 +12,10 @@ use bytes::Bytes;
 use data_encoding::BASE64;
 use md5::{Digest, Md5};
 
+use super::AzureStore;
 use super::failure::Failure;
 use super::lease::FENCED_SECONDS;
 use super::properties::{access_tier, etag_header, quoted, rehydrate_priority, sent_metadata};
-use super::{AzureStore, random_id};
 use crate::store::{Block, Condition, ETag, Error, ErrorKind, Metadata, Rehydration, Result, UploadId, WriteOptions};
 
 const MOST_BLOCKS: u32 = 50_000;
@@ -66,7 +66,7 @@ impl AzureStore {
             }
             // Azurite counts uncommitted blocks as a blob, but only for Put Blob.
             None if options.condition == Condition::Absent => {
-                let (upload, blocks) = (UploadId(random_id()), u32::from(!body.is_empty()));
+                let (upload, blocks) = (UploadId::random(), u32::from(!body.is_empty()));
                 if blocks > 0 {
                     self.put_block(name, Block { upload, index: 0, offset: 0 }, body)?;
                 }

@@ -19,7 +19,7 @@ use super::{
     WriteOptions,
 };
 use crate::platform::{self, Dir, FileSystem};
-use write::{Deferred, note_parent, private_file, private_folder, random_upload, sync_parent};
+use write::{Deferred, note_parent, private_file, private_folder, sync_parent};
 
 const PRIVATE: &str = ".arius-run";
 
@@ -147,7 +147,7 @@ impl Store for FolderStore {
     }
 
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
-        let upload = random_upload();
+        let upload = UploadId::random();
         let file = self.write_temporary(upload, &body).map_err(|error| self.error(name, error))?;
         self.publish(name, upload, &file, options)
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{FolderStore, etag};
-use crate::platform::{self, Dir, FileSystem};
+use crate::platform::{Dir, FileSystem};
 use crate::store::{Condition, ETag, Error, ErrorKind, Result, Store, UploadId, WriteOptions};
 
 /// Up to this many deferred files are synced one by one, since a sync of the file system also waits for other
@@ -88,7 +88,7 @@ impl FolderStore {
         // A blob that is replaced must not keep its old metadata.
         let replaces_metadata = || options.condition != Condition::Absent && self.metadata_path(name).exists();
         if !options.metadata.is_empty() || replaces_metadata() {
-            let upload = random_upload();
+            let upload = UploadId::random();
             written.push(upload);
             let json = serde_json::to_vec(&options.metadata).expect("a map of strings is valid JSON");
             sync(&self.write_temporary(upload, &json).map_err(failed)?)?;
@@ -146,10 +146,6 @@ pub(super) fn private_folder() -> fs::DirBuilder {
     let mut builder = fs::DirBuilder::new();
     builder.mode(0o700);
     builder
-}
-
-pub(super) fn random_upload() -> UploadId {
-    UploadId(u128::from_le_bytes(platform::random()))
 }
 
 pub(super) fn note_parent(folders: &mut Vec<PathBuf>, path: &Path) {

@@ -256,12 +256,14 @@ fn open_folder(sandbox: &Sandbox) -> std::sync::Arc<Repository> {
         tier: Tier::Hot,
         rehydrate_to: Tier::Hot,
         prices: None,
-        compression: None,
-        bundle_below: None,
-        thin_chunks: None,
-        shared_with_arius: None,
-        trash_for: Default::default(),
-        lock_wait: Default::default(),
+        policy: repository::Policy {
+            compression: None,
+            bundle_below: None,
+            thin_chunks: None,
+            shared_with_arius: None,
+            trash_for: Default::default(),
+            lock_wait: Default::default(),
+        },
     };
     Repository::open(&options, &Monitor::default(), Freshness::Traceless).unwrap()
 }
