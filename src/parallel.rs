@@ -2,9 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::{Builder, Scope};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Runs `work` on up to `limit` items at a time, on threads that may block, and stops at the first error.
 pub fn in_flight<T: Send, E: Send>(
@@ -25,7 +28,7 @@ pub fn in_flight<T: Send, E: Send>(
     };
     std::thread::scope(|scope| {
         // If the system has no more threads to give, fewer do the work.
-        let _ = (1..threads).try_for_each(|_| std::thread::Builder::new().spawn_scoped(scope, drain).map(drop));
+        let _ = (1..threads).try_for_each(|_| Builder::new().spawn_scoped(scope, drain).map(drop));
         drain();
     });
     failure.into_inner().map_or(Ok(()), Err)
@@ -46,6 +49,49 @@ pub fn map_in_flight<T: Send, U: Send, E: Send>(
     Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 
+/// Like [`in_flight`], where the work on each item gives further items. Threads start as there is work for them.
+pub fn spreading<T: Send, E: Send>(
+    limit: usize,
+    seeds: Vec<T>,
+    work: impl Fn(T) -> Result<Vec<T>, E> + Sync,
+) -> Result<(), E> {
+    let spread =
+        Spread { limit, work, state: Mutex::new(SpreadState { waiting: seeds.into(), threads: 1, outcome: Ok(()) }) };
+    std::thread::scope(|scope| spread.drain(scope));
+    spread.state.into_inner().outcome
+}
+
+struct Spread<T, E, F> {
+    limit: usize,
+    work: F,
+    state: Mutex<SpreadState<T, E>>,
+}
+
+struct SpreadState<T, E> {
+    waiting: VecDeque<T>,
+    threads: usize,
+    outcome: Result<(), E>,
+}
+
+impl<T: Send, E: Send, F: Fn(T) -> Result<Vec<T>, E> + Sync> Spread<T, E, F> {
+    fn drain<'a>(&'a self, scope: &'a Scope<'a, '_>) {
+        let mut state = self.state.lock();
+        while state.outcome.is_ok()
+            && let Some(item) = state.waiting.pop_front()
+        {
+            if !state.waiting.is_empty() && state.threads < self.limit {
+                state.threads += usize::from(Builder::new().spawn_scoped(scope, || self.drain(scope)).is_ok());
+            }
+            match MutexGuard::unlocked(&mut state, || (self.work)(item)) {
+                Ok(further) => state.waiting.extend(further),
+                Err(error) if state.outcome.is_ok() => state.outcome = Err(error),
+                Err(_) => {}
+            }
+        }
+        state.threads -= 1;
+    }
+}
+
 /// Runs two things at once, on threads that may block.
 pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
@@ -58,6 +104,9 @@ pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() 
 pub struct Ordered<I, F, U> {
     items: I,
     work: Arc<F>,
+    /// Once it is set, no further work begins.
+    abandoned: Arc<AtomicBool>,
+    pool: Option<ThreadPool>,
     budget: u64,
     under_way: VecDeque<(u64, Receiver<U>)>,
     weight: u64,
@@ -66,7 +115,21 @@ pub struct Ordered<I, F, U> {
 impl<I, F, U> Ordered<I, F, U> {
     /// Each item comes with its weight.
     pub fn new(items: I, budget: u64, work: F) -> Self {
-        Self { items, work: Arc::new(work), budget, under_way: VecDeque::new(), weight: 0 }
+        Self {
+            items,
+            work: Arc::new(work),
+            abandoned: Arc::default(),
+            pool: None,
+            budget,
+            under_way: VecDeque::new(),
+            weight: 0,
+        }
+    }
+
+    /// For work that takes long or blocks. If the system has no more threads to give, the shared ones do it.
+    pub fn on_own_threads(mut self) -> Self {
+        self.pool = ThreadPoolBuilder::new().build().ok();
+        self
     }
 }
 
@@ -84,12 +147,16 @@ where
             && let Some((weight, item)) = self.items.next()
         {
             let (sender, receiver) = sync_channel(1);
-            let work = self.work.clone();
-            rayon::spawn_fifo(move || {
-                let result = work(item);
+            let (work, abandoned) = (self.work.clone(), self.abandoned.clone());
+            let job = move || {
+                let result = (!abandoned.load(Relaxed)).then(|| work(item));
                 drop(work);
-                let _ = sender.send(result);
-            });
+                let _ = result.map(|result| sender.send(result));
+            };
+            match &self.pool {
+                Some(pool) => pool.spawn_fifo(job),
+                None => rayon::spawn_fifo(job),
+            }
             self.under_way.push_back((weight, receiver));
             self.weight += weight;
         }
@@ -102,6 +169,7 @@ where
 impl<I, F, U> Drop for Ordered<I, F, U> {
     /// No work may outlive the caller's lock.
     fn drop(&mut self) {
+        self.abandoned.store(true, Relaxed);
         self.under_way.drain(..).for_each(|(_, receiver)| drop(receiver.recv()));
     }
 }

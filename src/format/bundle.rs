@@ -34,11 +34,11 @@ impl Member {
     pub fn padding(&self) -> Bytes {
         Bytes::from_static(&ZEROS[..(self.size.next_multiple_of(RECORD as u64) - self.size) as usize])
     }
+}
 
-    /// What the member adds to a tar.
-    pub fn tar_size(&self) -> u64 {
-        RECORD as u64 + self.size.next_multiple_of(RECORD as u64)
-    }
+/// What a member of this size adds to a tar.
+pub fn room_for(size: u64) -> u64 {
+    RECORD as u64 + size.next_multiple_of(RECORD as u64)
 }
 
 pub fn tar_end() -> Bytes {

@@ -26,7 +26,7 @@ pub use stat::{FileTime, Kind, Stat};
 pub fn prepare_process() {
     // Scans and restores hold a descriptor for each folder under way.
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-    let wanted = maximum.map_or(16_384, |maximum| maximum.min(16_384));
+    let wanted = open_file_limit() as u64;
     if current.is_some_and(|current| current < wanted) {
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
@@ -39,6 +39,14 @@ pub fn prepare_process() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 20 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
+}
+
+/// How many files the process may have open, once it is prepared.
+pub fn open_file_limit() -> usize {
+    const ENOUGH: u64 = 16_384;
+    static LIMIT: LazyLock<u64> =
+        LazyLock::new(|| rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(ENOUGH));
+    ENOUGH.min(*LIMIT) as usize
 }
 
 /// Gives freed memory back to the system, before a long wait.

@@ -20,6 +20,19 @@ const BLOCK_SLACK: usize = 160 * 1024;
 const THREADED_FROM: u64 = 256 << 20;
 const MOST_THREADS: usize = 8;
 
+/// How many threads compress one body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    One,
+    All,
+}
+
+impl Threads {
+    pub(super) fn for_size(size: u64) -> Self {
+        if size >= THREADED_FROM { Self::All } else { Self::One }
+    }
+}
+
 pub(super) fn append(sealer: &mut Option<Sealer>, compressed: &[u8], body: &mut Vec<u8>) -> Result<()> {
     match sealer {
         Some(sealer) => sealer.seal(compressed, body)?,
@@ -35,9 +48,9 @@ pub(super) struct BodyWriter {
 }
 
 impl BodyWriter {
-    /// `size` is the exact length of the plaintext. A tar has none yet, and is compressed on several threads.
-    pub fn new(repository: &Arc<Repository>, name: String, size: Option<u64>) -> Result<Self> {
-        let threaded = size.is_none_or(|size| size >= THREADED_FROM);
+    /// `size` is the exact length of the plaintext. A tar has none yet.
+    pub fn new(repository: &Arc<Repository>, name: String, size: Option<u64>, threads: Threads) -> Result<Self> {
+        let threaded = threads == Threads::All;
         let threads = if threaded { platform::cores().min(MOST_THREADS) as u32 } else { 0 };
         let block_size = repository.profile.block_size.max((size.unwrap_or(0) / MOST_BLOCKS) as usize);
         let mut block = Vec::with_capacity(size.map_or(block_size, |size| block_size.min(size as usize)) + BLOCK_SLACK);

@@ -1,13 +1,13 @@
 //! Storing content once: deduplication, large chunks, and picking up what an interrupted run left.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
-use super::body::BodyWriter;
+use super::body::{BodyWriter, Threads};
 use super::damage::Tombstones;
 use super::{Index, Repository, survive};
 use crate::cost::{Tier, Volume};
@@ -40,9 +40,9 @@ pub struct ChunkWriter {
     pub tombstones: Tombstones,
     trust: Trust,
     pub(super) dry_run: bool,
-    /// Verified, and on their way to the index.
-    under_way: Mutex<HashSet<ContentHash>>,
-    /// Large contents that a thread is working on. Another that has the same one waits for the outcome.
+    /// On their way to the index, with their sizes. If one does not get there, the run fails.
+    under_way: Mutex<HashMap<ContentHash, u64>>,
+    /// Contents that a thread is working on. Another that has the same one waits for the outcome.
     claims: (Mutex<HashSet<ContentHash>>, Condvar),
     /// The tars that have a bundle manifest. Listed when first needed, which an unchanged run never does.
     bundles: Mutex<Option<HashSet<ChunkHash>>>,
@@ -80,7 +80,7 @@ impl ChunkWriter {
     /// Whether the content need not be stored.
     pub fn holds(&self, content: ContentHash) -> Result<bool> {
         // A content enters the index before it leaves `under_way`, so this order never misses it.
-        if self.under_way.lock().contains(&content) {
+        if self.under_way.lock().contains_key(&content) {
             return Ok(true);
         }
         let Some(entry) = self.entry(content)? else { return Ok(false) };
@@ -89,6 +89,18 @@ impl ChunkWriter {
         }
         self.recover()?;
         self.entry(content)?.map_or(Ok(false), |entry| self.suffices(&entry))
+    }
+
+    /// `None` unless the content is stored or on its way.
+    pub fn size_of(&self, content: ContentHash) -> Result<Option<u64>> {
+        let under_way = self.under_way.lock().get(&content).copied();
+        under_way.map_or_else(|| Ok(self.entry(content)?.map(|entry| entry.size)), |size| Ok(Some(size)))
+    }
+
+    /// Runs `store` only if the content is not held, and on one thread at a time.
+    pub(super) fn unless_held<T>(&self, content: ContentHash, store: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        let _claim = Claim::take(self, content);
+        (!self.holds(content)?).then(store).transpose()
     }
 
     fn suffices(&self, entry: &IndexEntry) -> Result<bool> {
@@ -171,7 +183,7 @@ impl ChunkWriter {
     }
 
     pub(super) fn note_under_way(&self, content: ContentHash, size: u64, is_member: bool) {
-        self.under_way.lock().insert(content);
+        self.under_way.lock().insert(content, size);
         let mut uploaded = self.uploaded.lock();
         uploaded.contents.add(size);
         uploaded.members += u64::from(is_member);
@@ -185,13 +197,13 @@ impl ChunkWriter {
             .unwrap_or(0);
     }
 
-    pub(super) fn begin_chunk(&self, hash: ChunkHash, size: Option<u64>) -> Result<BodyWriter> {
+    pub(super) fn begin_chunk(&self, hash: ChunkHash, size: Option<u64>, threads: Threads) -> Result<BodyWriter> {
         let mut checked = self.marker_checked.lock();
         if !*checked {
             self.repository.write_marker()?;
             *checked = true;
         }
-        BodyWriter::new(&self.repository, layout::chunk(hash), size)
+        BodyWriter::new(&self.repository, layout::chunk(hash), size, threads)
     }
 
     pub(super) fn chunk_options(&self, kind: ChunkKind, stored_size: u64, tier: Tier) -> WriteOptions {
@@ -214,11 +226,7 @@ impl ChunkWriter {
         size: u64,
         pour: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<bool>,
     ) -> Result<bool> {
-        let _claim = Claim::take(self, content);
-        if self.holds(content)? {
-            return Ok(true);
-        }
-        self.replace_large(content, size, pour)
+        Ok(self.unless_held(content, || self.replace_large(content, size, pour))?.unwrap_or(true))
     }
 
     /// The same, whatever the index says. A whole large chunk under that name is still left alone.
@@ -235,7 +243,7 @@ impl ChunkWriter {
             self.note_chunk(size);
             return Ok(true);
         }
-        let mut body = self.begin_chunk(hash, Some(size))?;
+        let mut body = self.begin_chunk(hash, Some(size), Threads::for_size(size))?;
         if !pour(&mut |piece| body.write(piece))? {
             return Ok(false);
         }

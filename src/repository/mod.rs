@@ -32,11 +32,12 @@ use crate::monitor::Monitor;
 use crate::store::{Profile, Secret, Store, StoreOptions};
 
 pub use blobs::{Damaged, is_fatal, survive};
+pub use body::Threads;
 pub use chunk_reader::Content;
 pub use chunk_writer::{ChunkWriter, Trust, Uploaded};
 pub use index::{Index, ShardChanges};
 pub use open::{Freshness, Locked, Probe};
-pub use packer::Packer;
+pub use packer::{Packer, Packers};
 pub use state::{State, is_known, key_awaits_export};
 pub use tree_writer::{TreeWriter, Trees};
 
@@ -78,6 +79,8 @@ pub struct Settings {
     pub bundle_below: u64,
     pub thin_chunks: bool,
     pub shared: bool,
+    /// Not over a link that may be slow: there one tar should commit before the next begins, or a stop loses several.
+    pub tars_in_parallel: bool,
 }
 
 impl Settings {
@@ -93,6 +96,7 @@ impl Settings {
             },
             thin_chunks: shared || options.policy.thin_chunks == Some(true),
             shared,
+            tars_in_parallel: !profile.remote && options.store.upload_limit.0.is_empty(),
         }
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::ChunkWriter;
-use super::body::BodyWriter;
+use super::body::{BodyWriter, Threads};
 use crate::cost::Tier;
 use crate::format::bundle::{self, Member};
 use crate::format::layout::ChunkKind;
@@ -14,9 +15,39 @@ use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::platform::random;
 
+/// Lets several threads pack at once. A tar that one leaves open, the next fills up.
+pub struct Packers {
+    writer: Arc<ChunkWriter>,
+    tier: Tier,
+    idle: Mutex<Vec<Tar>>,
+}
+
+impl Packers {
+    pub fn new(writer: &Arc<ChunkWriter>, tier: Tier) -> Self {
+        Self { writer: writer.clone(), tier, idle: Mutex::default() }
+    }
+
+    /// `threads` holds for the tars that `work` begins.
+    pub fn with(&self, threads: Threads, work: impl FnOnce(&mut Packer) -> Result<()>) -> Result<()> {
+        let mut packer = Packer { threads, open: self.idle.lock().pop(), ..Packer::new(&self.writer, self.tier) };
+        let outcome = work(&mut packer);
+        self.idle.lock().extend(packer.open);
+        outcome
+    }
+
+    /// Hands every open tar over to be committed. No thread may be packing.
+    pub fn close(&self) -> Result<()> {
+        while !self.idle.lock().is_empty() {
+            self.with(Threads::One, Packer::close)?;
+        }
+        Ok(())
+    }
+}
+
 pub struct Packer {
     writer: Arc<ChunkWriter>,
     tier: Tier,
+    threads: Threads,
     open: Option<Tar>,
 }
 
@@ -31,7 +62,11 @@ struct Tar {
 
 impl Packer {
     pub fn new(writer: &Arc<ChunkWriter>, tier: Tier) -> Self {
-        Self { writer: writer.clone(), tier, open: None }
+        Self { writer: writer.clone(), tier, threads: Threads::All, open: None }
+    }
+
+    pub fn add_unless_held(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
+        self.writer.clone().unless_held(content, || self.add(content, pieces)).map(drop)
     }
 
     /// `pieces` must be the very bytes that were hashed.
@@ -47,15 +82,20 @@ impl Packer {
                 .try_for_each(|piece| body.write(piece))?;
         }
         tar.members.push(member);
-        tar.size += member.tar_size();
+        tar.size += bundle::room_for(member.size);
         self.writer.note_under_way(content, member.size, true);
         if self.open.insert(tar).size >= bundle::TAR_SIZE { self.close() } else { Ok(()) }
     }
 
     fn begin(&self) -> Result<Tar> {
         let name = ChunkHash(random());
-        let body = (!self.writer.dry_run).then(|| self.writer.begin_chunk(name, None)).transpose()?;
+        let body = (!self.writer.dry_run).then(|| self.writer.begin_chunk(name, None, self.threads)).transpose()?;
         Ok(Tar { name, body, members: Vec::new(), size: 0 })
+    }
+
+    /// A few members more would come from far away in the source, and are better off with their neighbours.
+    pub fn close_if_nearly_full(&mut self) -> Result<()> {
+        if self.open.as_ref().is_some_and(|tar| tar.size >= bundle::TAR_SIZE / 8 * 7) { self.close() } else { Ok(()) }
     }
 
     /// Hands the open tar over to be committed.

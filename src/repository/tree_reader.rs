@@ -11,7 +11,7 @@ use crate::format::attributes::{self, Line, Segment};
 use crate::format::filetree::{self, Child};
 use crate::format::path::DEEPEST;
 use crate::format::{Malformed, SegmentHash, TreeHash, layout};
-use crate::parallel::in_flight;
+use crate::parallel::spreading;
 use crate::spool::{Spill, Spilled};
 
 /// A folder's children, in stored order.
@@ -95,35 +95,28 @@ impl Repository {
         Ok(())
     }
 
-    /// Reads trees a level at a time, many at once. `visit` sees each child with its folder's tag, and returns a
+    /// Reads many trees at once. `visit` sees each child with its folder's tag, and returns a
     /// tag for each folder to go into. The result is the trees that could not be read.
     pub(super) fn explore<T: Send>(
         &self,
         roots: Vec<(TreeHash, T)>,
         visit: impl Fn(&T, Child, &str) -> Result<Option<T>> + Sync,
     ) -> Result<Vec<Damaged>> {
-        let (mut level, damage) = (roots, Mutex::new(Vec::new()));
-        for _ in 0..=DEEPEST {
-            let next = Mutex::new(Vec::new());
-            in_flight(self.profile.small_requests, level, |(hash, tag)| {
-                let read = self.read_tree(hash).and_then(|mut tree| {
-                    while let Some((child, name)) = tree.next_child()? {
-                        if let (Some(tag), Child::Folder(hash)) = (visit(&tag, child, name)?, child) {
-                            next.lock().push((hash, tag));
-                        }
+        let (roots, damage) = (roots.into_iter().map(|(hash, tag)| (hash, tag, 0)).collect(), Mutex::new(Vec::new()));
+        spreading(self.profile.small_requests, roots, |(hash, tag, depth)| {
+            let mut folders = Vec::new();
+            let tree = if depth > DEEPEST { Err(too_deep(hash).into()) } else { self.read_tree(hash) };
+            let read = tree.and_then(|mut tree| {
+                while let Some((child, name)) = tree.next_child()? {
+                    if let (Some(tag), Child::Folder(hash)) = (visit(&tag, child, name)?, child) {
+                        folders.push((hash, tag, depth + 1));
                     }
-                    Ok(())
-                });
-                survive(read).map(|read| damage.lock().extend(read.err()))
-            })?;
-            level = next.into_inner();
-            if level.is_empty() {
-                break;
-            }
-        }
-        let mut damage = damage.into_inner();
-        damage.extend(level.into_iter().map(|(hash, _)| too_deep(hash)));
-        Ok(damage)
+                }
+                Ok(())
+            });
+            survive(read).map(|read| damage.lock().extend(read.err())).map(|()| folders)
+        })?;
+        Ok(damage.into_inner())
     }
 }
 

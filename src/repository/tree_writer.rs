@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::ChunkWriter;
-use super::body::BodyWriter;
+use super::body::{BodyWriter, Threads};
 use crate::format::attributes::{self, Record, Segment};
 use crate::format::filetree::{self, Child, FileLine};
 use crate::format::path::{self, PathKey};
@@ -236,7 +236,7 @@ impl TreeWriter {
             return Ok(());
         }
         let repository = &self.writer.repository;
-        let mut body = BodyWriter::new(repository, name.clone(), Some(size))?;
+        let mut body = BodyWriter::new(repository, name.clone(), Some(size), Threads::for_size(size))?;
         pieces(text, size).try_for_each(|piece| body.write(piece?.into()))?;
         body.finish()?.commit(&repository.write_options(Condition::Always))?;
         self.writer.tombstones.clear(repository, &name)

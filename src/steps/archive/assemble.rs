@@ -21,7 +21,7 @@ use crate::monitor::{Counter, Severity, printable};
 use crate::platform::{Kind, Stat};
 use crate::repository::history::Stored;
 use crate::repository::walk::{Cursor, Entry, Selection, Walk};
-use crate::repository::{Packer, TreeWriter, Trees};
+use crate::repository::{Threads, TreeWriter, Trees};
 use crate::source::hash_cache::Row;
 use crate::source::pointers::PointerFile;
 use crate::source::scan::{Found, What};
@@ -47,7 +47,6 @@ pub struct Assembled {
 pub struct Assembler<'a> {
     context: &'a Arc<Context>,
     trees: &'a mut TreeWriter,
-    packer: Packer,
     previous: Option<&'a Stored>,
     previous_entries: Option<Cursor>,
     report: Report,
@@ -70,7 +69,6 @@ impl<'a> Assembler<'a> {
         Self {
             context,
             trees,
-            packer: Packer::new(&context.writer, repository.settings.tier),
             previous,
             previous_entries: None,
             report: Report { complete: true, dry_run: context.options.dry_run, ..Report::default() },
@@ -96,7 +94,7 @@ impl<'a> Assembler<'a> {
         let outcome = read::batches(context, scanned).try_for_each(|batch| self.take(batch?));
         drop(estimate);
         // What has been packed and hashed is worth keeping even if the run ends here.
-        let closed = self.packer.close();
+        let closed = context.packers.close();
         self.write_rows();
         outcome.and(closed)?;
         guards::not_shrunk(self.previous, origin, &self.report, &self.mounts, &context.options)?;
@@ -112,7 +110,10 @@ impl<'a> Assembler<'a> {
         Ok(Assembled { report, trees, mounts, protects, suspect_rows, tasks })
     }
 
-    fn take(&mut self, Batch { items, stale_rows }: Batch) -> Result<()> {
+    fn take(&mut self, Batch { mut items, stale_rows }: Batch) -> Result<()> {
+        self.context
+            .packers
+            .with(Threads::All, |packer| items.iter_mut().try_for_each(|item| item.fate.pack(packer)))?;
         stale_rows.iter().try_for_each(|stale| self.stale_rows.push(stale))?;
         for Item { found, fate } in items {
             self.take_entry(&found, fate)?;
@@ -187,11 +188,6 @@ impl<'a> Assembler<'a> {
 
     fn take_file(&mut self, found: &Found, mut file: File, pointer: Option<&PointerFile>) -> Result<()> {
         let (monitor, Row { stat, content, .. }) = (self.context.monitor(), file.row);
-        if let Some(bytes) = file.to_pack.take()
-            && !self.context.writer.holds(content)?
-        {
-            self.packer.add(content, bytes)?;
-        }
         if stat.links > 1 {
             file.record.link = Some(self.link_id(found, &stat));
         }
@@ -269,12 +265,9 @@ impl<'a> Assembler<'a> {
 
     fn take_unknown_pointer(&mut self, found: &Found, pointer: &PointerFile) -> Result<()> {
         // A file earlier in this run may have brought the content.
-        if self.context.writer.holds(pointer.content)? && !self.context.options.dry_run {
-            self.packer.close()?;
-            self.context.writer.drain()?;
-        }
-        if let Some(entry) = self.context.writer.entry(pointer.content)? {
-            return self.take_entry(found, examine::record_pointer(found, pointer, entry.size));
+        match examine::examine_pointer(self.context, found, pointer)? {
+            Fate::UnknownPointer => {}
+            fate => return self.take_entry(found, fate),
         }
         let paths = [found.path.clone(), PointerFile::name_for(&found.path, Some(pointer))];
         if !paths.iter().any(|path| self.context.options.excludes.excludes_bytes(path, false)) {

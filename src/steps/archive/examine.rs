@@ -16,21 +16,25 @@ use crate::format::path::PathKey;
 use crate::monitor::Monitor;
 use crate::parallel::Ordered;
 use crate::platform::{self, Attributes, FileSystem, Kind, Stat};
-use crate::repository::ChunkWriter;
+use crate::repository::{ChunkWriter, Packer, Packers};
 use crate::source::hash_cache::{HashCache, Row};
 use crate::source::pointers::PointerFile;
 use crate::source::scan::{Found, Scan, Source, What};
 use crate::source::verdict::{Ladder, Reliance, Verdict};
 
-const BATCH_ENTRIES: usize = 256;
-/// Each folder under way holds a file descriptor.
-const BATCH_FOLDERS: usize = 24;
+pub const BATCH_ENTRIES: usize = 256;
+
+/// Each folder under way holds a file descriptor, and well under this many batches are ever under way.
+pub fn folders_per_batch() -> usize {
+    (platform::open_file_limit() / 160).max(1)
+}
 
 /// What the stages of one run share.
 pub struct Context {
     pub options: Options,
     pub source: Source,
     pub writer: Arc<ChunkWriter>,
+    pub packers: Packers,
     pub cache: HashCache,
     pub ladder: Ladder,
 }
@@ -46,7 +50,8 @@ impl Context {
         let ladder =
             Ladder { reliance, rehash_after: options.rehash_after, now: repository.monitor.clock.now().as_second() };
         let cache = HashCache::open(&repository.state.hash_cache(&options.job, &options.source), options.dry_run);
-        Self { options: options.clone(), source, writer, cache, ladder }
+        let packers = Packers::new(&writer, repository.settings.tier);
+        Self { options: options.clone(), source, writer, packers, cache, ladder }
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -75,6 +80,14 @@ pub enum Fate {
     Unread(Unread),
     File(File),
     Failed(io::Error),
+}
+
+impl Fate {
+    /// Hands over a file's content, if it still waits for a tar.
+    pub fn pack(&mut self, packer: &mut Packer) -> Result<()> {
+        let Self::File(file) = self else { return Ok(()) };
+        file.to_pack.take().map_or(Ok(()), |bytes| packer.add_unless_held(file.row.content, bytes))
+    }
 }
 
 pub struct Unread {
@@ -109,9 +122,10 @@ impl File {
 /// The hash cache has rows of vanished files after the first key, up to the second, and between the rest.
 pub type StaleRows = (PathKey, PathKey, Vec<PathKey>);
 
+#[derive(Default)]
 pub struct Batch {
     pub items: Vec<Item>,
-    pub stale_rows: Option<StaleRows>,
+    pub stale_rows: Vec<StaleRows>,
 }
 
 pub fn batches(context: &Arc<Context>, mut scan: Scan) -> impl Iterator<Item = Result<Batch>> + use<> {
@@ -119,7 +133,7 @@ pub fn batches(context: &Arc<Context>, mut scan: Scan) -> impl Iterator<Item = R
     let scanned = std::iter::from_fn(move || {
         let (mut batch, mut folders) = (Vec::with_capacity(BATCH_ENTRIES), 0);
         while batch.len() < BATCH_ENTRIES
-            && folders < BATCH_FOLDERS
+            && folders < folders_per_batch()
             && let Some(found) = scan.next()
         {
             folders += usize::from(matches!(found.what, What::Folder { .. }));
@@ -138,7 +152,7 @@ fn examine_batch(context: &Context, after: PathKey, last: PathKey, batch: Vec<Fo
     let is_leaf = |found: &Found| matches!(found.what, What::Leaf(_));
     let leaves: Vec<_> = batch.iter().filter(|found| is_leaf(found)).map(|found| &found.key).collect();
     let (mut rows, has_strays) = context.cache.range(&after, &last, &leaves);
-    let stale_rows = has_strays.then(|| (after, last, leaves.into_iter().cloned().collect()));
+    let stale_rows = Vec::from_iter(has_strays.then(|| (after, last, leaves.into_iter().cloned().collect())));
     let mut items = Vec::with_capacity(batch.len());
     for found in batch {
         let fate = match &found.what {
@@ -177,18 +191,14 @@ fn examine_file(context: &Context, found: &Found, stat: Stat, row: Option<Row>) 
     })
 }
 
-fn examine_pointer(context: &Context, found: &Found, pointer: &PointerFile) -> Result<Fate> {
-    let Some(entry) = context.writer.entry(pointer.content)? else { return Ok(Fate::UnknownPointer) };
-    Ok(record_pointer(found, pointer, entry.size))
-}
-
-pub fn record_pointer(found: &Found, pointer: &PointerFile, size: u64) -> Fate {
+pub fn examine_pointer(context: &Context, found: &Found, pointer: &PointerFile) -> Result<Fate> {
+    let Some(size) = context.writer.size_of(pointer.content)? else { return Ok(Fate::UnknownPointer) };
     let name = PointerFile::name_for(found.name(), Some(pointer));
     let fate = found.dir.stat(&name).and_then(|stat| {
         let record = Record::new(Kind::File, Attributes::new(&stat, found.dir.xattrs_of(&name)?));
         Ok(Fate::Pointer(stat, Record { size, ..record }))
     });
-    fate.unwrap_or_else(Fate::Failed)
+    Ok(fate.unwrap_or_else(Fate::Failed))
 }
 
 fn record_other(found: &Found, stat: &Stat) -> io::Result<Record> {

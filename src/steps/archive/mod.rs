@@ -1,10 +1,10 @@
 //! The archive step.
 //!
 //! ```text
-//! scan ─▶ examine ─▶ read ─────────▶ assemble ─────────▶ uploads
-//! sorted  rayon:     rayon: hash;    in path order:      tokio: chunks, then
-//! names   stat, and  store large     tars, filetrees,    shards, then the
-//!         verdicts   chunks          attributes          snapshot
+//! scan ─▶ examine ─▶ read ────────────▶ assemble ────────▶ uploads
+//! sorted  rayon:     rayon: hash; store  in path order:    tokio: chunks, then
+//! names   stat, and  large chunks and    the other tars,   shards, then the
+//!         verdicts   whole tars          trees, attributes snapshot
 //! ```
 //!
 //! Each arrow is bounded, so memory follows neither the size of a file nor the number of files. Pointers and
@@ -12,6 +12,7 @@
 
 mod assemble;
 mod examine;
+mod grouping;
 mod guards;
 mod local;
 mod progress;

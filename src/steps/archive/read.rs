@@ -1,90 +1,58 @@
-//! The second parallel stage: read and hash the files that need it, and store the large ones that are new.
+//! The second parallel stage: read and hash the files that need it, and store those that are new and large or many.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::examine::{Batch, Context, Fate, File, Item, Unread};
+use super::grouping::{self, Group, Groups, keep_for};
 use crate::monitor::Counter;
 use crate::parallel::Ordered;
 use crate::platform::{self, FileSystem, FileTime, Stat};
+use crate::repository::{Packer, Threads};
 use crate::source::hash_cache::Row;
 use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, Keep, Kept, SourceFile, Unreadable};
 use crate::source::scan::Found;
 use crate::source::verdict::{Reliance, Verdict, is_racy};
 
-const MIB: u64 = 1 << 20;
-/// A file up to this size, or for a tar, is read once. A bigger one is read again for its upload.
-const IN_MEMORY: u64 = 16 * MIB;
-const GROUP_BYTES: u64 = 2 * MIB;
 /// How often a file that changes under us is read before it is left out.
 const TRIES: usize = 3;
 const DAY: i64 = 86_400;
 
-/// Splits batches into groups of like work, and reads ahead as far as a budget of memory allows.
+/// Reads ahead as far as a budget of memory allows.
 pub fn batches(
     context: &Arc<Context>,
-    mut examined: impl Iterator<Item = Result<Batch>>,
+    examined: impl Iterator<Item = Result<Batch>>,
 ) -> impl Iterator<Item = Result<Batch>> {
-    let (mut waiting, weigher) = (VecDeque::new(), context.clone());
-    let groups = std::iter::from_fn(move || {
-        if waiting.is_empty() {
-            match examined.next()? {
-                Ok(batch) => {
-                    waiting.extend(split(&weigher, batch).into_iter().map(|(weight, group)| (weight, Ok(group))))
-                }
-                Err(error) => waiting.push_back((MIB, Err(error))),
-            }
+    let (groups, context) = (Groups::new(context, examined), context.clone());
+    let read_group = move |group: Result<Group>| {
+        let Group { mut batch, has_own_tar } = group?;
+        if has_own_tar {
+            context.packers.with(Threads::One, |packer| {
+                read_all(&context, &mut batch.items, Some(packer))?;
+                packer.close_if_nearly_full()
+            })?;
+        } else {
+            read_all(&context, &mut batch.items, None)?;
         }
-        waiting.pop_front()
-    });
-    let (context, budget) = (context.clone(), (platform::cores() as u64 * 12 * MIB).clamp(24 * MIB, 48 * MIB));
-    Ordered::new(groups, budget, move |group: Result<Batch>| {
-        let mut group = group?;
-        for Item { found, fate } in &mut group.items {
-            if let Fate::Unread(unread) = fate {
-                *fate = match read(&context, found, unread) {
-                    Ok(file) => Fate::File(file),
-                    Err(error) => Fate::Failed(error.downcast::<Unreadable>()?.0),
-                };
-            }
-        }
-        Ok(group)
-    })
+        Ok(batch)
+    };
+    // A group can take long, and must not keep the next entries from being examined.
+    Ordered::new(groups, grouping::budget(), read_group).on_own_threads()
 }
 
-/// Each group comes with the memory that it may come to hold.
-fn split(context: &Context, Batch { items, stale_rows }: Batch) -> Vec<(u64, Batch)> {
-    let block = context.writer.repository.profile.block_size as u64;
-    let mut groups = vec![(0, Batch { items: Vec::with_capacity(items.len()), stale_rows })];
-    let mut to_read = 0;
-    for item in items {
-        if to_read >= GROUP_BYTES {
-            to_read = 0;
-            groups.push((0, Batch { items: Vec::new(), stale_rows: None }));
-        }
-        let last = groups.len() - 1;
-        if let Fate::Unread(unread) = &item.fate {
-            to_read += unread.stat.size;
-            groups[last].0 += match keep_for(context, unread.stat.size, unread.seems_held) {
-                Keep::Nothing => 0,
-                Keep::Bytes => unread.stat.size,
-                Keep::Checksum => block + 4 * MIB,
+fn read_all(context: &Context, items: &mut [Item], mut packer: Option<&mut Packer>) -> Result<()> {
+    for Item { found, fate } in items {
+        if let Fate::Unread(unread) = fate {
+            *fate = match read(context, found, unread) {
+                Ok(file) => Fate::File(file),
+                Err(error) => Fate::Failed(error.downcast::<Unreadable>()?.0),
             };
         }
-        groups[last].1.items.push(item);
+        packer.as_mut().map_or(Ok(()), |packer| fate.pack(packer))?;
     }
-    groups.into_iter().map(|(weight, group)| (weight.max(GROUP_BYTES), group)).collect()
-}
-
-fn keep_for(context: &Context, size: u64, seems_held: bool) -> Keep {
-    match seems_held {
-        true => Keep::Nothing,
-        false if size < IN_MEMORY.max(context.writer.repository.settings.bundle_below) => Keep::Bytes,
-        false => Keep::Checksum,
-    }
+    Ok(())
 }
 
 fn read(context: &Context, found: &Found, unread: &Unread) -> Result<File> {

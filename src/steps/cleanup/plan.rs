@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Options, Report, retention};
 use crate::cost::{Prices, Tier};
-use crate::format::bundle::Member;
+use crate::format::bundle;
 use crate::format::layout::{self, ChunkKind};
 use crate::format::{ChunkHash, SegmentHash, TreeHash};
 use crate::repository::catalog::Chunk;
@@ -163,7 +163,7 @@ impl Planner<'_> {
         self.index.for_each(|number, entry| {
             if !entry.is_large() {
                 let (all, live) = fill.entry(entry.chunk).or_default();
-                let room = Member { content: entry.content, size: entry.size.min(1 << 40) }.tar_size();
+                let room = bundle::room_for(entry.size.min(1 << 40));
                 (*all, *live) = (*all + room, *live + if plan.usage.uses(number) { room } else { 0 });
             }
             Ok(())
