@@ -186,7 +186,9 @@ impl fmt::Debug for Monitor {
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::with_capacity(bytes.as_ref().len());
     for chunk in bytes.as_ref().utf8_chunks() {
-        for character in chunk.valid().chars() {
+        let plain = chunk.valid().bytes().take_while(|byte| matches!(byte, b' '..=b'~')).count();
+        text.push_str(&chunk.valid()[..plain]);
+        for character in chunk.valid()[plain..].chars() {
             if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
                 text.extend(character.escape_default());
             } else {

@@ -100,6 +100,22 @@ pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() 
     })
 }
 
+/// Makes batches on another thread, a few ahead of `take`, until one is empty or either side fails.
+pub fn ahead<T: Send, E: Send>(
+    mut make: impl FnMut() -> Result<Vec<T>, E> + Send,
+    take: impl FnMut(Vec<T>) -> Result<(), E>,
+) -> Result<(), E> {
+    let (sender, receiver) = sync_channel(4);
+    let make_all = move || loop {
+        let batch = make()?;
+        if batch.is_empty() || sender.send(batch).is_err() {
+            return Ok(());
+        }
+    };
+    let (made, taken) = both(make_all, || receiver.into_iter().try_for_each(take));
+    taken.and(made)
+}
+
 /// Maps items on rayon and yields the results in order. It reads ahead until the weights reach a budget.
 pub struct Ordered<I, F, U> {
     items: I,

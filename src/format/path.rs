@@ -114,6 +114,11 @@ pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
+/// Whether `path` is `folder` or lies under it.
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    folder.is_empty() || path.strip_prefix(folder).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
 /// Percent-encodes into printable ASCII with no space.
 pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
     percent_encode(bytes, ESCAPED).into()

@@ -102,7 +102,7 @@ impl Dir {
         Ok(fs::renameat(self, from, self, to)?)
     }
 
-    /// Calls `each` for every child. The kind is `None` where the file system does not tell it.
+    /// Calls `each` for every child. The kind is `None` where it cannot be found out.
     pub fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut children = fs::RawDir::new(self, &mut buffer);
@@ -110,7 +110,7 @@ impl Dir {
             let child = child?;
             let name = child.file_name().to_bytes();
             if name != b"." && name != b".." {
-                each(name, Kind::from_type(child.file_type()));
+                each(name, Kind::from_type(child.file_type()).or_else(|| Some(self.stat(name).ok()?.kind)));
             }
         }
         Ok(())

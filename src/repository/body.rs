@@ -15,7 +15,7 @@ use crate::store::{self, Block, Store, UploadId, WriteOptions};
 /// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
 const MOST_BLOCKS: u64 = 49_000;
 /// A block is closed once it is full, so it can run over by one piece of compressed output.
-const BLOCK_SLACK: usize = 160 * 1024;
+pub(super) const BLOCK_SLACK: usize = 160 * 1024;
 /// A bigger body is worth threads of its own, since it may be the only work there is.
 const THREADED_FROM: u64 = 256 << 20;
 const MOST_THREADS: usize = 8;
@@ -53,7 +53,8 @@ impl BodyWriter {
         let threaded = threads == Threads::All;
         let threads = if threaded { platform::cores().min(MOST_THREADS) as u32 } else { 0 };
         let block_size = repository.profile.block_size.max((size.unwrap_or(0) / MOST_BLOCKS) as usize);
-        let mut block = Vec::with_capacity(size.map_or(block_size, |size| block_size.min(size as usize)) + BLOCK_SLACK);
+        let mut block =
+            repository.buffers.take(size.map_or(block_size, |size| block_size.min(size as usize)) + BLOCK_SLACK);
         let (staged, confirmations) = channel();
         let upload = Upload { store: repository.store.clone(), name, id: UploadId::random() };
         Ok(Self {
@@ -65,7 +66,14 @@ impl BodyWriter {
                 block,
                 block_size,
                 staged,
-                body: Body { upload: Arc::new(upload), blocks: 0, size: 0, tail: Bytes::new(), confirmations },
+                body: Body {
+                    upload: Arc::new(upload),
+                    blocks: 0,
+                    size: 0,
+                    tail: Bytes::new(),
+                    weight: 0,
+                    confirmations,
+                },
             },
         })
     }
@@ -80,9 +88,9 @@ impl BodyWriter {
         let Blocks { repository, sealer, mut block, mut body, .. } = self.blocks;
         repository.codec.recycle(self.compressor, self.threaded);
         sealer.map(|sealer| sealer.finish(&mut block)).transpose()?;
-        block.shrink_to_fit();
         body.size += block.len() as u64;
-        body.tail = block.into();
+        body.weight = block.capacity().saturating_sub(BLOCK_SLACK);
+        body.tail = repository.buffers.lend(block);
         Ok(body)
     }
 }
@@ -99,7 +107,7 @@ struct Blocks {
 impl Blocks {
     fn push(&mut self, compressed: &[u8]) -> Result<()> {
         if self.block.len() >= self.block_size {
-            let block = Bytes::from(std::mem::take(&mut self.block));
+            let block = self.repository.buffers.lend(std::mem::take(&mut self.block));
             let (upload, staged) = (self.body.upload.clone(), self.staged.clone());
             let place = Block { upload: upload.id, index: self.body.blocks, offset: self.body.size };
             self.body.blocks += 1;
@@ -109,7 +117,7 @@ impl Blocks {
                 let _ = staged.send(outcome.clone());
                 Ok(outcome?)
             })?;
-            self.block.reserve_exact(self.block_size + BLOCK_SLACK);
+            self.block = self.repository.buffers.take(self.block_size + BLOCK_SLACK);
         }
         append(&mut self.sealer, compressed, &mut self.block)
     }
@@ -134,15 +142,12 @@ pub(super) struct Body {
     blocks: u32,
     pub size: u64,
     tail: Bytes,
+    /// The memory that it still holds.
+    pub weight: usize,
     confirmations: Receiver<store::Result<()>>,
 }
 
 impl Body {
-    /// The bytes that it still holds in memory.
-    pub fn weight(&self) -> usize {
-        self.tail.len()
-    }
-
     /// Body, metadata and tier appear together.
     pub fn commit(self, options: &WriteOptions) -> Result<()> {
         let Upload { store, name, id } = &*self.upload;

@@ -250,7 +250,7 @@ impl ChunkWriter {
         let body = body.finish()?;
         self.note_under_way(content, size, false);
         let this = self.clone();
-        self.repository.uploads.submit(body.weight(), move || {
+        self.repository.uploads.submit(body.weight, move || {
             let entry = IndexEntry { content, chunk: hash, size, stored_size: body.size, tier };
             let kind = ChunkKind::Large { size: Some(size) };
             match body.commit(&WriteOptions { condition, ..this.chunk_options(kind, entry.stored_size, tier) }) {

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod body;
+mod buffers;
 mod cache;
 pub mod catalog;
 mod chunk_reader;
@@ -112,6 +113,7 @@ pub struct Repository {
     secret: Secret,
     codec: blobs::Codec,
     cache: cache::Cache,
+    buffers: Arc<buffers::Buffers>,
     uploads: uploads::Uploads,
 }
 

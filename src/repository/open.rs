@@ -8,6 +8,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
 use super::blobs::Codec;
+use super::body::BLOCK_SLACK;
+use super::buffers::Buffers;
 use super::cache::Cache;
 use super::identity::{Identity, Inquiry, Standing, read_config};
 use super::state::Sightings;
@@ -142,6 +144,7 @@ impl<'a> Probe<'a> {
             monitor: self.monitor.clone(),
             secret: identity.secret.clone(),
             codec: Codec::new(identity.secret.expose().as_bytes()),
+            buffers: Buffers::new(profile.block_size + BLOCK_SLACK),
             uploads: Uploads::new(profile),
         }))
     }

@@ -121,7 +121,7 @@ impl Packer {
         let repository = &self.writer.repository;
         // Thin chunks take many requests, so few tars may be at that stage together.
         let weight = if repository.settings.thin_chunks { 2 * repository.profile.block_size } else { 0 };
-        repository.uploads.submit(weight.max(body.weight() + members.len() * size_of::<IndexEntry>()), move || {
+        repository.uploads.submit(weight.max(body.weight).max(members.len() * size_of::<IndexEntry>()), move || {
             let stored_size = body.size;
             writer.repository.write_bundle(name, &members)?;
             body.commit(&writer.chunk_options(ChunkKind::Tar { ours: true }, stored_size, tier))?;

@@ -17,8 +17,9 @@ use crate::format::path::PathKey;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash, SegmentHash, TreeHash};
 use crate::monitor::printable;
-use crate::parallel::map_in_flight;
+use crate::parallel::{ahead, map_in_flight};
 
+const BATCH: usize = 512;
 const SNAPSHOTS_NAMED: usize = 5;
 
 /// Each tree is read once, however many snapshots share it.
@@ -93,27 +94,48 @@ impl Usage {
         stored: &Stored,
         mut visit: impl FnMut(&Entry, Option<IndexEntry>),
     ) -> Result<bool> {
-        for step in Walk::new(repository, &stored.snapshot, Selection::default())?.prefetched()? {
-            let Step::Entry(entry) = step? else {
-                *self = Self::default();
-                return Ok(false);
-            };
-            let mut found = None;
-            match entry.child {
-                Some(Child::Folder(tree)) => self.trees.extend([tree]),
-                Some(Child::File(file)) => {
-                    found = survive(index.locate(file.content))?.ok().flatten();
-                    self.mark(found);
+        let (mut walk, mut is_whole) =
+            (Walk::new(repository, &stored.snapshot, Selection::default())?.prefetched()?, true);
+        let next_batch = || {
+            let mut entries = Vec::with_capacity(BATCH);
+            while is_whole
+                && entries.len() < BATCH
+                && let Some(step) = walk.next().transpose()?
+            {
+                match step {
+                    Step::Entry(entry) => entries.push(entry),
+                    Step::Lost(..) => is_whole = false,
                 }
-                None => {}
             }
-            visit(&entry, found.map(|(_, home)| home));
+            Ok(entries)
+        };
+        ahead(next_batch, |entries| {
+            entries.iter().try_for_each(|entry| self.add_entry(index, entry).map(|home| visit(entry, home)))
+        })?;
+        if !is_whole {
+            *self = Self::default();
+            return Ok(false);
         }
         if let Some(list) = stored.origin().map(|origin| origin.attributes) {
             self.segments
                 .extend(repository.read_segment_list(list)?.into_iter().map(|segment| segment.hash).chain([list]));
         }
         Ok(true)
+    }
+
+    fn add_entry(&mut self, index: &Index, entry: &Entry) -> Result<Option<IndexEntry>> {
+        match entry.child {
+            Some(Child::File(file)) => return self.add_content(index, file.content),
+            Some(Child::Folder(tree)) => self.trees.extend([tree]),
+            None => {}
+        }
+        Ok(None)
+    }
+
+    fn add_content(&mut self, index: &Index, content: ContentHash) -> Result<Option<IndexEntry>> {
+        let found = survive(index.locate(content))?.ok().flatten();
+        self.mark(found);
+        Ok(found.map(|(_, home)| home))
     }
 
     pub fn add_attributes(&mut self, repository: &Repository, snapshots: &[&Stored]) -> Result<()> {

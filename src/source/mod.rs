@@ -3,6 +3,7 @@
 mod excludes;
 pub mod hash_cache;
 pub mod pointers;
+pub mod presence;
 pub mod reading;
 pub mod removal;
 pub mod scan;

@@ -181,8 +181,8 @@ impl Iterator for Scan {
 fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<Child>> {
     let (mut children, mut candidates) = (Vec::new(), Vec::<Box<[u8]>>::new());
     dir.read(|name, kind| {
-        // If stat fails too, it fails again where the entry can be named.
-        let kind = kind.or_else(|| Some(dir.stat(name).ok()?.kind)).unwrap_or(Kind::File);
+        // Its stat has failed, and fails again where the entry can be named.
+        let kind = kind.unwrap_or(Kind::File);
         let target = pointer::target_name(name).filter(|target| PointerFile::can_stand_for(target));
         match kind {
             Kind::File if target.is_some() => candidates.push(name.into()),

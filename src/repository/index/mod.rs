@@ -1,11 +1,13 @@
 //! The chunk index: which chunk holds each content.
 //!
-//! Beyond the first 12 MiB, entries lie in a temporary file. Memory then holds four bytes for each stored one, and about twenty for each new one.
+//! Beyond the first 12 MiB, entries lie in a temporary file. Memory then holds four bytes for each stored one, and
+//! about twelve for each new one.
 
 mod save;
 mod table;
+mod unsaved;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -17,6 +19,7 @@ use crate::format::{ContentHash, Malformed, layout};
 use crate::parallel::{in_flight, map_in_flight};
 use crate::store::ETag;
 use table::Table;
+use unsaved::Unsaved;
 
 pub use save::ShardChanges;
 
@@ -28,15 +31,13 @@ pub struct Index {
 struct State {
     /// Every blob under `chunk-index/`, by what follows that prefix.
     shards: BTreeMap<String, Arc<Shard>>,
-    /// Those that no parent hides, each after the start of the lowest hash that it can have.
-    reachable: Vec<(Start, String, Arc<Shard>)>,
+    /// Those that no parent hides.
+    reachable: Vec<(String, Arc<Shard>)>,
+    /// For each of those, the start of the lowest hash that it can have.
+    lowest: Vec<u32>,
     table: Table,
-    /// Entries not yet saved: the start of each hash, and its slot in the table.
-    unsaved: BTreeSet<(Start, u32)>,
+    unsaved: Unsaved,
 }
-
-/// The first eight bytes of a hash, in a form that compares quickly and packs tightly.
-type Start = (u32, u32);
 
 struct Shard {
     etag: ETag,
@@ -51,8 +52,8 @@ impl Shard {
 
 struct Loaded {
     first_slot: u32,
-    /// The end of each hash, in the order of the slots.
-    tags: Vec<u32>,
+    /// The start of each hash, in the order of the slots, which is sorted.
+    starts: Vec<u32>,
 }
 
 impl Index {
@@ -65,7 +66,7 @@ impl Index {
     /// Reads every shard that a lookup can reach, many at a time, and returns those that are damaged.
     pub fn load_all(&self) -> Result<Vec<Damaged>> {
         let state = self.state.read();
-        let damage = map_in_flight(self.repository.profile.small_requests, &state.reachable, |(_, prefix, shard)| {
+        let damage = map_in_flight(self.repository.profile.small_requests, &state.reachable, |(prefix, shard)| {
             self.load(&state, prefix, shard).map(|loaded| loaded.as_ref().err().cloned())
         })?;
         Ok(damage.into_iter().flatten().collect())
@@ -87,25 +88,14 @@ impl Index {
     pub fn locate(&self, content: ContentHash) -> Result<Option<(u32, IndexEntry)>> {
         let state = self.state.read();
         let start = start_of(content);
-        let unsaved = state
-            .unsaved
-            .range(..=(start, u32::MAX))
-            .rev()
-            .map_while(|(other, slot)| (*other == start).then_some(*slot));
-        if let Some(found) = state.table.find(content, unsaved)? {
+        if let Some(found) = state.table.find(content, state.unsaved.slots(start))? {
             return Ok(Some(found));
         }
-        let Some((_, prefix, shard)) = state.shard_of(content) else { return Ok(None) };
-        let loaded = self.load(&state, prefix, shard)?.as_ref().map_err(Clone::clone)?;
-        let wanted = tag_of(content);
-        // Whole runs of tags are ruled out at once, which the compiler can do in parallel.
-        let runs =
-            loaded.tags.chunks(32).zip((loaded.first_slot..).step_by(32)).filter(|(tags, _)| tags.contains(&wanted));
-        let slots = runs
-            .flat_map(|(tags, first)| tags.iter().zip(first..))
-            .filter(|(tag, _)| **tag == wanted)
-            .map(|(_, slot)| slot);
-        state.table.find(content, slots)
+        let Some((prefix, shard)) = state.shard_of(content) else { return Ok(None) };
+        let Loaded { first_slot, starts } = self.load(&state, prefix, shard)?.as_ref().map_err(Clone::clone)?;
+        let below = starts.partition_point(|other| *other < start);
+        let alike = starts[below..].iter().take_while(|other| **other == start);
+        state.table.find(content, (first_slot + below as u32..).take(alike.count()))
     }
 
     /// The name of the shard that has, or should have, this content.
@@ -117,20 +107,20 @@ impl Index {
     pub fn add(&self, entries: &[IndexEntry]) -> Result<()> {
         let mut state = self.state.write();
         let first_slot = state.table.append(&pack(entries))?;
-        state.unsaved.extend(entries.iter().zip(first_slot..).map(|(entry, slot)| (start_of(entry.content), slot)));
+        entries.iter().zip(first_slot..).for_each(|(entry, slot)| state.unsaved.insert(start_of(entry.content), slot));
         Ok(())
     }
 
     pub fn unsaved(&self) -> usize {
-        self.state.read().unsaved.len()
+        self.state.read().unsaved.count()
     }
 
     /// Visits the stored entries of every reachable shard that can be read, with their numbers.
     pub fn for_each(&self, mut visit: impl FnMut(u32, IndexEntry) -> Result<()>) -> Result<()> {
         let state = self.state.read();
-        for (_, prefix, shard) in &state.reachable {
+        for (prefix, shard) in &state.reachable {
             if let Ok(loaded) = self.load(&state, prefix, shard)? {
-                let entries = state.table.read(loaded.first_slot, loaded.tags.len())?;
+                let entries = state.table.read(loaded.first_slot, loaded.starts.len())?;
                 entries.into_iter().zip(loaded.first_slot..).try_for_each(|(entry, slot)| visit(slot, entry))?;
             }
         }
@@ -164,8 +154,9 @@ impl Index {
         self.repository.monitor.stop.check_grace()?;
         let loaded = match survive(self.fetch(prefix, &shard.etag))? {
             Ok(packed) => {
-                let tags = packed.as_chunks().0.iter().map(|entry| tag_of(IndexEntry::unpack(entry).content)).collect();
-                Ok(Loaded { first_slot: state.table.append(&packed)?, tags })
+                let starts =
+                    packed.as_chunks().0.iter().map(|entry| start_of(IndexEntry::unpack(entry).content)).collect();
+                Ok(Loaded { first_slot: state.table.append(&packed)?, starts })
             }
             Err(damage) => Err(damage),
         };
@@ -207,17 +198,19 @@ impl Index {
 
 impl State {
     fn new(shards: BTreeMap<String, Arc<Shard>>, repository: &Repository) -> Result<Self> {
-        let lowest = |prefix: &str| ContentHash::parse(format!("{prefix:0<64}")).map(start_of).unwrap_or_default();
-        let reachable =
-            reachable(&shards).map(|prefix| (lowest(prefix), prefix.clone(), shards[prefix].clone())).collect();
-        Ok(Self { shards, reachable, table: Table::new(repository.state.scratch())?, unsaved: BTreeSet::new() })
+        let reachable: Vec<_> = reachable(&shards).map(|prefix| (prefix.clone(), shards[prefix].clone())).collect();
+        let lowest =
+            reachable.iter().map(|(prefix, _)| ContentHash::parse(format!("{prefix:0<64}")).map_or(0, start_of));
+        let (lowest, table) = (lowest.collect(), Table::new(repository.state.scratch())?);
+        Ok(Self { shards, reachable, lowest, table, unsaved: Unsaved::default() })
     }
 
-    fn shard_of(&self, content: ContentHash) -> Option<&(Start, String, Arc<Shard>)> {
+    fn shard_of(&self, content: ContentHash) -> Option<&(String, Arc<Shard>)> {
         let (start, digits) = (start_of(content), content.digits());
-        let below =
-            self.reachable.partition_point(|(lowest, prefix, _)| (*lowest, prefix.as_bytes()) <= (start, &digits));
-        self.reachable[..below].last().filter(|(_, prefix, _)| digits.starts_with(prefix.as_bytes()))
+        let below = &self.lowest[..self.lowest.partition_point(|lowest| *lowest <= start)];
+        // Only shards with names of over eight digits can share a start.
+        let candidates = (0..below.len()).rev().take_while(|at| below.last() == Some(&below[*at]));
+        candidates.map(|at| &self.reachable[at]).find(|(prefix, _)| digits.starts_with(prefix.as_bytes()))
     }
 
     /// The shard that decides for a hash, or the one to create for it. A parent wins over its children.
@@ -257,11 +250,7 @@ fn pack(entries: &[IndexEntry]) -> Vec<u8> {
     packed
 }
 
-fn start_of(content: ContentHash) -> Start {
-    let words = content.0.as_chunks().0;
-    (u32::from_be_bytes(words[0]), u32::from_be_bytes(words[1]))
-}
-
-fn tag_of(content: ContentHash) -> u32 {
-    u32::from_le_bytes(content.0.as_chunks().0[7])
+/// The first eight digits of a hash.
+fn start_of(content: ContentHash) -> u32 {
+    u32::from_be_bytes(content.0.as_chunks().0[0])
 }

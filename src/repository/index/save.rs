@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{Index, Shard, Start, State, blob_name, pack, under};
+use super::{Index, Shard, State, blob_name, pack, under};
 use crate::format::shard::{self, IndexEntry};
 use crate::parallel::in_flight;
 use crate::store::{Condition, ETag, WriteOptions};
@@ -36,17 +36,14 @@ impl Index {
     fn save_where(&self, keep: Option<&(dyn Fn(&IndexEntry) -> bool + Sync)>) -> Result<ShardChanges> {
         let mut state = self.state.write();
         let mut additions: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-        additions.extend(keep.iter().flat_map(|_| &state.reachable).map(|(_, prefix, _)| (prefix.clone(), Vec::new())));
-        let mut unsaved = state.unsaved.iter().peekable();
+        additions.extend(keep.iter().flat_map(|_| &state.reachable).map(|(prefix, _)| (prefix.clone(), Vec::new())));
+        let mut unsaved = state.unsaved.sorted().into_iter().peekable();
         while let Some((start, slot)) = unsaved.next() {
-            let prefix = state.route(&state.table.get(*slot)?.content.digits()).to_owned();
+            let prefix = state.route(&state.table.get(slot)?.content.digits()).to_owned();
             // Those that start with the same digits go to the same shard, with no need to read their hashes.
-            let leading =
-                |(high, low): &Start| (u64::from(*high) << 32 | u64::from(*low)) >> (64 - 4 * prefix.len().min(16));
-            let alike = std::iter::from_fn(|| {
-                unsaved.next_if(|(next, _)| prefix.len() <= 16 && leading(next) == leading(start))
-            });
-            let slots: Vec<_> = [*slot].into_iter().chain(alike.map(|(_, slot)| *slot)).collect();
+            let is_alike = |(next, _): &(u32, u32)| (next ^ start).leading_zeros() as usize >= 4 * prefix.len();
+            let alike = std::iter::from_fn(|| unsaved.next_if(is_alike));
+            let slots: Vec<_> = [slot].into_iter().chain(alike.map(|(_, slot)| slot)).collect();
             additions.entry(prefix).or_default().extend(slots);
         }
         if additions.is_empty() {
@@ -55,7 +52,7 @@ impl Index {
         let rewrite = Mutex::<Rewrite>::default();
         in_flight(self.repository.profile.small_requests, additions, |(prefix, slots)| {
             let stored = match state.shards.get(&prefix).map(|shard| self.load(&state, &prefix, shard)).transpose()? {
-                Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.tags.len())?,
+                Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.starts.len())?,
                 Some(Err(damage)) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
                 None => Vec::new(),
             };

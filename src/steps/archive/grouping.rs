@@ -115,7 +115,7 @@ impl<I> Groups<I> {
     }
 
     fn split(&mut self, Batch { items, stale_rows }: Batch) {
-        let block = self.context.writer.repository.profile.block_size as u64;
+        let profile = self.context.writer.repository.profile;
         let (mut items, mut batch) = (items.into_iter(), Batch { items: Vec::new(), stale_rows });
         while items.len() > 0 || !batch.stale_rows.is_empty() {
             let (mut to_read, mut weight, mut folders) = (0, 0, 0);
@@ -130,8 +130,9 @@ impl<I> Groups<I> {
                     to_read += unread.stat.size;
                     weight += match keep_for(&self.context, unread.stat.size, unread.seems_held) {
                         Keep::Nothing => 0,
-                        Keep::Bytes => unread.stat.size,
-                        Keep::Checksum => block + 4 * MIB,
+                        // The queue to a remote store is long, and holds such files a second time.
+                        Keep::Bytes => unread.stat.size << u32::from(profile.remote),
+                        Keep::Checksum => profile.block_size as u64 + 4 * MIB,
                     };
                 }
                 batch.items.push(item);

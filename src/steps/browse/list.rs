@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -12,11 +11,13 @@ use super::{Emit, ShownPath, local_time, timestamp};
 use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::monitor::{Monitor, printable};
-use crate::platform::{Beneath, Dir, Kind};
+use crate::parallel::ahead;
+use crate::platform::{Dir, Kind};
 use crate::repository::rehydration::{Hydration, Hydrations};
 use crate::repository::walk::{Entry, Selection, Walk};
 use crate::repository::{self, Index, survive};
 use crate::source::pointers::PointerFile;
+use crate::source::presence::Presence;
 use crate::steps::{relative_paths, size};
 
 /// Rows are looked up in the store this many at a time.
@@ -65,12 +66,11 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
         index.load_all()?;
     }
     let mut walk = Walk::new(&repository, &stored.snapshot, selection.clone())?.prefetched()?;
-    let mut source =
-        options.source.as_ref().and_then(|source| Dir::open(source).ok()).map(|root| Beneath::new(Arc::new(root)));
+    let mut source = options.source.as_ref().and_then(|source| Dir::open(source).ok()).map(Presence::new);
     let (mut hydrations, mut found) = (Hydrations::new(&repository)?, false);
-    loop {
-        let (mut rows, mut chunks) = (Vec::new(), Vec::new());
-        while rows.len() < BATCH
+    let next_batch = || {
+        let mut batch = Vec::new();
+        while batch.len() < BATCH
             && let Some(entry) = walk.next_entry()?
         {
             let is_included = selection.includes(&entry.key);
@@ -78,32 +78,27 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
             if is_included && (entry.kind != Kind::Folder || entry.path != top) {
                 let home =
                     entry.file().map_or(Ok(Ok(None)), |file| survive(index.lookup(file.content)))?.ok().flatten();
-                chunks.extend(home.map(|home| home.chunk));
-                rows.push(Row::new(entry, home.map(|home| home.size), source.as_mut()));
+                batch.push((entry, home));
             }
         }
-        if rows.is_empty() {
-            ensure!(found, "snapshot {} has nothing at {}", stored.name, printable(top));
-            return Ok(());
-        }
+        Ok(batch)
+    };
+    ahead(next_batch, |batch| {
+        let chunks: Vec<_> = batch.iter().filter_map(|(_, home)| home.map(|home| home.chunk)).collect();
         let mut states = hydrations.of(&chunks)?.into_iter();
-        for mut row in rows {
-            if row.content.is_some() && row.in_repository {
-                row.hydration = states.next().map(|availability| availability.hydration);
-            }
-            emit(row)?;
-        }
-    }
+        batch.into_iter().try_for_each(|(entry, home)| {
+            let hydration = home.and_then(|_| states.next()).map(|availability| availability.hydration);
+            emit(Row { hydration, ..Row::new(entry, home.map(|home| home.size), source.as_mut()) })
+        })
+    })?;
+    ensure!(found, "snapshot {} has nothing at {}", stored.name, printable(top));
+    Ok(())
 }
 
 impl Row {
-    fn new(entry: Entry, indexed_size: Option<u64>, source: Option<&mut Beneath>) -> Self {
+    fn new(entry: Entry, indexed_size: Option<u64>, mut source: Option<&mut Presence>) -> Self {
         let (file, record, is_file) = (entry.file(), entry.record.as_ref(), entry.kind == Kind::File);
-        let place = source.and_then(|source| source.parent_of(&entry.path).ok());
-        let is_there = |name: &[u8], kind| {
-            place.as_ref().is_some_and(|(dir, _)| dir.stat(name).is_ok_and(|stat| stat.kind == kind))
-        };
-        let name = crate::format::path::split(&entry.path).1;
+        let mut is_there = |path: &[u8], kind| source.as_mut().is_some_and(|source| source.has(path, kind));
         Self {
             kind: entry.kind,
             size: record.filter(|_| is_file).map(|record| record.size).or(indexed_size),
@@ -114,11 +109,11 @@ impl Row {
             mode: record.map(|record| record.attributes.mode),
             target: record.filter(|_| entry.kind == Kind::Symlink).map(|record| ShownPath(record.target.clone())),
             content: file.map(|file| file.content),
-            pointer: is_file && is_there(&PointerFile::name_for(name, None), Kind::File),
-            local: is_there(name, entry.kind),
+            pointer: is_file && is_there(&PointerFile::name_for(&entry.path, None), Kind::File),
+            local: is_there(&entry.path, entry.kind),
             in_repository: !is_file || indexed_size.is_some(),
             hydration: None,
-            path: ShownPath(entry.path.clone()),
+            path: ShownPath(entry.path),
         }
     }
 }

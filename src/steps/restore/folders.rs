@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result};
 
 use super::plan::{Folder, Task};
 use super::{Context, Wanted};
+use crate::format::path;
 use crate::platform::{self, Beneath, Dir, Stat};
 use crate::spool::Spool;
 
@@ -75,9 +76,7 @@ pub fn finish(context: &Context, root: &Arc<Dir>, folders: Spool<Task>) -> Resul
     };
     for task in folders.into_items()? {
         let task = task?;
-        let holds_it =
-            |above: &Task| task.path.strip_prefix(above.path.as_slice()).is_some_and(|rest| rest.starts_with(b"/"));
-        while let Some(done) = open.pop_if(|above| !above.path.is_empty() && !holds_it(above)) {
+        while let Some(done) = open.pop_if(|above| !path::is_within(&task.path, &above.path)) {
             apply(done);
         }
         open.push(task);
