@@ -69,7 +69,7 @@ fn connect(path: &Path, schema: &str) -> rusqlite::Result<Connection> {
     if version != VERSION && version != 0 {
         return Err(rusqlite::Error::InvalidQuery);
     }
-    connection.execute_batch("PRAGMA synchronous = NORMAL;")?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 256;")?;
     if version == 0 {
         connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")?;
         connection.execute_batch(&format!("BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {VERSION}; COMMIT;"))?;

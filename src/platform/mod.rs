@@ -30,6 +30,8 @@ pub fn prepare_process() {
     if current.is_some_and(|current| current < wanted) {
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
+    // Once there are threads, each doubling of the descriptor table stalls them all for milliseconds.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), open_file_limit() as i32 / 4 - 1);
     // SAFETY: ignoring a signal has no preconditions. A write past a file size limit then fails like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     #[cfg(target_env = "gnu")]

@@ -298,8 +298,10 @@ impl ChunkWriter {
     /// Makes the entries of the chunks committed so far durable.
     pub fn save_index(&self) -> Result<()> {
         let bundles = std::mem::take(&mut *self.unsaved_bundles.lock());
-        // Thin chunks go before the shards.
-        self.repository.store.flush()?;
+        if self.repository.settings.thin_chunks {
+            // They go before the shards.
+            self.repository.store.flush()?;
+        }
         self.index.save()?;
         bundles.into_iter().for_each(|tar| self.repository.cache.put(&layout::bundle(tar), "", b""));
         Ok(())

@@ -1,6 +1,7 @@
 //! Divides the examined entries into the groups that threads read, each weighed by the memory that it may hold.
 
 use std::collections::VecDeque;
+use std::iter::Fuse;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use anyhow::Result;
 use super::examine::{self, Batch, Context, Fate, Item};
 use crate::format::bundle::{self, TAR_SIZE};
 use crate::platform;
+use crate::repository::Threads;
 use crate::source::reading::Keep;
 use crate::source::scan::What;
 
@@ -24,8 +26,8 @@ const TAR_MEMORY: u64 = 3 * MIB;
 
 pub struct Group {
     pub batch: Batch,
-    /// Its thread also packs it. Each file is then hashed, compressed and verified while it is in one core's cache.
-    pub has_own_tar: bool,
+    /// Its reader also packs it. With one thread, a file is hashed, compressed and verified in one core's cache.
+    pub own_tar: Option<Threads>,
 }
 
 /// How much the groups under way may weigh together.
@@ -43,10 +45,9 @@ pub fn keep_for(context: &Context, size: u64, seems_held: bool) -> Keep {
 
 pub struct Groups<I> {
     context: Arc<Context>,
-    examined: I,
+    examined: Fuse<I>,
     stretch: Stretch,
     ready: VecDeque<(u64, Result<Group>)>,
-    has_given_own_tar: bool,
 }
 
 /// Consecutive entries, up to a tar's worth.
@@ -59,10 +60,10 @@ struct Stretch {
     largest: u64,
 }
 
-impl<I> Groups<I> {
+impl<I: Iterator> Groups<I> {
     pub fn new(context: &Arc<Context>, examined: I) -> Self {
         let (stretch, ready) = Default::default();
-        Self { context: context.clone(), examined, stretch, ready, has_given_own_tar: false }
+        Self { context: context.clone(), examined: examined.fuse(), stretch, ready }
     }
 
     fn add(&mut self, Batch { items, stale_rows }: Batch) {
@@ -77,7 +78,7 @@ impl<I> Groups<I> {
             };
             let stands_alone = !is_member && size >= IN_MEMORY;
             if stands_alone {
-                self.end_stretch(true);
+                self.end_stretch();
             }
             let stretch = &mut self.stretch;
             stretch.folders += usize::from(matches!(item.found.what, What::Folder { .. }));
@@ -90,25 +91,25 @@ impl<I> Groups<I> {
                 || stretch.batch.items.len() >= STRETCH_ENTRIES
                 || stretch.folders >= 8 * examine::folders_per_batch()
             {
-                self.end_stretch(true);
+                self.end_stretch();
             }
         }
         // Where too little is for a tar, waiting for more would only hold the reading up.
         let may_fill_tar = self.stretch.to_pack * STRETCH_ENTRIES as u64 * 2 > WORTH_OWN_TAR * self.stretch.entries();
         if !(may_fill_tar && settings.tars_in_parallel) {
-            self.end_stretch(false);
+            self.end_stretch();
         }
     }
 
-    fn end_stretch(&mut self, may_have_own_tar: bool) {
+    fn end_stretch(&mut self) {
         let stretch = std::mem::take(&mut self.stretch);
         let in_parallel = self.context.writer.repository.settings.tars_in_parallel;
-        if may_have_own_tar && in_parallel && stretch.to_pack >= WORTH_OWN_TAR {
-            self.has_given_own_tar = true;
+        if in_parallel && stretch.to_pack >= WORTH_OWN_TAR {
             // Enough are under way to keep each core busy. As some only wait, they count for half.
             let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 2);
             let memory = stretch.entries() * size_of::<Item>() as u64 + stretch.largest + TAR_MEMORY;
-            self.ready.push_back((least.max(memory / 2), Ok(Group { batch: stretch.batch, has_own_tar: true })));
+            self.ready
+                .push_back((least.max(memory / 2), Ok(Group { batch: stretch.batch, own_tar: Some(Threads::One) })));
         } else {
             self.split(stretch.batch);
         }
@@ -137,7 +138,7 @@ impl<I> Groups<I> {
                 }
                 batch.items.push(item);
             }
-            let group = Group { batch: std::mem::take(&mut batch), has_own_tar: false };
+            let group = Group { batch: std::mem::take(&mut batch), own_tar: None };
             self.ready.push_back((weight.max(GROUP_BYTES), Ok(group)));
         }
     }
@@ -153,13 +154,15 @@ impl<I: Iterator<Item = Result<Batch>>> Iterator for Groups<I> {
     type Item = (u64, Result<Group>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.is_empty() {
+        while self.ready.len() < 2 {
             match self.examined.next() {
                 Some(Ok(batch)) => self.add(batch),
                 Some(Err(error)) => return Some((MIB, Err(error))),
                 None => {
-                    // A source with only one tar's worth is done sooner by all the cores together.
-                    self.end_stretch(self.has_given_own_tar);
+                    self.end_stretch();
+                    // The last two share out their compression, so that no core is left idle at the end.
+                    let groups = self.ready.iter_mut().rev().take(2).flat_map(|(_, group)| group);
+                    groups.flat_map(|group| &mut group.own_tar).for_each(|threads| *threads = Threads::All);
                     break;
                 }
             }

@@ -10,7 +10,7 @@ use super::grouping::{self, Group, Groups, keep_for};
 use crate::monitor::Counter;
 use crate::parallel::Ordered;
 use crate::platform::{self, FileSystem, FileTime, Stat};
-use crate::repository::{Packer, Threads};
+use crate::repository::Packer;
 use crate::source::hash_cache::Row;
 use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, Keep, Kept, SourceFile, Unreadable};
 use crate::source::scan::Found;
@@ -27,9 +27,9 @@ pub fn batches(
 ) -> impl Iterator<Item = Result<Batch>> {
     let (groups, context) = (Groups::new(context, examined), context.clone());
     let read_group = move |group: Result<Group>| {
-        let Group { mut batch, has_own_tar } = group?;
-        if has_own_tar {
-            context.packers.with(Threads::One, |packer| {
+        let Group { mut batch, own_tar } = group?;
+        if let Some(threads) = own_tar {
+            context.packers.with(threads, |packer| {
                 read_all(&context, &mut batch.items, Some(packer))?;
                 packer.close_if_nearly_full()
             })?;
