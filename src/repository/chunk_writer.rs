@@ -14,7 +14,7 @@ use crate::cost::{Tier, Volume};
 use crate::format::layout::{self, ChunkKind, ChunkMetadata};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
-use crate::parallel::in_flight;
+use crate::parallel::{both, in_flight};
 use crate::store::{Condition, ErrorKind, WriteOptions};
 
 /// Which stored contents count as held.
@@ -298,11 +298,11 @@ impl ChunkWriter {
     /// Makes the entries of the chunks committed so far durable.
     pub fn save_index(&self) -> Result<()> {
         let bundles = std::mem::take(&mut *self.unsaved_bundles.lock());
-        if self.repository.settings.thin_chunks {
-            // They go before the shards.
-            self.repository.store.flush()?;
-        }
-        self.index.save()?;
+        let flush = || self.repository.store.flush();
+        // Thin chunks go before the shards. Whatever else waits for a flush can go beside them.
+        self.repository.settings.thin_chunks.then(flush).transpose()?;
+        let (flushed, saved) = both(flush, || self.index.save());
+        flushed.map_err(Into::into).and(saved)?;
         bundles.into_iter().for_each(|tar| self.repository.cache.put(&layout::bundle(tar), "", b""));
         Ok(())
     }

@@ -163,13 +163,16 @@ impl TreeWriter {
     fn hold_segment(&mut self, text: Vec<u8>) -> Result<SegmentHash> {
         ensure!(text.len() as u64 <= attributes::LIMIT, "the source has too many attributes for one snapshot");
         let hash = self.writer.repository.hasher().hash(&text);
-        if !self.segments.contains(&hash) {
-            self.new_segments.push(&(hash, text))?;
+        // A new filetree shows that there will be a snapshot.
+        match (self.segments.contains(&hash), self.blobs_stored) {
+            (true, _) => {}
+            (false, 0) => self.new_segments.push(&(hash, text))?,
+            (false, _) => self.store_segment(hash, text)?,
         }
         Ok(hash)
     }
 
-    /// Ends the walk. The trees are then on their way, and the attributes wait for `store_attributes`.
+    /// Ends the walk. The trees are then on their way, and some attributes may wait for `store_attributes`.
     pub fn finish(&mut self) -> Result<Trees> {
         self.close_down_to(1)?;
         let root = self.open.pop().context("the walk had no root")?;
@@ -185,10 +188,14 @@ impl TreeWriter {
         let spool = Spool::new(self.writer.repository.state.scratch());
         for segment in std::mem::replace(&mut self.new_segments, spool).into_items()? {
             let (hash, text) = segment?;
-            self.segments.insert(hash);
-            self.store(layout::segment(hash), text)?;
+            self.store_segment(hash, text)?;
         }
         self.send_batch()
+    }
+
+    fn store_segment(&mut self, hash: SegmentHash, text: Vec<u8>) -> Result<()> {
+        self.segments.insert(hash);
+        self.store(layout::segment(hash), text)
     }
 
     /// Whether a tree or segment of this name is stored and not known to be damaged.

@@ -1,7 +1,6 @@
 //! Divides the examined entries into the groups that threads read, each weighed by the memory that it may hold.
 
 use std::collections::VecDeque;
-use std::iter::Fuse;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -45,9 +44,12 @@ pub fn keep_for(context: &Context, size: u64, seems_held: bool) -> Keep {
 
 pub struct Groups<I> {
     context: Arc<Context>,
-    examined: Fuse<I>,
+    /// `None` once it has ended.
+    examined: Option<I>,
     stretch: Stretch,
-    ready: VecDeque<(u64, Result<Group>)>,
+    /// The last of these is held back, in case the source ends right after it.
+    ready: VecDeque<(u64, Group)>,
+    own_tars: usize,
 }
 
 /// Consecutive entries, up to a tar's worth.
@@ -60,10 +62,10 @@ struct Stretch {
     largest: u64,
 }
 
-impl<I: Iterator> Groups<I> {
+impl<I> Groups<I> {
     pub fn new(context: &Arc<Context>, examined: I) -> Self {
         let (stretch, ready) = Default::default();
-        Self { context: context.clone(), examined: examined.fuse(), stretch, ready }
+        Self { context: context.clone(), examined: Some(examined), stretch, ready, own_tars: 0 }
     }
 
     fn add(&mut self, Batch { items, stale_rows }: Batch) {
@@ -102,14 +104,37 @@ impl<I: Iterator> Groups<I> {
     }
 
     fn end_stretch(&mut self) {
-        let stretch = std::mem::take(&mut self.stretch);
         let in_parallel = self.context.writer.repository.settings.tars_in_parallel;
-        if in_parallel && stretch.to_pack >= WORTH_OWN_TAR {
+        self.give_stretch(in_parallel && self.stretch.to_pack >= WORTH_OWN_TAR);
+    }
+
+    /// Shares out the last of the packing, so that no core is left idle.
+    fn end(&mut self) {
+        self.examined = None;
+        let is_long = self.own_tars > platform::cores();
+        if is_long {
+            self.give_stretch(true)
+        } else {
+            self.end_stretch()
+        }
+        for (weight, Group { batch, own_tar }) in std::mem::take(&mut self.ready) {
+            if is_long && own_tar.is_some() {
+                self.ready.extend(quarters(batch).map(|batch| (weight / 4, Group { batch, own_tar })));
+            } else {
+                // In a short run, a tar for each thread would be too many small ones.
+                self.ready.push_back((weight, Group { batch, own_tar: own_tar.and(Some(Threads::All)) }));
+            }
+        }
+    }
+
+    fn give_stretch(&mut self, has_own_tar: bool) {
+        let stretch = std::mem::take(&mut self.stretch);
+        if has_own_tar {
+            self.own_tars += 1;
             // Enough are under way to keep each core busy. As some only wait, they count for half.
             let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 2);
             let memory = stretch.entries() * size_of::<Item>() as u64 + stretch.largest + TAR_MEMORY;
-            self.ready
-                .push_back((least.max(memory / 2), Ok(Group { batch: stretch.batch, own_tar: Some(Threads::One) })));
+            self.ready.push_back((least.max(memory / 2), Group { batch: stretch.batch, own_tar: Some(Threads::One) }));
         } else {
             self.split(stretch.batch);
         }
@@ -139,9 +164,17 @@ impl<I: Iterator> Groups<I> {
                 batch.items.push(item);
             }
             let group = Group { batch: std::mem::take(&mut batch), own_tar: None };
-            self.ready.push_back((weight.max(GROUP_BYTES), Ok(group)));
+            self.ready.push_back((weight.max(GROUP_BYTES), group));
         }
     }
+}
+
+fn quarters(Batch { items, mut stale_rows }: Batch) -> impl Iterator<Item = Batch> {
+    let (length, mut items) = (items.len().div_ceil(4), items.into_iter());
+    (0..4).map(move |_| Batch {
+        items: items.by_ref().take(length).collect(),
+        stale_rows: std::mem::take(&mut stale_rows),
+    })
 }
 
 impl Stretch {
@@ -154,19 +187,15 @@ impl<I: Iterator<Item = Result<Batch>>> Iterator for Groups<I> {
     type Item = (u64, Result<Group>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.len() < 2 {
-            match self.examined.next() {
+        while self.ready.len() < 2
+            && let Some(examined) = &mut self.examined
+        {
+            match examined.next() {
                 Some(Ok(batch)) => self.add(batch),
                 Some(Err(error)) => return Some((MIB, Err(error))),
-                None => {
-                    self.end_stretch();
-                    // The last two share out their compression, so that no core is left idle at the end.
-                    let groups = self.ready.iter_mut().rev().take(2).flat_map(|(_, group)| group);
-                    groups.flat_map(|group| &mut group.own_tar).for_each(|threads| *threads = Threads::All);
-                    break;
-                }
+                None => self.end(),
             }
         }
-        self.ready.pop_front()
+        self.ready.pop_front().map(|(weight, group)| (weight, Ok(group)))
     }
 }
