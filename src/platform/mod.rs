@@ -35,11 +35,11 @@ pub fn prepare_process() {
     // SAFETY: ignoring a signal has no preconditions. A write past a file size limit then fails like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     #[cfg(target_env = "gnu")]
-    // SAFETY: mallopt only sets numbers. Few arenas bound memory, and reusing big buffers spares page faults.
+    // SAFETY: mallopt only sets numbers. Few arenas bound memory, as does keeping big buffers out of them.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, cores().min(4) as i32);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 20 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 

@@ -1,9 +1,11 @@
-//! Buffers for blocks, used again and again. Left to the allocator, these would scatter over far more memory.
+//! Buffers for blocks, used again and again, since fresh pages are slow to fill.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+
+const MOST_SPARE: usize = 8 << 20;
 
 pub(super) struct Buffers {
     capacity: usize,
@@ -39,9 +41,10 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        if self.buffer.capacity() == self.lender.capacity {
+        let mut spare = self.lender.spare.lock();
+        if self.buffer.capacity() == self.lender.capacity && spare.len() * self.lender.capacity < MOST_SPARE {
             self.buffer.clear();
-            self.lender.spare.lock().push(std::mem::take(&mut self.buffer));
+            spare.push(std::mem::take(&mut self.buffer));
         }
     }
 }

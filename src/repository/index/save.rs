@@ -50,7 +50,7 @@ impl Index {
             return Ok(ShardChanges::default());
         }
         let rewrite = Mutex::<Rewrite>::default();
-        in_flight(self.repository.profile.small_requests, additions, |(prefix, slots)| {
+        in_flight(self.requests(), additions, |(prefix, slots)| {
             let stored = match state.shards.get(&prefix).map(|shard| self.load(&state, &prefix, shard)).transpose()? {
                 Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.starts.len())?,
                 Some(Err(damage)) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
@@ -75,7 +75,7 @@ impl Index {
     ) -> Result<ShardChanges> {
         let mut state = self.state.write();
         let rewrite = Mutex::default();
-        in_flight(self.repository.profile.small_requests.min(32), roots, |root| {
+        in_flight(self.requests(), roots, |root| {
             let (prefix, entries) = root?;
             self.write_range(&state, &prefix, &entries, &rewrite)
         })?;
@@ -84,6 +84,11 @@ impl Index {
         let was_written = |name: &String| rewrite.written.binary_search_by(|(written, _)| written.cmp(name)).is_ok();
         rewrite.stale = state.shards.keys().filter(|name| !was_written(name)).cloned().collect();
         self.finish(&mut state, rewrite)
+    }
+
+    /// Each request holds a shard in memory.
+    fn requests(&self) -> usize {
+        self.repository.profile.small_requests.min(32)
     }
 
     fn write_range(&self, state: &State, prefix: &str, entries: &[IndexEntry], rewrite: &Mutex<Rewrite>) -> Result<()> {

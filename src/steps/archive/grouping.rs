@@ -132,7 +132,7 @@ impl<I> Groups<I> {
         if has_own_tar {
             self.own_tars += 1;
             // Enough are under way to keep each core busy. As some only wait, they count for half.
-            let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 2);
+            let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 3);
             let memory = stretch.entries() * size_of::<Item>() as u64 + stretch.largest + TAR_MEMORY;
             self.ready.push_back((least.max(memory / 2), Group { batch: stretch.batch, own_tar: Some(Threads::One) }));
         } else {
