@@ -177,11 +177,11 @@ impl TreeWriter {
         self.close_down_to(1)?;
         let root = self.open.pop().context("the walk had no root")?;
         let root = self.store_tree(root.text)?;
-        self.send_batch()?;
         self.close_segment()?;
         let list = std::mem::take(&mut self.list);
-        let attributes_checksum = format!("{:032x}", self.checksum.digest128());
-        Ok(Trees { root, attributes: self.hold_segment(list)?, attributes_checksum })
+        let attributes = self.hold_segment(list)?;
+        self.send_batch()?;
+        Ok(Trees { root, attributes, attributes_checksum: format!("{:032x}", self.checksum.digest128()) })
     }
 
     pub fn store_attributes(&mut self) -> Result<()> {

@@ -206,6 +206,20 @@ fn a_filetree_that_the_source_cannot_heal_leads_to_forget() {
 }
 
 #[test]
+fn an_unchanged_source_brings_back_filetrees_and_attributes_that_were_lost_together() {
+    let vault = Vault::in_folder(PLAIN, "");
+    vault.write("folder/file.txt", "one");
+    let snapshot = vault.snapshot();
+    [vault.names("filetrees/"), vault.names("arius-run/attributes/")]
+        .concat()
+        .iter()
+        .for_each(|name| vault.delete(name));
+    vault.archive();
+    vault.assert_whole();
+    vault.assert_restores(&snapshot, &vault.source_tree());
+}
+
+#[test]
 fn the_good_members_of_a_damaged_tar_are_saved() {
     let vault = Vault::in_folder(PLAIN, "");
     (100..300).for_each(|seed| vault.write(format!("{seed}.bin"), noise(seed, LARGE - 1)));
