@@ -22,6 +22,7 @@ mod login;
 mod main_job;
 mod manifest;
 mod model;
+mod packing;
 mod pointers;
 mod recovery;
 mod reference;
