@@ -11,7 +11,7 @@ use arius_run::store::{self, AzureLocation, Credential, Location, Secret, StoreO
 
 use crate::azurite::{self, ACCOUNT, KEY};
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, measure, print_table, row, succeed, warm};
+use crate::measure::{Scratch, measure, median, print_table, row, succeed, warm};
 use crate::standin::{Network, StandIn};
 use crate::tools::{Ours, PASSPHRASE};
 
@@ -28,19 +28,34 @@ fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Our
     Ours::new(home, source, &format!("{place}\ntier = 'hot'\n{more}"))
 }
 
-pub fn on_azurite(work: &Path, corpus: &Corpus, alone: bool) -> Result<()> {
-    let (scratch, endpoint) = (Scratch::new(work)?, azurite::endpoint());
-    let ours = ours_at(endpoint, scratch.path(), &corpus.path, "")?;
-    warm(&corpus.path)?;
-    let mut rows = vec![row("Task", ["Time"]), row("arius-run, first archive", [measure(&ours.command("plan.toml"))?])];
-    fs::remove_dir_all(scratch.path().join("state"))?;
-    rows.push(row("arius-run, restore with no state", [measure(&ours.command("restore plan.toml --to restored"))?]));
-    corpus.assert_restored_at(&scratch.path().join("restored"))?;
-    if !alone {
-        let rustic = rustic_at(endpoint, scratch.path())?;
-        succeed(rustic().arg("init"))?;
-        rows.push(row("rustic, first archive", [measure(rustic().arg("backup").arg(&corpus.path))?]));
+pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<()> {
+    let endpoint = azurite::endpoint();
+    let (mut archives, mut restores, mut peers) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..rounds.max(1) {
+        let scratch = Scratch::new(work)?;
+        let ours = ours_at(endpoint, scratch.path(), &corpus.path, "")?;
+        warm(&corpus.path)?;
+        archives.push(measure(&ours.command("plan.toml"))?);
+        if !alone {
+            let rustic = rustic_at(endpoint, scratch.path())?;
+            succeed(rustic().arg("init"))?;
+            warm(&corpus.path)?;
+            peers.push(measure(rustic().arg("backup").arg(&corpus.path))?);
+        }
+        fs::remove_dir_all(scratch.path().join("state"))?;
+        restores.push(measure(&ours.command("restore plan.toml --to restored"))?);
+        corpus.assert_restored_at(&scratch.path().join("restored"))?;
+        eprintln!("{}: arius-run {}, rustic {:?}", corpus.name, archives[archives.len() - 1], peers.last());
     }
+    let tasks = [
+        ("arius-run, first archive", archives),
+        ("rustic, first archive", peers),
+        ("arius-run, restore with no state", restores),
+    ];
+    let mut rows = vec![row("Task", ["Time"])];
+    rows.extend(
+        tasks.into_iter().filter(|(_, times)| !times.is_empty()).map(|(task, times)| row(task, [median(times)])),
+    );
     print_table(&format!("{} on Azurite", corpus.name), &rows);
     Ok(())
 }

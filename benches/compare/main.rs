@@ -31,7 +31,7 @@ struct Arguments {
     /// `linux`, `random` or the path of any folder. May be repeated
     #[arg(long, default_values = ["linux", "random"])]
     corpus: Vec<String>,
-    /// Each figure of the `peers` suite is the median of this many rounds
+    /// Each figure of the `peers` and `azurite` suites is the median of this many rounds
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// Leave the peers out
@@ -71,7 +71,9 @@ fn main() -> Result<()> {
             Suite::Peers => {
                 corpora().try_for_each(|corpus| peers::run(work, &corpus?, arguments.rounds, arguments.alone))?
             }
-            Suite::Azurite => corpora().try_for_each(|corpus| azure::on_azurite(work, &corpus?, arguments.alone))?,
+            Suite::Azurite => {
+                corpora().try_for_each(|corpus| azure::on_azurite(work, &corpus?, arguments.rounds, arguments.alone))?
+            }
             Suite::Link => corpora().try_for_each(|corpus| azure::over_slow_link(work, &corpus?))?,
             Suite::Commands => scale::commands(
                 work,
