@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::context::Context;
 use super::exit::Exit;
-use super::wording::{local_time, span};
+use super::wording::span;
 use crate::journal::Run;
 use crate::manifest::Manifest;
 use crate::runner::journal_of;
+use crate::steps::local_time;
 use crate::steps::size;
 
 #[derive(clap::Args)]

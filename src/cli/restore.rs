@@ -82,17 +82,14 @@ fn consent(context: &Context, arguments: &Arguments, quote: &Quote) -> Result<()
         context.console.suspend(|| context.output.text(quote))?;
     }
     let total = euros(quote.total());
+    let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or restored" };
     match arguments.max_cost {
-        Some(most) => ensure!(
-            quote.total() <= most,
-            "the estimate of {total} is above --max-cost {most}, so nothing was rehydrated or restored"
-        ),
+        Some(most) => {
+            ensure!(quote.total() <= most, "the estimate of {total} is above --max-cost {most}, so {refused}")
+        }
         None if arguments.dry_run || quote.archived.count == 0 => {}
         None if context.console.is_interactive() => {
-            ensure!(
-                context.console.confirm(&format!("Rehydrate and restore for about {total}?"))?,
-                "nothing was rehydrated or restored"
-            );
+            ensure!(context.console.confirm(&format!("Rehydrate and restore for about {total}?"))?, refused);
         }
         None => bail!(
             "rehydrating and restoring costs about {total}; accept that with --max-cost, or run this on a terminal"

@@ -1,11 +1,8 @@
 //! Times, durations and shell words as a person reads them.
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
-pub fn local_time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
-}
+use crate::steps::local_time;
 
 /// A local time, with how far it is from `now`.
 pub fn when(time: Timestamp, now: Timestamp) -> String {

@@ -43,3 +43,9 @@ pub fn counted(count: u64, noun: &str) -> String {
 pub fn size(bytes: u64) -> impl std::fmt::Display {
     bytesize::ByteSize(bytes).display().iec()
 }
+
+/// To the minute.
+pub fn local_time(time: jiff::Timestamp) -> String {
+    static ZONE: std::sync::LazyLock<jiff::tz::TimeZone> = std::sync::LazyLock::new(jiff::tz::TimeZone::system);
+    ZONE.to_datetime(time).strftime("%F %H:%M").to_string()
+}

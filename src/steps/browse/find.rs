@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Emit, ShownPath, local_time, timestamp};
+use super::{Emit, ShownPath, time_column, timestamp};
 use crate::format::filetree::Child;
 use crate::format::{ContentHash, path};
 use crate::monitor::Monitor;
@@ -111,6 +111,6 @@ impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bytes = self.size.map_or("-".into(), |bytes| size(bytes).to_string());
         let (job, trashed) = (crate::monitor::printable(&self.job), if self.trashed { " (in the trash)" } else { "" });
-        write!(out, "{job} {} {bytes:>10} {} {}{trashed}", self.snapshot, local_time(self.modified), self.path)
+        write!(out, "{job} {} {bytes:>10} {} {}{trashed}", self.snapshot, time_column(self.modified), self.path)
     }
 }

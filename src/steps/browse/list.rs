@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Emit, ShownPath, local_time, timestamp};
+use super::{Emit, ShownPath, time_column, timestamp};
 use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::monitor::{Monitor, printable};
@@ -125,7 +125,7 @@ impl fmt::Display for Row {
         }
         let hydration = self.hydration.map_or("", <&str>::from);
         let bytes = self.size.map(|bytes| size(bytes).to_string()).unwrap_or_default();
-        write!(out, " {hydration:<11} {bytes:>10} {} {}", local_time(self.modified), self.path)?;
+        write!(out, " {hydration:<11} {bytes:>10} {} {}", time_column(self.modified), self.path)?;
         match (&self.target, self.kind) {
             (Some(target), _) => write!(out, " -> {target}"),
             (_, Kind::Folder) => out.write_str("/"),

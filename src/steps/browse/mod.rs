@@ -32,10 +32,8 @@ fn timestamp(time: FileTime) -> Option<Timestamp> {
     Timestamp::new(time.seconds, time.nanos as i32).ok()
 }
 
-/// In local time, to the minute.
-fn local_time(time: Option<Timestamp>) -> String {
-    static ZONE: std::sync::LazyLock<jiff::tz::TimeZone> = std::sync::LazyLock::new(jiff::tz::TimeZone::system);
-    time.map_or_else(|| format!("{:16}", "-"), |time| ZONE.to_datetime(time).strftime("%F %H:%M").to_string())
+fn time_column(time: Option<Timestamp>) -> String {
+    time.map_or_else(|| format!("{:16}", "-"), super::local_time)
 }
 
 /// A path that is exact in JSON where it is UTF-8, and safe on a terminal.

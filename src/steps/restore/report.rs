@@ -50,12 +50,14 @@ impl fmt::Display for Report {
                 false => write!(out, "nothing can be restored until {blobs} are rehydrated; {LATER}"),
             };
         }
-        let (verb, files) = if self.dry_run { ("would restore", self.planned) } else { ("restored", self.restored) };
+        let tense = |done, planned| if self.dry_run { planned } else { done };
+        let files = if self.dry_run { self.planned } else { self.restored };
+        let verb = tense("restored", "would restore");
         write!(out, "{verb} {}, {}, from snapshot {}", counted(files.count, "file"), size(files.bytes), self.snapshot)?;
         for (count, before, noun, after) in [
             (self.special_files, "restored", "symlink or special file", ""),
-            (self.identical, "skipped", "identical file", ""),
-            (self.kept, "left", "path", " as found"),
+            (self.identical, tense("skipped", "would skip"), "identical file", ""),
+            (self.kept, tense("left", "would leave"), "path", " as found"),
             (self.failed, "could not restore", "path", ""),
             (self.pointers_written, "wrote", "pointer", ""),
             (self.requested_chunks, "asked for the rehydration of", "chunk", ""),
