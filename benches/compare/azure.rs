@@ -5,13 +5,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use arius_run::monitor::Monitor;
 use arius_run::store::{self, AzureLocation, Credential, Location, Secret, StoreOptions};
 
-use crate::azurite::{self, ACCOUNT, KEY};
+use crate::azurite::{ACCOUNT, Azurite, KEY};
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, measure, median, print_table, row, succeed, warm};
+use crate::measure::{Measured, Scratch, measure, median, print_table, row, succeed, warm};
 use crate::standin::{Network, StandIn};
 use crate::tools::{Ours, PASSPHRASE};
 
@@ -28,24 +28,36 @@ fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Our
     Ours::new(home, source, &format!("{place}\ntier = 'hot'\n{more}"))
 }
 
+/// Azurite slows down as it fills, so each archive gets an empty one.
 pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<()> {
-    let endpoint = azurite::endpoint();
+    let ours = || -> Result<[Measured; 2]> {
+        let (scratch, azurite) = (Scratch::new(work)?, Azurite::start().map_err(Error::msg)?);
+        let ours = ours_at(&azurite.endpoint, scratch.path(), &corpus.path, "")?;
+        warm(&corpus.path)?;
+        let archive = measure(&ours.command("plan.toml"))?;
+        fs::remove_dir_all(scratch.path().join("state"))?;
+        let restore = measure(&ours.command("restore plan.toml --to restored"))?;
+        corpus.assert_restored_at(&scratch.path().join("restored"))?;
+        eprintln!("{} arius-run: {archive}", corpus.name);
+        Ok([archive, restore])
+    };
+    let peer = || -> Result<Measured> {
+        let (scratch, azurite) = (Scratch::new(work)?, Azurite::start().map_err(Error::msg)?);
+        let rustic = rustic_at(&azurite.endpoint, scratch.path())?;
+        succeed(rustic().arg("init"))?;
+        warm(&corpus.path)?;
+        let archive = measure(rustic().arg("backup").arg(&corpus.path))?;
+        eprintln!("{} rustic: {archive}", corpus.name);
+        Ok(archive)
+    };
     let (mut archives, mut restores, mut peers) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..rounds.max(1) {
-        let scratch = Scratch::new(work)?;
-        let ours = ours_at(endpoint, scratch.path(), &corpus.path, "")?;
-        warm(&corpus.path)?;
-        archives.push(measure(&ours.command("plan.toml"))?);
+        let [archive, restore] = ours()?;
+        archives.push(archive);
+        restores.push(restore);
         if !alone {
-            let rustic = rustic_at(endpoint, scratch.path())?;
-            succeed(rustic().arg("init"))?;
-            warm(&corpus.path)?;
-            peers.push(measure(rustic().arg("backup").arg(&corpus.path))?);
+            peers.push(peer()?);
         }
-        fs::remove_dir_all(scratch.path().join("state"))?;
-        restores.push(measure(&ours.command("restore plan.toml --to restored"))?);
-        corpus.assert_restored_at(&scratch.path().join("restored"))?;
-        eprintln!("{}: arius-run {}, rustic {:?}", corpus.name, archives[archives.len() - 1], peers.last());
     }
     let tasks = [
         ("arius-run, first archive", archives),

@@ -1,4 +1,4 @@
-//! One Azurite for the whole test binary, installed from npm on first use.
+//! Azurite on loopback, installed from npm on first use.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -16,18 +16,31 @@ pub const KEY: &str = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz
 /// Its standard input closes however the test binary ends.
 const EXIT_WITH_PARENT: &str = "data:text/javascript,process.stdin.on('close',()=>process.exit()).resume()";
 
-struct Azurite {
-    endpoint: String,
-    _process: Child,
+pub struct Azurite {
+    /// The account's URL.
+    pub endpoint: String,
+    process: Child,
 }
 
-/// The account's URL.
-pub fn endpoint() -> &'static str {
-    static AZURITE: LazyLock<Result<Azurite, String>> = LazyLock::new(|| start(&install()?));
-    match &*AZURITE {
-        Ok(azurite) => &azurite.endpoint,
-        Err(cause) => panic!("the tests need Azurite {VERSION}, and so Node.js 20 or newer with npm: {cause}"),
+impl Azurite {
+    /// A new one, with nothing stored.
+    pub fn start() -> Result<Self, String> {
+        install()
+            .and_then(|folder| launch(&folder))
+            .map_err(|cause| format!("this needs Azurite {VERSION}, and so Node.js 20 or newer with npm: {cause}"))
     }
+}
+
+impl Drop for Azurite {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// The account's URL on the one Azurite that all tests share.
+pub fn endpoint() -> &'static str {
+    static AZURITE: LazyLock<Result<Azurite, String>> = LazyLock::new(Azurite::start);
+    &AZURITE.as_ref().unwrap_or_else(|cause| panic!("{cause}")).endpoint
 }
 
 fn install() -> Result<PathBuf, String> {
@@ -52,7 +65,7 @@ fn install() -> Result<PathBuf, String> {
     Ok(folder)
 }
 
-fn start(folder: &Path) -> Result<Azurite, String> {
+fn launch(folder: &Path) -> Result<Azurite, String> {
     let mut process = Command::new("node")
         .args(["--import", EXIT_WITH_PARENT, "node_modules/azurite/dist/src/blob/main.js"])
         .args(["--blobHost", "127.0.0.1", "--blobPort", "0", "--inMemoryPersistence", "--disableTelemetry", "--silent"])
@@ -71,5 +84,5 @@ fn start(folder: &Path) -> Result<Azurite, String> {
         }
     });
     let address = address.recv_timeout(Duration::from_secs(120)).map_err(|_| "Azurite did not start")?;
-    Ok(Azurite { endpoint: format!("{address}/{ACCOUNT}"), _process: process })
+    Ok(Azurite { endpoint: format!("{address}/{ACCOUNT}"), process })
 }
