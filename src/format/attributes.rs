@@ -34,11 +34,26 @@ pub struct Record {
     /// Shared by the hard links to one file.
     pub link: Option<u128>,
     pub sparse: bool,
+    /// The source has only a pointer for this file, or is about to.
+    pub only_copy: bool,
+    /// `None` if the path was read in full.
+    pub mark: Option<Mark>,
+}
+
+/// What a snapshot lacks of a path that could not be read in full.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mark {
+    /// This is the path's last version. `from` names the snapshot whose run read it.
+    CarriedOver { from: String },
+    /// There is no version of it. Only the line's kind and path mean anything, and no filetree lists it.
+    LeftOut,
+    /// Its extended attributes, apart from ACLs, were over the limit.
+    XattrsLeftOut,
 }
 
 impl Record {
     pub fn new(kind: Kind, attributes: Attributes) -> Self {
-        Self { kind, attributes, size: 0, target: Vec::new(), link: None, sparse: false }
+        Self { kind, attributes, size: 0, target: Vec::new(), link: None, sparse: false, only_copy: false, mark: None }
     }
 
     /// `path` has the true bytes of each name, and is empty for the root.
@@ -64,6 +79,15 @@ impl Record {
         }
         if self.sparse {
             push(" sparse=", b"1");
+        }
+        if self.only_copy {
+            push(" only=", b"1");
+        }
+        match &self.mark {
+            Some(Mark::CarriedOver { from }) => push(" carried=", from.as_bytes()),
+            Some(Mark::LeftOut) => push(" lacks=", b"all"),
+            Some(Mark::XattrsLeftOut) => push(" lacks=", b"xattrs"),
+            None => {}
         }
         for xattr in xattrs {
             push(" xattr=", &xattr.name);
@@ -96,6 +120,12 @@ impl Record {
                 ("target", target) if kind == Kind::Symlink => record.target = unescape(target),
                 ("link", link) => record.link = Some(u128::from_str_radix(link, 16).ok()?),
                 ("sparse", "1") => record.sparse = true,
+                ("only", "1") => record.only_copy = true,
+                ("carried", from) => {
+                    record.mark = Some(Mark::CarriedOver { from: String::from_utf8(unescape(from)).ok()? });
+                }
+                ("lacks", "all") => record.mark = Some(Mark::LeftOut),
+                ("lacks", "xattrs") => record.mark = Some(Mark::XattrsLeftOut),
                 ("xattr", pair) => {
                     let (name, value) = pair.split_once('=')?;
                     record.attributes.xattrs.push(Xattr { name: unescape(name), value: unescape(value) });

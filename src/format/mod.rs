@@ -13,6 +13,7 @@ pub mod path;
 pub mod pointer;
 pub mod shard;
 pub mod snapshot;
+pub mod unicode;
 
 pub use hash::{ChunkHash, ContentHash, Hasher, SegmentHash, TreeHash};
 

@@ -38,6 +38,9 @@ pub struct Origin {
     /// The job's latest snapshot when this one was made.
     pub previous: Option<String>,
     pub complete: bool,
+    /// How many lines of the attributes have a mark. Version 0.1.0 wrote none, even in an incomplete snapshot.
+    #[serde(default)]
+    pub marked: u64,
     /// It has files that are gone from the source, or are about to be removed from it.
     pub only_copy: bool,
     /// Earlier snapshots that hold the last good bytes of a file that seems damaged on disk.

@@ -11,7 +11,7 @@ use super::expansion::Expansion;
 use super::tree_reader::{Tree, too_deep};
 use super::{Damaged, Repository, survive};
 use crate::format::TreeHash;
-use crate::format::attributes::{Line, Record, Segment};
+use crate::format::attributes::{Line, Mark, Record, Segment};
 use crate::format::filetree::{Child, FileLine};
 use crate::format::path::{self, DEEPEST, PathKey};
 use crate::format::snapshot::Snapshot;
@@ -36,6 +36,10 @@ impl Entry {
             Some(Child::File(file)) => Some(file),
             _ => None,
         }
+    }
+
+    pub fn mark(&self) -> Option<&Mark> {
+        self.record.as_ref()?.mark.as_ref()
     }
 }
 

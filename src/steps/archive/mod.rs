@@ -155,6 +155,7 @@ impl<'a> Run<'a> {
             sequence: self.highest_sequence().saturating_add(1),
             previous: previous.filter(|stored| stored.origin().is_some()).map(|stored| stored.name.clone()),
             complete: report.complete,
+            marked: 0,
             only_copy: options.removes_local() || report.pointer_only > 0,
             protects: previous
                 .and_then(Stored::origin)

@@ -11,6 +11,7 @@ pub mod calendar;
 pub mod container;
 pub mod files;
 pub mod forge;
+pub mod mounts;
 pub mod proxy;
 pub mod sandbox;
 pub mod scale;
