@@ -3,9 +3,12 @@
 mod attributes;
 mod dir;
 mod file;
-mod process;
-mod staging;
+pub mod file_system;
+pub mod owner;
+pub mod process;
+pub mod staging;
 mod stat;
+pub mod writers;
 
 use std::io;
 use std::os::fd::AsFd;

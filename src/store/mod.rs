@@ -7,6 +7,7 @@ mod counting;
 mod error;
 pub mod folder;
 mod layer;
+mod list_lock;
 mod location;
 mod patience;
 mod retry;

@@ -1,0 +1,1 @@
+//! Kinds of file system, and what each can be trusted with.

@@ -1,0 +1,1 @@
+//! Who owns the files that we create in a repository or a state folder.

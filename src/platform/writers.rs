@@ -1,0 +1,1 @@
+//! Whether a program has a file open for writing.

@@ -1,0 +1,1 @@
+//! A lock that needs only put, list and delete.
