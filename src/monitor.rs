@@ -22,6 +22,8 @@ pub enum Counter {
     SourceFilesOpened,
     SourceBytesRead,
     ChunksRead,
+    /// Chunks that the store has committed. They are not uploaded again, even if the run is then stopped.
+    ChunksCommitted,
     BytesUploaded,
     BytesDownloaded,
     /// Calls to the store, retries included.

@@ -14,6 +14,7 @@ use crate::cost::{Tier, Volume};
 use crate::format::layout::{self, ChunkKind, ChunkMetadata};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
+use crate::monitor::Counter;
 use crate::parallel::{both, in_flight};
 use crate::store::{Condition, ErrorKind, WriteOptions};
 
@@ -190,6 +191,9 @@ impl ChunkWriter {
     }
 
     pub(super) fn note_chunk(&self, stored_size: u64) {
+        if !self.dry_run {
+            self.repository.monitor.add(Counter::ChunksCommitted, 1);
+        }
         let mut uploaded = self.uploaded.lock();
         uploaded.chunks.add(stored_size);
         uploaded.blocks += Some(stored_size.div_ceil(self.repository.profile.block_size as u64))
