@@ -1,6 +1,7 @@
 //! A store in a local folder: a blob's body is the file of the same name.
 
 mod list;
+mod uncached;
 mod write;
 
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ use super::{
     WriteOptions,
 };
 use crate::platform::{self, Dir, FileSystem};
+pub use uncached::drop_from_page_cache;
 use write::{Deferred, note_parent, private_file, private_folder, sync_parent};
 
 const PRIVATE: &str = ".arius-run";
