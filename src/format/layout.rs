@@ -19,6 +19,8 @@ pub const SEGMENTS: &str = "arius-run/attributes/";
 pub const TRASH: &str = "arius-run/trash/";
 /// The names of the snapshots that were deleted on purpose.
 pub const PURGED: &str = "arius-run/purged";
+/// Followed by a job's hash: the highest sequence number that the job has used.
+pub const SEQUENCES: &str = "arius-run/sequences/";
 /// Followed by the name of a damaged blob, which the next archive may replace.
 pub const DAMAGED: &str = "arius-run/damaged/";
 /// Followed by a job's hash: the files that `repair --drop-lost` found lost.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::cache::Cache;
-use super::{Damaged, Locked, Repository, survive};
+use super::{Damaged, Locked, Repository, sequence, survive};
 use crate::format::snapshot::{self, Origin, Snapshot};
 use crate::format::{Malformed, layout};
 use crate::parallel::{in_flight, map_in_flight};
@@ -51,6 +51,10 @@ impl History {
 
     pub fn load_with_trash(repository: &Repository) -> Result<Self> {
         Self::load_from(repository, &[layout::SNAPSHOTS, layout::TRASH])
+    }
+
+    pub(super) fn load_trash(repository: &Repository) -> Result<Self> {
+        Self::load_from(repository, &[layout::TRASH])
     }
 
     fn load_from(repository: &Repository, prefixes: &[&str]) -> Result<Self> {
@@ -105,20 +109,11 @@ impl History {
         ours.into_iter().chain(arius.into_iter().take(1)).map(|stored| self.job_of(stored)).collect()
     }
 
-    /// A job's snapshots, oldest first. Arius's have no sequence number, and fall in by name.
+    /// A job's snapshots, oldest first.
     pub fn of_job(&self, job: &str) -> Vec<&Stored> {
-        let (adopts, mut highest) = (self.adopts_arius(job), 0);
-        let sequenced = self.snapshots.iter().filter_map(|stored| match stored.origin() {
-            Some(origin) if origin.job == job => {
-                highest = origin.sequence.max(highest);
-                Some((origin.sequence, stored))
-            }
-            None if adopts => Some((highest, stored)),
-            _ => None,
-        });
-        let mut sequenced: Vec<_> = sequenced.collect();
-        sequenced.sort_by_key(|(sequence, _)| *sequence);
-        sequenced.into_iter().map(|(_, stored)| stored).collect()
+        let adopts = self.adopts_arius(job);
+        let belongs = |stored: &&Stored| stored.origin().map_or(adopts, |origin| origin.job == job);
+        sequence::sort(self.snapshots.iter().filter(belongs).collect())
     }
 
     pub fn latest(&self, job: &str) -> Option<&Stored> {
@@ -251,6 +246,10 @@ impl Repository {
 impl Locked {
     /// The commit point of a run. Everything that the snapshot names must be durable.
     pub fn publish(&self, snapshot: &Snapshot) -> Result<String> {
+        // The mark goes first. A crash in between only skips a number.
+        if let Some(origin) = &snapshot.arius_run {
+            self.write_sequence_mark(origin)?;
+        }
         let name = snapshot.name();
         self.write_snapshot(&kept_name(&name), snapshot, Condition::Absent)?;
         Ok(name)

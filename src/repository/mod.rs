@@ -16,6 +16,7 @@ pub mod keys;
 mod open;
 mod packer;
 pub mod rehydration;
+mod sequence;
 mod state;
 mod tree_reader;
 mod tree_writer;

@@ -83,11 +83,13 @@ pub fn note_losses(locked: &Locked, writer: &ChunkWriter, report: &mut Report) -
 /// Arius trusts its cached shards until the latest snapshot changes, so that one is published again.
 pub fn announce_index(locked: &Locked, index: &Index) -> Result<Option<String>> {
     let history = History::load(locked)?;
-    let Some(latest) = history.snapshots.last() else { return Ok(None) };
+    let Some(last_by_name) = history.snapshots.last() else { return Ok(None) };
+    // After a wrong clock, the last name need not be the job's latest snapshot.
+    let latest = history.latest(history.job_of(last_by_name)).unwrap_or(last_by_name);
     let mut snapshot =
         Snapshot { timestamp: history.next_timestamp(locked.monitor.clock.now(), true)?, ..latest.snapshot.clone() };
     if let Some(origin) = &mut snapshot.arius_run {
-        origin.sequence = origin.sequence.saturating_add(1);
+        origin.sequence = locked.next_sequence(&history, &origin.job)?;
         origin.previous = Some(latest.name.clone());
         origin.index_checksum = Some(index.checksum());
     }
