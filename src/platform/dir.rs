@@ -6,18 +6,26 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use super::{FileSystem, Kind, Stat};
+use super::{Kind, Stat};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+/// Local file systems that keep every attribute, and whose `syncfs` reaches the disk: ext2 to ext4, XFS, Btrfs and
+/// F2FS. tmpfs has no disk to reach.
+const NATIVE: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994];
+const FUSE: u32 = 0x6573_5546;
+/// How many folders one [`Beneath`] keeps open.
+const MOST_OPEN: usize = 8;
 
 #[derive(Debug)]
 pub struct Dir {
     file: File,
+    magic: OnceLock<Option<u32>>,
     pub(super) passes_on_acl: OnceLock<bool>,
 }
 
@@ -28,7 +36,7 @@ impl Dir {
     }
 
     fn new(file: File) -> Self {
-        Self { file, passes_on_acl: OnceLock::new() }
+        Self { file, magic: OnceLock::new(), passes_on_acl: OnceLock::new() }
     }
 
     pub fn file(&self) -> &File {
@@ -94,10 +102,19 @@ impl Dir {
         if !replace {
             match fs::renameat_with(self, from, self, to, RenameFlags::NOREPLACE) {
                 // Some network file systems lack the flag.
-                Err(Errno::INVAL | Errno::NOSYS) if self.stat_if_present(to)?.is_none() => {}
-                Err(Errno::INVAL | Errno::NOSYS) => return Err(Errno::EXIST.into()),
+                Err(Errno::INVAL | Errno::NOSYS) => return self.rename_if_free(from, to),
                 other => return Ok(other?),
             }
+        }
+        Ok(fs::renameat(self, from, self, to)?)
+    }
+
+    fn rename_if_free(&self, from: &[u8], to: &[u8]) -> io::Result<()> {
+        // Two of our own threads may want `x` and `X`, which are one name on some file systems.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        if self.stat_if_present(to)?.is_some() {
+            return Err(Errno::EXIST.into());
         }
         Ok(fs::renameat(self, from, self, to)?)
     }
@@ -131,9 +148,28 @@ impl Dir {
         Ok(fs::syncfs(self)?)
     }
 
-    /// Where this is false, each file needs a sync of its own.
+    /// Whether [`Dir::sync_file_system`] is proof here. Elsewhere each file and each folder needs a sync of its own.
     pub fn syncs_as_a_whole(&self) -> bool {
-        FileSystem::of(self).is_ok_and(|kind| kind != FileSystem::Network)
+        static REPORTS_ERRORS: LazyLock<bool> =
+            LazyLock::new(|| syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()));
+        *REPORTS_ERRORS && self.is_native()
+    }
+
+    /// Whether this file system is known to keep modes, owners, times and names as they are given.
+    pub fn is_native(&self) -> bool {
+        self.magic().is_some_and(|magic| NATIVE.contains(&magic))
+    }
+
+    fn magic(&self) -> Option<u32> {
+        *self.magic.get_or_init(|| fs::fstatfs(self).ok().map(|found| found.f_type as u32))
+    }
+
+    /// Makes folders durable whose own sync was accepted and ignored, as by a FUSE view of other disks. Which disks
+    /// those are cannot be known, so this syncs them all.
+    pub fn sync_disks_beneath(&self) {
+        if self.magic() == Some(FUSE) {
+            fs::sync();
+        }
     }
 
     /// Makes the names in this folder durable, where the file system has a way to.
@@ -156,6 +192,14 @@ impl AsFd for Dir {
     }
 }
 
+/// Before Linux 5.8, `syncfs` succeeded even where writing had failed.
+fn syncfs_reports_errors(release: &str) -> bool {
+    let mut numbers = release.split(|character: char| !character.is_ascii_digit());
+    let major = numbers.next().and_then(|text| text.parse::<u32>().ok());
+    let minor = numbers.next().and_then(|text| text.parse::<u32>().ok());
+    major.zip(minor).is_some_and(|version| version >= (5, 8))
+}
+
 /// Creates a folder, and those above it, for their owner alone.
 pub fn create_private_folders(path: &Path) -> io::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -175,7 +219,8 @@ pub fn is_absence(error: &io::Error) -> bool {
 #[derive(Clone)]
 pub struct Beneath {
     root: Arc<Dir>,
-    trail: Vec<(Vec<u8>, Arc<Dir>)>,
+    /// The names that lead to the latest folder. Only the last few of those folders are still open.
+    trail: Vec<(Vec<u8>, Option<Arc<Dir>>)>,
 }
 
 impl Beneath {
@@ -191,17 +236,37 @@ impl Beneath {
 
     /// An empty path is the root.
     pub fn folder(&mut self, path: &[u8]) -> io::Result<Arc<Dir>> {
-        let mut current = self.root.clone();
-        for (depth, name) in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).enumerate() {
-            if self.trail.get(depth).is_none_or(|(open, _)| open != name) {
-                if name == b".." {
-                    return Err(io::Error::other("the path leads outside its root"));
-                }
-                self.trail.truncate(depth);
-                self.trail.push((name.to_vec(), Arc::new(current.open_dir(name)?)));
+        let names = || path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let shared = names().zip(&self.trail).take_while(|(name, (known, _))| name == known).count();
+        let deepest_open = self.trail[..shared].iter().rposition(|(_, dir)| dir.is_some());
+        let depth = deepest_open.map_or(0, |at| at + 1);
+        let mut current = deepest_open.and_then(|at| self.trail[at].1.clone()).unwrap_or_else(|| self.root.clone());
+        for (at, name) in names().enumerate().skip(depth) {
+            if name == b".." {
+                return Err(io::Error::other("the path leads outside its root"));
             }
-            current = self.trail[depth].1.clone();
+            self.trail.truncate(at);
+            current = Arc::new(current.open_dir(name)?);
+            self.trail.push((name.to_vec(), Some(current.clone())));
+            if let Some(oldest) = at.checked_sub(MOST_OPEN) {
+                self.trail[oldest].1 = None;
+            }
         }
         Ok(current)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn syncfs_is_no_proof_on_an_old_or_unknown_kernel() {
+        for release in ["5.8.0", "5.10.0-33-amd64", "6.1-rc1"] {
+            assert!(syncfs_reports_errors(release), "{release}");
+        }
+        for release in ["4.4.302+", "5.7.19", ""] {
+            assert!(!syncfs_reports_errors(release), "{release}");
+        }
     }
 }

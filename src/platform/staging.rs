@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use super::{Beneath, Dir, Stat};
+use rustix::io::Errno;
+
+use super::{Beneath, Dir, Stat, split_path};
 
 const PREFIX: &[u8] = b".arius-run-";
 const SUFFIX: &[u8] = b".partial";
@@ -48,6 +50,28 @@ impl Dir {
             other => other,
         }
     }
+
+    /// Gives `name` to what has the temporary name for it. After a failure the temporary name is gone too.
+    pub fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
+        let temporary = temporary_name(name);
+        let Err(error) = self.rename(&temporary, name, replace) else { return Ok(()) };
+        match self.remove_file(&temporary) {
+            Ok(()) => Err(blame_name(error)),
+            Err(_) => Err(error),
+        }
+    }
+}
+
+/// For the error of making a new name in a folder that exists. exFAT answers "no such file" to a name with a colon.
+pub fn blame_name(error: io::Error) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
+        _ => error,
+    }
+}
+
+pub fn refused_name() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidFilename, "the file system does not accept its name")
 }
 
 /// A private file under a temporary name. Dropping it removes it.
@@ -72,12 +96,13 @@ impl Drop for Staged {
     }
 }
 
-/// Gives many staged files their names for the price of one sync. Dropping it removes those that still wait.
+/// Gives many staged files their names for the price of one sync, where the file system allows that.
+/// Dropping it removes those that still wait.
 pub struct Publisher {
     folders: Beneath,
     waiting: Vec<(Vec<u8>, bool)>,
-    /// A folder on each file system written to, and whether one sync covers that file system.
-    file_systems: HashMap<u64, (Arc<Dir>, bool)>,
+    /// A folder on each file system that was written to and that one sync covers.
+    file_systems: HashMap<u64, Arc<Dir>>,
 }
 
 impl Publisher {
@@ -91,9 +116,10 @@ impl Publisher {
 
     /// Queues a finished file, whose final `path` is relative to the root.
     pub fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
-        let device = Stat::of(&staged.file)?.device;
-        let dir = &staged.dir;
-        if !self.file_systems.entry(device).or_insert_with(|| (dir.clone(), dir.syncs_as_a_whole())).1 {
+        if staged.dir.syncs_as_a_whole() {
+            let device = Stat::of(&staged.file)?.device;
+            self.file_systems.entry(device).or_insert_with(|| staged.dir.clone());
+        } else {
             staged.file.sync_all()?;
         }
         staged.name = None;
@@ -106,18 +132,37 @@ impl Publisher {
         if !self.waiting.is_empty() {
             self.sync()?;
         }
+        let mut unsynced = Vec::new();
         for (path, replace) in std::mem::take(&mut self.waiting) {
             let renamed = self.folders.parent_of(&path).and_then(|(dir, name)| {
-                let temporary = temporary_name(name);
-                dir.rename(&temporary, name, replace).inspect_err(|_| drop(dir.remove_file(&temporary)))
+                dir.rename_temporary(name, replace)?;
+                Ok(dir)
             });
-            done(&path, renamed);
+            if renamed.as_ref().is_ok_and(|dir| !dir.syncs_as_a_whole()) {
+                unsynced.push(path.clone());
+            }
+            done(&path, renamed.map(drop));
+        }
+        self.sync_names(unsynced)
+    }
+
+    fn sync_names(&mut self, mut paths: Vec<Vec<u8>>) -> io::Result<()> {
+        paths.sort_by(|left, right| split_path(left).0.cmp(split_path(right).0));
+        for siblings in paths.chunk_by(|left, right| split_path(left).0 == split_path(right).0) {
+            let (dir, _) = self.folders.parent_of(&siblings[0])?;
+            // A FUSE view may ignore the sync of a folder. The disk beneath it commits a name with its file.
+            for path in siblings {
+                if let Ok(file) = dir.open_file(split_path(path).1) {
+                    file.sync_all()?;
+                }
+            }
+            dir.sync()?;
         }
         Ok(())
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.file_systems.values().try_for_each(|(dir, _)| dir.sync_file_system())
+        self.file_systems.values().try_for_each(|dir| dir.sync_file_system())
     }
 }
 

@@ -234,10 +234,16 @@ fn reachable(shards: &BTreeMap<String, Arc<Shard>>) -> impl Iterator<Item = &Str
 
 fn list(repository: &Repository, prefix: &str) -> Result<BTreeMap<String, Arc<Shard>>> {
     let prefix = blob_name(prefix);
-    let blobs = repository.store.list(&prefix);
-    blobs
-        .map(|blob| Ok(blob.map(|blob| (blob.name[layout::SHARDS.len()..].to_owned(), Shard::new(blob.etag)))?))
-        .collect()
+    let mut shards = BTreeMap::new();
+    for blob in repository.store.list(&prefix) {
+        let blob = blob?;
+        let name = &blob.name[layout::SHARDS.len()..];
+        // Any other name, such as a copy `ab (1)`, is not ours to read or delete.
+        if shard::is_prefix(name) {
+            shards.insert(name.to_owned(), Shard::new(blob.etag));
+        }
+    }
+    Ok(shards)
 }
 
 fn blob_name(prefix: &str) -> String {
