@@ -4,7 +4,9 @@ mod database;
 mod presence;
 mod record;
 mod rows;
+mod standing;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -14,8 +16,9 @@ use rusqlite::{Connection, OptionalExtension, params};
 use database::Database;
 pub use database::NewerJournal;
 pub use presence::Presence;
-pub use record::{Outcome, Progress, Run, Standing, StepRecord, Trigger};
+pub use record::{Outcome, Progress, Run, StepRecord, Trigger};
 use rows::{Json, json, run_of, step_of};
+pub use standing::Standing;
 
 const RUNS_PER_JOB: u32 = 500;
 /// Bounds what jobs that no longer exist leave behind.
@@ -40,6 +43,24 @@ impl Journal {
             running: state_dir.join("running"),
             manifest: manifest.as_os_str().as_encoded_bytes().into(),
         }
+    }
+
+    /// Carries on the history of a manifest that has been moved, or is reached by another name, if this path has none.
+    /// `routes` holds each job's [`Run::route`], by the job's name.
+    pub fn following_moves(mut self, routes: &BTreeMap<&str, String>) -> Self {
+        let Ok(Some(manifests)) = self.database.read(load_routes) else { return self };
+        if manifests.contains_key(&self.manifest) {
+            return self;
+        }
+        for (path, known) in manifests {
+            let shared: Vec<_> = routes.iter().filter(|(job, _)| known.contains_key(**job)).collect();
+            let has_same_jobs = shared.iter().all(|(job, route)| known[**job].as_ref() == Some(*route));
+            if !shared.is_empty() && has_same_jobs && is_gone_or_same_file(&path, &self.manifest) {
+                self.manifest = path;
+                break;
+            }
+        }
+        self
     }
 
     /// Fails with [`NewerJournal`] if a later version of this program wrote the journal.
@@ -172,6 +193,28 @@ impl Journal {
 
     fn watcher_prefix(&self, job: &str) -> String {
         format!("watch-{:016x}-", xxhash_rust::xxh3::xxh3_64(&[&self.manifest, job.as_bytes()].join(&0)))
+    }
+}
+
+/// By the manifest's path, and then by the job's name.
+type Routes = BTreeMap<Vec<u8>, BTreeMap<String, Option<String>>>;
+
+fn load_routes(connection: &Connection) -> rusqlite::Result<Routes> {
+    let mut routes = Routes::new();
+    let mut statement = connection.prepare("SELECT manifest, job, standing FROM jobs")?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let Json::<Standing>(standing) = row.get(2)?;
+        routes.entry(row.get(0)?).or_default().insert(row.get(1)?, standing.route);
+    }
+    Ok(routes)
+}
+
+fn is_gone_or_same_file(old: &[u8], new: &[u8]) -> bool {
+    let (Ok(old), Ok(new)) = (str::from_utf8(old), str::from_utf8(new)) else { return false };
+    match std::fs::canonicalize(old) {
+        Ok(old) => std::fs::canonicalize(new).is_ok_and(|new| new == old),
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
     }
 }
 

@@ -74,6 +74,12 @@ pub struct Run {
     /// Why the outcome is not `Done`.
     pub message: Option<String>,
     pub steps: Vec<StepRecord>,
+    /// It was postponed by the job's `timeout`. The journal keeps this in the job's standing only.
+    #[serde(skip)]
+    pub timed_out: bool,
+    /// The job's source and repository. The journal keeps this in the job's standing only.
+    #[serde(skip)]
+    pub route: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
 }
@@ -89,6 +95,8 @@ impl Run {
             outcome: Outcome::Running,
             message: None,
             steps: Vec::new(),
+            timed_out: false,
+            route: None,
             progress: None,
         }
     }
@@ -109,6 +117,14 @@ impl Run {
     /// On a dry run, whether it would.
     pub fn created_repository(&self) -> bool {
         self.archived("created_repository").is_some_and(|created| created == true)
+    }
+
+    /// Whether it stored a chunk or finished its archive step, so that a later run has less to do.
+    pub fn made_progress(&self) -> bool {
+        let chunks: &str = Counter::ChunksCommitted.into();
+        let stored_a_chunk = |step: &StepRecord| step.counts.get(chunks).is_some_and(|count| *count > 0);
+        let archived = |step: &StepRecord| step.is_archive() && step.outcome.is_finished();
+        self.steps.iter().any(|step| stored_a_chunk(step) || archived(step))
     }
 
     pub fn seconds(&self) -> Option<f64> {
@@ -142,38 +158,6 @@ pub struct StepRecord {
 impl StepRecord {
     pub fn is_archive(&self) -> bool {
         self.step == "archive"
-    }
-}
-
-/// What must be remembered of a job, however many runs are pruned.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Standing {
-    /// When the last run that was `Done` ended.
-    pub last_success: Option<Timestamp>,
-    /// When the last finished run began that counts for the schedule.
-    pub served: Option<Timestamp>,
-    /// Why a step failed that a watcher's runs leave out, and so cannot make good.
-    pub maintenance_failure: Option<String>,
-    pub repository_id: Option<String>,
-}
-
-impl Standing {
-    pub(super) fn after(mut self, run: &Run) -> Self {
-        if run.outcome == Outcome::Done {
-            self.last_success = run.finished;
-        }
-        if run.outcome.is_finished() && run.trigger != Trigger::Change {
-            self.served = Some(run.started);
-            self.maintenance_failure = None;
-        }
-        if run.steps.iter().any(|step| step.outcome == Outcome::Failed && !step.is_archive()) {
-            self.maintenance_failure.clone_from(&run.message);
-        }
-        if let Some(id) = run.repository_id() {
-            self.repository_id = Some(id.into());
-        }
-        self
     }
 }
 

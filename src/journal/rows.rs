@@ -16,6 +16,8 @@ pub(super) fn run_of(row: &Row<'_>) -> rusqlite::Result<Run> {
         outcome: row.get::<_, Parsed<_>>(5)?.0,
         message: row.get(6)?,
         steps: Vec::new(),
+        timed_out: false,
+        route: None,
         progress: None,
     })
 }

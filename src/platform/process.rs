@@ -1,52 +1,26 @@
 //! Other programs, and what this process can see of the system.
 
+mod child;
+mod family;
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus};
-use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-
-use crate::clock::Stopped;
-
-const LONGEST_POLL: Duration = Duration::from_millis(50);
-const TIME_TO_EXIT: Duration = Duration::from_secs(2);
-
-/// Waits for `child` while `go_on` allows, then ends it, along with its process group if it leads one.
-pub fn wait_for_child(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus> {
-    let mut pause = Duration::from_millis(1);
-    let stopped = loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        if let Err(stopped) = go_on() {
-            break stopped;
-        }
-        std::thread::sleep(pause);
-        pause = LONGEST_POLL.min(pause * 2);
-    };
-    signal(&child, Signal::TERM);
-    let asked = Instant::now();
-    while child.try_wait()?.is_none() {
-        if asked.elapsed() > TIME_TO_EXIT {
-            signal(&child, Signal::KILL);
-            break;
-        }
-        std::thread::sleep(LONGEST_POLL);
-    }
-    Err(stopped.into())
-}
-
-fn signal(child: &Child, signal: Signal) {
-    let pid = Pid::from_child(child);
-    // Both fail only if it has just ended by itself.
-    let _ = kill_process_group(pid, signal).or_else(|_| kill_process(pid, signal));
-}
+pub use child::{prepare_child, wait_for_child};
 
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
+}
+
+/// Where systemd 258 looks for the credentials of a user's units.
+pub fn user_credential_store() -> Option<PathBuf> {
+    let config = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
+        Some(folder) if folder.is_absolute() => folder,
+        _ => std::env::home_dir()?.join(".config"),
+    };
+    Some(config.join("credstore"))
 }
 
 /// The mount points at or below `folder`, which holds no symlink. Without `/proc` there are none.
@@ -54,6 +28,19 @@ pub fn mount_points_under(folder: &Path) -> Vec<PathBuf> {
     let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
     let points = table.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
     points.map(unescape_octal).filter(|point| point.starts_with(folder)).collect()
+}
+
+/// The innermost mount point at or above `path`, which holds no symlink and need not exist.
+pub fn mount_point_of(path: &Path) -> PathBuf {
+    let points = mount_points_under(Path::new("/"));
+    let innermost = path.ancestors().find(|folder| points.iter().any(|point| point == folder));
+    innermost.unwrap_or(Path::new("/")).to_path_buf()
+}
+
+/// The number of the file system that holds `path`, or would hold it if it were made.
+pub fn device_of(path: &Path) -> Option<u64> {
+    let nearest = path.ancestors().find_map(|folder| folder.metadata().ok())?;
+    Some(nearest.dev())
 }
 
 /// The kernel writes a space as `\040`, and a backslash likewise.

@@ -1,16 +1,16 @@
 //! One job from start to end: hooks, pings, steps and the journal.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::removable::{self, Disk};
 use super::step::{self, ChangedPaths};
-use super::{Plan, Runner, Task, Ticker, hooks, journal_of, metrics, ping};
-use crate::clock::Stop;
+use super::{Plan, Runner, Task, Ticker, hooks, journal_of, metrics, ping, route_of};
+use crate::clock::{Stop, Stopped};
 use crate::journal::{Journal, Outcome, Presence, Progress, Run};
-use crate::manifest::{Place, Step};
+use crate::manifest::Step;
 use crate::monitor::{Monitor, printable};
 use crate::repository;
 
@@ -31,6 +31,7 @@ impl Runner {
             run: Run::starting(&task.job.name, task.trigger, self.clock.now()),
             verdict: (Outcome::Running, None),
         };
+        execution.run.route = Some(route_of(task.job));
         if task.dry_run {
             execution.work(None, changed);
             execution.conclude();
@@ -72,24 +73,34 @@ impl Execution<'_> {
             Err(error) => self.fail(&error),
         }
         self.conclude();
+        let mut is_alarming = matches!(self.run.outcome, Outcome::Failed | Outcome::Incomplete);
+        let alarm = self.alarm_for_delay();
         self.save();
+        if alarm.is_some() {
+            self.run.message = alarm;
+            is_alarming = true;
+        }
 
-        if matches!(self.run.outcome, Outcome::Failed | Outcome::Incomplete) {
+        if is_alarming {
             hooks::on_failure(self.task, &self.run, stop).unwrap_or_else(|error| self.warn(error));
         }
-        if let Some(check) = check {
-            check.ended(self.run.outcome, stop).unwrap_or_else(|error| self.warn(error));
-        }
+        // Any other skipped or postponed run sends nothing, so the service raises its own alarm if that goes on.
+        let pinged = match check {
+            Some(check) if is_alarming => check.failed(stop),
+            Some(check) if self.run.outcome == Outcome::Done => check.succeeded(stop),
+            _ => Ok(()),
+        };
+        pinged.unwrap_or_else(|error| self.warn(error));
         metrics::write(self.task.manifest, self.runner.clock.now()).unwrap_or_else(|error| self.warn(error));
     }
 
     fn work(&mut self, check: Option<&ping::Check>, changed: ChangedPaths<'_>) {
         let (manifest, job) = (self.task.manifest, self.task.job);
         // This comes after the `before` hook, which may mount the disk.
-        if let Place::Folder { path, removable: true } = &job.repository.place
-            && is_absent(path, &manifest.state_dir)
-        {
-            return self.note(Outcome::Skipped, Some(format!("the removable repository {} is absent", path.display())));
+        match removable::find_disk(self.task) {
+            Ok(Disk::Ready) => {}
+            Ok(Disk::Absent(reason)) => return self.note(Outcome::Skipped, Some(reason)),
+            Err(error) => return self.fail(&error),
         }
         if let Some(check) = check {
             check.started(&self.stop).unwrap_or_else(|error| self.warn(error));
@@ -105,7 +116,20 @@ impl Execution<'_> {
             if !self.take_step(step, &options, changed).is_finished() {
                 return;
             }
+            if !self.task.dry_run {
+                removable::remember_disk(self.task);
+            }
         }
+    }
+
+    /// Why this run, though only skipped or postponed, is to be reported as a failure is. Ask before it is saved.
+    fn alarm_for_delay(&self) -> Option<String> {
+        if !matches!(self.run.outcome, Outcome::Skipped | Outcome::Postponed) {
+            return None;
+        }
+        let before = self.journal.as_ref().and_then(|journal| journal.standing(&self.run.job).ok());
+        let delay = before.unwrap_or_default().after(&self.run).delay?;
+        if delay.latest_raised_alarm { delay.alarm } else { None }
     }
 
     fn take_step(&mut self, step: Step, options: &repository::Options, changed: ChangedPaths<'_>) -> Outcome {
@@ -139,6 +163,9 @@ impl Execution<'_> {
     }
 
     fn note(&mut self, outcome: Outcome, reason: Option<String>) {
+        if outcome == Outcome::Postponed && self.stop.check() == Err(Stopped::TimedOut) {
+            self.run.timed_out = true;
+        }
         if outcome > self.verdict.0 {
             self.verdict = (outcome, reason.map(printable));
         } else if let (Outcome::Failed, Some(reason)) = (outcome, reason) {
@@ -178,12 +205,4 @@ impl Execution<'_> {
             Err(error) => self.journal = self.warn(error.context("this run goes unrecorded")),
         }
     }
-}
-
-/// An unplugged disk takes the folder's parent with it, or leaves its mount point empty.
-fn is_absent(folder: &Path, state_dir: &Path) -> bool {
-    let is_missing = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
-    let is_empty = || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    folder.parent().is_some_and(is_missing)
-        || ((is_missing(folder) || is_empty()) && repository::is_known(state_dir, folder))
 }

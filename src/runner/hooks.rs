@@ -1,7 +1,6 @@
 //! The user's commands around a job.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -48,8 +47,9 @@ fn close(program: Option<&Program>, task: &Task<'_>, run: &Run, stop: &Stop) -> 
 fn call(program: &Program, variables: Variables, go_on: impl Fn() -> Result<(), Stopped>) -> Result<()> {
     let name = program.path.display();
     let mut command = program.command();
-    // Our stdout is for results. In a group of its own, the hook can be ended with all that it started.
-    command.envs(variables).stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
+    // Our stdout is for results.
+    command.envs(variables).stdin(Stdio::null()).stdout(std::io::stderr());
+    platform::process::prepare_child(&mut command);
     let child = command.spawn().with_context(|| format!("cannot start `{name}`"))?;
     let status = platform::wait_for_child(child, go_on)?;
     ensure!(status.success(), "`{name}` failed ({status})");

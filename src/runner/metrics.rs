@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::status::JobStatus;
+use super::status::{Health, JobStatus};
 use crate::journal::{Outcome, Run};
 use crate::manifest::Manifest;
 
@@ -17,7 +17,10 @@ pub(super) const TEMPORARY_PREFIX: &str = ".arius-run-metrics";
 
 type Gauge = (&'static str, &'static str, fn(&JobStatus) -> Option<f64>);
 
-const GAUGES: [Gauge; 9] = [
+const GAUGES: [Gauge; 10] = [
+    ("healthy", "1 if `arius-run status` found nothing wrong when this file was written.", |job| {
+        Some(f64::from(matches!(job.health, Health::Ok | Health::New)))
+    }),
     ("last_success_timestamp_seconds", "When the job last did all that was asked, or 0.", |job| {
         Some(job.last_success.map_or(0.0, epoch))
     }),

@@ -5,6 +5,7 @@ mod hooks;
 mod metrics;
 mod ping;
 mod plan;
+mod removable;
 pub mod status;
 mod step;
 pub mod systemd;
@@ -19,7 +20,7 @@ pub use ticker::Ticker;
 
 use crate::clock::{Clock, Stop};
 use crate::journal::{Journal, Run, StepRecord};
-use crate::manifest::Manifest;
+use crate::manifest::{Job, Manifest};
 use crate::monitor::{Event, Monitor, Observer, printable};
 
 /// Whoever shows runs to a person.
@@ -46,5 +47,10 @@ impl Runner {
 }
 
 pub fn journal_of(manifest: &Manifest) -> Journal {
-    Journal::new(&manifest.state_dir, &manifest.path)
+    let routes = manifest.jobs.iter().map(|job| (job.name.as_str(), route_of(job))).collect();
+    Journal::new(&manifest.state_dir, &manifest.path).following_moves(&routes)
+}
+
+fn route_of(job: &Job) -> String {
+    format!("{} to {}", job.source.display(), job.repository.place)
 }

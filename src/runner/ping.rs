@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow};
 use url::Url;
 
 use crate::clock::Stop;
-use crate::journal::Outcome;
 use crate::manifest::Job;
 use crate::store::{self, RUNTIME};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
+const LONGEST_BODY: usize = 1024;
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 
 pub(super) struct Check {
@@ -30,13 +30,12 @@ impl Check {
         self.send(Some("start"), &[], stop)
     }
 
-    /// A run that was skipped or put off says nothing, so the service raises its alarm if that goes on.
-    pub fn ended(&self, outcome: Outcome, stop: &Stop) -> Result<()> {
-        match outcome {
-            Outcome::Done => self.send(None, &PAUSES, stop),
-            Outcome::Failed | Outcome::Incomplete => self.send(Some("fail"), &PAUSES, stop),
-            _ => Ok(()),
-        }
+    pub fn succeeded(&self, stop: &Stop) -> Result<()> {
+        self.send(None, &PAUSES, stop)
+    }
+
+    pub fn failed(&self, stop: &Stop) -> Result<()> {
+        self.send(Some("fail"), &PAUSES, stop)
     }
 
     fn send(&self, suffix: Option<&str>, pauses: &[Duration], stop: &Stop) -> Result<()> {
@@ -47,13 +46,41 @@ impl Check {
         let mut pauses = pauses.iter();
         loop {
             let cause = match RUNTIME.block_on(async { self.client.get(url.clone()).send().await }) {
-                Ok(response) if response.status().is_success() => return Ok(()),
+                Ok(response) if response.status().is_success() => {
+                    let body = RUNTIME.block_on(start_of_body(response));
+                    return match refusal(&body) {
+                        None => Ok(()),
+                        Some(reason) => Err(anyhow!("the ping failed: the service ignored it ({reason})")),
+                    };
+                }
                 Ok(response) => anyhow!("the service answered {}", response.status()),
                 Err(error) => anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause()),
             };
             if pauses.next().is_none_or(|pause| stop.sleep(*pause).is_err()) {
                 return Err(cause.context("the ping failed"));
             }
+        }
+    }
+}
+
+async fn start_of_body(mut response: reqwest::Response) -> String {
+    let mut body = Vec::new();
+    while body.len() < LONGEST_BODY {
+        let Ok(Some(part)) = response.chunk().await else { break };
+        body.extend_from_slice(&part);
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+/// Some services answer 200 to a ping that they drop. The reason is in our own words, as theirs may repeat the URL.
+fn refusal(body: &str) -> Option<&'static str> {
+    match body.trim() {
+        "OK (not found)" => Some("not found: it knows no check at this URL"),
+        "OK (rate limited)" => Some("rate limited"),
+        text if text.starts_with("OK (") => Some("it answered OK with a reservation"),
+        text => {
+            let answer: serde_json::Value = serde_json::from_str(text).ok()?;
+            if answer["ok"] == false { Some("it answered that it is not ok") } else { None }
         }
     }
 }

@@ -94,6 +94,6 @@ pub(super) fn due_at(job: &Job, journal: &Journal, now: Timestamp) -> Option<Tim
     let schedule = job.schedule.as_ref()?;
     let recent = journal.runs(Some(&job.name), 3).unwrap_or_default();
     let is_running = recent.iter().any(|run| run.outcome == Outcome::Running && run.trigger != Trigger::Change);
-    let served = if is_running { Some(now) } else { journal.standing(&job.name).unwrap_or_default().served };
+    let served = if is_running { Some(now) } else { journal.standing(&job.name).unwrap_or_default().last_turn(now) };
     Some(schedule.due_at(served, now, &TimeZone::system()))
 }

@@ -13,6 +13,8 @@ use crate::repository;
 
 /// How late a run may be before it is overdue: time for a timer to fire or a watcher to restart.
 const GRACE: SignedDuration = SignedDuration::from_hours(1);
+/// A `before` hook that takes longer has probably hung, and keeps every later run from starting.
+const LONGEST_PREPARATION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +54,7 @@ impl JobStatus {
             .into_iter()
             .partition(|run| run.outcome == Outcome::Running);
         let awaits_export = |id: &String| repository::key_awaits_export(&manifest.state_dir, id);
+        let due_after = |turn| Some(job.schedule.as_ref()?.due_at(turn, now, &TimeZone::system()));
         let mut status = Self {
             job: job.name.clone(),
             repository: job.repository.name.clone(),
@@ -60,16 +63,23 @@ impl JobStatus {
             running: running.into_iter().next(),
             last_run: ended.first().cloned(),
             last_success: standing.last_success,
-            next_run: job.schedule.as_ref().map(|schedule| schedule.due_at(standing.served, now, &TimeZone::system())),
+            next_run: due_after(standing.last_turn(now)),
             watched: job.watch.map(|_| journal.is_watched(&job.name)),
             key_awaits_export: standing.repository_id.as_ref().is_some_and(awaits_export),
         };
-        (status.health, status.reason) = status.judge(&ended, &standing, now);
+        (status.health, status.reason) = status.judge(&ended, &standing, due_after(standing.served), now);
         Ok(status)
     }
 
-    fn judge(&self, ended: &[Run], standing: &Standing, now: Timestamp) -> (Health, Option<String>) {
-        // A skip or a postponement neither mends a failure nor is one.
+    /// `owed` is the first scheduled time that no finished run has served.
+    fn judge(
+        &self,
+        ended: &[Run],
+        standing: &Standing,
+        owed: Option<Timestamp>,
+        now: Timestamp,
+    ) -> (Health, Option<String>) {
+        // A skip or a postponement does not mend a failure.
         let decisive = ended.iter().find(|run| !matches!(run.outcome, Outcome::Skipped | Outcome::Postponed));
         let (outcome, message) = (decisive.map(|run| run.outcome), decisive.and_then(|run| run.message.clone()));
         match outcome {
@@ -82,7 +92,13 @@ impl JobStatus {
             }
             _ => {}
         }
-        match (self.lateness(ended, standing, now), outcome) {
+        if let Some(delay) = &standing.delay
+            && delay.alarm.is_some()
+        {
+            let health = if delay.fruitless_runs > 0 { Health::Failing } else { Health::Overdue };
+            return (health, delay.alarm.clone());
+        }
+        match (self.lateness(ended, standing, owed, now), outcome) {
             (Some(reason), _) => (Health::Overdue, Some(reason.into())),
             (None, Some(Outcome::Incomplete)) => (Health::Incomplete, message),
             _ if standing.last_success.is_none() => (Health::New, None),
@@ -90,17 +106,32 @@ impl JobStatus {
         }
     }
 
-    fn lateness(&self, ended: &[Run], standing: &Standing, now: Timestamp) -> Option<&'static str> {
+    fn lateness(
+        &self,
+        ended: &[Run],
+        standing: &Standing,
+        owed: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<&'static str> {
         let long_ago = |time: Timestamp| now.duration_since(time) > GRACE;
         let last_finished = ended.iter().find(|run| run.outcome.is_finished()).and_then(|run| run.finished);
         let is_stale = last_finished.or(standing.last_success).is_none_or(long_ago);
         let is_held_up = ended.first().is_some_and(|run| !run.outcome.is_finished());
-        match (self.next_run, self.watched) {
+        let delay = standing.delay.as_ref();
+        let has_hung = |run: &Run| run.progress.is_none() && now.duration_since(run.started) > LONGEST_PREPARATION;
+        match (owed, self.watched) {
+            _ if self.running.as_ref().is_some_and(has_hung) => {
+                Some("a run began over a day ago, and has taken no step")
+            }
             _ if self.running.is_some() => None,
             (Some(_), _) if standing.served.is_none() => Some("it has a schedule, and has never finished a run"),
             (Some(due), _) if long_ago(due) => Some("a scheduled run has not been made"),
             (_, Some(false)) if is_stale => Some("it has `watch`, and no watcher is running"),
-            (None, Some(true)) if is_stale && is_held_up => Some("changes are waiting to be archived"),
+            (_, Some(true)) if is_stale && is_held_up => Some("changes are waiting to be archived"),
+            (None, None) if delay.is_some_and(|delay| delay.is_stuck(now, GRACE)) => {
+                Some("it was skipped or postponed, and no run has made up for that")
+            }
+            _ if delay.is_some_and(|delay| delay.weeks_until(now) > 0) => Some("no run has finished for over a week"),
             _ => None,
         }
     }

@@ -220,3 +220,27 @@ fn the_state_folder_is_the_same_with_an_empty_environment() {
     let expected = if arius_run::platform::is_root() { "/var/lib/arius-run" } else { ".local/state/arius-run" };
     assert!(bare.as_str().unwrap().ends_with(expected), "{bare}");
 }
+
+#[test]
+fn a_manifest_keeps_its_history_under_another_name() {
+    let sandbox = Sandbox::plain_with_a_file("before = ['false']");
+    sandbox.run("plan.toml").exits(1);
+    std::os::unix::fs::symlink("plan.toml", sandbox.path("link.toml")).unwrap();
+    sandbox.run("status link.toml").exits(1).says("photos: failing");
+
+    // A copy is a manifest of its own, and so is a link whose relative paths lead elsewhere.
+    fs::copy(sandbox.path("plan.toml"), sandbox.path("copy.toml")).unwrap();
+    sandbox.run("status copy.toml").ok().says("photos: new");
+    fs::create_dir(sandbox.path("other")).unwrap();
+    for name in ["plan.toml", "state"] {
+        std::os::unix::fs::symlink(sandbox.path(name), sandbox.path("other").join(name)).unwrap();
+    }
+    sandbox.run("status other/plan.toml").ok().says("photos: new");
+
+    fs::rename(sandbox.path("plan.toml"), sandbox.path("renamed.toml")).unwrap();
+    sandbox.run("renamed.toml").exits(1);
+    assert_eq!(
+        column(&sandbox.run("history renamed.toml --json").ok().json()["runs"], "job").as_array().unwrap().len(),
+        2
+    );
+}

@@ -73,3 +73,14 @@ fn validate_shows_the_next_runs() {
     let ran = sandbox.run_when("2030-01-01T12:00Z", "validate plan.toml");
     ran.ok().says("2030-01-07 00:00, 2030-01-14 00:00, 2030-01-21 00:00");
 }
+
+#[test]
+fn a_job_that_runs_out_of_time_waits_for_its_next_scheduled_time() {
+    let sandbox = Sandbox::plain_with_a_file("schedule = '0 2 * * *'\ntimeout = '1ns'");
+    sandbox.run_when("2030-01-01T02:00Z", "plan.toml --due").exits(75);
+    for now in ["2030-01-01T02:15Z", "2030-01-01T09:00Z", "2030-01-02T01:59Z"] {
+        sandbox.run_when(now, "plan.toml --due").ok().says("not due until 2030-01-02 02:00");
+    }
+    sandbox.run_when("2030-01-01T12:00Z", "status plan.toml").exits(1).says("next run      2030-01-02 02:00");
+    sandbox.run_when("2030-01-02T02:00Z", "plan.toml --due").exits(75);
+}

@@ -179,6 +179,10 @@ fn a_unit_gets_its_secrets_or_is_refused() {
     assert!(service_for(&sandbox, "--env-file /etc/vault.env").contains("\nEnvironmentFile=/etc/vault.env\n"));
     sandbox.configure("path = 'vault'\npassphrase = { credential = 'vault' }", "schedule = 'daily'");
     assert!(service_for(&sandbox, "").contains("\nLoadCredential=vault:/etc/credstore/vault\n"));
+    let own_store = sandbox.path(".config/credstore");
+    assert!(
+        service_for(&sandbox, "--user").contains(&format!("\nLoadCredential=vault:{}/vault\n", own_store.display()))
+    );
 }
 
 #[test]

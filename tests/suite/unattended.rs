@@ -1,5 +1,9 @@
 //! Stopping, bandwidth limits, removable disks, hooks, pings, metrics and `status`.
 
+mod alarms;
+mod removable;
+mod terminal;
+
 use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +44,7 @@ fn assert_carries_on(sandbox: &Sandbox, proxy: &Proxy) {
         &(proxy.toml() + "encrypt = false\nbundle-below = '1KiB'\ntier = 'hot'\nlock-wait = '0s'"),
         "schedule = 'daily'",
     );
-    sandbox.run("plan.toml --due").ok();
+    sandbox.run_when("2099-01-01T00:00Z", "plan.toml --due").ok();
     assert_eq!(proxy.requests().iter().filter(|seen| stores_chunk(seen) && seen.fault.is_none()).count(), CHUNKS);
     assert_eq!(sandbox.recorded_outcomes(), ["postponed", "done"]);
     sandbox.assert_restores_source();
@@ -51,6 +55,7 @@ fn stops_on(signal: Signal) {
     running.until(|| proxy.fired() > 0);
     running.end_with(signal).exits(75).says("stopped on request");
     assert!(sandbox.path("tidied").exists());
+    assert!(sandbox.run("status plan.toml").stdout.contains("due since"));
     assert_carries_on(&sandbox, &proxy);
 }
 
@@ -66,8 +71,10 @@ fn ctrl_c_stops_a_run_and_keeps_what_was_uploaded() {
 
 #[test]
 fn a_timeout_stops_a_run_and_keeps_what_was_uploaded() {
-    let (sandbox, proxy, running) = stalling_upload("schedule = 'daily'\ntimeout = '2s'");
+    let (sandbox, proxy, running) =
+        stalling_upload("schedule = 'daily'\ntimeout = '2s'\non-failure = ['touch', 'alarm']");
     running.wait().exits(75).says("time ran out");
+    assert!(!sandbox.path("alarm").exists(), "a run that stores chunks is no failure");
     assert_carries_on(&sandbox, &proxy);
 }
 
@@ -121,7 +128,7 @@ fn an_absent_removable_disk_is_skipped_and_its_job_stays_due() {
     sandbox.run_when("2030-01-01T12:00Z", "plan.toml --due").ok().says("is absent");
     assert!(!sandbox.path("usb").exists());
     fs::create_dir(sandbox.path("usb")).unwrap();
-    sandbox.run_when("2030-01-01T12:01Z", "plan.toml --due").ok().says("snapshot");
+    sandbox.run_when("2030-01-01T12:01Z", "plan.toml --due --allow-new-repository").ok().says("snapshot");
 
     // Unplugged, it leaves an empty mount point.
     fs::rename(sandbox.path("usb"), sandbox.path("drawer")).unwrap();
@@ -206,7 +213,7 @@ fn pings_tell_of_the_start_and_of_the_end_and_never_fail_a_job() {
     assert_eq!(pings("", "plan.toml --dry-run", 0), "");
     assert_eq!(pings("", "plan.toml", 0), "/token/start? /token?");
     assert_eq!(pings("before = ['false']", "plan.toml", 1), "/token/fail?");
-    assert_eq!(pings("timeout = '1ns'", "plan.toml", 75), "/token/start?");
+    assert_eq!(pings("timeout = '1ns'", "plan.toml", 75), "/token/start? /token/fail?");
     *status.lock() = 500;
     assert_eq!(pings("", "plan.toml", 0), "/token/start? /token? /token? /token?");
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use crate::support::background::{Background, PLAIN_FOLDER};
 use crate::support::container::Container;
+use crate::support::mounts::{Disk, Format};
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::sandbox::{Sandbox, noise};
 
@@ -307,4 +309,70 @@ fn sighup_reloads_a_good_manifest_and_keeps_the_old_for_a_bad_one() {
     assert_eq!(report(&watcher.run(3))["files"], 1);
     let ended = watcher.end_with(Signal::INT).ok();
     assert!(!ended.stderr.contains(['\x1b', '\r']), "{ended:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_folder_is_watched_once_it_becomes_readable() {
+    let sandbox = Sandbox::plain_with_a_file(EAGER);
+    let make_private = |name: &str| {
+        fs::create_dir_all(sandbox.path("private/deep")).unwrap();
+        fs::set_permissions(sandbox.path("private"), fs::Permissions::from_mode(0o700)).unwrap();
+        fs::rename(sandbox.path("private"), sandbox.source(name)).unwrap();
+    };
+    assert!(Command::new("chown").args(["-R", "65534:65534"]).arg(sandbox.path("")).status().unwrap().success());
+    make_private("from-the-start");
+    let mut command = Command::new("setpriv");
+    command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/proc/self/fd/0"]).args(WATCH.split(' '));
+    // The binary's own path may lead through a folder that is closed to others.
+    command.stdin(fs::File::open(env!("CARGO_BIN_EXE_arius-run")).unwrap());
+    let watcher = Background::start(command.current_dir(sandbox.path("")));
+    assert_eq!(watcher.run(1)["outcome"], "incomplete");
+    make_private("later");
+    assert_eq!(watcher.run(2)["outcome"], "incomplete");
+
+    let files = || report(watcher.runs().last().unwrap())["files"].as_u64().unwrap();
+    for name in ["from-the-start", "later"] {
+        let runs = watcher.runs().len();
+        std::os::unix::fs::chown(sandbox.source(name), Some(65534), Some(65534)).unwrap();
+        watcher.run(runs + 1);
+        // The second file comes after any rescan, so only a watch can notice it.
+        for file in ["a", "b"] {
+            let before = files();
+            drop_in(&sandbox, &format!("{name}/deep/{file}"), file);
+            watcher.until(|| files() > before);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disk_that_is_mounted_again_at_once_is_watched_again() {
+    let sandbox = Sandbox::plain_with_a_file(EAGER);
+    let disk = Disk::new(Format::Ext4, sandbox.source("disk"));
+    let watcher = watching(&sandbox);
+    watcher.signal(Signal::STOP);
+    disk.unmount();
+    disk.mount();
+    watcher.signal(Signal::CONT);
+    watcher.run(2);
+    for path in ["disk/a", "disk/b"] {
+        sandbox.write(path, path);
+        until_archived(&watcher, &sandbox, path);
+    }
+}
+
+#[test]
+fn after_a_timeout_it_waits_for_the_schedule() {
+    let timed_out = "repository = 'main'\nschedule = '0 2 * * *'\ntimeout = '1ns'";
+    let sandbox = Sandbox::plain_with_a_file(&format!(
+        "schedule = '0 2 * * *'\ntimeout = '1ns'\n{EAGER}\
+         [job.unwatched]\nsource = 'source'\n{timed_out}\n\
+         [job.failing]\nsource = 'missing'\nrepository = 'main'\nschedule = '0 2 * * *'"
+    ));
+    let watcher = Background::start(sandbox.command(WATCH).env("ARIUS_RUN_NOW", "2030-01-01T02:00Z"));
+    // Any retry of the first two jobs would come before that of the last.
+    watcher.run(4);
+    let jobs: Vec<_> = watcher.runs().iter().map(|run| run["job"].clone()).collect();
+    assert_eq!(jobs[..4], ["photos", "unwatched", "failing", "failing"]);
 }

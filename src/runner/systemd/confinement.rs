@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::Options;
 use super::syntax::quoted;
 use crate::manifest::{Job, Manifest, Place, SecretSource, SignIn, resolved};
+use crate::platform;
 use crate::store::Login;
 
 /// These need no privilege, and change nothing that a scan can see.
@@ -22,9 +23,8 @@ const FILTERS: [&str; 8] = [
     "SystemCallFilter=@system-service",
     "SystemCallErrorNumber=EPERM",
 ];
-const MOUNTS: [&str; 7] = [
+const MOUNTS: [&str; 6] = [
     "ProtectSystem=strict",
-    "ProtectHome=read-only",
     "PrivateDevices=yes",
     "ProtectControlGroups=yes",
     "ProtectKernelLogs=yes",
@@ -33,7 +33,7 @@ const MOUNTS: [&str; 7] = [
 ];
 /// `MOUNTS` and `PrivateTmp` hide or replace what is in these.
 const MASKED: [&str; 5] = ["/dev", "/proc", "/sys", "/usr/lib/modules", "/lib/modules"];
-/// `MOUNTS` makes mount points of these.
+/// The confinement makes mount points of these.
 const HOMES: [&str; 3] = ["/home", "/root", "/run/user"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
@@ -67,13 +67,27 @@ pub(super) fn lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Re
         return Ok(lines);
     };
     lines.extend(MOUNTS.map(String::from));
+    lines.extend(protect_homes(&writable));
     lines.extend((!shares_temporary).then(|| "PrivateTmp=yes".into()));
-    for path in writable {
+    for path in &writable {
+        if path.ancestors().skip(1).any(|above| writable.contains(above)) {
+            continue;
+        }
         // The dash lets the path be missing, which is then for the job to report.
         let optional = OsString::from_iter(["-".as_ref(), path.as_os_str()]);
         lines.push(format!("ReadWritePaths={}", quoted(optional)?));
     }
     Ok(lines)
+}
+
+/// `ProtectHome` would overrule a writable path that is the same as one of its own.
+fn protect_homes(writable: &BTreeSet<PathBuf>) -> Vec<String> {
+    let mut protected = HOMES.to_vec();
+    protected.retain(|home| !writable.contains(Path::new(home)));
+    if protected.len() == HOMES.len() {
+        return vec!["ProtectHome=read-only".into()];
+    }
+    protected.iter().map(|home| format!("ReadOnlyPaths=-{home}")).collect()
 }
 
 fn scans(manifest: &Manifest, job: &Job, path: &Path) -> bool {
@@ -107,15 +121,32 @@ fn overlaps(paths: &[PathBuf], folders: &[&str]) -> bool {
         .any(|path| folders.iter().any(|folder| path.starts_with(folder) || Path::new(folder).starts_with(path)))
 }
 
-/// A folder that is yet to be made needs the one above it.
+/// systemd mounts each writable path again for the service. If that path lies inside a disk, `umount` succeeds
+/// while the service keeps the disk and goes on writing. So wherever a disk may be, the top folder stands in.
 fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
-    let mut paths: Vec<&Path> = manifest.state_dir.ancestors().find(|folder| folder.is_dir()).into_iter().collect();
-    paths.extend(manifest.metrics_file.as_deref().and_then(Path::parent));
+    let mut paths = BTreeSet::new();
     for job in jobs {
-        paths.extend(job.writes_pointers().then_some(job.source.as_path()));
-        paths.extend(
-            job.repository.folder().and_then(|folder| if folder.is_dir() { Some(folder) } else { folder.parent() }),
-        );
+        if job.writes_pointers() {
+            paths.insert(top_folder(&job.source));
+        }
+        if let Some(folder) = job.repository.folder() {
+            // A folder that is yet to be made needs the one above it.
+            let needed = if folder.is_dir() { folder } else { folder.parent().unwrap_or(folder) };
+            paths.insert(top_folder(needed));
+        }
     }
-    paths.into_iter().map(Path::to_path_buf).collect()
+    let state = manifest.state_dir.ancestors().find(|folder| folder.is_dir());
+    let metrics = manifest.metrics_file.as_deref().and_then(Path::parent);
+    for folder in state.into_iter().chain(metrics) {
+        let folder = resolved(folder);
+        let stays_mounted =
+            folder.starts_with("/var/lib") || platform::process::mount_point_of(&folder) == Path::new("/");
+        paths.insert(if stays_mounted { folder } else { top_folder(&folder) });
+    }
+    paths
+}
+
+/// `/mnt` for `/mnt/usb/vault`.
+fn top_folder(path: &Path) -> PathBuf {
+    resolved(path).components().take(2).collect()
 }

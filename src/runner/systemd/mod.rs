@@ -6,7 +6,7 @@ mod syntax;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::plan::unattended;
@@ -80,7 +80,7 @@ impl Writer<'_> {
     fn scheduled_service(&self, job: &Job) -> Result<Vec<String>> {
         let particular = [
             "Type=exec",
-            "# 75 means: try later.",
+            "# 75 means: try later. After a `timeout` the job is not due again before its next scheduled time.",
             "SuccessExitStatus=75",
             "RestartForceExitStatus=75",
             "RestartSec=15min",
@@ -113,6 +113,10 @@ impl Writer<'_> {
         for path in self.mounts(jobs) {
             lines.push(format!("RequiresMountsFor={}", quoted(path)?));
         }
+        for unit in watched_mounts(jobs) {
+            lines.push(format!("Wants={unit}"));
+            lines.push(format!("After={unit}"));
+        }
         let mut arguments: Vec<PathBuf> = command.iter().map(PathBuf::from).collect();
         arguments.extend(jobs.iter().map(|job| format!("--job={}", job.name).into()));
         arguments.push(self.manifest.path.clone());
@@ -133,7 +137,7 @@ impl Writer<'_> {
             Place::Folder { path, removable: false } => Some(path),
             _ => None,
         });
-        let sources = jobs.iter().map(|job| &job.source);
+        let sources = jobs.iter().filter(|job| job.watch.is_none()).map(|job| &job.source);
         sources
             .chain(repositories)
             .chain([&self.manifest.state_dir, &self.manifest.path])
@@ -155,6 +159,14 @@ impl Writer<'_> {
         Ok(lines)
     }
 
+    /// A user's manager cannot read the system's store, and searches none of its own before systemd 258.
+    fn credential_store(&self) -> Result<PathBuf> {
+        if !self.options.user {
+            return Ok(SecretSource::CREDENTIAL_STORE.into());
+        }
+        platform::process::user_credential_store().context("there is no home folder to hold the credentials")
+    }
+
     fn secrets(&self, jobs: &[&Job]) -> Result<BTreeSet<String>> {
         let mut lines = BTreeSet::new();
         for job in jobs {
@@ -163,13 +175,8 @@ impl Writer<'_> {
             }
             for secret in job.secrets() {
                 let SecretSource::Credential(name) = secret else { continue };
-                // A user's manager cannot read the system's store, and searches its own.
-                let from = if self.options.user {
-                    String::new()
-                } else {
-                    format!(":{}/{name}", SecretSource::CREDENTIAL_STORE)
-                };
-                lines.insert(format!("LoadCredential={name}{from}"));
+                let file = self.credential_store()?.join(name);
+                lines.insert(format!("LoadCredential={name}:{}", plain(syntax::text_of(file.as_os_str())?)));
             }
         }
         if let Some(path) = &self.options.env_file {
@@ -177,6 +184,19 @@ impl Writer<'_> {
         }
         Ok(lines)
     }
+}
+
+/// The mounts that may hold a watched source. The watcher waits for them but does not require them: systemd would
+/// stop it when such a disk is pulled out, and not start it again.
+fn watched_mounts(jobs: &[&Job]) -> BTreeSet<String> {
+    let mut units = BTreeSet::new();
+    for job in jobs.iter().filter(|job| job.watch.is_some()) {
+        let source = resolved(&job.source);
+        let folders = source.ancestors().filter(|folder| folder.parent().is_some());
+        units.extend(folders.map(syntax::mount_unit));
+    }
+    units.retain(|unit| unit.len() <= LONGEST_NAME);
+    units
 }
 
 fn needed_variables(job: &Job) -> Option<String> {

@@ -14,6 +14,20 @@ pub(super) fn name_part(text: &str) -> String {
     text.bytes().map(escape).collect()
 }
 
+/// The unit that would stand for a mount at `path`, as `systemd-escape --path` names it.
+pub(super) fn mount_unit(path: &Path) -> String {
+    let mut name = String::new();
+    for (index, &byte) in path.as_os_str().as_encoded_bytes().iter().skip(1).enumerate() {
+        match byte {
+            b'/' => name.push('-'),
+            b'.' if index > 0 => name.push('.'),
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b':' => name.push(char::from(byte)),
+            _ => name.push_str(&format!("\\x{byte:02x}")),
+        }
+    }
+    name + ".mount"
+}
+
 /// A value that takes no quotes. A final backslash would join the next line to it.
 pub(super) fn plain(text: &str) -> String {
     text.replace('%', "%%").trim_end_matches(['\\', ' ']).into()
@@ -41,7 +55,7 @@ pub(super) fn file_pattern(path: &Path) -> Result<String> {
     Ok(plain(text))
 }
 
-fn text_of(word: &OsStr) -> Result<&str> {
+pub(super) fn text_of(word: &OsStr) -> Result<&str> {
     let text = word.to_str().filter(|text| !text.contains(char::is_control));
     text.with_context(|| format!("a unit cannot hold {}: it is not plain UTF-8 text", word.display()))
 }

@@ -138,6 +138,7 @@ impl<'a> Duty<'a> {
     fn hold_after(&mut self, run: &Run) {
         let now = self.runner.clock.now();
         self.held_until = match self.schedule_backoff.after(run.outcome) {
+            _ if run.timed_out => self.next_after(now).unwrap_or(now),
             None => self.next_after(run.started).unwrap_or(now),
             Some(pause) => self.next_after(now).unwrap_or(now).min(now.checked_add(pause).unwrap_or(now)),
         };
@@ -181,6 +182,9 @@ impl Watching {
         let outcome =
             run.steps.iter().find(|step| archived && step.is_archive()).map_or(run.outcome, |step| step.outcome);
         self.pacing.record(started, Instant::now(), outcome, next_removal);
+        if run.timed_out && !archived && task.job.schedule.is_some() {
+            self.pacing.leave_to_schedule();
+        }
         run
     }
 }

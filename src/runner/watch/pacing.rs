@@ -40,6 +40,11 @@ impl Pacing {
         let next_removal = next_removal.map(|wait| wait.max(Duration::from_secs(1)));
         self.owed = self.backoff.after(outcome).or(next_removal).and_then(|wait| ended.checked_add(wait));
     }
+
+    /// Drops the retry, so that only the schedule or a new change starts the next run.
+    pub fn leave_to_schedule(&mut self) {
+        self.owed = None;
+    }
 }
 
 /// Pauses that double while runs keep failing.

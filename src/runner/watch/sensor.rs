@@ -44,6 +44,8 @@ struct Seen {
     overflowed: bool,
     root_changed: bool,
     failure: Option<String>,
+    /// Folders that have no watch because we may not read them.
+    denied: BTreeSet<PathBuf>,
 }
 
 /// Which folder the source is, and what is mounted in it.
@@ -83,11 +85,17 @@ impl Sensor {
             let seen = &mut *self.seen.lock();
             (std::mem::take(&mut seen.overflowed), std::mem::take(&mut seen.root_changed), seen.failure.take())
         };
+        let is_time_to_look = self.ground.1.elapsed() >= GROUND_CHECK;
+        if is_time_to_look {
+            self.ground.1 = Instant::now();
+        }
         if overflowed {
             // Folders made meanwhile have no watch.
             self.start_again("the inotify queue overflowed");
-        } else if root_changed || self.ground_moved() {
+        } else if root_changed || (is_time_to_look && Ground::of(&self.job.source) != self.ground.0) {
             self.start_again("the source or a mount in it came or went");
+        } else if is_time_to_look && self.denied_folder_is_readable() {
+            self.start_again("a folder has become readable");
         } else if let Some(failure) = failure {
             self.watcher = None;
             self.poll_because(&failure);
@@ -135,12 +143,16 @@ impl Sensor {
         }
     }
 
-    fn ground_moved(&mut self) -> bool {
-        if self.ground.1.elapsed() < GROUND_CHECK {
-            return false;
+    fn denied_folder_is_readable(&self) -> bool {
+        let denied = self.seen.lock().denied.clone();
+        for folder in denied {
+            match folder.read_dir() {
+                Ok(_) => return true,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(_) => drop(self.seen.lock().denied.remove(&folder)),
+            }
         }
-        self.ground.1 = Instant::now();
-        Ground::of(&self.job.source) != self.ground.0
+        false
     }
 
     fn start_again(&mut self, reason: &str) {
@@ -154,9 +166,20 @@ impl Sensor {
 
     fn attach(&mut self) {
         let root = self.filter.root.clone();
+        self.seen.lock().denied.clear();
         match self.inotify() {
             Ok(watcher) => self.watcher = Some(watcher),
-            Err(error) => return self.poll_because(&describe(&error)),
+            Err(error) => {
+                if is_denial(&error) && root.read_dir().is_err() {
+                    self.seen.lock().denied.insert(root);
+                }
+                return self.poll_because(&describe(&error));
+            }
+        }
+        // A security module may refuse a watch on what it lets us read. Starting again would not help.
+        if self.denied_folder_is_readable() {
+            self.seen.lock().denied.clear();
+            return self.poll_because("a folder cannot be watched");
         }
         let is_remote = |path: &&PathBuf| platform::file_system(path).is_ok_and(|kind| kind == FileSystem::Network);
         let remote = self.ground.0.mounts.iter().chain([&root]).find(is_remote).cloned();
@@ -196,14 +219,12 @@ impl Seen {
         let event = match event {
             Ok(event) => event,
             // The archive step cannot read that folder either, and says so.
-            Err(notify::Error { kind: ErrorKind::Io(error), .. })
-                if error.kind() == io::ErrorKind::PermissionDenied =>
-            {
-                return;
-            }
+            Err(error) if is_denial(&error) => return self.denied.extend(error.paths),
             Err(error) => return self.failure = Some(describe(&error)),
         };
         self.overflowed |= event.need_rescan();
+        // The watches went with the disk, even if it is back before we look at the mounts again.
+        self.root_changed |= event.info() == Some("unmount");
         // Each half of a rename has had an event of its own.
         if event.kind == EventKind::Modify(ModifyKind::Name(RenameMode::Both)) {
             return;
@@ -231,6 +252,10 @@ impl Seen {
         let now = Instant::now();
         self.activity = Some(Activity { first: self.activity.map_or(now, |activity| activity.first), latest: now });
     }
+}
+
+fn is_denial(error: &notify::Error) -> bool {
+    matches!(&error.kind, ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied)
 }
 
 fn describe(error: &notify::Error) -> String {

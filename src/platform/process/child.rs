@@ -1,0 +1,90 @@
+//! Running another program so that it can use the terminal, and can be ended with all that it started.
+
+use std::fs::File;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::process::{Signal, getpgrp};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
+
+use super::family::{self, Family};
+use crate::clock::Stopped;
+
+const LONGEST_POLL: Duration = Duration::from_millis(50);
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+/// Ctrl-C reaches the child and us at once, and the child may die before our own handler has run.
+const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
+
+/// Call before spawning a child for [`wait_for_child`].
+pub fn prepare_child(command: &mut Command) -> &mut Command {
+    command.env(family::MARKER, std::process::id().to_string());
+    // The kernel stops a process that reads the terminal from outside its foreground group.
+    if terminal().is_none() {
+        command.process_group(0);
+    }
+    command
+}
+
+/// Waits for `child` while `go_on` allows, then ends it and all that it started.
+pub fn wait_for_child(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus> {
+    let mut family = Family::of(&child);
+    let mut pause = Duration::from_millis(1);
+    loop {
+        let status = child.try_wait()?;
+        if let Some(status) = status.filter(ExitStatus::success) {
+            return Ok(status);
+        }
+        if status.is_some() && terminal().is_some() {
+            std::thread::sleep(TIME_TO_HEAR_CTRL_C);
+        }
+        if let Err(stopped) = go_on() {
+            end(&mut child, &mut family)?;
+            return Err(stopped.into());
+        }
+        if let Some(status) = status {
+            if status.signal() == Some(libc::SIGINT) {
+                end(&mut child, &mut family)?;
+            }
+            return Ok(status);
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_POLL.min(pause * 2);
+    }
+}
+
+fn end(child: &mut Child, family: &mut Family) -> Result<()> {
+    family.signal(Signal::TERM);
+    // A stopped process handles no signal until it continues.
+    family.signal(Signal::CONT);
+    let asked = Instant::now();
+    while child.try_wait()?.is_none() || family.is_alive() {
+        if asked.elapsed() > TIME_TO_EXIT {
+            family.signal(Signal::KILL);
+            let _ = child.kill();
+            std::thread::sleep(LONGEST_POLL);
+            let _ = child.try_wait();
+            break;
+        }
+        std::thread::sleep(LONGEST_POLL);
+    }
+    restore_echo();
+    Ok(())
+}
+
+/// A program that is ended at a password prompt leaves the terminal showing nothing that is typed.
+fn restore_echo() {
+    let Some(terminal) = terminal() else { return };
+    if tcgetpgrp(&terminal) != Ok(getpgrp()) {
+        return;
+    }
+    if let Ok(mut modes) = tcgetattr(&terminal) {
+        modes.local_modes.insert(LocalModes::ECHO);
+        let _ = tcsetattr(&terminal, OptionalActions::Now, &modes);
+    }
+}
+
+fn terminal() -> Option<File> {
+    File::open("/dev/tty").ok()
+}

@@ -1,0 +1,100 @@
+//! Finds the processes that a child has started. On a terminal they share our process group, so it cannot name them.
+
+use std::fs;
+use std::process::Child;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A variable that holds our process id. Those whose parent has died still carry it.
+pub(super) const MARKER: &str = "ARIUS_RUN_PID";
+
+/// A child and its descendants. Daemons, such as that of a FUSE mount, have left the session and are no part of it.
+pub(super) struct Family {
+    /// `None` without `/proc`.
+    child: Option<Process>,
+    members: Vec<Process>,
+}
+
+#[derive(Clone, Copy)]
+struct Process {
+    id: i32,
+    parent: i32,
+    group: i32,
+    session: i32,
+    /// In clock ticks since boot. It tells a process from a later one with the same id.
+    started: u64,
+    is_zombie: bool,
+}
+
+impl Family {
+    /// The child must not have been waited for yet.
+    pub fn of(child: &Child) -> Self {
+        Self { child: Process::read(child.id() as i32), members: Vec::new() }
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.refresh();
+        for pid in self.members.iter().filter_map(|member| Pid::from_raw(member.id)) {
+            // It may have ended by itself, or have become another user.
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.refresh();
+        !self.members.is_empty()
+    }
+
+    fn refresh(&mut self) {
+        let Some(child) = self.child else { return };
+        let mut others = Process::all();
+        others.retain(|each| !each.is_zombie && each.session == child.session && each.started >= child.started);
+        let is_member = |each: &mut Process| {
+            each.is(&child)
+                || each.group == child.id
+                || self.members.iter().any(|member| each.is(member))
+                || each.has_marker()
+        };
+        let mut members: Vec<_> = others.extract_if(.., is_member).collect();
+        let mut next = 0;
+        while let Some(parent) = members.get(next).copied() {
+            members.extend(others.extract_if(.., |each| each.parent == parent.id));
+            next += 1;
+        }
+        self.members = members;
+    }
+}
+
+impl Process {
+    fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        ids.filter_map(Self::read).collect()
+    }
+
+    /// See proc_pid_stat(5). The program's name comes before these fields, and may hold any character.
+    fn read(id: i32) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let (_, after_name) = text.rsplit_once(") ")?;
+        let fields: Vec<_> = after_name.split(' ').collect();
+        Some(Self {
+            id,
+            is_zombie: *fields.first()? == "Z",
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            session: fields.get(3)?.parse().ok()?,
+            started: fields.get(19)?.parse().ok()?,
+        })
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        self.id == other.id && self.started == other.started
+    }
+
+    fn has_marker(&self) -> bool {
+        let marker = format!("{MARKER}={}", std::process::id());
+        let environment = fs::read(format!("/proc/{}/environ", self.id)).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|variable| variable == marker.as_bytes())
+    }
+}
