@@ -111,11 +111,18 @@ pub struct Retrieval {
     pub online: [Volume; 3],
     /// Yet to be asked for from Archive.
     pub archived: Volume,
+    /// The length of the longest of those.
+    pub largest_archived: u64,
 }
 
 impl Retrieval {
     pub fn add(&mut self, tier: Tier, bytes: u64) {
-        self.online.get_mut(tier as usize).unwrap_or(&mut self.archived).add(bytes);
+        if tier.is_online() {
+            self.online[tier as usize].add(bytes);
+        } else {
+            self.archived.add(bytes);
+            self.largest_archived = self.largest_archived.max(bytes);
+        }
     }
 }
 
@@ -199,6 +206,13 @@ impl Prices {
         cost.copies = self.writes(copy_tier, archived.count) + self.monthly(copy_tier, archived.bytes) * months;
         cost.total = cost.reads + cost.retrieval + cost.copies + cost.egress;
         cost
+    }
+
+    /// What it adds to raise pending rehydrations to high priority. Nothing is taken off for the first request.
+    pub fn raise(&self, raised: Volume) -> RestoreCost {
+        let reads = self.high_priority_read * raised.count as f64 / OPERATIONS_PER_PRICE;
+        let retrieval = self.high_priority_retrieval * raised.bytes as f64 / GIB;
+        RestoreCost { reads, retrieval, total: reads + retrieval, ..RestoreCost::default() }
     }
 
     fn writes(&self, tier: Tier, count: u64) -> f64 {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -104,6 +105,10 @@ pub struct Monitor {
 #[derive(Default)]
 struct State {
     counters: [AtomicU64; Counter::COUNT],
+    /// Bytes that were given to an upload, and that the store has not yet taken.
+    unsent: AtomicU64,
+    /// The most that `BytesDone` has been read as in this phase.
+    bytes_shown: AtomicU64,
     phase: Mutex<&'static str>,
     problems: Mutex<Problems>,
 }
@@ -122,7 +127,7 @@ impl Monitor {
     }
 
     pub fn add(&self, counter: Counter, amount: u64) {
-        self.state.counters[counter as usize].fetch_add(amount, Relaxed);
+        self.state.counters[counter as usize].fetch_add(amount, Release);
     }
 
     pub fn set(&self, counter: Counter, value: u64) {
@@ -130,7 +135,18 @@ impl Monitor {
     }
 
     pub fn get(&self, counter: Counter) -> u64 {
-        self.state.counters[counter as usize].load(Relaxed)
+        let value = self.state.counters[counter as usize].load(Acquire);
+        if counter != Counter::BytesDone {
+            return value;
+        }
+        // Bytes are held back a moment before they are counted, which must not make the progress go backwards.
+        let taken = value.saturating_sub(self.state.unsent.load(Relaxed));
+        self.state.bytes_shown.fetch_max(taken, Relaxed).max(taken)
+    }
+
+    /// Starts an empty tally of bytes that wait for the store.
+    pub fn unsent(&self) -> Unsent {
+        Unsent { state: self.state.clone(), bytes: 0 }
     }
 
     /// Every counter but those of progress, by name.
@@ -145,6 +161,7 @@ impl Monitor {
     pub fn begin(&self, phase: &'static str) {
         *self.state.phase.lock() = phase;
         Counter::PROGRESS.into_iter().for_each(|counter| self.set(counter, 0));
+        self.state.bytes_shown.store(0, Relaxed);
     }
 
     pub fn phase(&self) -> &'static str {
@@ -175,6 +192,36 @@ impl Monitor {
 
     pub fn problems(&self) -> Problems {
         self.state.problems.lock().clone()
+    }
+}
+
+/// Bytes that are left out of `BytesDone` until this is dropped, so that progress follows what the store has taken.
+pub struct Unsent {
+    state: Arc<State>,
+    bytes: u64,
+}
+
+impl Unsent {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn add(&mut self, bytes: u64) {
+        self.bytes += bytes;
+        self.state.unsent.fetch_add(bytes, Relaxed);
+    }
+
+    /// Moves up to `bytes` to a tally of their own.
+    pub fn split_off(&mut self, bytes: u64) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self { state: self.state.clone(), bytes }
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.state.unsent.fetch_sub(self.bytes, Relaxed);
     }
 }
 

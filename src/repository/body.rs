@@ -7,8 +7,10 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 
 use super::Repository;
+use super::uploads::{Part, Turn};
 use crate::format::compression::Compressor;
 use crate::format::envelope::Sealer;
+use crate::monitor::Unsent;
 use crate::platform;
 use crate::store::{self, Block, Store, UploadId, WriteOptions};
 
@@ -19,6 +21,8 @@ pub(super) const BLOCK_SLACK: usize = 160 * 1024;
 /// A bigger body is worth threads of its own, since it may be the only work there is.
 const THREADED_FROM: u64 = 256 << 20;
 const MOST_THREADS: usize = 8;
+/// About how much plaintext a compressor with threads can hold before it gives any output.
+const COMPRESSOR_BACKLOG: u64 = 24 << 20;
 
 /// How many threads compress one body.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +76,8 @@ impl BodyWriter {
                     size: 0,
                     tail: Bytes::new(),
                     weight: 0,
+                    unsent: repository.monitor.unsent(),
+                    turn: None,
                     confirmations,
                 },
             },
@@ -79,6 +85,7 @@ impl BodyWriter {
     }
 
     pub fn write(&mut self, plain: Bytes) -> Result<()> {
+        self.blocks.body.unsent.add(plain.len() as u64);
         self.compressor.write(plain, &mut |piece| self.blocks.push(piece))
     }
 
@@ -112,14 +119,24 @@ impl Blocks {
             let place = Block { upload: upload.id, index: self.body.blocks, offset: self.body.size };
             self.body.blocks += 1;
             self.body.size += block.len() as u64;
-            self.repository.uploads.submit(self.block_size, move || {
+            let unsent = self.take_plaintext_of(block.len() as u64);
+            let part = Part { upload: upload.id, bytes: block.len() };
+            self.repository.uploads.submit_part(self.block_size, part, move |_turn| {
                 let outcome = upload.store.stage(&upload.name, place, block);
+                drop(unsent);
                 let _ = staged.send(outcome.clone());
                 Ok(outcome?)
             })?;
             self.block = self.repository.buffers.take(self.block_size + BLOCK_SLACK);
         }
         append(&mut self.sealer, compressed, &mut self.block)
+    }
+
+    /// The plaintext that a block stands for, at the least. The compressor may still hold the rest.
+    fn take_plaintext_of(&mut self, block_length: u64) -> Unsent {
+        let unsent = &mut self.body.unsent;
+        let compressed_by_now = unsent.bytes().saturating_sub(COMPRESSOR_BACKLOG);
+        unsent.split_off(compressed_by_now.max(block_length))
     }
 }
 
@@ -143,20 +160,40 @@ pub(super) struct Body {
     pub size: u64,
     tail: Bytes,
     /// The memory that it still holds.
-    pub weight: usize,
+    weight: usize,
+    /// The plaintext that no staged block stands for.
+    unsent: Unsent,
+    turn: Option<Turn>,
     confirmations: Receiver<store::Result<()>>,
 }
 
 impl Body {
+    /// Waits for its turn on the link, and then runs `commit` in the background, which holds at least `memory`.
+    pub fn submit(
+        mut self,
+        repository: &Repository,
+        memory: usize,
+        commit: impl FnOnce(Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let part = Part { upload: self.upload.id, bytes: self.tail.len() };
+        repository.uploads.submit_part(self.weight.max(memory), part, move |turn| {
+            self.turn = Some(turn);
+            commit(self)
+        })
+    }
+
     /// Body, metadata and tier appear together.
-    pub fn commit(self, options: &WriteOptions) -> Result<()> {
+    pub fn commit(mut self, options: &WriteOptions) -> Result<()> {
         let Upload { store, name, id } = &*self.upload;
+        let tail = self.tail;
         if self.blocks == 0 {
-            store.put(name, self.tail, options)?;
+            store.put(name, tail, options)?;
             return Ok(());
         }
-        let last = Block { upload: *id, index: self.blocks, offset: self.size - self.tail.len() as u64 };
-        store.stage(name, last, self.tail)?;
+        let last = Block { upload: *id, index: self.blocks, offset: self.size - tail.len() as u64 };
+        store.stage(name, last, tail)?;
+        // The commit itself needs no bandwidth.
+        self.turn = None;
         for _ in 0..self.blocks {
             self.confirmations.recv().map_err(|_| anyhow!("a block of {name} was not uploaded"))??;
         }

@@ -135,6 +135,7 @@ impl Repository {
         match self.head_chunk(hash)? {
             // A body under this name stays, even without metadata: it may be a large chunk that lost it.
             Some(taken) if taken.holds_data() || taken.kind() == Some(kind) => Ok(false),
+            // It cannot be overwritten. It holds no data, and the tar that it is to name is already committed.
             Some(taken) if !taken.tier.is_online() => {
                 self.store.delete(&layout::chunk(hash))?;
                 Ok(write(Condition::Absent)?)

@@ -1,5 +1,7 @@
 //! Storing content once: deduplication, large chunks, and picking up what an interrupted run left.
 
+mod replacement;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
@@ -7,7 +9,7 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
-use super::body::{BodyWriter, Threads};
+use super::body::{Body, BodyWriter, Threads};
 use super::damage::Tombstones;
 use super::{Index, Repository, survive};
 use crate::cost::{Tier, Volume};
@@ -33,6 +35,13 @@ pub struct Uploaded {
     pub chunks: Volume,
     pub members: u64,
     pub blocks: u64,
+}
+
+/// How a large chunk gets to its name.
+enum Route {
+    Direct(Condition),
+    /// By way of this temporary name, since an archived blob has the chunk's own.
+    Replacement(String),
 }
 
 pub struct ChunkWriter {
@@ -111,12 +120,16 @@ impl ChunkWriter {
     /// The content's entry, if it is committed in a chunk that is not known to be damaged.
     pub fn entry(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
         let was_recovered = self.recovered.get().is_some();
-        let mut entry = self.index.lookup(content)?;
-        if entry.is_none() && !was_recovered {
-            self.recover()?;
-            entry = self.index.lookup(content)?;
+        let entry = self.undamaged_entry(content)?;
+        if entry.is_some() || was_recovered {
+            return Ok(entry);
         }
-        Ok(entry.filter(|entry| !self.tombstones.has_chunk(entry.chunk)))
+        self.recover()?;
+        self.undamaged_entry(content)
+    }
+
+    fn undamaged_entry(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
+        Ok(self.index.lookup(content)?.filter(|entry| !self.tombstones.has_chunk(entry.chunk)))
     }
 
     /// Whether the chunk was shown to hold the content when it was written.
@@ -132,12 +145,13 @@ impl ChunkWriter {
         }))
     }
 
-    /// Indexes the members of tars that were committed by a run that did not get as far as saving the index.
+    /// Indexes the tars and replacements that were committed by a run that did not get as far as saving the index.
     fn recover(&self) -> Result<()> {
         let _recovering = self.recovering.lock();
         if self.recovered.get().is_some() {
             return Ok(());
         }
+        self.finish_replacements()?;
         let repository = &self.repository;
         let indexed: HashSet<_> = repository.cache.names(layout::BUNDLES).into_iter().collect();
         let mut tars = self.with_bundles(|bundles| bundles.iter().copied().collect::<Vec<_>>())?;
@@ -147,7 +161,7 @@ impl ChunkWriter {
             let members = survive(repository.read_bundle(tar))?.unwrap_or_default();
             let mut missing = Vec::new();
             for member in members {
-                let is_held = self.index.lookup(member.content)?.map_or(Ok(false), |entry| self.suffices(&entry))?;
+                let is_held = self.undamaged_entry(member.content)?.map_or(Ok(false), |entry| self.suffices(&entry))?;
                 missing.extend((!is_held).then_some(member));
             }
             let chunk = if missing.is_empty() { None } else { repository.head_chunk(tar)? };
@@ -201,13 +215,13 @@ impl ChunkWriter {
             .unwrap_or(0);
     }
 
-    pub(super) fn begin_chunk(&self, hash: ChunkHash, size: Option<u64>, threads: Threads) -> Result<BodyWriter> {
+    pub(super) fn begin_chunk(&self, name: String, size: Option<u64>, threads: Threads) -> Result<BodyWriter> {
         let mut checked = self.marker_checked.lock();
         if !*checked {
             self.repository.write_marker()?;
             *checked = true;
         }
-        BodyWriter::new(&self.repository, layout::chunk(hash), size, threads)
+        BodyWriter::new(&self.repository, name, size, threads)
     }
 
     pub(super) fn chunk_options(&self, kind: ChunkKind, stored_size: u64, tier: Tier) -> WriteOptions {
@@ -240,52 +254,90 @@ impl ChunkWriter {
         size: u64,
         pour: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<bool>,
     ) -> Result<bool> {
-        let Some(condition) = self.make_way(content, size)? else { return Ok(true) };
-        let (hash, tier) = (content.own_chunk(), self.repository.settings.tier);
+        let Some(route) = self.find_route(content, size)? else { return Ok(true) };
         if self.dry_run {
             self.note_under_way(content, size, false);
             self.note_chunk(size);
             return Ok(true);
         }
-        let mut body = self.begin_chunk(hash, Some(size), Threads::for_size(size))?;
+        let name = match &route {
+            Route::Direct(_) => layout::chunk(content.own_chunk()),
+            Route::Replacement(temporary) => temporary.clone(),
+        };
+        if matches!(route, Route::Direct(Condition::Absent)) {
+            self.clear_abandoned_blocks(&name, size)?;
+        }
+        let mut body = self.begin_chunk(name, Some(size), Threads::for_size(size))?;
         if !pour(&mut |piece| body.write(piece))? {
             return Ok(false);
         }
         let body = body.finish()?;
         self.note_under_way(content, size, false);
         let this = self.clone();
-        self.repository.uploads.submit(body.weight, move || {
-            let entry = IndexEntry { content, chunk: hash, size, stored_size: body.size, tier };
-            let kind = ChunkKind::Large { size: Some(size) };
-            match body.commit(&WriteOptions { condition, ..this.chunk_options(kind, entry.stored_size, tier) }) {
-                // Our own earlier try, or a dead writer's last request, may have landed since we looked.
-                Err(error) if matches!(ErrorKind::of(&error), Some(ErrorKind::Conflict | ErrorKind::Archived)) => {
-                    return this.make_way(content, size)?.map_or(Ok(()), |_| Err(error));
-                }
-                outcome => outcome?,
-            }
-            this.note_chunk(entry.stored_size);
-            this.tombstones.clear(&this.repository, &layout::chunk(hash))?;
-            this.index_committed(&[entry])
-        })?;
+        body.submit(&self.repository, 0, move |body| this.commit_large(content, size, body, route))?;
         Ok(true)
     }
 
+    fn commit_large(&self, content: ContentHash, size: u64, body: Body, route: Route) -> Result<()> {
+        let tier = self.repository.settings.tier;
+        let entry = IndexEntry { content, chunk: content.own_chunk(), size, stored_size: body.size, tier };
+        let mut options = self.chunk_options(ChunkKind::Large { size: Some(size) }, entry.stored_size, tier);
+        match route {
+            Route::Replacement(temporary) => {
+                // It must be online to be copied, and Hot has no minimum stay.
+                options.tier = Tier::Hot;
+                body.commit(&options)?;
+                self.note_chunk(entry.stored_size);
+                self.install_replacement(&temporary, entry, &options.metadata)
+            }
+            Route::Direct(condition) => {
+                options.condition = condition;
+                if let Err(error) = body.commit(&options) {
+                    // Our own earlier try, or a dead writer's last request, may have landed since we looked.
+                    let is_taken = matches!(ErrorKind::of(&error), Some(ErrorKind::Conflict | ErrorKind::Archived));
+                    if is_taken && self.find_route(content, size)?.is_none() {
+                        return Ok(());
+                    }
+                    return Err(error);
+                }
+                self.note_chunk(entry.stored_size);
+                self.tombstones.clear(&self.repository, &layout::chunk(entry.chunk))?;
+                self.index_committed(&[entry])
+            }
+        }
+    }
+
     /// Indexes a large chunk that is already committed and returns `None`, or says how to write one.
-    fn make_way(&self, content: ContentHash, size: u64) -> Result<Option<Condition>> {
-        let (hash, name) = (content.own_chunk(), layout::chunk(content.own_chunk()));
-        let Some(taken) = self.repository.head_chunk(hash)? else { return Ok(Some(Condition::Absent)) };
+    fn find_route(&self, content: ContentHash, size: u64) -> Result<Option<Route>> {
+        let hash = content.own_chunk();
+        let Some(taken) = self.repository.head_chunk(hash)? else { return Ok(Some(Route::Direct(Condition::Absent))) };
         let is_whole = taken.holds_data() && !taken.is_cut_or_grown() && !self.tombstones.has_chunk(hash);
         match taken.kind() {
             Some(ChunkKind::Large { .. }) if is_whole => {
-                self.index_committed(&[taken.entry(content, size)]).map(|()| None)
+                self.index_committed(&[taken.entry(content, size)])?;
+                Ok(None)
             }
             Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => {
-                bail!("{name} is taken by a chunk of another kind")
+                bail!("{} is taken by a chunk of another kind", layout::chunk(hash))
             }
-            // What is left is debris, damage or a thin chunk. An archived blob cannot be overwritten.
-            _ if taken.tier.is_online() || self.dry_run => Ok(Some(Condition::Always)),
-            _ => Ok(self.repository.store.delete(&name).map(|()| Some(Condition::Absent))?),
+            // What is left is debris, damage or a thin chunk.
+            _ if taken.tier.is_online() => Ok(Some(Route::Direct(Condition::Always))),
+            _ => Ok(Some(Route::Replacement(replacement::temporary_name(hash)))),
+        }
+    }
+
+    /// Azure keeps the blocks of unfinished uploads until a week after the last one, and allows 100,000 under a name.
+    /// Deleting the name, which must hold no blob, clears them.
+    fn clear_abandoned_blocks(&self, name: &str, size: u64) -> Result<()> {
+        let profile = self.repository.profile;
+        // A shorter file would have to fail tens of thousands of times, so it is spared the request.
+        if !profile.remote || size <= 2 * profile.block_size as u64 {
+            return Ok(());
+        }
+        match self.repository.store.delete(name) {
+            // A credential that may not delete can still upload.
+            Err(error) if error.kind == ErrorKind::Denied => Ok(()),
+            outcome => Ok(outcome?),
         }
     }
 

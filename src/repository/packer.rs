@@ -10,7 +10,7 @@ use super::ChunkWriter;
 use super::body::{BodyWriter, Threads};
 use crate::cost::Tier;
 use crate::format::bundle::{self, Member};
-use crate::format::layout::ChunkKind;
+use crate::format::layout::{self, ChunkKind};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::platform::random;
@@ -89,7 +89,10 @@ impl Packer {
 
     fn begin(&self) -> Result<Tar> {
         let name = ChunkHash(random());
-        let body = (!self.writer.dry_run).then(|| self.writer.begin_chunk(name, None, self.threads)).transpose()?;
+        let mut body = None;
+        if !self.writer.dry_run {
+            body = Some(self.writer.begin_chunk(layout::chunk(name), None, self.threads)?);
+        }
         Ok(Tar { name, body, members: Vec::new(), size: 0 })
     }
 
@@ -121,7 +124,7 @@ impl Packer {
         let repository = &self.writer.repository;
         // Thin chunks take many requests, so few tars may be at that stage together.
         let weight = if repository.settings.thin_chunks { 2 * repository.profile.block_size } else { 0 };
-        repository.uploads.submit(weight.max(body.weight).max(members.len() * size_of::<IndexEntry>()), move || {
+        body.submit(repository, weight.max(members.len() * size_of::<IndexEntry>()), move |body| {
             let stored_size = body.size;
             writer.repository.write_bundle(name, &members)?;
             body.commit(&writer.chunk_options(ChunkKind::Tar { ours: true }, stored_size, tier))?;

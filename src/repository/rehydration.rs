@@ -7,15 +7,16 @@ use serde::Serialize;
 
 use super::Repository;
 use super::catalog::Chunk;
-use crate::cost::Tier;
+use crate::cost::{Priority, Tier};
 use crate::format::{ChunkHash, layout};
-use crate::parallel::map_in_flight;
-use crate::store::{Blob, Metadata, Rehydration, Store};
+use crate::parallel::{in_flight, map_in_flight};
+use crate::store::{Blob, ErrorKind, Metadata, Rehydration, Store};
 
 /// Up to this many chunks are asked about one by one. For more, a listing is cheaper.
 const MOST_HEADS: usize = 500;
 /// On a copy: which restore asked for it.
 const OWNER: &str = "restore";
+const REQUESTS_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -60,10 +61,13 @@ impl Copies {
         let chunk = chunk.filter(|chunk| chunk.holds_data());
         let copy = self.0.get(&hash).filter(|copy| !copy.copy_failed);
         let size = chunk.map(|chunk| chunk.size).or(copy.map(|copy| copy.size)).unwrap_or(0);
+        // A copy with the committed length may be all that is left of a chunk that was cut since.
+        let committed_size = chunk.and_then(Chunk::committed_size);
+        let is_whole = |copy: &Blob| copy.size == size || Some(copy.size) == committed_size;
         let found = |hydration, from_copy, tier| Availability { hydration, from_copy, tier, size };
         match (chunk, copy) {
             (Some(chunk), _) if chunk.tier.is_online() => found(Hydration::Online, false, chunk.tier),
-            (_, Some(copy)) if is_ready(copy) && copy.size == size => found(Hydration::Online, true, copy.tier),
+            (_, Some(copy)) if is_ready(copy) && is_whole(copy) => found(Hydration::Online, true, copy.tier),
             (None, _) => found(Hydration::Missing, false, Tier::Hot),
             (_, Some(copy)) if is_on_its_way(copy) => found(Hydration::Rehydrating, true, Tier::Hot),
             (Some(chunk), _) if chunk.being_rehydrated => found(Hydration::Rehydrating, false, Tier::Hot),
@@ -71,9 +75,10 @@ impl Copies {
         }
     }
 
+    /// The copies that a restore asked for and may now delete. Those on their way are left for cleanup.
     pub fn owned_by(&self, owner: &str) -> Vec<String> {
         let own = self.0.values().filter(|copy| copy.metadata.get(OWNER).is_some_and(|stored| stored == owner));
-        own.map(|copy| copy.name.clone()).collect()
+        own.filter(|copy| !is_on_its_way(copy)).map(|copy| copy.name.clone()).collect()
     }
 }
 
@@ -82,8 +87,12 @@ fn is_ready(copy: &Blob) -> bool {
     copy.tier.is_online() && !copy.pending && !copy.copy_failed
 }
 
-/// A lifecycle rule can archive a finished copy. That one is not pending, and would never come.
+/// Such a copy is never deleted: with soft delete on, that can block its name.
 fn is_on_its_way(copy: &Blob) -> bool {
+    if copy.copy_failed {
+        return false;
+    }
+    // A lifecycle rule can archive a finished copy. That one is not pending, and would never come.
     let just_asked = jiff::Timestamp::now().duration_since(copy.modified).as_hours() < 24;
     copy.pending || !copy.tier.is_online() && just_asked
 }
@@ -119,17 +128,69 @@ impl<'a> Hydrations<'a> {
 impl Repository {
     /// Starts a copy of an archived chunk, in place of any that failed.
     pub fn request_copy(&self, chunk: ChunkHash, copies: &Copies, rehydration: Rehydration, owner: &str) -> Result<()> {
-        if copies.0.contains_key(&chunk) {
-            self.store.delete(&copy_name(chunk))?;
+        if copies.0.contains_key(&chunk) && !self.delete_finished_copy(chunk)? {
+            // Another restore has asked since the listing.
+            return Ok(());
         }
         let metadata = Metadata::from([(OWNER.to_owned(), owner.to_owned())]);
         Ok(self.store.copy(&layout::chunk(chunk), &copy_name(chunk), rehydration, &metadata)?)
     }
+
+    /// Deletes a chunk's copy unless it is on its way, and says whether its name is now free.
+    pub(super) fn delete_finished_copy(&self, chunk: ChunkHash) -> Result<bool> {
+        let Some(copy) = self.store.head(&copy_name(chunk))? else { return Ok(true) };
+        if is_on_its_way(&copy) {
+            return Ok(false);
+        }
+        self.store.delete(&copy.name)?;
+        Ok(true)
+    }
+}
+
+/// A blob that is on its way out of the Archive tier at standard priority, and that is wanted sooner.
+pub struct Raise {
+    name: String,
+    pub size: u64,
+    /// Azure refuses any tier but the one that was first asked for.
+    tier: Tier,
+}
+
+/// Which of the `pending` blobs, each a name and a size, are coming at less than `priority`.
+pub fn find_raises(store: &dyn Store, priority: Priority, pending: Vec<(String, u64)>) -> Result<Vec<Raise>> {
+    if priority == Priority::Standard {
+        return Ok(Vec::new());
+    }
+    let states = map_in_flight(REQUESTS_IN_FLIGHT, &pending, |(name, _)| store.rehydration_of(name))?;
+    let mut raises = Vec::new();
+    for ((name, size), state) in pending.into_iter().zip(states) {
+        if let Some(Rehydration { tier, priority: Priority::Standard }) = state {
+            raises.push(Raise { name, size, tier });
+        }
+    }
+    Ok(raises)
+}
+
+/// This is billed, so the cost must have been accepted.
+pub fn raise(store: &dyn Store, raises: &[Raise]) -> Result<()> {
+    in_flight(REQUESTS_IN_FLIGHT, raises, |raise| {
+        match store.rehydrate(&raise.name, Rehydration { tier: raise.tier, priority: Priority::High }) {
+            // A copy that has gone, or that cannot be hurried, is no reason to give up the restore.
+            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Archived) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    })
 }
 
 /// The blobs that must stay online and do not. This needs no key, since the key may be among them.
 pub fn archived_metadata(store: &dyn Store) -> Result<Vec<Blob>> {
     let prefixes = ["arius-run/", layout::SNAPSHOTS, layout::SHARDS, layout::TREES];
-    let blobs = prefixes.into_iter().flat_map(|prefix| store.list(prefix));
-    Ok(blobs.filter(|blob| !blob.as_ref().is_ok_and(|blob| blob.tier.is_online())).collect::<Result<_, _>>()?)
+    let mut archived = Vec::new();
+    for blob in prefixes.into_iter().flat_map(|prefix| store.list(prefix)) {
+        let blob = blob?;
+        // No reader needs the lock's blob, and the next writer deletes it, which it should not do to a pending one.
+        if !blob.tier.is_online() && blob.name != layout::LOCK {
+            archived.push(blob);
+        }
+    }
+    Ok(archived)
 }

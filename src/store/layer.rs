@@ -106,6 +106,14 @@ impl<L: Layer> Store for Layered<L> {
         self.layer.around(Call::Rehydrate, || self.inner.rehydrate(name, rehydration))
     }
 
+    fn rehydration_of(&self, name: &str) -> Result<Option<Rehydration>> {
+        self.layer.around(Call::Head, || self.inner.rehydration_of(name))
+    }
+
+    fn keeps_versions(&self) -> Result<bool> {
+        self.layer.around(Call::Head, || self.inner.keeps_versions())
+    }
+
     fn try_lock(&self) -> Result<Timestamp> {
         self.layer.around(Call::Upkeep, || self.inner.try_lock())
     }

@@ -7,6 +7,7 @@ mod counting;
 mod error;
 pub mod folder;
 mod layer;
+pub mod lifecycle;
 mod list_lock;
 mod location;
 mod patience;
@@ -75,11 +76,21 @@ pub trait Store: Send + Sync {
     /// Makes every earlier deferred write and every earlier delete visible and durable.
     fn flush(&self) -> Result<()>;
 
-    /// Starts a server-side copy into an online tier, with its own metadata. The source is left alone.
+    /// Starts a server-side copy with its own metadata. The source is left alone. One of the two must be online.
     fn copy(&self, from: &str, to: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()>;
 
-    /// Starts bringing a blob online in place.
+    /// Starts bringing a blob online in place, or raises the priority of one that is on its way.
     fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()>;
+
+    /// Where to and how fast a blob is being brought online, if it is.
+    fn rehydration_of(&self, _name: &str) -> Result<Option<Rehydration>> {
+        Ok(None)
+    }
+
+    /// Whether the store keeps, and bills, what is deleted or replaced.
+    fn keeps_versions(&self) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Takes the writer's lock, or fails with `Locked`. It is kept alive until `unlock`, and frees itself if
     /// the process dies. Returns the time by the store's own clock.

@@ -1,1 +1,180 @@
-//! service_rules
+//! What follows from Azure's documented rules, and from links that are slow.
+
+use arius_run::store::{Block, Tier, UploadId};
+
+use crate::support::container::{Container, LOCK_BLOB};
+use crate::support::proxy::{Fault, Operation, Proxy, Seen};
+use crate::support::sandbox::noise;
+use crate::support::standin::{Network, StandIn};
+use crate::support::vault::{LARGE, PLAIN, Vault};
+
+const MIB: usize = 1 << 20;
+/// Two blocks and a short third.
+const THREE_BLOCKS: usize = 17 * MIB;
+const COPIES: &str = "chunks-rehydrated/";
+const REPLACEMENTS: &str = "arius-run/replacements/";
+const RESTORE: &str = "restore plan.toml --to out --max-cost 1";
+
+/// `photo.jpg` as a large chunk in the Archive tier, and that chunk's name.
+fn archived_photo(container: &Container) -> (Proxy, Vault, String) {
+    let proxy = container.proxy().like_azure();
+    let vault = Vault::behind(&proxy, container, PLAIN, "");
+    vault.write("photo.jpg", noise(1, LARGE));
+    vault.snapshot();
+    let chunk = vault.chunk_of("photo.jpg");
+    (proxy, vault, chunk)
+}
+
+fn cut_archived_chunk(vault: &Vault, chunk: &str) {
+    let whole = vault.store.head(chunk).unwrap().unwrap();
+    vault.delete(chunk);
+    vault.put(chunk, "cut", whole.metadata, Tier::Archive);
+}
+
+fn restore_photo(proxy: &Proxy, vault: &Vault, snapshot: &str) {
+    let words = format!("{RESTORE} --snapshot {snapshot}");
+    vault.run(&words).exits(75);
+    proxy.release(COPIES);
+    vault.run(&words).ok();
+    assert_eq!(std::fs::read(vault.path("out/photo.jpg")).unwrap(), noise(1, LARGE));
+}
+
+fn uploads_data(seen: &Seen) -> bool {
+    seen.bytes_up >= LARGE
+}
+
+#[test]
+fn a_damaged_archived_chunk_stays_until_its_replacement_is_stored() {
+    for container in [Container::in_memory(), Container::on_azurite()] {
+        let (proxy, vault, chunk) = archived_photo(&container);
+        cut_archived_chunk(&vault, &chunk);
+        vault.run("repair plan.toml --drop-lost").ok();
+        proxy.times(usize::MAX, Fault::REFUSED, uploads_data);
+        vault.run("plan.toml").exits(1);
+        assert!(vault.has(&chunk));
+
+        proxy.heal();
+        proxy.once(Fault::LoseResponse, Operation::Copy);
+        vault.archive();
+        vault.assert_whole();
+        assert_eq!(vault.store.head(&chunk).unwrap().unwrap().tier, Tier::Archive);
+        assert!(vault.names(REPLACEMENTS).is_empty());
+        restore_photo(&proxy, &vault, "latest");
+    }
+}
+
+#[test]
+fn an_interrupted_replacement_is_finished_without_the_file() {
+    let (proxy, vault, chunk) = archived_photo(&Container::in_memory());
+    let snapshot = vault.kept().remove(0);
+    cut_archived_chunk(&vault, &chunk);
+    vault.run("repair plan.toml --drop-lost").ok();
+    proxy.once(Fault::REFUSED, Operation::Copy);
+    vault.run("plan.toml").exits(1);
+
+    std::fs::remove_file(vault.source("photo.jpg")).unwrap();
+    vault.write("note.txt", "note");
+    vault.lose_state();
+    vault.archive();
+    vault.assert_whole();
+    assert!(vault.names(REPLACEMENTS).is_empty());
+    restore_photo(&proxy, &vault, &snapshot);
+}
+
+#[test]
+fn the_good_copy_of_a_chunk_that_was_cut_since_is_read_and_not_replaced() {
+    let (proxy, vault, chunk) = archived_photo(&Container::in_memory());
+    vault.run(RESTORE).exits(75);
+    proxy.release(COPIES);
+    cut_archived_chunk(&vault, &chunk);
+    vault.run(RESTORE).ok();
+    assert_eq!(std::fs::read(vault.path("out/photo.jpg")).unwrap(), noise(1, LARGE));
+}
+
+#[test]
+fn a_run_that_times_out_on_a_slow_link_keeps_some_chunks() {
+    // The link takes a second for each file, and twelve for all.
+    let container = Container::on(&StandIn::behind(Network { bits_per_second: Some(8 << 20), ..Network::default() }));
+    let vault = Vault::behind(&container, &container, PLAIN, "timeout = '2s'");
+    for seed in 0..12 {
+        vault.write(format!("{seed}.bin"), noise(seed, MIB));
+    }
+    vault.run("plan.toml").says("time ran out");
+    assert!(vault.blobs("chunks/").iter().any(|chunk| chunk.size > 0));
+}
+
+#[test]
+fn under_an_upload_limit_one_large_chunk_commits_before_the_next_takes_the_link() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, &format!("{PLAIN}upload-limit = '32Mbit/s'"), "");
+    vault.write("a.bin", noise(1, THREE_BLOCKS));
+    vault.write("b.bin", noise(2, THREE_BLOCKS));
+    let run = vault.in_background("plan.toml");
+    run.until(|| proxy.count(Operation::PutBlockList, "chunks/") > 0);
+    let before_commit = proxy.requests().into_iter().take_while(|seen| seen.operation != Operation::PutBlockList);
+    let sent: usize = before_commit.map(|seen| seen.bytes_up).sum();
+    assert!(sent < THREE_BLOCKS + 9 * MIB, "{sent} bytes were sent before the first commit");
+}
+
+#[test]
+fn the_blocks_of_earlier_tries_do_not_block_an_upload() {
+    let stand_in = StandIn::start();
+    stand_in.limit_uncommitted_blocks(4);
+    let container = Container::on(&stand_in);
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, PLAIN, "");
+    vault.write("video.mp4", noise(1, THREE_BLOCKS));
+    proxy.once(Fault::REFUSED, Operation::PutBlockList);
+    vault.run("plan.toml").exits(1);
+    vault.archive();
+    assert_eq!(proxy.count(Operation::PutBlock, "chunks/"), 6);
+
+    stand_in.limit_uncommitted_blocks(0);
+    let error = vault.store.stage("x", Block { upload: UploadId(1), index: 0, offset: 0 }, "x".into()).unwrap_err();
+    assert!(error.message.contains("unfinished uploads"), "{error}");
+}
+
+#[test]
+fn a_finished_restore_leaves_its_copy_that_is_still_pending() {
+    let container = Container::in_memory();
+    let (proxy, vault, chunk) = archived_photo(&container);
+    vault.run(RESTORE).exits(75);
+    container.move_to_tier(&chunk, "Cool");
+    vault.run(RESTORE).ok();
+    vault.run("cleanup plan.toml").ok();
+    assert_eq!(proxy.pending().len(), 1);
+    assert_eq!(proxy.count(Operation::Delete, COPIES), 0);
+}
+
+#[test]
+fn the_lock_is_recovered_when_a_lease_on_its_archived_blob_is_refused() {
+    let container = Container::in_memory();
+    let (proxy, vault, _) = archived_photo(&container);
+    container.move_to_tier(LOCK_BLOB, "Archive");
+    vault.archive();
+    // Whatever the code of the refusal.
+    container.move_to_tier(LOCK_BLOB, "Archive");
+    proxy.once(Fault::Answer(409, "OperationNotAllowedOnArchivedBlob"), Operation::Lease);
+    vault.archive();
+    assert_eq!(vault.store.head(LOCK_BLOB).unwrap().unwrap().tier, Tier::Hot);
+}
+
+#[test]
+fn advice_on_lifecycle_rules_starts_the_prefix_with_the_container() {
+    let container = Container::in_memory();
+    let (_proxy, vault, _) = archived_photo(&container);
+    container.move_to_tier(&vault.names("snapshots/")[0], "Archive");
+    vault.lose_state();
+    vault.run("restore plan.toml --to out --dry-run").ok().says(&format!("{}/chunks/", container.name));
+}
+
+#[test]
+fn a_general_purpose_v1_account_is_told_to_upgrade() {
+    let stand_in = StandIn::start();
+    stand_in.become_v1_account();
+    let container = Container::on(&stand_in);
+    let vault = Vault::behind(&container, &container, &format!("{PLAIN}tier = 'hot'"), "");
+    vault.write("photo.jpg", "photo");
+    vault.run("plan.toml").exits(1).says("upgrade it to general-purpose v2");
+}

@@ -14,6 +14,7 @@ use crate::repository::history::History;
 use crate::repository::usage::Usage;
 use crate::repository::{self, Index, Repository};
 use crate::steps::{counted, size};
+use crate::store::lifecycle;
 
 const CHART_ROWS: usize = 10;
 const CHART_WIDTH: u64 = 30;
@@ -30,6 +31,8 @@ pub struct Report {
     pub rehydrated_copies: Volume,
     /// Azure only.
     pub cost: Option<Cost>,
+    /// Set if the account also bills deleted blobs, which no figure here includes.
+    pub versioning: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +93,7 @@ pub fn run(options: &repository::Options, job: Option<&str>, monitor: &Monitor) 
             }
         }
     }
+    report.versioning = lifecycle::versioning_warning(&*repository.store)?;
     if let Some(prices) = &options.prices {
         let latest: Vec<_> = jobs.iter().filter_map(|job| history.latest(job)).collect();
         let mut retrieval = Retrieval::default();
@@ -189,6 +193,9 @@ impl fmt::Display for Report {
             )?;
             let (standard, high) = (euros(cost.full_restore.total), euros(cost.full_restore_high.total));
             write!(out, "\n  full restore  {standard}, or {high} at high priority")?;
+        }
+        if let Some(warning) = &self.versioning {
+            write!(out, "\n{warning}")?;
         }
         Ok(())
     }

@@ -75,11 +75,16 @@ impl Wording {
                 ErrorKind::Denied,
                 "an immutability policy or legal hold on the container forbids changing or deleting it",
             ),
-            (413, _) | (_, "BlockCountExceedsLimit") => about_blob(ErrorKind::TooLarge, "it is too large for Azure"),
+            (_, "BlockCountExceedsLimit") => about_blob(
+                ErrorKind::Other,
+                "unfinished uploads have left too many blocks under this name; Azure drops them a week after the last",
+            ),
+            (413, _) => about_blob(ErrorKind::TooLarge, "it is too large for Azure"),
             (400 | 409, code) if refuses_tier(code, response) => {
                 let cause = format!(
                     "the account does not offer this tier ({code}). Archive needs a standard LRS, GRS or RA-GRS \
-                     account in a region that has it; otherwise set `tier` to \"cold\" or \"cool\""
+                     account in a region that has it; otherwise set `tier` to \"cold\" or \"cool\". A general-purpose v1 \
+                     account refuses every tier, Hot too: upgrade it to general-purpose v2"
                 );
                 Error::new(ErrorKind::Other, &self.location, cause)
             }

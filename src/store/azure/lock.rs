@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::caller::Caller;
 use super::lease::{LEASE_SECONDS, LOCK_BLOB, Lease};
-use super::properties::{etag_header, header, incomplete, time_header};
+use super::properties::{Properties, etag_header, header, incomplete, quoted, time_header};
 use crate::monitor::printable;
 use crate::platform::{host_name, random, since_boot};
 use crate::store::{Error, ErrorKind, Result};
@@ -57,17 +57,21 @@ impl Lock {
         let mut next_id = self.next_id.lock();
         let id = azure_core::Uuid::from_bytes(*next_id).to_string();
         let now = match self.take(&id) {
-            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Archived) => {
-                if error.kind == ErrorKind::Archived {
-                    // A lifecycle rule archived the blob, which can then be deleted but not changed.
-                    let options = BlobClientDeleteOptions { lease_id: Some(id.clone()), ..Default::default() };
-                    self.caller.call(LOCK_BLOB, self.blob().delete(Some(options)))?;
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                self.create_blob()?;
+                self.take(&id)?
+            }
+            // Azure does not document the code with which it refuses a lease on an archived blob.
+            Err(error) if matches!(error.kind, ErrorKind::Archived | ErrorKind::Other) => {
+                let was_archived = self.delete_if_archived(&id)?;
+                if !was_archived && error.kind == ErrorKind::Other {
+                    return Err(error);
                 }
                 self.create_blob()?;
-                self.take(&id)
+                self.take(&id)?
             }
-            outcome => outcome,
-        }?;
+            outcome => outcome?,
+        };
         *next_id = random();
         Ok(now)
     }
@@ -93,6 +97,33 @@ impl Lock {
         let lease = Lease::keep(blob, self.caller.clone(), id.to_owned(), etag, asked_at, self.renewal_interval);
         *self.lease.lock() = Some(lease);
         Ok(now)
+    }
+
+    /// A lifecycle rule can archive the blob, which can then be deleted but not changed. Says whether one had.
+    fn delete_if_archived(&self, id: &str) -> Result<bool> {
+        let response = match self.caller.call(LOCK_BLOB, self.blob().get_properties(None)) {
+            Err(failure) if failure.error.kind == ErrorKind::Transient => return Err(failure.error),
+            Err(_) => return Ok(false),
+            Ok(response) => response,
+        };
+        let found = Properties::from_headers(LOCK_BLOB, response.headers())?.blob;
+        if found.tier.is_online() {
+            return Ok(false);
+        }
+        // The lease may have been granted or refused, and Azure wants its id only if we hold it.
+        for lease_id in [None, Some(id.to_owned())] {
+            // The condition spares a new blob that a rival has made meanwhile.
+            let if_match = Some(quoted(&found.etag));
+            let options = BlobClientDeleteOptions { lease_id, if_match, ..Default::default() };
+            match self.caller.call(LOCK_BLOB, self.blob().delete(Some(options))) {
+                Err(failure) if failure.code.starts_with("Lease") => {}
+                Err(failure) if !matches!(failure.error.kind, ErrorKind::NotFound | ErrorKind::Conflict) => {
+                    return Err(failure.error);
+                }
+                _ => return Ok(true),
+            }
+        }
+        Err(self.locked())
     }
 
     fn create_blob(&self) -> Result<()> {

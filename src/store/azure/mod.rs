@@ -152,6 +152,22 @@ impl Store for AzureStore {
         self.set_tier(name, rehydration)
     }
 
+    fn rehydration_of(&self, name: &str) -> Result<Option<Rehydration>> {
+        Ok(self.properties(name)?.and_then(|properties| properties.rehydration))
+    }
+
+    /// Only a blob that was written while versioning was on has a version, and every writer rewrites the lock's.
+    fn keeps_versions(&self) -> Result<bool> {
+        let mut witness = self.properties(lease::LOCK_BLOB)?;
+        // Arius takes no lock, so a repository that only Arius wrote to has none.
+        if witness.is_none()
+            && let Some(newest) = self.page("snapshots/", None, None)?.blobs.last()
+        {
+            witness = self.properties(&newest.name)?;
+        }
+        Ok(witness.is_some_and(|properties| properties.has_version))
+    }
+
     fn try_lock(&self) -> Result<Timestamp> {
         self.lock.acquire()
     }

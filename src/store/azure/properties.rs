@@ -8,7 +8,7 @@ use azure_core::time::{OffsetDateTime, parse_rfc7231};
 use azure_storage_blob::models::{AccessTier, BlobItem, CopyStatus, RehydratePriority};
 use jiff::Timestamp;
 
-use crate::store::{Blob, ETag, Error, ErrorKind, Metadata, Priority, Result, Tier};
+use crate::store::{Blob, ETag, Error, ErrorKind, Metadata, Priority, Rehydration, Result, Tier};
 
 /// The metadata key by which a commit or a copy is recognised after its response was lost. Callers never see it.
 const WRITE_ID: &str = "ariusrunwrite";
@@ -18,6 +18,8 @@ pub(super) struct Properties {
     pub blob: Blob,
     /// In Base64.
     pub md5: Option<String>,
+    pub rehydration: Option<Rehydration>,
+    pub has_version: bool,
     write_id: Option<u128>,
 }
 
@@ -42,7 +44,13 @@ impl Properties {
             copy_failed: matches!(copy_status, Some("failed" | "aborted")),
             metadata,
         };
-        Ok(Self { blob, md5: header(headers, "content-md5").map(str::to_owned), write_id })
+        Ok(Self {
+            blob,
+            md5: header(headers, "content-md5").map(str::to_owned),
+            rehydration: rehydration(headers),
+            has_version: header(headers, "x-ms-version-id").is_some(),
+            write_id,
+        })
     }
 
     pub fn was_written_by(&self, write_id: u128) -> bool {
@@ -106,15 +114,23 @@ pub(super) fn access_tier(tier: Tier) -> AccessTier {
     }
 }
 
-pub(super) fn rehydrate_priority(priority: Priority) -> RehydratePriority {
-    match priority {
-        Priority::Standard => RehydratePriority::Standard,
-        Priority::High => RehydratePriority::High,
+/// `None` for a move into the Archive tier, which has no priority.
+pub(super) fn rehydrate_priority(rehydration: Rehydration) -> Option<RehydratePriority> {
+    match rehydration.priority {
+        _ if !rehydration.tier.is_online() => None,
+        Priority::Standard => Some(RehydratePriority::Standard),
+        Priority::High => Some(RehydratePriority::High),
     }
 }
 
 pub(super) fn incomplete(subject: &str) -> Error {
     Error::new(ErrorKind::Other, subject, "the answer lacks a field that Azure always sends; check the endpoint")
+}
+
+fn rehydration(headers: &Headers) -> Option<Rehydration> {
+    let tier = header(headers, "x-ms-archive-status")?.strip_prefix("rehydrate-pending-to-")?.parse().ok()?;
+    let priority = header(headers, "x-ms-rehydrate-priority").and_then(|priority| priority.parse().ok());
+    Some(Rehydration { tier, priority: priority.unwrap_or_default() })
 }
 
 fn unquoted(etag: &str) -> ETag {

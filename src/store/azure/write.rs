@@ -135,7 +135,7 @@ impl AzureStore {
         let write_id = xxhash_rust::xxh3::xxh3_128(from.as_bytes());
         let options = BlobClientStartCopyFromUrlOptions {
             metadata: Some(sent_metadata(metadata, Some(write_id))),
-            rehydrate_priority: Some(rehydrate_priority(rehydration.priority)),
+            rehydrate_priority: rehydrate_priority(rehydration),
             tier: Some(access_tier(rehydration.tier)),
             ..Default::default()
         };
@@ -146,6 +146,7 @@ impl AzureStore {
             Ok(_) => Ok(()),
             Err(failure) if failure.error.kind == ErrorKind::Archived => match self.properties(to)? {
                 Some(found) if found.was_written_by(write_id) && found.blob.pending => Ok(()),
+                Some(found) if found.was_written_by(write_id) && !rehydration.tier.is_online() => Ok(()),
                 _ => Err(failure.error),
             },
             Err(failure) => Err(failure.error),
@@ -153,7 +154,7 @@ impl AzureStore {
     }
 
     pub(super) fn set_tier(&self, name: &str, rehydration: Rehydration) -> Result<()> {
-        let priority = rehydration.tier.is_online().then(|| rehydrate_priority(rehydration.priority));
+        let priority = rehydrate_priority(rehydration);
         let options = BlobClientSetTierOptions { rehydrate_priority: priority, ..Default::default() };
         let blob = self.container.blob_client(name);
         match self.write(name, false, |_| blob.set_tier(access_tier(rehydration.tier), Some(options))) {

@@ -1,6 +1,6 @@
 //! What Azure's Archive tier does and Azurite's does not, for the proxy to add.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -24,13 +24,20 @@ pub struct ArchiveTier {
     upstream: Container,
     enabled: AtomicBool,
     rehydrations: Mutex<BTreeMap<String, Rehydration>>,
+    /// The blobs whose latest rehydration has high priority.
+    hurried: Mutex<BTreeSet<String>>,
 }
 
 const PENDING: &str = "rehydrate-pending-to-hot";
 
 impl ArchiveTier {
     pub fn new(upstream: &Container) -> Self {
-        Self { upstream: upstream.clone(), enabled: AtomicBool::new(false), rehydrations: Mutex::default() }
+        Self {
+            upstream: upstream.clone(),
+            enabled: AtomicBool::new(false),
+            rehydrations: Mutex::default(),
+            hurried: Mutex::default(),
+        }
     }
 
     pub fn enable(&self) {
@@ -74,8 +81,15 @@ impl ArchiveTier {
         let is_pending = matches!(state, Some(Rehydration::Copying | Rehydration::InPlace));
         let changes = matches!(call.operation, Put | PutBlock | PutBlockList | SetMetadata | Copy);
         let to_online = call.header("x-ms-access-tier") != Some("Archive");
+        let is_hurried = call.header("x-ms-rehydrate-priority") == Some("High");
         let started = match call.operation {
-            SetTier if is_pending && to_online => return Ok(reply(202, &[], "")),
+            // The priority can be raised, and not lowered.
+            SetTier if is_pending && to_online => {
+                if is_hurried {
+                    self.hurried.lock().insert(call.blob.clone());
+                }
+                return Ok(reply(202, &[], ""));
+            }
             Copy if state == Some(Rehydration::Copying) => return Ok(refusal(409, "PendingCopyOperation")),
             Get | SetTier if is_pending => return Ok(refusal(409, "BlobBeingRehydrated")),
             _ if changes && (is_pending || self.is_archived(&call.blob).await) => {
@@ -90,11 +104,22 @@ impl ArchiveTier {
         let mut rehydrations = self.rehydrations.lock();
         match (call.operation, started, state) {
             _ if !response.status().is_success() => {}
-            (_, Some(started), _) => drop(rehydrations.insert(call.blob.clone(), started)),
+            (_, Some(started), _) => {
+                rehydrations.insert(call.blob.clone(), started);
+                if is_hurried {
+                    self.hurried.lock().insert(call.blob.clone());
+                } else {
+                    self.hurried.lock().remove(&call.blob);
+                }
+            }
             (Put | PutBlockList | Copy | Delete, ..) => drop(rehydrations.remove(&call.blob)),
             (Head, _, Some(state)) => {
                 for (header, _, value) in shown(state) {
                     response.headers_mut().insert(*header, value.parse().unwrap());
+                }
+                if is_pending {
+                    let priority = if self.hurried.lock().contains(&call.blob) { "High" } else { "Standard" };
+                    response.headers_mut().insert("x-ms-rehydrate-priority", priority.parse().unwrap());
                 }
             }
             (List, ..) => {

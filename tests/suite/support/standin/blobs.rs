@@ -20,6 +20,11 @@ const ARCHIVED: Refusal = (409, "BlobArchived");
 pub struct Account {
     containers: HashMap<String, Container>,
     pub page_size: Option<usize>,
+    /// In place of 100,000.
+    pub most_uncommitted_blocks: Option<usize>,
+    pub keeps_versions: bool,
+    /// A general-purpose v1 account has no tiers.
+    pub is_v1: bool,
 }
 
 #[derive(Default)]
@@ -55,10 +60,21 @@ impl Account {
             return Ok(reply(201, &[], ""));
         }
         let container = self.containers.get_mut(&call.container).ok_or((404, "ContainerNotFound"))?;
-        match call.operation {
-            Operation::List => Ok(container.list(call, self.page_size.unwrap_or(5000))),
-            _ => container.answer(call, body),
+        if self.is_v1 && call.header("x-ms-access-tier").is_some() {
+            return Err((400, "BlobAccessTierNotSupportedForAccountType"));
         }
+        let uncommitted = container.staged.get(&call.blob).map_or(0, HashMap::len);
+        if call.operation == Operation::PutBlock && uncommitted >= self.most_uncommitted_blocks.unwrap_or(100_000) {
+            return Err((409, "BlockCountExceedsLimit"));
+        }
+        if call.operation == Operation::List {
+            return Ok(container.list(call, self.page_size.unwrap_or(5000)));
+        }
+        let mut response = container.answer(call, body)?;
+        if self.keeps_versions && response.headers().contains_key("etag") {
+            response.headers_mut().insert("x-ms-version-id", "2027-01-01T00:00:00.0000000Z".parse().unwrap());
+        }
+        Ok(response)
     }
 
     pub fn expire_leases(&mut self) {
@@ -103,7 +119,11 @@ impl Container {
                 existing?.tier = call.header("x-ms-access-tier").ok_or((400, "MissingRequiredHeader"))?.to_owned();
                 Ok(reply(200, &[], ""))
             }
-            Operation::Delete => self.blobs.remove(&call.blob).map(|_| reply(202, &[], "")).ok_or(NO_BLOB),
+            Operation::Delete => {
+                let had_blocks = self.staged.remove(&call.blob).is_some();
+                let had_blob = self.blobs.remove(&call.blob).is_some();
+                if had_blocks || had_blob { Ok(reply(202, &[], "")) } else { Err(NO_BLOB) }
+            }
             _ => Err((400, "UnsupportedQueryParameter")),
         }
     }
@@ -150,13 +170,14 @@ fn check(call: &Call, blob: Option<&Blob>) -> Result<(), Refusal> {
     if call.header("if-none-match") == Some("*") {
         return Err((409, "BlobAlreadyExists"));
     }
-    if blob.tier == "Archive" && (changes || call.operation == Get) {
+    if blob.tier == "Archive" && (changes || matches!(call.operation, Get | Operation::Lease)) {
         return Err(ARCHIVED);
     }
     let holder = blob.lease.as_ref().filter(|lease| lease.is_active()).map(|lease| lease.id.as_str());
     match call.header("x-ms-lease-id") {
         id if id == holder || !(changes || call.operation == Delete) => Ok(()),
         None => Err((412, "LeaseIdMissing")),
+        Some(_) if holder.is_none() => Err((412, "LeaseNotPresentWithBlobOperation")),
         Some(_) => Err((412, "LeaseIdMismatchWithBlobOperation")),
     }
 }

@@ -81,6 +81,21 @@ impl StandIn {
         self.state.account.lock().expire_leases();
     }
 
+    /// Allows this many uncommitted blocks under one name, in place of 100,000.
+    pub fn limit_uncommitted_blocks(&self, blocks: usize) {
+        self.state.account.lock().most_uncommitted_blocks = Some(blocks);
+    }
+
+    /// From now on blobs show a version id. No previous version is kept.
+    pub fn enable_versioning(&self) {
+        self.state.account.lock().keeps_versions = true;
+    }
+
+    /// From now on it refuses every tier, as a general-purpose v1 account does.
+    pub fn become_v1_account(&self) {
+        self.state.account.lock().is_v1 = true;
+    }
+
     /// Lists this many blobs a page, in place of 5,000.
     pub fn set_page_size(&self, blobs: usize) {
         self.state.account.lock().page_size = Some(blobs);
