@@ -5,7 +5,29 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use crate::platform::owner;
+
 const VERSION: i32 = 1;
+
+/// Opens or creates a database that belongs to its folder's owner. SQLite gives its companion files the same owner.
+pub fn open(path: &Path) -> rusqlite::Result<Connection> {
+    if path.parent().is_some_and(owner::is_foreign) {
+        // Usually it exists. SQLite reports any other cause.
+        let _ = owner::create_file(path);
+    }
+    open_with(path, OpenFlags::default())
+}
+
+/// Root follows no symlink that another user has put in the database's place.
+fn open_with(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let Some(folder) = path.parent().filter(|folder| owner::is_foreign(folder)) else {
+        return Connection::open_with_flags(path, flags);
+    };
+    // SQLite would also refuse a symlink above the folder.
+    let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let flags = flags.difference(OpenFlags::SQLITE_OPEN_CREATE) | OpenFlags::SQLITE_OPEN_NOFOLLOW;
+    Connection::open_with_flags(folder.join(path.file_name().unwrap_or_default()), flags)
+}
 
 /// A database that disappears when it is closed.
 pub fn scratch(schema: &str) -> rusqlite::Result<Connection> {
@@ -39,7 +61,7 @@ impl Disposable {
 
     pub fn read_only(path: &Path) -> Self {
         // A connection opened read-only would leave its companion files behind.
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).ok();
+        let connection = open_with(path, OpenFlags::SQLITE_OPEN_READ_WRITE).ok();
         let connection = connection.filter(|connection| connection.pragma_update(None, "query_only", true).is_ok());
         Self { connection, recipe: None }
     }
@@ -63,7 +85,7 @@ impl Disposable {
 }
 
 fn connect(path: &Path, schema: &str) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
+    let connection = open(path)?;
     connection.busy_timeout(Duration::from_secs(2))?;
     let version: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version != VERSION && version != 0 {

@@ -63,7 +63,7 @@ impl Database {
     /// Returns where a damaged journal was moved, if one was in the way.
     pub fn write(&self, change: impl Fn(&Connection) -> rusqlite::Result<()>) -> Result<Option<PathBuf>> {
         let attempt = || {
-            crate::platform::create_private_folders(&self.folder)?;
+            crate::platform::owner::create_folders(&self.folder)?;
             let mut connection = self.connect()?;
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if !self.has_tables(&transaction)? {
@@ -84,7 +84,7 @@ impl Database {
     }
 
     fn connect(&self) -> Result<Connection> {
-        let connection = Connection::open(&self.path)?;
+        let connection = crate::database::open(&self.path)?;
         connection.busy_timeout(Duration::from_secs(10))?;
         // Syncing would take longer than an unchanged run. A kill is safe without it; a power cut may cost history.
         connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON")?;

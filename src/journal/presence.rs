@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Progress;
+use crate::platform::owner;
 
 /// Every message is padded to this, so that one write replaces the last.
 const MESSAGE_BYTES: usize = 512;
@@ -22,12 +23,12 @@ impl Presence {
     pub(super) fn announce(folder: &Path, name: &str) -> Result<Self> {
         let path = folder.join(name);
         let announce = || {
-            crate::platform::create_private_folders(folder)?;
+            owner::create_folders(folder)?;
             for dead in files(folder, "").filter(|path| message_of(path).is_none()) {
                 let _ = fs::remove_file(dead);
             }
             // It gets its name only once locked, or another process could take it for dead.
-            let file = tempfile::NamedTempFile::new_in(folder)?;
+            let file = owner::temporary_file(folder)?;
             file.as_file().lock()?;
             anyhow::Ok(file.persist(&path)?)
         };

@@ -1,1 +1,134 @@
-//! Who owns the files that we create in a repository or a state folder.
+//! New files that belong to their folder's owner, so that one run under `sudo` locks nobody out.
+//!
+//! Root takes the owner's identity for the one call that creates the file, in a folder that is already open. No name
+//! is ever given away afterwards, so a symlink or a swap cannot lead root to give away something else.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+use tempfile::NamedTempFile;
+
+use super::is_root;
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const FILE: OFlags = OFlags::RDWR.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// Whether we are root, and the folder is someone else's.
+pub fn is_foreign(folder: &Path) -> bool {
+    is_root() && rustix::fs::stat(folder).is_ok_and(|stat| stat.st_uid != 0)
+}
+
+/// Creates a file that only its owner can read. Fails if the name is taken, even by a symlink.
+pub fn create_file(path: &Path) -> io::Result<File> {
+    let (folder, name) = open_parent(path)?;
+    let flags = FILE | OFlags::CREATE | OFlags::EXCL;
+    let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, Mode::from_raw_mode(0o600)))?;
+    Ok(file.into())
+}
+
+/// Opens a file to read and write, or creates it as [`create_file`] does. It refuses a symlink.
+pub fn open_or_create_file(path: &Path) -> io::Result<File> {
+    let open = || Ok(rustix::fs::open(path, FILE, Mode::empty()).map(File::from)?);
+    let opened: io::Result<File> = open();
+    if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        return opened;
+    }
+    match create_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(),
+        created => created,
+    }
+}
+
+/// A file with a hidden, random name, which is removed unless it is persisted.
+pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().make_in(folder, create_file)
+}
+
+/// Creates a folder that only its owner can enter.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    let (folder, name) = open_parent(path)?;
+    as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o700)))
+}
+
+/// Creates a folder and those above it, unless they exist.
+pub fn create_folders(path: &Path) -> io::Result<()> {
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
+    }
+    if let Some(parent) = path.parent() {
+        create_folders(parent)?;
+    }
+    match create_folder(path) {
+        Err(_) if path.is_dir() => Ok(()),
+        created => created,
+    }
+}
+
+/// Renames a file within `root`, following no symlink below it.
+pub fn rename_beneath(root: &Path, from: &Path, to: &Path) -> io::Result<()> {
+    let (from_folder, from_name) = open_parent_beneath(root, from)?;
+    let (to_folder, to_name) = open_parent_beneath(root, to)?;
+    Ok(rustix::fs::renameat(from_folder, from_name, to_folder, to_name)?)
+}
+
+/// Removes a file within `root`, following no symlink below it.
+pub fn remove_beneath(root: &Path, path: &Path) -> io::Result<()> {
+    let (folder, name) = open_parent_beneath(root, path)?;
+    Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?)
+}
+
+fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Ok((parent, name)),
+        _ => Err(Errno::EXIST.into()),
+    }
+}
+
+fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = split(path)?;
+    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
+    Ok((rustix::fs::open(parent, FOLDER, Mode::empty())?, name))
+}
+
+fn open_parent_beneath<'a>(root: &Path, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (parent, name) = split(path.strip_prefix(root).map_err(io::Error::other)?)?;
+    let mut folder = rustix::fs::open(root, FOLDER, Mode::empty())?;
+    for part in parent {
+        folder = match rustix::fs::openat(&folder, part, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOTDIR | Errno::LOOP) => {
+                let cause = "is no real folder, and root follows no symlink in another user's repository";
+                return Err(io::Error::other(format!("{part:?} {cause}")));
+            }
+            opened => opened?,
+        };
+    }
+    Ok((folder, name))
+}
+
+fn as_owner_of<T>(folder: &OwnedFd, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
+    if !is_root() {
+        return Ok(create()?);
+    }
+    let stat = rustix::fs::fstat(folder)?;
+    if stat.st_uid == 0 {
+        return Ok(create()?);
+    }
+    // SAFETY: these change the identity of this thread alone, and it is put back at once.
+    let own_group = unsafe { libc::setfsgid(stat.st_gid) };
+    let own_user = unsafe { libc::setfsuid(stat.st_uid) };
+    let created = create();
+    unsafe {
+        libc::setfsuid(own_user as u32);
+        libc::setfsgid(own_group as u32);
+    }
+    match created {
+        // The owner may not write here, as on a FUSE mount that admits root alone.
+        Err(Errno::ACCESS | Errno::PERM) => Ok(create()?),
+        other => Ok(other?),
+    }
+}

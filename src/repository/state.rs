@@ -1,7 +1,7 @@
 //! What this machine remembers about repositories, under the state folder.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::format::config::Config;
 use crate::format::key::WrappedKey;
 use crate::format::{ChunkHash, ContentHash, Hasher};
-use crate::platform;
+use crate::platform::{Dir, owner};
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 
@@ -156,10 +156,14 @@ impl Note {
     }
 
     pub fn remove(&self) -> Result<()> {
-        match fs::remove_file(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other.with_context(|| format!("cannot remove {}", self.0.display())),
-        }
+        let removed = match fs::remove_file(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            other => other,
+        };
+        // Without the sync, a power cut would bring back the marker of a repair that had finished.
+        let folder = self.0.parent().context("a state file has no folder")?;
+        let synced = removed.and_then(|()| Dir::open(folder)?.sync());
+        synced.with_context(|| format!("cannot remove {}", self.0.display()))
     }
 }
 
@@ -172,7 +176,7 @@ fn short_hash(text: impl AsRef<[u8]>) -> String {
 }
 
 fn create_private(folder: &Path) -> Result<()> {
-    let created = platform::create_private_folders(folder);
+    let created = owner::create_folders(folder);
     created.with_context(|| format!("cannot create the state folder {}", folder.display()))
 }
 
@@ -180,11 +184,11 @@ fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().context("a state file has no folder")?;
     create_private(folder)?;
     let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = owner::temporary_file(folder)?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(path)?;
-        File::open(folder)?.sync_all()
+        Dir::open(folder)?.sync()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
