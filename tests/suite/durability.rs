@@ -79,6 +79,8 @@ fn replay(sandbox: &Sandbox, words: &str, mut watch: impl FnMut(&Call, &BTreeSet
             }
             Call::Delete(path) => drop(names.insert(path)),
         }
+        // A lock that a power cut brings back has a dead holder.
+        names.retain(|name| !name.to_string_lossy().starts_with("vault/.arius-run/lock."));
         names.retain(|name| !name.starts_with("state") && !name.starts_with("vault/.arius-run/tmp"));
     }
     names

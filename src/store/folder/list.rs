@@ -2,10 +2,13 @@
 
 use std::{fs, io};
 
-use super::{FolderStore, PRIVATE, blame_medium, etag, if_present, modified};
+use super::{FolderStore, PRIVATE, blame_medium, has_fixed_content, if_present, modified};
 use crate::store::{Blob, Page, Result, Tier};
 
 const PAGE: usize = 5000;
+/// What operating systems put at the top of a disk.
+const SYSTEM_FOLDERS: [&str; 6] =
+    ["lost+found", "System Volume Information", "$RECYCLE.BIN", ".Trashes", ".Spotlight-V100", ".fseventsd"];
 
 impl FolderStore {
     pub(super) fn page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
@@ -27,8 +30,14 @@ impl FolderStore {
             self.listings.lock().insert((prefix.to_owned(), next.clone()), names);
         }
         let may_have_metadata = self.metadata_path(folder).exists();
-        let blobs = page.into_iter().filter_map(|name| self.describe(name, may_have_metadata).transpose());
-        Ok(Page { blobs: blobs.collect::<Result<_>>()?, next })
+        let mut blobs = Vec::with_capacity(page.len());
+        for name in page {
+            let stat = if has_fixed_content(&name) { self.cached_stat(&name)? } else { self.stat(&name)? };
+            if let Some(stat) = stat {
+                blobs.push(self.describe(name, &stat, may_have_metadata)?);
+            }
+        }
+        Ok(Page { blobs, next })
     }
 
     fn names_under(&self, folder: &str, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
@@ -39,7 +48,7 @@ impl FolderStore {
         for child in children {
             let child = child?;
             let name = format!("{folder}{}", child.file_name().to_string_lossy());
-            if !name.starts_with(prefix) || name == PRIVATE || name == "lost+found" {
+            if !name.starts_with(prefix) || name == PRIVATE || SYSTEM_FOLDERS.contains(&name.as_str()) {
                 continue;
             }
             if child.file_type()?.is_dir() {
@@ -51,24 +60,24 @@ impl FolderStore {
         Ok(())
     }
 
-    pub(super) fn describe(&self, name: String, may_have_metadata: bool) -> Result<Option<Blob>> {
-        let Some(stat) = self.stat(&name)? else { return Ok(None) };
+    pub(super) fn describe(&self, name: String, stat: &fs::Metadata, may_have_metadata: bool) -> Result<Blob> {
         let json = if may_have_metadata { if_present(fs::read(self.metadata_path(&name))) } else { Ok(None) };
         let json = json.or_else(|error| blame_medium(&self.root, &error, &name).map(|_| None).ok_or(error));
         // Damaged metadata reads as none, as in a folder of bodies alone.
         let metadata =
             json.map_err(|error| self.error(&name, error))?.and_then(|json| serde_json::from_slice(&json).ok());
-        let modified = modified(&stat);
-        Ok(Some(Blob {
+        let modified = modified(stat);
+        let etag = self.etag(&name, stat);
+        Ok(Blob {
             name,
             size: stat.len(),
-            etag: etag(&stat, self.file_system()),
+            etag,
             modified,
             settled: modified,
             tier: Tier::Hot,
             pending: false,
             copy_failed: false,
             metadata: metadata.unwrap_or_default(),
-        }))
+        })
     }
 }

@@ -1,11 +1,14 @@
 //! A store in a local folder: a blob's body is the file of the same name.
 
+mod etag;
+mod holder;
 mod list;
+mod lock;
 mod uncached;
 mod write;
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -13,17 +16,31 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::list_lock::Waiter;
 use super::{
     Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
     WriteOptions,
 };
-use crate::platform::{self, Dir, FileSystem};
+use crate::platform::{self, Dir, FileSystem, owner};
+use lock::FolderLock;
 pub use uncached::drop_from_page_cache;
-use write::{Deferred, note_parent, private_file, private_folder, sync_parent};
+use write::{Deferred, note_parent, sync_parent};
 
 const PRIVATE: &str = ".arius-run";
+/// The folders of blobs whose names say what they hold.
+const FIXED_CONTENT: [&str; 5] = ["chunks/", "filetrees/", "snapshots/", "arius-run/attributes/", "arius-run/bundles/"];
+
+/// What the file system under the root can be trusted with.
+#[derive(Clone, Copy)]
+struct Mount {
+    /// Inode numbers last, and no cache hides another host's writes.
+    is_native: bool,
+    syncs_as_a_whole: bool,
+    /// We are root, in another user's repository.
+    is_foreign: bool,
+}
 
 pub struct FolderStore {
     root: PathBuf,
@@ -36,8 +53,9 @@ pub struct FolderStore {
     publishing: Mutex<()>,
     /// The sorted names of listings under way, by marker, so that each page need not read the folder again.
     listings: Mutex<HashMap<(String, String), std::vec::IntoIter<String>>>,
-    lock: Mutex<Option<File>>,
-    file_system: OnceLock<FileSystem>,
+    lock: RwLock<Option<FolderLock>>,
+    waiter: Mutex<Waiter>,
+    mount: OnceLock<Mount>,
 }
 
 impl FolderStore {
@@ -50,14 +68,25 @@ impl FolderStore {
             settling: Mutex::new(Ok(())),
             publishing: Mutex::default(),
             listings: Mutex::default(),
-            lock: Mutex::default(),
-            file_system: OnceLock::new(),
+            lock: RwLock::default(),
+            waiter: Mutex::default(),
+            mount: OnceLock::new(),
         }
     }
 
-    /// Call only once the root exists.
-    fn file_system(&self) -> FileSystem {
-        *self.file_system.get_or_init(|| platform::file_system(&self.root).unwrap_or(FileSystem::Network))
+    fn mount(&self) -> Mount {
+        if let Some(mount) = self.mount.get() {
+            return *mount;
+        }
+        // Nothing is remembered until the root exists.
+        let Ok(root) = Dir::open(&self.root) else {
+            return Mount { is_native: false, syncs_as_a_whole: false, is_foreign: false };
+        };
+        *self.mount.get_or_init(|| Mount {
+            is_native: platform::file_system(&self.root).is_ok_and(|kind| kind == FileSystem::Native),
+            syncs_as_a_whole: root.syncs_as_a_whole(),
+            is_foreign: owner::is_foreign(&self.root),
+        })
     }
 
     fn private(&self, name: &str) -> PathBuf {
@@ -87,8 +116,32 @@ impl FolderStore {
     }
 
     fn stat(&self, name: &str) -> Result<Option<fs::Metadata>> {
+        if !self.mount().is_native && !uncached::refresh_file(&self.body_path(name)?) {
+            return Ok(None);
+        }
+        self.cached_stat(name)
+    }
+
+    /// A network mount may answer with what it learned a while ago.
+    fn cached_stat(&self, name: &str) -> Result<Option<fs::Metadata>> {
         let stat = if_present(fs::metadata(self.body_path(name)?)).map_err(|error| self.error(name, error))?;
         Ok(stat.filter(fs::Metadata::is_file))
+    }
+
+    /// A killed writer leaves temporary files, and perhaps names that are not yet durable. A writer on another mount
+    /// leaves this mount's caches out of date.
+    fn take_over(&self) -> io::Result<()> {
+        for leftover in fs::read_dir(self.private("tmp")).into_iter().flatten().flatten() {
+            let _ = self.remove(&leftover.path());
+        }
+        for folder in ["", "arius-run/", "arius-run/trash/", "chunk-index/"].into_iter().chain(FIXED_CONTENT) {
+            let path = self.root.join(folder);
+            if !self.mount().is_native {
+                uncached::refresh_folder(&path);
+            }
+            if_present(Dir::open(&path).and_then(|dir| dir.sync()))?;
+        }
+        Ok(())
     }
 
     fn no_tiers(&self) -> Error {
@@ -107,7 +160,7 @@ impl Store for FolderStore {
     }
 
     fn create(&self) -> Result<()> {
-        match private_folder().create(&self.root) {
+        match owner::create_folder(&self.root) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::new(
                 ErrorKind::Other,
@@ -121,7 +174,10 @@ impl Store for FolderStore {
     }
 
     fn head(&self, name: &str) -> Result<Option<Blob>> {
-        self.describe(name.to_owned(), true)
+        match self.stat(name)? {
+            Some(stat) => self.describe(name.to_owned(), &stat, true).map(Some),
+            None => Ok(None),
+        }
     }
 
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
@@ -135,7 +191,8 @@ impl Store for FolderStore {
         }
         let mut file = File::open(self.body_path(name)?).map_err(failed)?;
         let stat = file.metadata().map_err(failed)?;
-        if expected.is_some_and(|expected| *expected != etag(&stat, self.file_system())) {
+        let etag = self.etag_of_file(name, &file, &stat).map_err(failed)?;
+        if expected.is_some_and(|expected| *expected != etag) {
             return Err(Error::new(ErrorKind::Conflict, name, "replaced while it was being read"));
         }
         if offset > 0 {
@@ -143,7 +200,7 @@ impl Store for FolderStore {
         }
         Ok(Download {
             size: stat.len(),
-            etag: etag(&stat, self.file_system()),
+            etag,
             body: Box::new(Body { file, root: self.root.clone(), name: name.to_owned() }),
         })
     }
@@ -177,11 +234,9 @@ impl Store for FolderStore {
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        if self.lock.lock().is_some() {
-            self.confirm_lock()?;
-        }
+        self.fence()?;
         for path in [self.body_path(name)?, self.metadata_path(name)] {
-            if if_present(fs::remove_file(&path)).map_err(|error| self.error(name, error))?.is_some() {
+            if if_present(self.remove(&path)).map_err(|error| self.error(name, error))?.is_some() {
                 note_parent(&mut self.deferred.lock().deleted, &path);
             }
         }
@@ -192,7 +247,7 @@ impl Store for FolderStore {
         let mut settled = self.settling.lock();
         settled.clone()?;
         let queue = std::mem::take(&mut *self.deferred.lock());
-        *settled = self.settle(queue).map_err(|error| self.error("", error));
+        *settled = self.settle(queue);
         settled.clone()
     }
 
@@ -205,43 +260,20 @@ impl Store for FolderStore {
     }
 
     fn try_lock(&self) -> Result<Timestamp> {
-        let failed = |error| self.error(".arius-run/lock", error);
-        let path = self.private("lock");
-        let open = || private_file().create(true).truncate(false).open(&path);
-        let file = self.with_parent(&path, open).map_err(failed)?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                return Err(Error::new(ErrorKind::Locked, &self.location, "locked by another run"));
-            }
-            other => other.map_err(|error| failed(error.into()))?,
-        }
-        // Truncating stamps the file with the file system's own clock, and needs no free space.
-        file.set_len(0).map_err(failed)?;
-        let now = modified(&file.metadata().map_err(failed)?);
-        *self.lock.lock() = Some(file);
-        // A killed writer leaves temporary files, and perhaps names that are not yet durable.
-        for leftover in fs::read_dir(self.private("tmp")).into_iter().flatten().flatten() {
-            let _ = fs::remove_file(leftover.path());
-        }
-        for folder in ["chunks", "filetrees", "chunk-index", "snapshots", "arius-run/attributes", "arius-run/bundles"] {
-            if_present(Dir::open(&self.root.join(folder)).and_then(|dir| dir.sync())).map_err(failed)?;
+        let now = self.take_lock()?;
+        if let Err(error) = self.take_over() {
+            self.unlock();
+            return Err(self.error("", error));
         }
         Ok(now)
     }
 
     fn confirm_lock(&self) -> Result<()> {
-        let held = self.lock.lock().as_ref().and_then(|file| file.metadata().ok());
-        match (held, fs::metadata(self.private("lock"))) {
-            (Some(held), Ok(named)) if (held.dev(), held.ino()) == (named.dev(), named.ino()) => Ok(()),
-            _ => Err(Error::new(ErrorKind::LockLost, &self.location, "the lock was lost; was the disk unplugged?")),
-        }
+        self.verify_lock()
     }
 
     fn unlock(&self) {
-        if let Some(file) = self.lock.lock().take() {
-            // A child process that is being started may still hold a copy of the descriptor.
-            let _ = file.unlock();
-        }
+        *self.lock.write() = None;
     }
 }
 
@@ -276,10 +308,8 @@ fn blame_medium(root: &Path, error: &io::Error, name: &str) -> Option<Error> {
     (platform::is_bad_medium(error) && root_answers()).then(|| Error::new(ErrorKind::BadMedium, name, error))
 }
 
-fn etag(stat: &fs::Metadata, file_system: FileSystem) -> ETag {
-    // Elsewhere an inode gets a new number whenever the kernel has forgotten it.
-    let inode = if file_system == FileSystem::Native { stat.ino() } else { 0 };
-    ETag(format!("{inode:x}-{:x}.{:x}-{:x}", stat.mtime(), stat.mtime_nsec(), stat.len()))
+fn has_fixed_content(name: &str) -> bool {
+    FIXED_CONTENT.iter().any(|folder| name.starts_with(folder))
 }
 
 fn modified(stat: &fs::Metadata) -> Timestamp {

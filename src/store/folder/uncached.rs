@@ -1,8 +1,10 @@
-//! Reading a blob back from the disk rather than from memory.
+//! Getting past caches: the page cache, and what a network or FUSE mount remembers of names and sizes.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, Timespec, Timestamps, UTIME_NOW};
 
 use crate::platform;
 
@@ -17,4 +19,18 @@ pub fn drop_from_page_cache(root: &Path, name: &str) -> io::Result<()> {
     file.sync_data()?;
     platform::uncache(&file);
     Ok(())
+}
+
+/// Makes the mount ask its server about a file. Returns false if the file is known to be absent.
+pub(super) fn refresh_file(path: &Path) -> bool {
+    let found = rustix::fs::statx(CWD, path, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+    !matches!(found, Err(rustix::io::Errno::NOENT))
+}
+
+/// Makes the mount forget its listing of a folder. sshfs does so only for a folder that is changed through it.
+pub(super) fn refresh_folder(path: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let _ =
+        rustix::fs::utimensat(CWD, path, &Timestamps { last_access: now, last_modification: now }, AtFlags::empty());
+    refresh_file(path);
 }

@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{FolderStore, etag};
-use crate::platform::{Dir, FileSystem};
+use super::FolderStore;
+use crate::platform::{Dir, owner};
 use crate::store::{Condition, ETag, Error, ErrorKind, Result, Store, UploadId, WriteOptions};
 
 /// Up to this many deferred files are synced one by one, since a sync of the file system also waits for other
@@ -29,7 +29,7 @@ impl FolderStore {
             return Ok(());
         };
         self.create_parent(parent)?;
-        match private_folder().create(parent) {
+        match owner::create_folder(parent) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             _ => sync_parent(parent),
         }
@@ -44,7 +44,25 @@ impl FolderStore {
 
     pub(super) fn create_temporary(&self, upload: UploadId) -> io::Result<File> {
         let path = self.temporary_path(upload);
-        self.with_parent(&path, || private_file().create_new(true).open(&path))
+        if self.mount().is_foreign {
+            return self.with_parent(&path, || owner::create_file(&path));
+        }
+        // Without encryption, a blob that others could read would show them a private file.
+        self.with_parent(&path, || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        if self.mount().is_foreign {
+            return self.with_parent(to, || owner::rename_beneath(&self.root, from, to));
+        }
+        self.with_parent(to, || fs::rename(from, to))
+    }
+
+    pub(super) fn remove(&self, path: &Path) -> io::Result<()> {
+        if self.mount().is_foreign {
+            return owner::remove_beneath(&self.root, path);
+        }
+        fs::remove_file(path)
     }
 
     pub(super) fn write_temporary(&self, upload: UploadId, bytes: &[u8]) -> io::Result<File> {
@@ -57,9 +75,7 @@ impl FolderStore {
         let holds = match condition {
             Condition::Always => true,
             Condition::Absent => self.stat(name)?.is_none(),
-            Condition::Matches(expected) => {
-                self.stat(name)?.is_some_and(|stat| etag(&stat, self.file_system()) == *expected)
-            }
+            Condition::Matches(expected) => self.stat(name)?.is_some_and(|stat| self.etag(name, &stat) == *expected),
         };
         holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::Conflict, name, "another write came first"))
     }
@@ -82,7 +98,7 @@ impl FolderStore {
         written: &mut Vec<UploadId>,
     ) -> Result<ETag> {
         let failed = |error| self.error(name, error);
-        let deferred = options.deferred && self.file_system() != FileSystem::Network;
+        let deferred = options.deferred && !options.fenced && self.mount().syncs_as_a_whole;
         let sync = |file: &File| if deferred { Ok(()) } else { file.sync_all().map_err(failed) };
         let mut renames = vec![(self.temporary_path(written[0]), self.body_path(name)?)];
         // A blob that is replaced must not keep its old metadata.
@@ -95,9 +111,6 @@ impl FolderStore {
             renames.insert(0, (self.temporary_path(upload), self.metadata_path(name)));
         }
         sync(body)?;
-        if options.fenced && self.lock.lock().is_some() {
-            self.confirm_lock()?;
-        }
         if deferred {
             self.check(name, &options.condition)?;
             let mut queue = self.deferred.lock();
@@ -111,41 +124,41 @@ impl FolderStore {
             let _publishing = self.publishing.lock();
             self.check(name, &options.condition)?;
             for (from, to) in &renames {
-                self.with_parent(to, || fs::rename(from, to)).and_then(|()| sync_parent(to)).map_err(failed)?;
+                if options.fenced {
+                    self.fence()?;
+                } else {
+                    self.check_lease()?;
+                }
+                self.rename(from, to).and_then(|()| sync_parent(to)).map_err(failed)?;
             }
         }
-        Ok(etag(&body.metadata().map_err(failed)?, self.file_system()))
+        let stat = body.metadata().map_err(failed)?;
+        self.etag_of_file(name, body, &stat).map_err(failed)
     }
 
-    pub(super) fn settle(&self, Deferred { renames, deleted }: Deferred) -> io::Result<()> {
+    fn sync_temporaries(&self, renames: &[(PathBuf, PathBuf)]) -> io::Result<()> {
         if renames.len() > FEW {
-            Dir::open(&self.root)?.sync_file_system()?;
-        } else {
-            renames.iter().try_for_each(|(from, _)| File::open(from)?.sync_all())?;
+            return Dir::open(&self.root)?.sync_file_system();
         }
+        renames.iter().try_for_each(|(from, _)| File::open(from)?.sync_all())
+    }
+
+    pub(super) fn settle(&self, Deferred { renames, deleted }: Deferred) -> Result<()> {
+        let failed = |error| self.error("", error);
+        self.sync_temporaries(&renames).map_err(failed)?;
         let mut folders = deleted;
         let private = self.private("");
         let (metadata, bodies): (Vec<_>, Vec<_>) = renames.into_iter().partition(|(_, to)| to.starts_with(&private));
         for group in [metadata, bodies] {
             for (from, to) in group {
-                self.with_parent(&to, || fs::rename(&from, &to))?;
+                self.check_lease()?;
+                self.rename(&from, &to).map_err(failed)?;
                 note_parent(&mut folders, &to);
             }
-            folders.drain(..).try_for_each(|folder| Dir::open(&folder)?.sync())?;
+            folders.drain(..).try_for_each(|folder| Dir::open(&folder)?.sync()).map_err(failed)?;
         }
         Ok(())
     }
-}
-
-/// Without encryption, a blob would show a private file to everyone.
-pub(super) fn private_file() -> fs::OpenOptions {
-    File::options().write(true).mode(0o600).clone()
-}
-
-pub(super) fn private_folder() -> fs::DirBuilder {
-    let mut builder = fs::DirBuilder::new();
-    builder.mode(0o700);
-    builder
 }
 
 pub(super) fn note_parent(folders: &mut Vec<PathBuf>, path: &Path) {
