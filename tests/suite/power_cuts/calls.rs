@@ -1,0 +1,87 @@
+//! Runs a program under a seccomp filter that stops it at each call that syncs or changes a name.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::process::{Child, Command, Stdio};
+
+use libc::{c_long, sock_filter};
+
+use crate::support::sandbox::Ran;
+
+const SYNCS: [c_long; 3] = [libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_syncfs];
+const CHANGES: &[c_long] = &[
+    libc::SYS_renameat,
+    libc::SYS_renameat2,
+    libc::SYS_unlinkat,
+    libc::SYS_linkat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rename,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_unlink,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syncs {
+    Real,
+    /// Each sync succeeds and does nothing.
+    Disabled,
+}
+
+/// Kills the program just before its call number `last`, if it gets that far. Also returns the number of calls.
+pub fn run_until(command: &mut Command, last: usize, syncs: Syncs) -> (Ran, usize) {
+    let (mut child, listener) = spawn_filtered(command);
+    let mut calls = 0;
+    while child.try_wait().unwrap().is_none() {
+        let Some(call) = next_call(&listener) else { continue };
+        if calls == last {
+            child.kill().unwrap();
+            break;
+        }
+        calls += 1;
+        let is_skipped = syncs == Syncs::Disabled && SYNCS.contains(&c_long::from(call.data.nr));
+        let flags = if is_skipped { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+        let answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+        // SAFETY: the descriptor is open, and the call reads this structure. It fails only if the caller has died.
+        unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+    }
+    (child.wait_with_output().unwrap().into(), calls)
+}
+
+/// A filter binds the thread that installs it and that thread's children, so it gets a thread of its own.
+fn spawn_filtered(command: &mut Command) -> (Child, OwnedFd) {
+    let spawn = || {
+        let listener = install_filter();
+        (command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(), listener)
+    };
+    std::thread::scope(|scope| scope.spawn(spawn).join().unwrap())
+}
+
+fn install_filter() -> OwnedFd {
+    let statement = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = vec![statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for number in SYNCS.iter().chain(CHANGES) {
+        filter.push(statement(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *number as u32, 1));
+        filter.push(statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_USER_NOTIF, 0));
+    }
+    filter.push(statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0));
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the program outlives the call, which returns a new descriptor.
+    unsafe {
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        let listener = libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
+        assert!(listener >= 0, "this test needs root: {}", std::io::Error::last_os_error());
+        OwnedFd::from_raw_fd(listener as i32)
+    }
+}
+
+/// Waits a short while.
+fn next_call(listener: &OwnedFd) -> Option<libc::seccomp_notif> {
+    let mut poll = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: both calls get an open descriptor and a structure of the right type, for which zeros are valid.
+    unsafe {
+        if libc::poll(&mut poll, 1, 10) != 1 || poll.revents & libc::POLLIN == 0 {
+            return None;
+        }
+        let mut call: libc::seccomp_notif = std::mem::zeroed();
+        (libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) == 0).then_some(call)
+    }
+}
