@@ -187,7 +187,8 @@ fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
         let mut file = owner::temporary_file(folder)?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
+        // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
+        file.persist(path)?.sync_all()?;
         Dir::open(folder)?.sync()
     };
     write().with_context(|| format!("cannot write {}", path.display()))

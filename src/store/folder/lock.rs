@@ -80,6 +80,18 @@ impl FolderStore {
         lock.list_lock.confirm()
     }
 
+    /// For mounts that ignore the sync of a folder: the sync of a file that has just changed makes the file system
+    /// behind the mount commit its log, and so the names that changed earlier.
+    pub(super) fn commit_log(&self) -> io::Result<()> {
+        match &*self.lock.read() {
+            Some(lock) if !self.mount().is_native => {
+                lock.flock.file.set_len(0)?;
+                lock.flock.file.sync_all()
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Call just before a delete or a snapshot.
     pub(super) fn fence(&self) -> Result<()> {
         if self.lock.read().is_none() {

@@ -141,7 +141,7 @@ impl FolderStore {
             }
             if_present(Dir::open(&path).and_then(|dir| dir.sync()))?;
         }
-        Ok(())
+        self.commit_log()
     }
 
     fn no_tiers(&self) -> Error {

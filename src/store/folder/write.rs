@@ -103,11 +103,12 @@ impl FolderStore {
         let mut renames = vec![(self.temporary_path(written[0]), self.body_path(name)?)];
         // A blob that is replaced must not keep its old metadata.
         let replaces_metadata = || options.condition != Condition::Absent && self.metadata_path(name).exists();
+        let mut metadata = None;
         if !options.metadata.is_empty() || replaces_metadata() {
             let upload = UploadId::random();
             written.push(upload);
             let json = serde_json::to_vec(&options.metadata).expect("a map of strings is valid JSON");
-            sync(&self.write_temporary(upload, &json).map_err(failed)?)?;
+            sync(metadata.insert(self.write_temporary(upload, &json).map_err(failed)?))?;
             renames.insert(0, (self.temporary_path(upload), self.metadata_path(name)));
         }
         sync(body)?;
@@ -123,13 +124,17 @@ impl FolderStore {
         } else {
             let _publishing = self.publishing.lock();
             self.check(name, &options.condition)?;
-            for (from, to) in &renames {
+            for ((from, to), file) in renames.iter().zip(metadata.iter().chain([body])) {
                 if options.fenced {
                     self.fence()?;
                 } else {
                     self.check_lease()?;
                 }
                 self.rename(from, to).and_then(|()| sync_parent(to)).map_err(failed)?;
+                if !self.mount().is_native {
+                    // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
+                    file.sync_all().map_err(failed)?;
+                }
             }
         }
         let stat = body.metadata().map_err(failed)?;
@@ -146,6 +151,9 @@ impl FolderStore {
     pub(super) fn settle(&self, Deferred { renames, deleted }: Deferred) -> Result<()> {
         let failed = |error| self.error("", error);
         self.sync_temporaries(&renames).map_err(failed)?;
+        if !deleted.is_empty() {
+            self.commit_log().map_err(failed)?;
+        }
         let mut folders = deleted;
         let private = self.private("");
         let (metadata, bodies): (Vec<_>, Vec<_>) = renames.into_iter().partition(|(_, to)| to.starts_with(&private));
