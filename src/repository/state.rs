@@ -162,8 +162,7 @@ impl Note {
         };
         // Without the sync, a power cut would bring back the marker of a repair that had finished.
         let folder = self.0.parent().context("a state file has no folder")?;
-        let synced = removed.and_then(|()| Dir::open(folder)?.sync());
-        synced.with_context(|| format!("cannot remove {}", self.0.display()))
+        removed.and_then(|()| sync_names(folder)).with_context(|| format!("cannot remove {}", self.0.display()))
     }
 }
 
@@ -178,6 +177,15 @@ fn short_hash(text: impl AsRef<[u8]>) -> String {
 fn create_private(folder: &Path) -> Result<()> {
     let created = owner::create_folders(folder);
     created.with_context(|| format!("cannot create the state folder {}", folder.display()))
+}
+
+fn sync_names(folder: &Path) -> io::Result<()> {
+    Dir::open(folder)?.sync()?;
+    // bindfs and sshfs ignore that. The sync of a new file makes the disk behind them commit its log.
+    match owner::temporary_file(folder) {
+        Ok(file) => file.as_file().sync_all(),
+        Err(_) => Ok(()),
+    }
 }
 
 fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
