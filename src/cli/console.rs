@@ -15,6 +15,7 @@ use super::progress::Display as ProgressDisplay;
 use super::signals;
 use crate::journal::{Outcome, Progress, Run, StepRecord};
 use crate::monitor::{Event, Monitor, Observer, Severity, printable};
+use crate::repository::passphrase;
 use crate::runner::{Audience, Ticker};
 use crate::store::Secret;
 
@@ -73,6 +74,10 @@ impl Console {
     pub fn ask_passphrase(&self, question: &str) -> Result<Option<Secret>> {
         loop {
             let first = self.ask_secret(question)?;
+            if let Some(Err(error)) = first.as_ref().map(passphrase::check_new) {
+                self.say(error);
+                continue;
+            }
             if first.is_none() || first == self.ask_secret("The same again:")? {
                 return Ok(first);
             }

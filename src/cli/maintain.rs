@@ -1,6 +1,6 @@
 //! The commands that check, mend and prune a repository.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::context::Context;
 use super::exit::Exit;
@@ -41,6 +41,12 @@ pub struct ForgetArguments {
     target: TargetArguments,
     /// Enough of a snapshot's name to match no other, or `latest`
     id: String,
+    /// Do not ask, even if the snapshot has a file's only copy
+    #[arg(long)]
+    yes: bool,
+    /// Take the snapshot out of the trash
+    #[arg(long)]
+    undo: bool,
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -72,5 +78,25 @@ pub fn cleanup(context: &Context, arguments: &CleanupArguments) -> Result<Exit> 
 pub fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
     let repository = target.options(context)?;
-    context.report("forget", |monitor| cleanup::forget(&repository, target.job_name.as_deref(), &arguments.id, monitor))
+    let job = target.job_name.as_deref();
+    if arguments.undo {
+        return context.report("forget", |monitor| cleanup::undo(&repository, job, &arguments.id, monitor));
+    }
+    let consent = |stakes: &cleanup::Stakes| consent_to_loss(context, stakes, arguments.yes);
+    context.report("forget", |monitor| cleanup::forget(&repository, job, &arguments.id, &consent, monitor))
+}
+
+fn consent_to_loss(context: &Context, stakes: &cleanup::Stakes, yes: bool) -> Result<()> {
+    let console = &context.console;
+    for line in stakes.to_string().lines() {
+        console.say(line);
+    }
+    if !yes {
+        ensure!(
+            console.is_interactive(),
+            "nothing was forgotten; accept the loss with --yes, or run this on a terminal"
+        );
+        ensure!(console.confirm("Forget it, and lose that when the trash is emptied?")?, "nothing was forgotten");
+    }
+    Ok(())
 }

@@ -82,7 +82,7 @@ enum Command {
     Repair(maintain::RepairArguments),
     /// Expire snapshots by `keep`, and delete what nothing needs
     Cleanup(maintain::CleanupArguments),
-    /// Move one snapshot to the trash
+    /// Move one snapshot to the trash, or take it out again
     Forget(maintain::ForgetArguments),
     /// Export the recovery key, or change the passphrase
     #[command(subcommand)]

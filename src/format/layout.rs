@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ChunkHash, SegmentHash, TreeHash};
+use super::{ChunkHash, SegmentHash, TreeHash, shard};
 
 pub const CHUNKS: &str = "chunks/";
 pub const TREES: &str = "filetrees/";
@@ -17,6 +17,8 @@ pub const LOCK: &str = "arius-run/lock";
 pub const BUNDLES: &str = "arius-run/bundles/";
 pub const SEGMENTS: &str = "arius-run/attributes/";
 pub const TRASH: &str = "arius-run/trash/";
+/// The names of the snapshots that were moved to the trash.
+pub const TRASHED: &str = "arius-run/trashed";
 /// The names of the snapshots that were deleted on purpose.
 pub const PURGED: &str = "arius-run/purged";
 /// Followed by a job's hash: the highest sequence number that the job has used.
@@ -57,6 +59,44 @@ pub fn bundle(tar: ChunkHash) -> String {
 pub fn hash_in<H: From<[u8; 32]>>(name: &str, prefix: &str) -> Option<H> {
     let digits = name.strip_prefix(prefix).filter(|digits| !digits.bytes().any(|digit| digit.is_ascii_uppercase()))?;
     ChunkHash::parse(digits).map(|hash| hash.0.into())
+}
+
+/// The snapshot's name that `text` starts with. Arius writes the date in the user's calendar, so only the form counts.
+pub fn leading_snapshot_name(text: &str) -> Option<&str> {
+    const FORM: &str = "0000-00-00T000000.000Z";
+    let name = text.get(..FORM.len())?;
+    let fits = |(byte, model): (u8, u8)| if model == b'0' { byte.is_ascii_digit() } else { byte == model };
+    name.bytes().zip(FORM.bytes()).all(fits).then_some(name)
+}
+
+/// Whether a blob is a snapshot, filetree, shard, chunk or attribute segment by its name, and not a stranger's file.
+pub fn is_data(name: &str) -> bool {
+    if let Some(rest) = name.strip_prefix(SNAPSHOTS) {
+        return leading_snapshot_name(rest) == Some(rest);
+    }
+    if let Some(rest) = name.strip_prefix(SHARDS) {
+        return shard::is_prefix(rest);
+    }
+    [CHUNKS, TREES, SEGMENTS].into_iter().any(|prefix| hash_in::<ChunkHash>(name, prefix).is_some())
+}
+
+/// Whether a file is one that a desktop, a NAS or a sync tool leaves in any folder that it sees.
+pub fn is_litter(name: &str) -> bool {
+    const NAMES: [&str; 12] = [
+        ".DS_Store",
+        ".Spotlight-V100",
+        ".Trashes",
+        ".fseventsd",
+        ".directory",
+        ".stfolder",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+        "Thumbs.db",
+        "desktop.ini",
+        ".TemporaryItems",
+    ];
+    name.split('/').any(|part| part.starts_with("._") || NAMES.iter().any(|litter| litter.eq_ignore_ascii_case(part)))
 }
 
 pub fn content_type(encrypted: bool, tar: bool) -> &'static str {

@@ -81,11 +81,20 @@ impl SecretSource {
             }
             Self::File(path) => read_file(path),
             Self::Command(program) => run(program, stop).with_context(|| format!("`{}`", program.path.display())),
-            Self::Credential(name) => {
-                let folder = std::env::var_os("CREDENTIALS_DIRECTORY").unwrap_or(Self::CREDENTIAL_STORE.into());
-                read_file(&Path::new(&folder).join(name))
-            }
+            Self::Credential(name) => read_file(&credential_file(name)),
         }
+    }
+}
+
+/// Outside a unit, the user's own store stands in for the system's.
+fn credential_file(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("CREDENTIALS_DIRECTORY") {
+        return Path::new(&folder).join(name);
+    }
+    let system = Path::new(SecretSource::CREDENTIAL_STORE).join(name);
+    match platform::process::user_credential_store() {
+        Some(store) if !system.exists() && store.join(name).exists() => store.join(name),
+        _ => system,
     }
 }
 
@@ -96,7 +105,10 @@ fn read_file(path: &Path) -> Result<Secret> {
 fn run(program: &Program, stop: &Stop) -> Result<Secret> {
     // A person may need to see its prompt. A log must not get whatever it lets slip.
     let stderr = if std::io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() };
-    let mut child = program.command().stdout(Stdio::piped()).stderr(stderr).spawn().context("cannot start it")?;
+    let mut command = program.command();
+    command.stdout(Stdio::piped()).stderr(stderr);
+    platform::process::prepare_child(&mut command);
+    let mut child = command.spawn().context("cannot start it")?;
     let stdout = child.stdout.take().context("it has no output")?;
     let (sender, printed) = mpsc::channel();
     std::thread::spawn(move || sender.send(read(stdout)));

@@ -1,4 +1,4 @@
-//! The snapshots of a repository: listing, ordering, publishing and trashing them.
+//! The snapshots of a repository: listing, choosing and publishing them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,15 +6,17 @@ use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::cache::Cache;
+use super::revision::MOST_READINGS;
 use super::{Damaged, Locked, Repository, sequence, survive};
+use crate::format::layout;
 use crate::format::snapshot::{self, Origin, Snapshot};
-use crate::format::{Malformed, layout};
-use crate::parallel::{in_flight, map_in_flight};
+use crate::parallel::map_in_flight;
 use crate::store::{Blob, Condition, WriteOptions};
 
 /// What stands for the job of Arius's own snapshots until a job has taken them over.
 pub const ARIUS_JOB: &str = "arius";
-const PURGED_LIMIT: u64 = 64 << 20;
+/// How far the clocks of two hosts may differ before a snapshot is called dated in the future.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug)]
 pub struct Stored {
@@ -42,6 +44,8 @@ pub struct History {
     /// Kept and trashed ones, by name.
     pub snapshots: Vec<Stored>,
     pub unreadable: Vec<Unreadable>,
+    /// Snapshots that are gone from their own names, yet readable under another, such as `NAME (1)`.
+    pub stray_copies: BTreeMap<String, Snapshot>,
 }
 
 impl History {
@@ -58,15 +62,57 @@ impl History {
     }
 
     fn load_from(repository: &Repository, prefixes: &[&str]) -> Result<Self> {
+        let mut history = Self::read(repository, prefixes)?;
+        // A blob that was listed and is now missing has been moved or purged by a writer.
+        for _ in 1..MOST_READINGS {
+            if history.unreadable.iter().all(|unreadable| unreadable.damage.cause.is_some()) {
+                break;
+            }
+            history = Self::read(repository, prefixes)?;
+        }
+        history.warn_of_future_dates(repository);
+        Ok(history)
+    }
+
+    fn warn_of_future_dates(&self, repository: &Repository) {
+        let now = repository.monitor.clock.now();
+        let is_future =
+            |stored: &&Stored| stored.trashed.is_none() && stored.snapshot.timestamp.duration_since(now) > CLOCK_SKEW;
+        let names: Vec<_> = self.snapshots.iter().filter(is_future).map(|stored| &stored.name).collect();
+        let which = match names[..] {
+            [] => return,
+            [name] => format!("snapshot {name} is"),
+            [first, .., last] => format!("{} snapshots, from {first} to {last}, are", names.len()),
+        };
+        repository.warn_once(format!(
+            "{which} dated in the future, which `keep` never expires; check the clock here and on the host that archived"
+        ));
+    }
+
+    fn read(repository: &Repository, prefixes: &[&str]) -> Result<Self> {
         let mut blobs = BTreeMap::new();
+        let mut copies = Vec::new();
         for prefix in prefixes {
             for blob in repository.store.list(prefix) {
                 let blob = blob?;
-                let name = blob.name[prefix.len()..].to_owned();
-                // One that is in both places was on its way to the trash, and is still kept.
-                if name.starts_with(|first: char| first.is_ascii_digit()) {
-                    blobs.entry(name).or_insert(blob);
+                let rest = &blob.name[prefix.len()..];
+                let name = layout::leading_snapshot_name(rest);
+                if name == Some(rest) {
+                    // One that is in both places was on its way to or from the trash, and is kept.
+                    blobs.entry(rest.to_owned()).or_insert(blob);
+                } else if !layout::is_litter(rest) {
+                    repository.warn_once(format!("{} does not have a snapshot's name, and is ignored", blob.name));
+                    copies.extend(name.map(|name| (name.to_owned(), blob.name.clone())));
                 }
+            }
+        }
+        let mut history = Self::default();
+        for (name, blob) in copies {
+            if !blobs.contains_key(&name)
+                && let Ok((snapshot, _)) =
+                    survive(repository.read_blob(&blob, snapshot::LIMIT, |json| Snapshot::parse(&name, &json)))?
+            {
+                history.stray_copies.insert(name, snapshot);
             }
         }
         let read = |(name, blob): (String, Blob)| {
@@ -76,7 +122,6 @@ impl History {
                 Err(damage) => Err(Unreadable { name, damage, trashed }),
             })
         };
-        let mut history = Self::default();
         for outcome in map_in_flight(repository.profile.small_requests, blobs, read)? {
             match outcome {
                 Ok(stored) => history.snapshots.push(stored),
@@ -84,6 +129,10 @@ impl History {
             }
         }
         Ok(history)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Stored> {
+        self.snapshots.iter().find(|stored| stored.name == name)
     }
 
     fn adopter(&self) -> Option<&str> {
@@ -180,12 +229,15 @@ impl History {
         Ok(time)
     }
 
-    /// Snapshots that a later one follows, or that this machine has seen, and that nobody deleted on purpose.
-    /// The history must include the trash.
+    /// Snapshots that a later one follows, that this machine has seen or that have a stray copy, and that nobody
+    /// deleted on purpose. The history must include the trash.
     pub fn vanished(&self, remembered: &Remembered, purged: &BTreeSet<String>) -> BTreeSet<String> {
         let followed = self.snapshots.iter().filter_map(|stored| stored.origin()?.previous.as_ref());
         let present: BTreeSet<_> = self.names().collect();
-        let expected = followed.chain(remembered.0.keys()).filter(|name| snapshot::time_in_name(name).is_some());
+        let expected = followed
+            .chain(remembered.0.keys())
+            .chain(self.stray_copies.keys())
+            .filter(|name| snapshot::time_in_name(name).is_some());
         expected.filter(|name| !present.contains(name) && !purged.contains(*name)).cloned().collect()
     }
 }
@@ -194,7 +246,11 @@ pub fn id_matches(id: &str, name: &str) -> bool {
     !id.is_empty() && name.get(..id.len()).is_some_and(|start| start.eq_ignore_ascii_case(id))
 }
 
-fn kept_name(name: &str) -> String {
+pub fn trash_name(name: &str) -> String {
+    format!("{}{name}", layout::TRASH)
+}
+
+pub fn kept_name(name: &str) -> String {
     format!("{}{name}", layout::SNAPSHOTS)
 }
 
@@ -231,18 +287,6 @@ impl Remembered {
     }
 }
 
-impl Repository {
-    /// The names of the snapshots that were deleted on purpose.
-    pub fn purged(&self) -> Result<BTreeSet<String>> {
-        let parse = |text| Ok(String::from_utf8(text).map_err(Malformed::new)?.lines().map(Into::into).collect());
-        match survive(self.read_blob(layout::PURGED, PURGED_LIMIT, parse))? {
-            Ok((names, _)) => Ok(names),
-            Err(damage) if damage.cause.is_none() => Ok(BTreeSet::new()),
-            Err(damage) => Err(damage.into()),
-        }
-    }
-}
-
 impl Locked {
     /// The commit point of a run. Everything that the snapshot names must be durable.
     pub fn publish(&self, snapshot: &Snapshot) -> Result<String> {
@@ -252,6 +296,11 @@ impl Locked {
         }
         let name = snapshot.name();
         self.write_snapshot(&kept_name(&name), snapshot, Condition::Absent)?;
+        if self.clock_is_ahead {
+            self.warn_once(format!(
+                "snapshot {name} is dated in the future by the store's clock; check the clock of this host"
+            ));
+        }
         Ok(name)
     }
 
@@ -270,17 +319,5 @@ impl Locked {
         let (body, _) = self.store.get(from, 2 * snapshot::LIMIT)?;
         self.store.put(to, body.into(), &self.write_options(Condition::Always))?;
         Ok(())
-    }
-
-    pub fn move_to_trash(&self, names: &[String]) -> Result<()> {
-        let copy = |name: &String| self.copy_small_blob(&kept_name(name), &format!("{}{name}", layout::TRASH));
-        in_flight(self.profile.small_requests, names, copy)?;
-        self.delete_all(names.iter().map(|name| kept_name(name)))
-    }
-
-    pub fn write_purged(&self, names: &BTreeSet<String>) -> Result<()> {
-        let text: String = names.iter().flat_map(|name| [name, "\n"]).collect();
-        let options = WriteOptions { fenced: true, ..self.write_options(Condition::Always) };
-        self.write_blob(layout::PURGED, text, &options).map(drop)
     }
 }

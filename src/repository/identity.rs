@@ -4,13 +4,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::blobs::{Codec, archived_metadata};
 use super::state::{self, Sightings};
-use super::{Damaged, Options, survive};
+use super::{Damaged, Options, passphrase, survive};
 use crate::format::config::{self, Config, FORMAT, SecretKind};
 use crate::format::envelope::is_envelope;
 use crate::format::key::{RecoveryKey, WrappedKey};
 use crate::format::{Malformed, layout};
 use crate::platform::random;
-use crate::store::{ErrorKind, Secret, Store};
+use crate::store::{Blob, ErrorKind, Secret, Store};
 
 const LONGEST_SHARED_PASSPHRASE: usize = 64;
 /// How many blobs may fail to decrypt before the passphrase is called wrong.
@@ -70,6 +70,9 @@ impl Inquiry<'_> {
 
     /// The identity of a repository that is about to be created.
     pub fn invent(&self) -> Result<Identity> {
+        if let Some(passphrase) = &self.options.passphrase {
+            passphrase::check_new(passphrase)?;
+        }
         let (kind, key) = match &self.options.passphrase {
             None => (SecretKind::None, None),
             Some(passphrase) if self.options.policy.shared_with_arius == Some(true) => {
@@ -135,12 +138,10 @@ impl Inquiry<'_> {
 
     fn without_config(&self, was_ours: bool) -> Result<Option<Identity>> {
         let location = self.store.location();
-        let is_leftover = |name: &str| [layout::LOCK, layout::CONFIG, ".arius-preflight-probe"].contains(&name);
-        let mut has_data = false;
-        for prefix in [layout::SNAPSHOTS, layout::TREES, layout::SHARDS, layout::CHUNKS] {
-            has_data = has_data || self.any_under(prefix)?;
-        }
-        if !has_data {
+        let is_leftover = |name: &str| {
+            [layout::LOCK, layout::CONFIG, ".arius-preflight-probe"].contains(&name) || layout::is_litter(name)
+        };
+        if !has_data(self.store)? {
             return match self.store.list("").find(|blob| !blob.as_ref().is_ok_and(|blob| is_leftover(&blob.name))) {
                 None => Ok(None),
                 Some(blob) => bail!("{location} is neither a repository nor empty: it holds {}", blob?.name),
@@ -168,8 +169,7 @@ impl Inquiry<'_> {
     /// With no config to ask, the secret must open a blob that is there.
     fn prove(&self, secret: &str) -> Result<()> {
         let (codec, location) = (Codec::new(secret.as_bytes()), self.store.location());
-        let prefixes = [layout::SNAPSHOTS, layout::TREES, layout::SHARDS, layout::CHUNKS];
-        let blobs = prefixes.into_iter().flat_map(|prefix| self.store.list(prefix));
+        let blobs = data_blobs(self.store);
         let readable = blobs.filter(|blob| blob.as_ref().map_or(true, |blob| blob.size > 0 && blob.tier.is_online()));
         let mut sample = None;
         for blob in readable.take(PROOF_TRIES) {
@@ -200,10 +200,41 @@ impl Inquiry<'_> {
     }
 
     fn wrong_passphrase(&self) -> anyhow::Error {
-        let hint =
-            if RecoveryKey::is_mistyped(self.passphrase()) { ": it looks like a mistyped recovery key" } else { "" };
+        let hint = if RecoveryKey::is_mistyped(self.passphrase()) {
+            ": it looks like a mistyped recovery key".into()
+        } else if let Some(what) = passphrase::invisible_part(self.passphrase()) {
+            format!(": it {what}")
+        } else {
+            String::new()
+        };
         anyhow!("wrong passphrase for {}{hint}", self.store.location())
     }
+}
+
+pub(super) fn holds_repository(store: &dyn Store) -> Result<bool> {
+    for name in [layout::CONFIG, layout::KEYS[0], layout::KEYS[1]] {
+        match store.head(name) {
+            Ok(Some(_)) => return Ok(true),
+            Ok(None) => {}
+            Err(error) if error.kind == ErrorKind::NoContainer => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    match has_data(store) {
+        Err(error) if ErrorKind::of(&error) == Some(ErrorKind::NoContainer) => Ok(false),
+        other => other,
+    }
+}
+
+fn has_data(store: &dyn Store) -> Result<bool> {
+    Ok(data_blobs(store).next().transpose()?.is_some())
+}
+
+/// Leaves out strangers' files, which would neither prove a passphrase nor make a repository.
+fn data_blobs(store: &dyn Store) -> impl Iterator<Item = crate::store::Result<Blob>> {
+    let prefixes = [layout::SNAPSHOTS, layout::TREES, layout::SHARDS, layout::CHUNKS];
+    let blobs = prefixes.into_iter().flat_map(|prefix| store.list(prefix));
+    blobs.filter(|blob| blob.as_ref().map_or(true, |blob| layout::is_data(&blob.name)))
 }
 
 pub(super) fn read_config(store: &dyn Store) -> Result<Config> {

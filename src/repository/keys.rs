@@ -35,10 +35,17 @@ pub fn export(repository: &Repository) -> Result<Secret> {
 /// Between the two writes, either passphrase opens the repository.
 pub fn change_passphrase(repository: &Locked, passphrase: &Secret) -> Result<()> {
     let key = recovery_key(repository)?;
-    let latest = read_keys(&*repository.store)?.into_iter().flatten().map(|copy| copy.generation).max();
+    super::passphrase::check_new(passphrase)?;
+    let copies = read_keys(&*repository.store)?;
+    let latest = copies.iter().flatten().map(|copy| copy.generation).max();
     let generation = latest.unwrap_or(0).saturating_add(1);
     let wrapped = WrappedKey::new(&key, passphrase.expose(), repository.config.clone(), generation)?;
-    for name in layout::KEYS {
+    // If the old passphrase opens only one copy, that one is replaced last.
+    let mut names = layout::KEYS;
+    if repository.opened_key.as_ref().is_some_and(|opened| copies[1].as_ref() != Ok(opened)) {
+        names.reverse();
+    }
+    for name in names {
         write(&*repository.store, name, wrapped.to_bytes(), Condition::Always)?;
     }
     repository.state.remember(&repository.config, Some(&wrapped))
@@ -55,11 +62,14 @@ pub fn inspect(repository: &Repository) -> Result<(Vec<Damaged>, Option<WrappedK
     }
     let copies = read_keys(&*repository.store)?;
     let own = copies.iter().rev().flatten().filter(|copy| copy.config == repository.config);
-    let best = own.max_by_key(|copy| copy.generation).cloned();
+    // An interrupted `key change` leaves two passphrases. The one in use is the one that is known not to be lost.
+    let best = own.max_by_key(|copy| (Some(*copy) == repository.opened_key.as_ref(), copy.generation)).cloned();
     for (name, copy) in layout::KEYS.into_iter().zip(copies) {
         match copy {
             Ok(copy) if Some(&copy) == best.as_ref() => {}
-            Ok(_) => damage.push(Damaged::new(name, "it is not the current key")),
+            Ok(_) => {
+                damage.push(Damaged::new(name, "it is under another passphrase, as after an interrupted `key change`"))
+            }
             Err(lost) => damage.push(lost),
         }
     }

@@ -10,26 +10,34 @@ mod chunk_writer;
 pub mod damage;
 mod expansion;
 pub mod history;
+pub mod holdings;
 mod identity;
 mod index;
 pub mod keys;
 mod open;
 mod packer;
+pub mod passphrase;
 pub mod rehydration;
+pub mod revision;
 mod sequence;
 mod state;
+mod trash;
 mod tree_reader;
 mod tree_writer;
 mod uploads;
 pub mod usage;
 pub mod walk;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::cost::{Prices, Tier};
 use crate::format::config::{Config, SecretKind};
+use crate::format::key::WrappedKey;
 use crate::monitor::Monitor;
 use crate::store::{Profile, Secret, Store, StoreOptions};
 
@@ -38,7 +46,7 @@ pub use body::Threads;
 pub use chunk_reader::Content;
 pub use chunk_writer::{ChunkWriter, Trust, Uploaded};
 pub use index::{Index, ShardChanges};
-pub use open::{Freshness, Locked, Probe};
+pub use open::{CLOCK_SLACK, Freshness, Locked, Probe};
 pub use packer::{Packer, Packers};
 pub use state::{State, is_known, key_awaits_export};
 pub use tree_writer::{TreeWriter, Trees};
@@ -112,6 +120,10 @@ pub struct Repository {
     pub state: State,
     pub monitor: Monitor,
     secret: Secret,
+    /// The wrapped key that the passphrase opened.
+    opened_key: Option<WrappedKey>,
+    /// The warnings that have been given. A step may load the history several times.
+    warnings: Mutex<HashSet<String>>,
     codec: blobs::Codec,
     cache: cache::Cache,
     buffers: Arc<buffers::Buffers>,
@@ -119,6 +131,13 @@ pub struct Repository {
 }
 
 impl Repository {
+    /// For what is odd but loses nothing, and so leaves the exit code alone.
+    fn warn_once(&self, message: String) {
+        if self.warnings.lock().insert(message.clone()) {
+            self.monitor.notice(format!("warning: {message}"));
+        }
+    }
+
     /// Without thin chunks, or without our key, Arius's own repair would ruin the index.
     pub fn needs_marker(&self) -> bool {
         !self.settings.thin_chunks || self.config.secret == SecretKind::Random

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::blobs::Codec;
 use super::body::BLOCK_SLACK;
 use super::buffers::Buffers;
 use super::cache::Cache;
-use super::identity::{Identity, Inquiry, Standing, read_config};
+use super::identity::{Identity, Inquiry, Standing, holds_repository, read_config};
 use super::state::Sightings;
 use super::uploads::Uploads;
 use super::{Options, Repository, Settings, State, keys, survive};
@@ -20,6 +20,9 @@ use crate::format::layout;
 use crate::monitor::Monitor;
 use crate::store::folder::FolderStore;
 use crate::store::{self, Condition, ErrorKind, Secret, Store};
+
+/// A host's clock may be this far ahead of the store's before its snapshots count as dated in the future.
+pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
@@ -49,6 +52,11 @@ impl<'a> Probe<'a> {
         Ok(Self { options, monitor, store, sightings, identity })
     }
 
+    /// Whether the store holds a repository, ours or one of Arius. This needs no passphrase.
+    pub fn finds_repository(options: &Options, monitor: &Monitor) -> Result<bool> {
+        holds_repository(&*store::open(&options.store, monitor)?)
+    }
+
     pub fn exists(&self) -> bool {
         self.identity.is_some()
     }
@@ -74,11 +82,20 @@ impl<'a> Probe<'a> {
         let identity = self.identity.as_ref().ok_or_else(|| self.absent())?;
         // A made-up id is another one each time, so nothing is kept under it.
         let freshness = if identity.standing == Standing::Unadopted { Freshness::Traceless } else { freshness };
-        self.build(self.store.clone(), identity, freshness)
+        let repository = self.build(self.store.clone(), identity, freshness)?;
+        // A repair keeps every lookup right at every instant, so a reader is no worse off than before it began.
+        if repository.repair_is_unfinished() {
+            let location = repository.store.location();
+            repository.warn_once(format!("a repair of {location} has not finished; `arius-run repair` finishes it"));
+        }
+        Ok(repository)
     }
 
     /// An empty repository in `folder`, which lets a dry run plan for one that does not exist yet.
     pub fn stand_in(&self, folder: &std::path::Path) -> Result<Arc<Repository>> {
+        if let Some(passphrase) = &self.options.passphrase {
+            super::passphrase::check_new(passphrase)?;
+        }
         let config = Config::new([0; 16], SecretKind::None, false, b"");
         let identity = Identity { config, secret: Secret::new(""), wrapped: None, standing: Standing::New };
         self.build(Arc::new(FolderStore::new(folder.to_owned())), &identity, Freshness::Traceless)
@@ -98,6 +115,7 @@ impl<'a> Probe<'a> {
             self.store.create()?;
         }
         let lock = Lock::take(&self.store, self.options.policy.lock_wait, self.monitor)?;
+        let clock_is_ahead = self.monitor.clock.now().duration_since(lock.taken_at) > CLOCK_SLACK;
         // Another writer may have created, adopted or replaced the repository while we waited.
         let identity = match self.identity.take() {
             Some(identity) if identity.standing == Standing::Stored => {
@@ -113,7 +131,7 @@ impl<'a> Probe<'a> {
         repository.state.remember(&identity.config, identity.wrapped.as_ref())?;
         self.sightings.record(identity.config.id())?;
         let (created, lacks_config) = (identity.standing == Standing::New, identity.standing == Standing::Recovered);
-        Ok(Locked { repository, created, lacks_config, lock })
+        Ok(Locked { repository, created, lacks_config, clock_is_ahead, lock })
     }
 
     /// The keys go first: each holds a copy of the config, so a crash in between loses nothing.
@@ -143,6 +161,8 @@ impl<'a> Probe<'a> {
             state,
             monitor: self.monitor.clone(),
             secret: identity.secret.clone(),
+            opened_key: identity.wrapped.clone(),
+            warnings: Default::default(),
             codec: Codec::new(identity.secret.expose().as_bytes()),
             buffers: Buffers::new(profile.block_size + BLOCK_SLACK),
             uploads: Uploads::new(profile),
@@ -160,9 +180,7 @@ impl<'a> Probe<'a> {
 impl Repository {
     /// Opens a repository to read its files.
     pub fn open(options: &Options, monitor: &Monitor, freshness: Freshness) -> Result<Arc<Self>> {
-        let repository = Probe::new(options, monitor)?.read(freshness)?;
-        repository.refuse_unfinished_repair()?;
-        Ok(repository)
+        Probe::new(options, monitor)?.read(freshness)
     }
 
     /// The index may be half written, and only a writer can finish it.
@@ -214,6 +232,7 @@ pub struct Locked {
     pub created: bool,
     /// It was opened with a copy of its config, as after a crash while it was being created.
     pub lacks_config: bool,
+    pub(super) clock_is_ahead: bool,
     lock: Lock,
 }
 

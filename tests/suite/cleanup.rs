@@ -170,7 +170,7 @@ fn only_forget_drops_the_only_copy_of_a_file() {
     version(&vault, 1);
     assert_eq!(reasons(&vault.report("cleanup plan.toml"))[&only], "holds a file's only copy");
     vault.run(&format!("restore plan.toml --to out --snapshot {only}")).ok();
-    vault.run(&format!("forget plan.toml {only}")).ok().says("will then be lost");
+    vault.run(&format!("forget plan.toml {only} --yes")).ok().says("will then be lost");
     assert_eq!(vault.report("cleanup plan.toml")["purged"][0], only);
 }
 

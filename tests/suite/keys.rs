@@ -161,3 +161,62 @@ fn creators_that_race_end_up_with_one_repository() {
         hosts.iter().for_each(Sandbox::assert_restores_source);
     }
 }
+
+#[test]
+fn after_an_interrupted_change_a_repair_keeps_the_passphrase_that_it_was_given() {
+    for passphrase in [PASSPHRASE, "the new one"] {
+        let sandbox = archived(FOLDER);
+        let second_copy = sandbox.path("vault/arius-run/keys/2");
+        let old = fs::read(&second_copy).unwrap();
+        fs::write(sandbox.path("new.pass"), "the new one").unwrap();
+        sandbox.run("key change plan.toml --new-passphrase-file new.pass").ok();
+        fs::write(&second_copy, old).unwrap();
+
+        use_passphrase(&sandbox, passphrase);
+        sandbox.run("repair plan.toml").ok();
+        sandbox.lose_state();
+        sandbox.run("check plan.toml").ok();
+    }
+}
+
+#[test]
+fn a_new_passphrase_holds_nothing_invisible() {
+    let new = Sandbox::with(&format!("{FOLDER}\npassphrase = {{ file = 'new.pass' }}"), "");
+    new.write("photo", "photo");
+    for (text, what) in [
+        ("secret\n\n", "ends with a blank line"),
+        ("secret\r\n\r\n", "ends with a blank line"),
+        ("secret \n", "ends with a space"),
+        (" secret", "starts with a space"),
+        ("secret\r", "a carriage return"),
+        ("sec\tret", "a tab"),
+        ("sec\nret", "a line break"),
+        ("sec\u{a0}ret", "a non-breaking space"),
+        ("sec\u{200b}ret", "U+200B"),
+        ("se\u{301}cret", "NFC"),
+    ] {
+        fs::write(new.path("new.pass"), text).unwrap();
+        new.run("plan.toml").exits(1).says(what);
+        new.run("plan.toml --dry-run").exits(1).says(what);
+        new.run("init other.toml --source source --path vault --passphrase-file new.pass").exits(1).says(what);
+        assert!(!new.path("vault").exists());
+    }
+    let existing = archived(FOLDER);
+    fs::write(existing.path("new.pass"), "secret\n\n").unwrap();
+    assert_refused(&existing, "key change plan.toml --new-passphrase-file new.pass", "ends with a blank line");
+}
+
+#[test]
+fn an_existing_passphrase_with_a_blank_line_still_opens() {
+    use arius_run::format::key::{RecoveryKey, WrappedKey};
+    let sandbox = archived(FOLDER);
+    let key = RecoveryKey::parse(&sandbox.run("key export plan.toml").ok().stdout).unwrap();
+    let copies = ["1", "2"].map(|copy| sandbox.path("vault/arius-run/keys").join(copy));
+    let config = WrappedKey::parse(&fs::read(&copies[0]).unwrap()).unwrap().config;
+    let wrapped = WrappedKey::new(&key, "secret\n", config, 2).unwrap();
+    copies.iter().for_each(|copy| fs::write(copy, wrapped.to_bytes()).unwrap());
+    fs::write(sandbox.path("old.pass"), "secret\n\n").unwrap();
+    sandbox.configure(&format!("{FOLDER}\npassphrase = {{ file = 'old.pass' }}"), "");
+    sandbox.write("more", "more");
+    sandbox.archive();
+}

@@ -46,7 +46,7 @@ fn a_lost_index_comes_back_from_one_listing_and_the_bundle_manifests() {
     let (_, proxy, vault) = on_azure("");
     let index = index_text(&vault);
     delete_under(&vault, "chunk-index/");
-    put_shard(&vault, "chunk-index/stray", "");
+    put_shard(&vault, "chunk-index/fffff", "");
     vault.put(&format!("chunks/{}", "d".repeat(64)), "an unfinished upload", Metadata::new(), Tier::Hot);
     let report = vault.report("repair plan.toml");
     let counts = [
@@ -150,16 +150,26 @@ fn a_missing_chunk_fails_the_repair_and_leaves_the_index() {
 }
 
 #[test]
-fn an_interrupted_repair_stops_readers_and_the_next_writer_finishes_it() {
+fn an_interrupted_repair_stops_no_reader() {
+    let (_, proxy, vault) = on_azure("");
+    proxy.times(1, Fault::REFUSED, |seen| seen.operation == Operation::Put && seen.blob.starts_with("chunk-index/"));
+    vault.run("repair plan.toml").exits(1);
+    let before = vault.etags();
+    for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run"] {
+        vault.run(&format!("{reader} plan.toml")).ok().says("has not finished");
+    }
+    vault.assert_restores_source();
+    assert_eq!(vault.etags(), before);
+}
+
+#[test]
+fn the_next_writer_finishes_an_interrupted_repair_and_so_does_a_restore_that_needs_it() {
     let (_, proxy, vault) = on_azure("");
     for writer in ["repair plan.toml", "plan.toml", "cleanup plan.toml", "forget plan.toml latest"] {
         delete_under(&vault, "chunk-index/");
         proxy.once(Fault::REFUSED, Operation::Put);
         vault.run("repair plan.toml").exits(1);
         assert_eq!(vault.state_files(MARKER), 1);
-        for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run", "run --dry-run"] {
-            vault.run(&format!("{reader} plan.toml")).exits(1).says("run `arius-run repair` again");
-        }
         vault.run(writer).ok();
         assert_eq!(vault.state_files(MARKER), 0, "after {writer}");
         vault.assert_whole();

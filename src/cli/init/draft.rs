@@ -11,6 +11,8 @@ pub(super) struct Draft<'a> {
     pub passphrase_file: &'a Path,
     /// Where a typed account key goes.
     pub key_file: &'a Path,
+    /// False only for a repository that exists without encryption.
+    pub encrypt: bool,
 }
 
 impl Draft<'_> {
@@ -26,7 +28,7 @@ impl Draft<'_> {
         Ok(format!(
             "# Check this file with `arius-run validate`. Relative paths start at its folder.\n\n\
              [repository.{repository}]\n{place}\
-             passphrase = {{ file = {passphrase_file} }}\n\n\
+             {encryption}\n\n\
              # The job's name is its identity in the repository: choose it before the first run.\n\
              [job.{job}]\nsource = {source}\nrepository = \"{repository}\"\n\n\
              # hourly, daily, weekly, monthly, or five cron fields in local time.\n{hash}schedule = {schedule}\n\n\
@@ -35,7 +37,7 @@ impl Draft<'_> {
              # DELETE each file once it is archived, and leave only its pointer.\nremove-local = {only_pointers}\n\n\
              # What to leave out, in gitignore syntax.\n# exclude = [\"*.tmp\", \"cache/\"]\n{retention}",
             place = self.place()?,
-            passphrase_file = beside(self.passphrase_file)?,
+            encryption = self.encryption()?,
             job = job_name(source),
             source = anchored(source)?,
             hash = if schedule.is_some() { "" } else { "# " },
@@ -46,8 +48,19 @@ impl Draft<'_> {
         ))
     }
 
+    fn encryption(&self) -> Result<String> {
+        if !self.encrypt {
+            return Ok("encrypt = false".into());
+        }
+        let file = match &self.arguments.passphrase_file {
+            Some(file) => anchored(file)?,
+            None => beside(self.passphrase_file)?,
+        };
+        Ok(format!("passphrase = {{ file = {file} }}"))
+    }
+
     fn place(&self) -> Result<String> {
-        let Arguments { path, account, container, key_file, login, .. } = self.arguments;
+        let Arguments { path, account, container, endpoint, key_file, login, .. } = self.arguments;
         if let Some(path) = path {
             return Ok(format!(
                 "path = {}\n# For a disk that is not always plugged in:\n# removable = true\n",
@@ -60,8 +73,9 @@ impl Draft<'_> {
             (None, None) => format!("key = {{ file = {} }}", beside(self.key_file)?),
         };
         let [account, container] = [account, container].map(|name| string(name.as_deref().unwrap_or_default()));
+        let endpoint = endpoint.as_ref().map_or(String::new(), |url| format!("endpoint = {}\n", string(url)));
         Ok(format!(
-            "account = {account}\ncontainer = {container}\n{sign_in}\n\
+            "account = {account}\ncontainer = {container}\n{endpoint}{sign_in}\n\
              # archive is the cheapest to keep, but a restore waits hours and costs more.\n\
              # The other tiers are cold, cool and hot.\ntier = \"archive\"\n"
         ))

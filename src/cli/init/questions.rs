@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Arguments, Stays, Typed};
+use super::{Arguments, Stays};
 use crate::cli::console::Console;
 use crate::manifest::Azure;
 use crate::store::{Login, Secret};
 
-pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed> {
-    let mut typed = Typed::default();
+/// Returns the account key, if one was typed.
+pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
+    let mut key = None;
     if arguments.source.is_none() {
         arguments.source = Some(until_valid(console, "Folder to archive:", |answer| match expand(answer) {
             folder if folder.is_dir() => Ok(folder),
@@ -18,7 +19,7 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed>
         })?);
     }
     if arguments.path.is_none() {
-        typed.key = destination(console, arguments)?;
+        key = destination(console, arguments)?;
     }
     if arguments.schedule.is_none() {
         console.say("");
@@ -44,9 +45,7 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Typed>
         arguments.fast_hash = console.confirm("Use fast-hash?")?;
     }
     console.say("");
-    typed.passphrase = console.ask_passphrase("Passphrase (empty for a random one):")?;
-    console.say("");
-    Ok(typed)
+    Ok(key)
 }
 
 /// Returns the account key, if one was typed.

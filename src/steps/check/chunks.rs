@@ -1,6 +1,6 @@
 //! Compares the index with the listing of chunks and with the bundle manifests.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -22,6 +22,8 @@ pub struct Chunks {
     pub indexed: BTreeMap<ChunkHash, Indexed>,
     /// Missing, or of the wrong length.
     pub damaged: HashSet<ChunkHash>,
+    /// Missing, though an index entry or a thin chunk leads to them.
+    pub gone: BTreeSet<ChunkHash>,
 }
 
 pub struct Indexed {
@@ -72,14 +74,20 @@ impl Chunks {
         let tombstones = Tombstones::load(repository)?;
         let orphaned =
             parents.into_iter().filter(|parent| !listed.contains_key(parent) && !tombstones.has_chunk(*parent));
-        findings.add_all(orphaned.map(|parent| Damaged::missing(&layout::chunk(parent))), Mend::DropLost);
+        for parent in orphaned {
+            findings.add(Damaged::missing(&layout::chunk(parent)), Mend::DropLost);
+            this.gone.insert(parent);
+        }
         this.check_bundles(repository, index, findings)?;
         Ok(this)
     }
 
     fn note(&mut self, entry: &IndexEntry, listed: Option<&Chunk>) -> Option<Damaged> {
         let name = || layout::chunk(entry.chunk);
-        let Some(chunk) = listed else { return self.damaged.insert(entry.chunk).then(|| Damaged::missing(&name())) };
+        let Some(chunk) = listed else {
+            self.gone.insert(entry.chunk);
+            return self.damaged.insert(entry.chunk).then(|| Damaged::missing(&name()));
+        };
         self.indexed
             .entry(entry.chunk)
             .or_insert(Indexed { chunk: *chunk, is_large: entry.is_large(), entries: 0 })

@@ -16,8 +16,10 @@ use crate::parallel::both;
 use crate::platform::Kind;
 use crate::repository::damage::Missing;
 use crate::repository::history::{History, Remembered, Stored};
+use crate::repository::revision::{MOST_READINGS, Revision};
 use crate::repository::usage::Usage;
 use crate::repository::{self, Damaged, Freshness, Index, Repository, keys, survive};
+use crate::store::lifecycle;
 use chunks::Chunks;
 use data::Proof;
 use report::Findings;
@@ -33,29 +35,89 @@ pub struct Options {
 pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor) -> Result<Report> {
     let repository = Repository::open(repository, monitor, Freshness::FromStore)?;
     monitor.begin("checking");
-    let (mut findings, mut report) = (Findings::default(), Report::default());
-    findings.add_all(keys::inspect(&repository)?.0, Mend::Repair);
+    if let Some(warning) = lifecycle::versioning_warning(&*repository.store)? {
+        monitor.notice(warning);
+    }
+    let mut reading = read_once(&repository, options.read_data)?;
+    for number in 1..MOST_READINGS {
+        if !reading.is_in_doubt(&repository, number == 1)? {
+            break;
+        }
+        // A share of zero reads only the chunks that were just found damaged.
+        let mut next = read_once(&repository, options.read_data.map(|_| 0.0))?;
+        next.report.read = reading.report.read;
+        let is_confirmed = next.blobs().eq(reading.blobs());
+        reading = next;
+        if is_confirmed {
+            break;
+        }
+    }
+    for finding in &reading.report.findings {
+        monitor.problem(Severity::Failure, &finding.blob, finding.summary());
+    }
+    Ok(reading.report)
+}
+
+/// One pass over the repository, and the revision at which it began.
+struct Reading {
+    report: Report,
+    revision: Revision,
+}
+
+impl Reading {
+    /// Whether a writer's work may have looked like damage.
+    fn is_in_doubt(&self, repository: &Repository, is_first: bool) -> Result<bool> {
+        let findings = &self.report.findings;
+        if findings.is_empty() {
+            return Ok(false);
+        }
+        // Cleanup deletes thin chunks and their tars after its last change to the index.
+        let may_be_garbage =
+            |finding: &Finding| finding.blob.starts_with(layout::CHUNKS) && finding.affected.is_empty();
+        Ok(is_first && findings.iter().any(may_be_garbage) || repository.revision()? != self.revision)
+    }
+
+    fn blobs(&self) -> impl Iterator<Item = &String> {
+        self.report.findings.iter().map(|finding| &finding.blob)
+    }
+}
+
+fn read_once(repository: &Arc<Repository>, read_data: Option<f64>) -> Result<Reading> {
+    repository.read_despite_writers(|revision| Ok(Reading { report: examine(repository, read_data)?, revision }))
+}
+
+fn examine(repository: &Arc<Repository>, read_data: Option<f64>) -> Result<Report> {
+    let mut findings = Findings::default();
+    let mut report = Report::default();
+    findings.add_all(keys::inspect(repository)?.0, Mend::Repair);
     // Reading in the reverse of a writer's order keeps an archive that runs meanwhile from looking like damage.
-    let history = History::load_with_trash(&repository)?;
-    check_history(&repository, &history, &mut findings)?;
-    let index = Index::open(&repository)?;
+    let history = History::load_with_trash(repository)?;
+    check_history(repository, &history, &mut findings)?;
+    let index = Index::open(repository)?;
     findings.add_all(index.load_all()?, Mend::Repair);
-    let chunks = Chunks::check(&repository, &index, &mut findings)?;
+    let chunks = Chunks::check(repository, &index, &mut findings)?;
 
     let snapshots: Vec<_> = history.snapshots.iter().collect();
     let mut usage = Usage::default();
     let (proof, disagreements) = both(
-        || data::read(&repository, &index, &chunks, options.read_data),
-        || check_trees(&repository, &index, &history, &chunks, &mut usage),
+        || data::read(repository, &index, &chunks, read_data),
+        || check_trees(repository, &index, &history, &chunks, &mut usage),
     );
     let proof = proof?;
     findings.add_all(disagreements?, Mend::Repair);
     findings.add_all(usage.damage.iter().cloned(), Mend::DropLostOrForget);
     findings.add_all(proof.damage.values().cloned(), Mend::DropLost);
 
+    let usage_is_known = usage.unindexed == 0 && usage.damage.is_empty() && history.unreadable.is_empty();
+    for chunk in chunks.gone.iter().filter(|chunk| usage_is_known && !usage.chunks.contains_key(chunk)) {
+        let name = layout::chunk(*chunk);
+        findings.remove(&name);
+        repository.monitor.notice(format!("{name} is missing, but no snapshot needs it"));
+    }
+
     let cause = |content| cause_of_loss(content, &index, &chunks, &proof);
     if usage.unindexed > 0 || !findings.is_empty() {
-        for loss in usage.losses(&repository, &snapshots, |content| Ok(cause(content)?.is_some()))? {
+        for loss in usage.losses(repository, &snapshots, |content| Ok(cause(content)?.is_some()))? {
             let blob = match &loss.missing {
                 Missing::Blob(blob) => Some(blob.clone()),
                 Missing::Content(content) => cause(*content)?,
@@ -64,19 +126,16 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
         }
     }
     report.findings = findings.into_vec();
-    for finding in &report.findings {
-        monitor.problem(Severity::Failure, &finding.blob, finding.summary());
-    }
     (report.snapshots, report.trees) = (snapshots.len() as u64, usage.trees.len() as u64);
     (report.contents, report.chunks) = (usage.contents, chunks.volume(|_| true));
-    (report.read, report.archived) =
-        (options.read_data.map(|_| proof.read), chunks.volume(|chunk| !chunk.tier.is_online()));
+    (report.read, report.archived) = (read_data.map(|_| proof.read), chunks.volume(|chunk| !chunk.tier.is_online()));
     Ok(report)
 }
 
 fn check_history(repository: &Repository, history: &History, findings: &mut Findings) -> Result<()> {
     let remembered = Remembered::load(repository);
-    let mend = |name: &str| if remembered.0.contains_key(name) { Mend::Repair } else { Mend::DropLost };
+    let has_copy = |name: &str| remembered.0.contains_key(name) || history.stray_copies.contains_key(name);
+    let mend = |name: &str| if has_copy(name) { Mend::Repair } else { Mend::DropLost };
     for unreadable in &history.unreadable {
         findings.add(unreadable.damage.clone(), mend(&unreadable.name));
     }

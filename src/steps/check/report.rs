@@ -105,6 +105,10 @@ impl Findings {
         finding.affected.extend((finding.affected.len() < FILES_LISTED).then_some(loss));
     }
 
+    pub fn remove(&mut self, blob: &str) {
+        self.by_blob.remove(blob);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_blob.is_empty()
     }

@@ -3,6 +3,8 @@
 //! Each thing goes only after all that could lead to it: snapshots, index entries, thin chunks, chunks, bundle
 //! manifests. A crash in between leaves only garbage, which the next cleanup finds.
 
+mod forget;
+mod last_copies;
 mod plan;
 mod report;
 mod retention;
@@ -10,7 +12,7 @@ mod retention;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 use super::repack::copy_members;
@@ -18,11 +20,11 @@ use crate::format::ChunkHash;
 use crate::format::layout::{self, ChunkKind};
 use crate::monitor::{Monitor, Severity};
 use crate::parallel::in_flight;
-use crate::repository::history::{History, id_matches};
 use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Packer, Probe, Repository, Trust};
 use plan::{Plan, Planner};
 
-pub use report::{Forgotten, Report};
+pub use forget::{Stakes, forget, undo};
+pub use report::Report;
 pub use retention::{Decision, Keep};
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +42,8 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
     };
     if options.dry_run {
         let opened = Repository::open(repository, monitor, Freshness::Traceless)?;
-        return Ok(plan(&opened, &Index::open(&opened)?, Timestamp::now())?.report.totalled());
+        let plan = opened.read_despite_writers(|_| plan(&opened, &Index::open(&opened)?, Timestamp::now()))?;
+        return Ok(plan.report.totalled());
     }
     let locked = Probe::new(repository, monitor)?.lock(Freshness::FromStore)?;
     super::repair::finish_interrupted(&locked, repository)?;
@@ -54,6 +57,10 @@ fn execute(locked: &Locked, writer: &Arc<ChunkWriter>, mut plan: Plan) -> Result
     locked.monitor.begin("cleaning up");
     if !locked.settings.shared {
         locked.move_to_trash(&plan.to_trash)?;
+        locked.change_recorded_trash(|names| names.clone_from(&plan.left_in_trash))?;
+        for origin in &plan.last_numbers {
+            locked.raise_sequence_mark(origin)?;
+        }
         if !plan.to_purge.is_empty() {
             plan.purged.extend(plan.to_purge.iter().cloned());
             locked.write_purged(&plan.purged)?;
@@ -84,7 +91,7 @@ fn execute(locked: &Locked, writer: &Arc<ChunkWriter>, mut plan: Plan) -> Result
     }
     locked.delete_all(plan.other_blobs)?;
     for blob in writer.tombstones.names().iter().filter(|_| !locked.settings.shared) {
-        let is_marker = [layout::CHUNKS, layout::TREES, layout::SEGMENTS].iter().any(|prefix| blob.starts_with(prefix));
+        let is_marker = layout::is_data(blob) && !blob.starts_with(layout::SNAPSHOTS);
         if is_marker && locked.store.head(blob)?.is_none() {
             writer.tombstones.clear(locked, blob)?;
         }
@@ -120,35 +127,4 @@ fn repack(writer: &Arc<ChunkWriter>, plan: &mut Plan) -> Result<HashSet<ChunkHas
     }
     writer.drain()?;
     Ok(emptied)
-}
-
-/// Moves one snapshot to the trash, whatever `keep` would say.
-pub fn forget(repository: &repository::Options, job: Option<&str>, id: &str, monitor: &Monitor) -> Result<Forgotten> {
-    let locked = Probe::new(repository, monitor)?.lock(Freshness::Cached)?;
-    ensure!(
-        !locked.settings.shared,
-        "no snapshot is deleted from a repository shared with Arius; if Arius no longer writes here, set shared-with-arius = false"
-    );
-    super::repair::finish_interrupted(&locked, repository)?;
-    let history = History::load_with_trash(&locked)?;
-    let candidates = job.map_or_else(|| history.snapshots.iter().collect(), |job| history.of_job(job));
-    let unreadable = history.unreadable.iter().map(|unreadable| (&unreadable.name, false));
-    let only_copy = |stored: &repository::history::Stored| stored.origin().is_some_and(|origin| origin.only_copy);
-    let named = candidates.into_iter().map(|stored| (&stored.name, only_copy(stored))).chain(unreadable);
-    let (name, held_only_copy) = match named.filter(|(name, _)| id_matches(id, name)).collect::<Vec<_>>()[..] {
-        [one] => one,
-        [] => history.select(job, id).map(|stored| (&stored.name, only_copy(stored)))?,
-        ref many => bail!("{} snapshots start with \"{id}\"; give more of the name", many.len()),
-    };
-    let was_in_trash = locked.store.head(&format!("{}{name}", layout::SNAPSHOTS))?.is_none();
-    if !was_in_trash {
-        locked.move_to_trash(std::slice::from_ref(name))?;
-    }
-    locked.confirm()?;
-    Ok(Forgotten {
-        snapshot: name.clone(),
-        was_in_trash,
-        held_only_copy,
-        restorable_for: humantime::format_duration(repository.policy.trash_for).to_string(),
-    })
 }

@@ -11,22 +11,24 @@ use super::{Options, Report, retention};
 use crate::cost::{Prices, Tier};
 use crate::format::bundle;
 use crate::format::layout::{self, ChunkKind};
+use crate::format::snapshot::Origin;
 use crate::format::{ChunkHash, SegmentHash, TreeHash};
 use crate::repository::catalog::Chunk;
 use crate::repository::history::{History, Remembered, Stored};
 use crate::repository::rehydration::Copies;
 use crate::repository::usage::Usage;
-use crate::repository::{Damaged, Index, Repository, survive};
+use crate::repository::{CLOCK_SLACK, Damaged, Index, Repository, survive};
 use crate::spool::Spool;
-
-/// A snapshot may be this far ahead of the store's clock before it counts as dated in the future.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Plan {
     pub report: Report,
     pub to_trash: Vec<String>,
     pub to_purge: BTreeSet<String>,
     pub purged: BTreeSet<String>,
+    /// What the trash holds after this cleanup.
+    pub left_in_trash: BTreeSet<String>,
+    /// Of the snapshots to purge, those that are the last of their job.
+    pub last_numbers: Vec<Origin>,
     pub usage: Usage,
     /// Every chunk that holds data, and all debris.
     pub chunks: HashMap<ChunkHash, Chunk>,
@@ -54,6 +56,8 @@ impl Planner<'_> {
             to_trash: Vec::new(),
             to_purge: BTreeSet::new(),
             purged: survive(self.repository.purged())?.or_else(refuse)?,
+            left_in_trash: BTreeSet::new(),
+            last_numbers: Vec::new(),
             usage: Usage::default(),
             chunks: HashMap::new(),
             dead_chunks: HashSet::new(),
@@ -90,7 +94,9 @@ impl Planner<'_> {
             self.repository.monitor.clock.now().min(self.now.checked_add(CLOCK_SLACK).unwrap_or(Timestamp::MAX));
         for (job, keep) in &options.keep {
             let kept: Vec<_> = history.of_job(job).into_iter().filter(|stored| stored.trashed.is_none()).collect();
-            plan.report.snapshots.extend(retention::decide(job, &kept, *keep, present, &TimeZone::system()));
+            let mut decisions = retention::decide(job, &kept, *keep, present, &TimeZone::system());
+            retention::keep_last_holders(self.repository, &kept, &mut decisions)?;
+            plan.report.snapshots.extend(decisions);
         }
         for name in
             plan.report.snapshots.iter().filter(|decision| !decision.keep).map(|decision| decision.snapshot.clone())
@@ -107,6 +113,14 @@ impl Planner<'_> {
         {
             if trashed.is_some_and(|since| self.is_older(since, self.trash_for)) {
                 plan.to_purge.insert(name.clone());
+            } else if trashed.is_some() {
+                plan.left_in_trash.insert(name.clone());
+            }
+        }
+        plan.left_in_trash.extend(plan.to_trash.iter().cloned());
+        for job in history.jobs() {
+            if let Some(last) = history.of_job(job).last().filter(|last| plan.to_purge.contains(&last.name)) {
+                plan.last_numbers.extend(last.origin().cloned());
             }
         }
         (plan.report.trashed, plan.report.purged) = (plan.to_trash.clone(), plan.to_purge.iter().cloned().collect());

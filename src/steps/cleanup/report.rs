@@ -95,31 +95,3 @@ impl fmt::Display for Report {
         write!(out, "{} {}", tense("freed", "would free"), size(self.freed_bytes))
     }
 }
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Forgotten {
-    pub snapshot: String,
-    pub was_in_trash: bool,
-    pub held_only_copy: bool,
-    pub restorable_for: String,
-}
-
-impl fmt::Display for Forgotten {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.was_in_trash {
-            return write!(out, "snapshot {} is in the trash already", self.snapshot);
-        }
-        write!(
-            out,
-            "moved snapshot {} to the trash, where it can be restored for {}",
-            self.snapshot, self.restorable_for
-        )?;
-        if self.held_only_copy {
-            write!(
-                out,
-                "\nit has files that were removed from the source: those in no other snapshot will then be lost"
-            )?;
-        }
-        Ok(())
-    }
-}

@@ -1,11 +1,15 @@
 //! Which snapshots `keep` keeps, and why.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::last_copies::LastCopies;
+use crate::repository::Repository;
 use crate::repository::history::Stored;
 
 /// How many of the latest snapshots to keep, and for how many of the latest periods to keep the last one.
@@ -49,7 +53,6 @@ pub fn decide(job: &str, snapshots: &[&Stored], keep: Keep, present: Timestamp, 
         let guards = [
             (at + 1 == snapshots.len(), "newest"),
             (Some(at) == newest_complete && at + 1 < snapshots.len(), "newest complete"),
-            (stored.origin().is_some_and(|origin| origin.only_copy), "holds a file's only copy"),
             (protected.contains(&stored.name), "holds the last good bytes of a damaged file"),
         ];
         reasons.extend(guards.into_iter().filter(|(holds, _)| *holds).map(|(_, reason)| reason));
@@ -62,6 +65,30 @@ pub fn decide(job: &str, snapshots: &[&Stored], keep: Keep, present: Timestamp, 
     let mut decisions: Vec<_> = decisions.collect();
     decisions.reverse();
     decisions
+}
+
+/// Keeps each expiring snapshot that is the last to hold a file that exists nowhere else.
+pub fn keep_last_holders(
+    repository: &Arc<Repository>,
+    snapshots: &[&Stored],
+    decisions: &mut [Decision],
+) -> Result<()> {
+    if decisions.iter().all(|decision| decision.keep) {
+        return Ok(());
+    }
+    let mut last_copies = LastCopies::new(repository, snapshots.last().copied())?;
+    for (stored, decision) in snapshots.iter().zip(decisions).rev() {
+        if !decision.keep
+            && let Some(reason) = last_copies.holding_of(stored)?.reason()
+        {
+            decision.keep = true;
+            decision.reasons = vec![reason];
+        }
+        if decision.keep {
+            last_copies.note_staying(stored);
+        }
+    }
+    Ok(())
 }
 
 struct Quotas([Quota; 6]);

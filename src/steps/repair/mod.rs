@@ -15,8 +15,9 @@ use serde::Serialize;
 use super::counted;
 use crate::format::layout;
 use crate::monitor::Monitor;
-use crate::repository::history::Remembered;
-use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Trust, keys};
+use crate::repository::history::{Remembered, Stored};
+use crate::repository::usage::Usage;
+use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Repository, Trust, keys};
 use rebuild::{Rebuild, Resolved};
 
 const DROPPING: &str = "drop-lost\n";
@@ -62,11 +63,28 @@ pub fn run(repository: &repository::Options, options: &Options, monitor: &Monito
     Ok(report)
 }
 
-/// No other work may start before an interrupted repair has finished. A writer holds the lock, so it can see to that.
+/// No other writing may start before an interrupted repair has finished. A writer holds the lock, so it can see to that.
 pub fn finish_interrupted(locked: &Locked, repository: &repository::Options) -> Result<()> {
     if let Some(marker) = locked.state.repair_marker().read() {
         locked.monitor.notice("finishing a repair that was interrupted");
         repair(locked, repository, Options { drop_lost: marker == DROPPING }, &Remembered::load(locked), true)?;
+    }
+    Ok(())
+}
+
+/// A restore needs no repair to have finished, unless the index still lacks something of its snapshot.
+pub fn finish_for_restore(opened: &Arc<Repository>, repository: &repository::Options, stored: &Stored) -> Result<()> {
+    if !opened.repair_is_unfinished() || Usage::of_files(opened, &Index::open(opened)?, &[stored])?.unindexed == 0 {
+        return Ok(());
+    }
+    let finish = || {
+        let locked = Probe::new(repository, &opened.monitor)?.lock(Freshness::FromStore)?;
+        finish_interrupted(&locked, repository)?;
+        locked.confirm()
+    };
+    // The store may be read-only. The restore then gets what it can, and names the rest.
+    if let Err(error) = finish() {
+        opened.monitor.notice(format!("the repair could not be finished: {error:#}"));
     }
     Ok(())
 }
@@ -81,17 +99,20 @@ fn repair(
     locked.monitor.begin("repairing");
     let mut report = Report::default();
     let (writer, resolved) = resolve(locked, repository, options, &mut report).inspect_err(|_| {
-        // No shard has changed yet. A failure that lasts must not keep every restore out.
+        // No shard has changed yet. A failure that lasts must not keep every writer out.
         let _ = (!was_unfinished).then(|| locked.state.repair_marker().remove());
     })?;
-    if let Some(chunk) = resolved.missing.keys().next().filter(|_| !options.drop_lost) {
+    if !options.drop_lost
+        && let needed = snapshots::needed_chunks(locked, remembered, &resolved.lost)?
+        && let Some(chunk) = needed.first()
+    {
         // The index is as it was, so there is nothing to hold other work back for.
         locked.state.repair_marker().remove()?;
         bail!(
             "{} is missing, and with it the only copy of some content ({} missing in all), so the index was left as it is; \
              put the chunk back if you can, or run `arius-run repair --drop-lost`",
             layout::chunk(*chunk),
-            counted(resolved.missing.len() as u64, "chunk")
+            counted(needed.len() as u64, "chunk")
         );
     }
     resolved.write(&writer, &mut report)?;

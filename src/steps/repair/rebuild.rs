@@ -57,7 +57,9 @@ pub struct Resolved {
     thin_to_write: Spool<IndexEntry>,
     manifests_to_write: HashMap<ChunkHash, Vec<Member>>,
     /// The chunks that were some content's only home, and whether thin chunks still point at them.
-    pub missing: BTreeMap<ChunkHash, bool>,
+    missing: BTreeMap<ChunkHash, bool>,
+    /// What those chunks held.
+    pub lost: Vec<(ContentHash, ChunkHash)>,
 }
 
 impl<'a> Rebuild<'a> {
@@ -118,8 +120,13 @@ impl<'a> Rebuild<'a> {
     pub fn resolve(self, report: &mut Report) -> Result<Resolved> {
         let scratch = self.writer.repository.state.scratch();
         let (entries, thin_to_write) = (Spool::new(scratch), Spool::new(scratch));
-        let mut resolved =
-            Resolved { entries, thin_to_write, manifests_to_write: HashMap::new(), missing: BTreeMap::new() };
+        let mut resolved = Resolved {
+            entries,
+            thin_to_write,
+            manifests_to_write: HashMap::new(),
+            missing: BTreeMap::new(),
+            lost: Vec::new(),
+        };
         let database = self.claims.0.lock();
         let mut select = database.prepare("SELECT content, claim FROM claims ORDER BY content")?;
         let (mut rows, mut claims, mut current) = (select.query([])?, Vec::new(), None);
@@ -166,6 +173,7 @@ impl<'a> Rebuild<'a> {
                     && !self.writer.tombstones.has_chunk(*chunk)
                 {
                     *resolved.missing.entry(*chunk).or_default() |= matches!(claim, Claim::Thin { .. });
+                    resolved.lost.push((content, *chunk));
                 }
             }
             return Ok(());

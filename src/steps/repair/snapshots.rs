@@ -1,12 +1,15 @@
 //! The part of a repair that concerns snapshots, filetrees and attributes.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::{Options, Report};
-use crate::format::layout;
 use crate::format::snapshot::Snapshot;
+use crate::format::{ChunkHash, ContentHash, layout};
 use crate::monitor::Severity;
-use crate::repository::history::{History, Remembered, Stored};
+use crate::repository::history::{History, Remembered, Stored, kept_name, trash_name};
+use crate::repository::holdings::Holdings;
 use crate::repository::usage::Usage;
 use crate::repository::{ChunkWriter, Index, Locked, survive};
 use crate::store::Condition;
@@ -24,13 +27,18 @@ pub fn mend(
         let message = "is lost, and this machine has no usable copy; `arius-run repair --drop-lost` gives it up";
         locked.monitor.problem(Severity::Incomplete, blob, message);
     };
+    let trashed = locked.recorded_trash()?;
     let stored = survive(locked.purged())?;
     let mut purged = stored.clone().unwrap_or_default();
     let damaged =
         history.unreadable.iter().map(|unreadable| (unreadable.name.clone(), Some(unreadable.damage.blob.clone())));
     for (name, blob) in damaged.chain(history.vanished(remembered, &purged).into_iter().map(|name| (name, None))) {
-        let target = blob.clone().unwrap_or_else(|| format!("{}{name}", layout::SNAPSHOTS));
-        match remembered.0.get(&name) {
+        let target = match &blob {
+            Some(blob) => blob.clone(),
+            None if trashed.contains(&name) => trash_name(&name),
+            None => kept_name(&name),
+        };
+        match remembered.0.get(&name).or(history.stray_copies.get(&name)) {
             // One that is gone altogether may have been deleted on purpose, and its data with it.
             Some(copy) if blob.is_some() || stored.is_ok() && is_whole(locked, &writer.index, &name, copy)? => {
                 locked.write_snapshot(&target, copy, Condition::Always)?;
@@ -59,6 +67,27 @@ fn is_whole(locked: &Locked, index: &Index, name: &str, snapshot: &Snapshot) -> 
     let stored = Stored { name: name.to_owned(), snapshot: snapshot.clone(), trashed: None };
     let usage = Usage::of_everything(locked, index, &[&stored])?;
     Ok(usage.damage.is_empty() && usage.unindexed == 0)
+}
+
+/// Of the missing chunks that held these contents, those that a snapshot needs or may need.
+pub fn needed_chunks(
+    locked: &Locked,
+    remembered: &Remembered,
+    lost: &[(ContentHash, ChunkHash)],
+) -> Result<BTreeSet<ChunkHash>> {
+    if lost.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let history = History::load_with_trash(locked)?;
+    let purged = survive(locked.purged())?.unwrap_or_default();
+    let mut held = Holdings::default();
+    for stored in &history.snapshots {
+        held.add(locked, stored)?;
+    }
+    let is_unsure =
+        held.is_partial || !history.unreadable.is_empty() || !history.vanished(remembered, &purged).is_empty();
+    let needed = lost.iter().filter(|(content, _)| is_unsure || held.has_content(*content));
+    Ok(needed.map(|(_, chunk)| *chunk).collect())
 }
 
 /// Marks damaged trees and segments, and leaves each job a list of what its snapshots have lost.

@@ -1,0 +1,79 @@
+//! Looks for a repository where the new manifest points, and tries a passphrase on it. Nothing is written there.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+
+use crate::cli::context::Context;
+use crate::cli::exit::Usage;
+use crate::clock::Stop;
+use crate::manifest::{Manifest, Place, SecretSource, SignIn};
+use crate::monitor::Monitor;
+use crate::repository::{self, Probe};
+use crate::store::Secret;
+
+/// A manifest can be written offline, so a store that does not answer is not waited for as a run would.
+const LOOKING_TIME: Duration = Duration::from_secs(10);
+const TRIES: usize = 3;
+
+pub(super) enum Found {
+    Nothing,
+    Unencrypted,
+    Encrypted(Box<repository::Options>),
+    /// The store could not be asked.
+    Unknown(anyhow::Error),
+}
+
+/// `typed_key` is an account key whose file is not written yet.
+pub(super) fn look(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Found {
+    try_looking(context, manifest, typed_key).unwrap_or_else(Found::Unknown)
+}
+
+fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Result<Found> {
+    let mut repository = manifest.repositories.first().context("the manifest has no repository")?.clone();
+    repository.passphrase = None;
+    if let (Place::Azure(azure), Some(key)) = (&mut repository.place, typed_key) {
+        azure.sign_in = SignIn::Key(SecretSource::Literal(key.clone()));
+    }
+    let monitor = monitor(context, Some(LOOKING_TIME));
+    let options = repository.options(&manifest.state_dir, &monitor.stop)?;
+    if !Probe::finds_repository(&options, &monitor)? {
+        return Ok(Found::Nothing);
+    }
+    match Probe::new(&options, &monitor) {
+        Ok(_) => Ok(Found::Unencrypted),
+        // If the cause is another than the lack of a passphrase, trying one will name it.
+        Err(_) => Ok(Found::Encrypted(Box::new(options))),
+    }
+}
+
+pub(super) fn try_passphrase(context: &Context, options: &repository::Options, passphrase: &Secret) -> Result<()> {
+    let options = repository::Options { passphrase: Some(passphrase.clone()), ..options.clone() };
+    Probe::new(&options, &monitor(context, None))?;
+    Ok(())
+}
+
+pub(super) fn ask_passphrase(context: &Context, options: &repository::Options) -> Result<Secret> {
+    let console = &context.console;
+    if !console.is_interactive() {
+        bail!(Usage(
+            "a repository exists there already; give its passphrase or recovery key with --passphrase-file, \
+             or run this on a terminal"
+                .into()
+        ));
+    }
+    console.say("A repository exists there already.");
+    for _ in 0..TRIES {
+        let Some(passphrase) = console.ask_secret("Its passphrase or recovery key:")? else { continue };
+        match try_passphrase(context, options, &passphrase) {
+            Ok(()) => return Ok(passphrase),
+            Err(error) => console.say(error),
+        }
+    }
+    bail!("the repository did not open, so nothing was written")
+}
+
+/// It has a stop signal of its own, so that Ctrl-C still ends `init` at once.
+fn monitor(context: &Context, timeout: Option<Duration>) -> Monitor {
+    Monitor::new(context.console.clone(), context.clock, Stop::default().with_timeout(timeout))
+}
