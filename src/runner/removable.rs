@@ -26,11 +26,15 @@ pub(super) enum Disk {
 /// Fails where going on would make a first repository on the wrong disk.
 pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
     let Place::Folder { path, removable: true } = &task.job.repository.place else { return Ok(Disk::Ready) };
-    if !is_missing(path) && !is_empty(path) {
-        return Ok(Disk::Ready);
-    }
     let mount_point = separate_disk(task, path);
     let absent = format!("the removable repository {} is absent", path.display());
+    if !is_missing(path) && !is_empty(path) {
+        if mount_point.is_none() && is_unplugged(task, path) {
+            let advice = "what lies there is not on its disk; if it has moved for good, remove `removable`";
+            return Ok(Disk::Absent(format!("{absent}: {advice}")));
+        }
+        return Ok(Disk::Ready);
+    }
     if is_unplugged(task, path) {
         return Ok(Disk::Absent(absent));
     }

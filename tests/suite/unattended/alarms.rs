@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use crate::support::background::PLAIN_FOLDER;
 use crate::support::container::Container;
-use crate::support::sandbox::Sandbox;
+use crate::support::sandbox::{Sandbox, noise};
 use crate::support::standin::wire::{self, Server};
 
 /// A job with every kind of alarm set up.
@@ -124,4 +124,16 @@ fn a_run_that_hangs_before_its_first_step_does_not_pass_for_healthy() {
     let much_later = sandbox.run_when("2099-01-01T00:00Z", "status plan.toml");
     running.end_with(Signal::TERM).exits(75);
     much_later.exits(1).says("has taken no step");
+}
+
+#[test]
+fn a_file_too_large_for_the_timeout_alarms_on_every_run() {
+    let job = Alarmed::new(&format!("{PLAIN_FOLDER}\nupload-limit = '50kB/s'"), "timeout = '1s'");
+    fs::remove_file(job.sandbox.source("a")).unwrap();
+    job.sandbox.write("film", noise(1, 8 << 20));
+    for run in 1..=2 {
+        job.sandbox.run("plan.toml").exits(75).says("stored nothing");
+        job.assert_alarms(run);
+    }
+    job.sandbox.run("status plan.toml").exits(1).says("photos: failing");
 }

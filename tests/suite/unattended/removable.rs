@@ -79,3 +79,15 @@ fn a_blank_disk_gets_the_folders_above_its_repository() {
     sandbox.run(ALLOW).ok().says("snapshot");
     sandbox.assert_restores_source();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_repository_under_the_mount_point_does_not_stand_in_for_the_disk() {
+    let sandbox = removable_at("usb/vault");
+    sandbox.run(ALLOW).ok();
+    let disk = Disk::new(Format::Ext4, sandbox.path("usb"));
+    sandbox.run(ALLOW).ok().says("snapshot");
+    disk.unmount();
+    sandbox.run("plan.toml").ok().says("is not on its disk");
+    assert_eq!(sandbox.recorded_outcomes(), ["done", "done", "skipped"]);
+}

@@ -62,7 +62,7 @@ fn a_hook_and_a_secret_command_can_ask_on_the_terminal() {
 
 #[test]
 fn ctrl_c_ends_a_hook_or_a_secret_command_with_all_that_it_started() {
-    for place in [AS_HOOK, AS_SECRET].into_iter().take(1) {
+    for place in [AS_HOOK, AS_SECRET] {
         // Ignoring SIGHUP keeps the closing terminal from doing the work.
         let sandbox = with_script(place, &format!("trap '' HUP\n{SPAWNER}"));
         let (running, mut keyboard) = on_a_terminal(&sandbox);
@@ -75,7 +75,7 @@ fn ctrl_c_ends_a_hook_or_a_secret_command_with_all_that_it_started() {
 
 #[test]
 fn sigterm_ends_a_hook_or_a_secret_command_with_all_that_it_started() {
-    for place in [AS_HOOK, AS_SECRET].into_iter().take(1) {
+    for place in [AS_HOOK, AS_SECRET] {
         let sandbox = with_script(place, SPAWNER);
         let running = sandbox.in_background("plan.toml");
         running.until(|| sandbox.path("ready").exists());
