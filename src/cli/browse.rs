@@ -16,8 +16,9 @@ pub const LIST_LEGEND: &str = "\
 The first column says where an entry is:
   P  the source has a pointer for it
   L  the source has it
-  R  the repository has it
-The second says whether a file can be read now, or needs rehydration.";
+  R  the repository has it (? where damage hides that)
+The second says whether a file can be read now, or needs rehydration.
+A path that could not be read is marked as carried over, or as left out.";
 
 #[derive(clap::Args)]
 pub struct ListArguments {
@@ -96,7 +97,8 @@ pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
             emit(row)
         })
     })?;
-    if !found {
+    // After damage, nobody can say that there is no such file.
+    if !found && exit == Exit::Done {
         context
             .console
             .say(format!("no file matches `{}`; a glob must match the whole name, as '*.jpg' does", arguments.glob));

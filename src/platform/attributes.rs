@@ -28,6 +28,19 @@ pub struct Attributes {
     pub xattrs: Vec<Xattr>,
 }
 
+impl Xattr {
+    /// Only root may set it.
+    pub fn is_privileged(&self) -> bool {
+        self.name.starts_with(b"security.") || self.name.starts_with(b"trusted.")
+    }
+
+    /// The system gives such attributes to every new file, as it does SELinux labels and NFS ACLs.
+    fn is_automatic(&self) -> bool {
+        let prefixes: [&[u8]; 4] = [b"user.", b"trusted.", b"system.posix_acl_", b"security.capability"];
+        !prefixes.iter().any(|prefix| self.name.starts_with(prefix))
+    }
+}
+
 pub fn xattrs_of(file: &File) -> io::Result<Vec<Xattr>> {
     read_xattrs(|buffer| fs::flistxattr(file, buffer), |name, buffer| fs::fgetxattr(file, name, buffer))
 }
@@ -79,9 +92,10 @@ impl Attributes {
         Self { mode: stat.mode, uid: stat.uid, gid: stat.gid, mtime: stat.mtime, xattrs }
     }
 
-    /// Sets all that it can on an open file or folder, and returns the first failure. An owner that we may not
-    /// give is no failure. `may_have_acl` says that the file could carry an ACL that is not its own.
-    pub fn apply(&self, file: &File, may_have_acl: bool) -> io::Result<()> {
+    /// Sets all that it can on an open file or folder, and returns the first failure. An owner or attribute that
+    /// only root may give is no failure, and makes the result false. `may_have_acl` says that the file could carry an
+    /// ACL that is not its own.
+    pub fn apply(&self, file: &File, may_have_acl: bool) -> io::Result<bool> {
         let current = Stat::of(file)?;
         let (mode, owned) = self.set_owner(&current, |uid, gid| fs::fchown(file, uid, gid));
         if may_have_acl {
@@ -92,11 +106,18 @@ impl Attributes {
         let xattrs = self.set_xattrs(|xattr| fs::fsetxattr(file, &xattr.name, &xattr.value, XattrFlags::empty()));
         let mode = set_mode(file, self.without_lost_acl(mode, &xattrs).bits());
         let times = fs::futimens(file, &timestamps(self.mtime));
-        owned.and(xattrs).and(mode).and(times.map_err(Into::into))
+        conclude(owned, xattrs, mode, times)
+    }
+
+    /// The same where the file system has no modes or owners.
+    pub fn apply_without_mode(&self, file: &File) -> io::Result<bool> {
+        let xattrs = self.set_xattrs(|xattr| fs::fsetxattr(file, &xattr.name, &xattr.value, XattrFlags::empty()));
+        self.mtime.set_as_mtime(file)?;
+        xattrs
     }
 
     /// The same for a symlink or special file, which cannot be opened.
-    pub fn apply_at(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
+    pub fn apply_at(&self, dir: &Dir, name: &[u8]) -> io::Result<bool> {
         let current = dir.stat(name)?;
         let (mode, owned) =
             self.set_owner(&current, |uid, gid| fs::chownat(dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW));
@@ -110,35 +131,59 @@ impl Attributes {
             _ => chmod_without_following(dir, name, self.without_lost_acl(mode, &xattrs)),
         };
         let times = fs::utimensat(dir, name, &timestamps(self.mtime), AtFlags::SYMLINK_NOFOLLOW);
-        owned.and(xattrs).and(mode).and(times.map_err(Into::into))
+        conclude(owned, xattrs, mode, times)
     }
 
-    /// Returns the mode to set: a file that keeps our owner or group must not run as us, or open to our group.
+    /// Those of `found` that someone has added.
+    pub fn surplus_xattrs<'a>(&'a self, found: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
+        found.iter().filter(|xattr| !xattr.is_automatic() && self.xattrs.iter().all(|own| own.name != xattr.name))
+    }
+
+    pub fn remove_surplus_xattrs(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
+        for xattr in self.surplus_xattrs(&dir.xattrs_of(name)?) {
+            fs::lremovexattr(dir.path_to(name), &xattr.name)?;
+        }
+        Ok(())
+    }
+
+    /// The mode for a file that has this owner and group. One that keeps ours must not run as us, or open to our group.
+    pub fn mode_under(&self, uid: u32, gid: u32) -> u32 {
+        let mut mode = self.mode;
+        if uid != self.uid {
+            mode &= !libc::S_ISUID;
+        }
+        if gid != self.gid {
+            let beyond_others = 0o070 & !(self.mode << 3);
+            mode &= !(libc::S_ISGID | beyond_others);
+        }
+        mode
+    }
+
+    /// Returns the mode to set, and whether the owner and group were given.
     fn set_owner(
         &self,
         current: &Stat,
         chown: impl Fn(Option<Uid>, Option<Gid>) -> Result<(), Errno>,
-    ) -> (u32, io::Result<()>) {
+    ) -> (u32, io::Result<bool>) {
         if (current.uid, current.gid) == (self.uid, self.gid) {
-            return (self.mode, Ok(()));
+            return (self.mode, Ok(true));
         }
-        let (uid, gid) = (Uid::from_raw_unchecked(self.uid), Gid::from_raw_unchecked(self.gid));
-        let Err(error) = chown(Some(uid), Some(gid)) else { return (self.mode, Ok(())) };
-        let lost_user = if current.uid == self.uid { 0 } else { libc::S_ISUID };
-        let beyond_others = 0o070 & !(self.mode << 3);
-        let lost_group = if chown(None, Some(gid)).is_ok() { 0 } else { libc::S_ISGID | beyond_others };
+        let uid = Uid::from_raw_unchecked(self.uid);
+        let gid = Gid::from_raw_unchecked(self.gid);
+        let Err(error) = chown(Some(uid), Some(gid)) else { return (self.mode, Ok(true)) };
+        let group = if chown(None, Some(gid)).is_ok() { self.gid } else { current.gid };
         let refused = matches!(error, Errno::PERM | Errno::INVAL | Errno::NOTSUP | Errno::ACCESS);
-        (self.mode & !lost_user & !lost_group, if refused { Ok(()) } else { Err(error.into()) })
+        (self.mode_under(current.uid, group), if refused { Ok(false) } else { Err(error.into()) })
     }
 
-    fn set_xattrs(&self, set: impl Fn(&Xattr) -> Result<(), Errno>) -> io::Result<()> {
+    /// False if a privileged one was refused.
+    fn set_xattrs(&self, set: impl Fn(&Xattr) -> Result<(), Errno>) -> io::Result<bool> {
         // An ACL sets the mode too, which could take away the right to set the others.
         let (acls, others): (Vec<_>, Vec<_>) = self.xattrs.iter().partition(|xattr| xattr.name == ACCESS_ACL);
-        let mut outcome = Ok(());
+        let mut outcome = Ok(true);
         for xattr in others.into_iter().chain(acls) {
-            let privileged = xattr.name.starts_with(b"security.") || xattr.name.starts_with(b"trusted.");
             match set(xattr) {
-                Err(Errno::PERM | Errno::ACCESS) if privileged => {}
+                Err(Errno::PERM | Errno::ACCESS) if xattr.is_privileged() => outcome = outcome.and(Ok(false)),
                 Err(error) => {
                     let name = String::from_utf8_lossy(&xattr.name);
                     outcome = outcome.and(Err(io::Error::other(format!("extended attribute {name}: {error}"))));
@@ -150,10 +195,24 @@ impl Attributes {
     }
 
     /// With an ACL the group bits are its mask. Without it, they would open the file to the whole group.
-    fn without_lost_acl(&self, mode: u32, xattrs: &io::Result<()>) -> Mode {
+    fn without_lost_acl(&self, mode: u32, xattrs: &io::Result<bool>) -> Mode {
         let lost = xattrs.is_err() && self.xattrs.iter().any(|xattr| xattr.name == ACCESS_ACL);
         Mode::from_raw_mode(if lost { mode & !0o070 } else { mode })
     }
+}
+
+/// The first failure, or whether root's rights were enough or not needed.
+fn conclude(
+    owned: io::Result<bool>,
+    xattrs: io::Result<bool>,
+    mode: io::Result<()>,
+    times: Result<(), Errno>,
+) -> io::Result<bool> {
+    let has_owner = owned?;
+    let has_xattrs = xattrs?;
+    mode?;
+    times?;
+    Ok(has_owner && has_xattrs)
 }
 
 /// FAT has no modes, so a refusal there is no failure.

@@ -8,12 +8,11 @@ use parking_lot::Mutex;
 
 use super::damage::{Loss, MOST_LOSSES, Missing};
 use super::history::Stored;
-use super::walk::{Entry, Selection, Step, Walk};
+use super::walk::{BATCH_PATH_BYTES, Entry, Selection, Step, Walk};
 use super::{Damaged, Index, Repository, survive};
 use crate::bits::Bits;
 use crate::cost::Volume;
 use crate::format::filetree::Child;
-use crate::format::path::PathKey;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash, SegmentHash, TreeHash};
 use crate::monitor::printable;
@@ -33,7 +32,7 @@ pub struct Usage {
     pub chunks: BTreeMap<ChunkHash, Volume>,
     /// The distinct contents that the index has.
     pub contents: Volume,
-    /// How often a tree names a content that the index lacks.
+    /// How often a tree names a content whose entry is missing or lies in a damaged shard. Either is damage.
     pub unindexed: u64,
     /// Trees and segments that could not be read.
     pub damage: Vec<Damaged>,
@@ -65,7 +64,7 @@ impl Usage {
         let damage = repository.explore(roots, |(), child, _| match child {
             Child::Folder(tree) => Ok(this.lock().trees.insert(tree).then_some(())),
             Child::File(file) => {
-                let found = survive(index.locate(file.content))?.ok().flatten();
+                let found = locate(index, file.content)?;
                 this.lock().mark(found);
                 Ok(None)
             }
@@ -98,12 +97,17 @@ impl Usage {
             (Walk::new(repository, &stored.snapshot, Selection::default())?.prefetched()?, true);
         let next_batch = || {
             let mut entries = Vec::with_capacity(BATCH);
+            let mut path_bytes = 0;
             while is_whole
                 && entries.len() < BATCH
+                && path_bytes < BATCH_PATH_BYTES
                 && let Some(step) = walk.next().transpose()?
             {
                 match step {
-                    Step::Entry(entry) => entries.push(entry),
+                    Step::Entry(entry) => {
+                        path_bytes += entry.path.len();
+                        entries.push(entry);
+                    }
                     Step::Lost(..) => is_whole = false,
                 }
             }
@@ -133,7 +137,7 @@ impl Usage {
     }
 
     fn add_content(&mut self, index: &Index, content: ContentHash) -> Result<Option<IndexEntry>> {
-        let found = survive(index.locate(content))?.ok().flatten();
+        let found = locate(index, content)?;
         self.mark(found);
         Ok(found.map(|(_, home)| home))
     }
@@ -167,18 +171,19 @@ impl Usage {
         let mut whole: HashSet<TreeHash> = HashSet::new();
         for stored in snapshots {
             let mut walk = Walk::new(repository, &stored.snapshot, Selection::default())?;
-            // The folders being walked in which nothing has been found lost so far.
-            let mut unharmed: Vec<(PathKey, TreeHash)> = Vec::new();
+            // The folders being walked in which nothing has been found lost so far, by their depths.
+            let mut unharmed: Vec<(usize, TreeHash)> = Vec::new();
             while let Some(step) = walk.next().transpose()? {
                 let (path, missing) = match step {
                     Step::Lost(path, damage) => (path, Missing::Blob(damage.blob)),
                     Step::Entry(entry) => {
-                        while let Some((_, tree)) = unharmed.pop_if(|(folder, _)| !folder.contains(&entry.key)) {
+                        let depth = entry.key.depth();
+                        while let Some((_, tree)) = unharmed.pop_if(|(folder_depth, _)| *folder_depth >= depth) {
                             whole.insert(tree);
                         }
                         match entry.child {
                             Some(Child::Folder(tree)) if may_skip && whole.contains(&tree) => walk.skip_folder(),
-                            Some(Child::Folder(tree)) => unharmed.push((entry.key.clone(), tree)),
+                            Some(Child::Folder(tree)) => unharmed.push((depth, tree)),
                             _ => {}
                         }
                         let Some(file) = entry.file() else { continue };
@@ -195,6 +200,11 @@ impl Usage {
         }
         Ok(losses.0.into_values().collect())
     }
+}
+
+/// `None` counts as `unindexed`. [`Index::load_all`] names the damaged shards.
+fn locate(index: &Index, content: ContentHash) -> Result<Option<(u32, IndexEntry)>> {
+    Ok(survive(index.locate(content))?.unwrap_or(None))
 }
 
 #[derive(Default)]

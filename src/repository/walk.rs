@@ -41,6 +41,11 @@ impl Entry {
     pub fn mark(&self) -> Option<&Mark> {
         self.record.as_ref()?.mark.as_ref()
     }
+
+    /// The snapshot has no version of this path, and only says that it could not be read.
+    pub fn is_left_out(&self) -> bool {
+        self.mark() == Some(&Mark::LeftOut)
+    }
 }
 
 pub enum Step {
@@ -49,13 +54,14 @@ pub enum Step {
     Lost(Vec<u8>, Damaged),
 }
 
+/// A batch of entries ends once its paths have this many bytes, so that very deep trees cost little memory.
+pub const BATCH_PATH_BYTES: usize = 256 << 10;
+
 /// Which part of a snapshot to walk. The folders that lead to it are walked too.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// Empty selects everything.
+    /// Empty selects everything. None lies under another.
     paths: BTreeSet<PathKey>,
-    /// The selected paths and the folders above them.
-    waypoints: BTreeSet<PathKey>,
     deepest: Option<usize>,
 }
 
@@ -63,8 +69,13 @@ impl Selection {
     /// Paths are relative, and may name files or folders.
     pub fn of(paths: &[Vec<u8>]) -> Self {
         let keys = paths.iter().flat_map(|path| [true, false].map(|is_folder| PathKey::of(path, is_folder)));
-        let paths: BTreeSet<_> = keys.collect();
-        Self { waypoints: paths.iter().flat_map(PathKey::lineage).collect(), paths, deepest: None }
+        let mut outermost = BTreeSet::<PathKey>::new();
+        for key in keys.collect::<BTreeSet<_>>() {
+            if outermost.last().is_none_or(|last| !last.contains(&key)) {
+                outermost.insert(key);
+            }
+        }
+        Self { paths: outermost, deepest: None }
     }
 
     pub fn down_to(self, deepest: usize) -> Self {
@@ -73,7 +84,7 @@ impl Selection {
 
     /// Whether the key is a selected path or lies under one.
     pub fn includes(&self, key: &PathKey) -> bool {
-        self.paths.is_empty() || key.lineage().any(|above| self.paths.contains(&above))
+        self.paths.is_empty() || self.paths.range(..=key).next_back().is_some_and(|path| path.contains(key))
     }
 
     pub fn is_everything(&self) -> bool {
@@ -81,15 +92,17 @@ impl Selection {
     }
 
     fn reaches(&self, key: &PathKey) -> bool {
-        self.includes(key) || self.waypoints.contains(key)
+        self.includes(key) || self.paths.range(key..).next().is_some_and(|path| key.contains(path))
     }
 
     fn enters(&self, folder: &PathKey) -> bool {
         self.reaches(folder) && self.deepest.is_none_or(|deepest| folder.depth() < deepest)
     }
 
-    fn waypoint_after(&self, key: &PathKey) -> Option<&PathKey> {
-        self.waypoints.range((Excluded(key), Unbounded)).next()
+    /// The next selected path, or the next folder on the way to it.
+    fn waypoint_after(&self, key: &PathKey) -> Option<PathKey> {
+        let next = self.paths.range((Excluded(key), Unbounded)).next()?;
+        next.lineage().find(|waypoint| waypoint > key)
     }
 }
 
@@ -97,7 +110,11 @@ pub struct Walk {
     repository: Arc<Repository>,
     root: TreeHash,
     selection: Selection,
-    folders: Vec<Folder>,
+    /// The open trees, from the root down.
+    folders: Vec<Tree>,
+    /// The key and the path of the last of those. Keeping them for each would cost the square of the depth.
+    folder_key: PathKey,
+    folder_path: Vec<u8>,
     expansion: Expansion,
     /// The next line of the trees: its key, its path by stored name, and what it says.
     next_child: Option<(PathKey, Vec<u8>, Child)>,
@@ -108,23 +125,28 @@ pub struct Walk {
     /// Lines before this key are not wanted.
     lines_from: PathKey,
     lost: Option<Step>,
+    gaps: Vec<Gap>,
     last_path: Vec<u8>,
 }
 
-struct Folder {
-    key: PathKey,
-    path: Vec<u8>,
-    tree: Tree,
+/// A stretch of keys in which damage may hide entries.
+struct Gap {
+    start: PathKey,
+    /// `None` is the end of the snapshot.
+    end: Option<PathKey>,
+    damage: Damaged,
 }
 
 impl Walk {
     pub fn new(repository: &Arc<Repository>, snapshot: &Snapshot, selection: Selection) -> Result<Self> {
-        let list = snapshot.arius_run.as_ref().map(|origin| survive(repository.read_segment_list(origin.attributes)));
-        let (segments, lost) = match list.transpose()?.transpose() {
-            Ok(segments) => (segments.unwrap_or_default(), None),
-            Err(damage) => (Vec::new(), Some(Step::Lost(Vec::new(), damage))),
-        };
-        Ok(Self { selection, segments: segments.into(), lost, ..Self::of_trees(repository, snapshot) })
+        let mut walk = Self { selection, ..Self::of_trees(repository, snapshot) };
+        if let Some(origin) = &snapshot.arius_run {
+            match survive(repository.read_segment_list(origin.attributes))? {
+                Ok(segments) => walk.segments = segments.into(),
+                Err(damage) => walk.lose_lines(PathKey::default(), damage),
+            }
+        }
+        Ok(walk)
     }
 
     /// A walk of the filetrees alone, by stored names.
@@ -134,6 +156,8 @@ impl Walk {
             root: snapshot.root_hash,
             selection: Selection::default(),
             folders: Vec::new(),
+            folder_key: PathKey::default(),
+            folder_path: Vec::new(),
             expansion: Expansion::of(snapshot),
             next_child: Some((PathKey::default(), Vec::new(), Child::Folder(snapshot.root_hash))),
             to_enter: None,
@@ -141,6 +165,7 @@ impl Walk {
             lines: VecDeque::new(),
             lines_from: PathKey::default(),
             lost: None,
+            gaps: Vec::new(),
             last_path: Vec::new(),
         }
     }
@@ -153,7 +178,7 @@ impl Walk {
         }
         let ends = self.segments.iter().skip(1).map(|next| Some(&next.first)).chain([None]);
         let wanted = self.segments.iter().zip(ends).filter(|(segment, end)| {
-            let inside = selection.waypoint_after(&segment.first).is_some_and(|key| end.is_none_or(|end| key < end));
+            let inside = selection.waypoint_after(&segment.first).is_some_and(|key| end.is_none_or(|end| key < *end));
             selection.deepest.is_none() && (inside || selection.reaches(&segment.first))
         });
         let wanted: Vec<_> = wanted.map(|(segment, _)| segment.hash).collect();
@@ -193,26 +218,56 @@ impl Walk {
                 survive(self.repository.read_tree(hash))?
             };
             match tree {
-                Ok(tree) => self.folders.push(Folder { key, path, tree }),
-                Err(damage) => self.lost = Some(Step::Lost(path, damage)),
+                Ok(tree) => {
+                    self.folders.push(tree);
+                    self.folder_key = key;
+                    self.folder_path = path;
+                }
+                Err(damage) => self.lose_folder(key, path, damage),
             }
         }
         while self.lost.is_none()
             && self.next_child.is_none()
-            && let Some(folder) = self.folders.last_mut()
+            && let Some(tree) = self.folders.last_mut()
         {
-            match survive(folder.tree.next_child())? {
+            match survive(tree.next_child())? {
                 Ok(Some((child, name))) => {
-                    let key = folder.key.child(name);
+                    let key = self.folder_key.child(name);
                     if self.selection.reaches(&key) {
-                        self.next_child = Some((key, path::join(&folder.path, name.as_bytes()), child));
+                        self.next_child = Some((key, path::join(&self.folder_path, name.as_bytes()), child));
                     }
                 }
-                Ok(None) => drop(self.folders.pop()),
-                Err(damage) => self.lost = self.folders.pop().map(|folder| Step::Lost(folder.path, damage)),
+                Ok(None) => self.leave_folder(),
+                Err(damage) => {
+                    self.lose_folder(self.folder_key.clone(), self.folder_path.clone(), damage);
+                    self.leave_folder();
+                }
             }
         }
         Ok(())
+    }
+
+    fn leave_folder(&mut self) {
+        self.folders.pop();
+        self.folder_key.0.truncate(memchr::memrchr(0, &self.folder_key.0).unwrap_or(0));
+        self.folder_path.truncate(path::split(&self.folder_path).0.len());
+    }
+
+    fn lose_folder(&mut self, key: PathKey, path: Vec<u8>, damage: Damaged) {
+        self.gaps.push(Gap { end: Some(key.end()), start: key, damage: damage.clone() });
+        self.lost = Some(Step::Lost(path, damage));
+    }
+
+    fn lose_lines(&mut self, start: PathKey, damage: Damaged) {
+        let end = self.segments.front().map(|next| next.first.clone());
+        self.gaps.push(Gap { start, end, damage: damage.clone() });
+        self.lost = Some(Step::Lost(self.last_path.clone(), damage));
+    }
+
+    /// The damage that may hide an entry at a key that the walk has passed, or a part of that entry.
+    pub fn damage_at(&self, key: &PathKey) -> Option<&Damaged> {
+        let covers = |gap: &&Gap| gap.start <= *key && gap.end.as_ref().is_none_or(|end| key < end);
+        self.gaps.iter().rev().find(covers).map(|gap| &gap.damage)
     }
 
     fn advance_lines(&mut self) -> Result<()> {
@@ -221,7 +276,7 @@ impl Walk {
                 Some(line) if line.key < self.lines_from => drop(self.lines.pop_front()),
                 Some(line) if self.selection.reaches(&line.key) => break,
                 Some(line) => match self.selection.waypoint_after(&line.key) {
-                    Some(next) => self.lines_from = next.clone(),
+                    Some(next) => self.lines_from = next,
                     None => (self.lines, self.segments) = Default::default(),
                 },
                 None => {
@@ -231,7 +286,7 @@ impl Walk {
                     }
                     match survive(self.repository.read_segment(segment.hash))? {
                         Ok(lines) => self.lines = lines.into(),
-                        Err(damage) => self.lost = Some(Step::Lost(self.last_path.clone(), damage)),
+                        Err(damage) => self.lose_lines(segment.first, damage),
                     }
                 }
             }
@@ -307,7 +362,12 @@ impl Cursor {
         Self { walk, ahead: None }
     }
 
-    /// What cannot be read is not found.
+    /// Tells a key that `find` did not find because of damage from one that the snapshot does not have.
+    pub fn damage_at(&self, key: &PathKey) -> Option<&Damaged> {
+        self.walk.damage_at(key)
+    }
+
+    /// What cannot be read is not found: ask [`Cursor::damage_at`] before calling it absent.
     pub fn find(&mut self, key: &PathKey) -> Result<Option<Entry>> {
         loop {
             if let Some(entry) = self.ahead.take_if(|entry| entry.key <= *key) {

@@ -4,36 +4,12 @@ pub mod archive;
 pub mod browse;
 pub mod check;
 pub mod cleanup;
+mod listings;
+mod marks;
 mod repack;
 pub mod repair;
 pub mod restore;
-
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, PathBuf};
-
-use anyhow::{Result, bail};
-
-use crate::format::path::unescape;
-use crate::repository::history::Stored;
-
-/// Paths as a user types them, made relative to the snapshot's source.
-fn relative_paths(paths: &[PathBuf], stored: &Stored) -> Result<Vec<Vec<u8>>> {
-    let source = stored.origin().map(|origin| unescape(&origin.source)).unwrap_or_default();
-    let relative = |path: &PathBuf| {
-        let inside = path.strip_prefix(OsStr::from_bytes(&source)).unwrap_or(path);
-        let names = inside.components().filter_map(|component| match component {
-            Component::Normal(name) => Some(Ok(name.as_bytes())),
-            Component::ParentDir => Some(Err(())),
-            _ => None,
-        });
-        match names.collect::<Result<Vec<_>, _>>() {
-            Ok(names) => Ok(names.join(&b'/')),
-            Err(()) => bail!("{} has a `..`; give a path relative to the source", path.display()),
-        }
-    };
-    paths.iter().map(relative).collect()
-}
+mod typed_paths;
 
 /// "1 file", "2 files".
 pub fn counted(count: u64, noun: &str) -> String {

@@ -170,7 +170,9 @@ fn times_beyond_the_calendar_come_back_as_far_as_the_file_system_keeps_them() {
     assert!(tree.contains(" 0001-01-01T") && tree.contains(" 9999-12-3"), "{tree}");
     sandbox.run(&format!("restore plan.toml --to {}/back", memory.path().display())).ok();
     Tree::read(&sandbox.source("")).assert_equals(&Tree::read(&memory.path().join("back")));
-    sandbox.run("restore plan.toml --to on-disk").ok();
+    let ran = sandbox.run("restore plan.toml --to on-disk");
+    let is_kept = mtime_of(sandbox.path(format!("on-disk/{}", 1i64 << 60))).0 == 1 << 60;
+    ran.exits(if is_kept { 0 } else { 3 });
     assert_eq!(mtime_of(sandbox.path("on-disk/-1")), (-1, 999_999_999));
     sandbox.run("ls plan.toml").ok();
     assert!(sandbox.archive()["report"]["snapshot"].is_null());

@@ -222,7 +222,7 @@ fn a_killed_restore_shows_nothing_private_or_partial_and_the_next_one_finishes()
     assert_eq!(mode_of(sandbox.path("back/open").join(partial)), 0o600);
     assert_eq!(mode_of(sandbox.path("back/closed")) & 0o077, 0);
 
-    sandbox.run("restore plan.toml --to back").ok();
+    sandbox.run("restore plan.toml --to back").exits(3).says("open: left as it is");
     assert_eq!(files_in(&sandbox, "back"), ["closed/note", "open/diary"]);
     Tree::read(&sandbox.source("closed")).assert_equals(&Tree::read(&sandbox.path("back/closed")));
     let diary = |root: &str| Tree::read(&sandbox.path(root)).0.remove(&PathBuf::from("open/diary"));

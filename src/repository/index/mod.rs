@@ -3,6 +3,7 @@
 //! Beyond the first 12 MiB, entries lie in a temporary file. Memory then holds four bytes for each stored one, and
 //! about twelve for each new one.
 
+mod reader;
 mod save;
 mod table;
 mod unsaved;
@@ -11,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Damaged, Repository, survive};
 use crate::format::shard::{self, IndexEntry};
@@ -26,6 +27,8 @@ pub use save::ShardChanges;
 pub struct Index {
     repository: Arc<Repository>,
     state: RwLock<State>,
+    /// How often a failed lookup has had the shards listed again, to no avail.
+    rechecks: Mutex<u32>,
 }
 
 struct State {
@@ -60,7 +63,7 @@ impl Index {
     /// Lists the shards. Each is read when it is first needed.
     pub fn open(repository: &Arc<Repository>) -> Result<Self> {
         let state = State::new(list(repository, "")?, repository)?;
-        Ok(Self { repository: repository.clone(), state: RwLock::new(state) })
+        Ok(Self { repository: repository.clone(), state: RwLock::new(state), rechecks: Mutex::new(0) })
     }
 
     /// Reads every shard that a lookup can reach, many at a time, and returns those that are damaged.

@@ -11,32 +11,71 @@ use jiff::Timestamp;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::homes::Homes;
 use super::{Emit, ShownPath, time_column, timestamp};
 use crate::format::filetree::Child;
+use crate::format::unicode::{composed, composed_text};
 use crate::format::{ContentHash, path};
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Severity};
 use crate::repository::walk::{Cursor, Selection, Walk};
-use crate::repository::{self, Index, survive};
+use crate::repository::{self};
 use crate::steps::size;
 
 /// Without a slash it is matched against names, and with one against whole paths.
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    matcher: GlobMatcher,
+    as_typed: GlobMatcher,
+    /// For names in their comparable spelling.
+    comparable: GlobMatcher,
+    ignore_case: bool,
     is_for_paths: bool,
 }
 
 impl Pattern {
     pub fn new(glob: &str, ignore_case: bool) -> Result<Self> {
+        let compile = |glob: &str| -> Result<GlobMatcher> {
+            Ok(GlobBuilder::new(glob).literal_separator(true).case_insensitive(ignore_case).build()?.compile_matcher())
+        };
         let relative = glob.trim_start_matches("./").trim_start_matches('/');
-        let matcher =
-            GlobBuilder::new(relative).literal_separator(true).case_insensitive(ignore_case).build()?.compile_matcher();
-        Ok(Self { matcher, is_for_paths: glob.contains('/') })
+        let mut comparable = composed_text(relative);
+        if ignore_case {
+            comparable = lowered_beyond_ascii(&comparable);
+        }
+        Ok(Self {
+            as_typed: compile(relative)?,
+            comparable: compile(&comparable)?,
+            ignore_case,
+            is_for_paths: glob.contains('/'),
+        })
     }
 
     fn matches(&self, path: &[u8]) -> bool {
-        self.matcher.is_match(OsStr::from_bytes(if self.is_for_paths { path } else { path::split(path).1 }))
+        let text = if self.is_for_paths { path } else { path::split(path).1 };
+        if self.as_typed.is_match(OsStr::from_bytes(text)) {
+            return true;
+        }
+        if text.is_ascii() {
+            return false;
+        }
+        let text = composed(text);
+        match str::from_utf8(&text) {
+            Ok(text) if self.ignore_case => self.comparable.is_match(lowered_beyond_ascii(text)),
+            _ => self.comparable.is_match(OsStr::from_bytes(&text)),
+        }
     }
+}
+
+/// The matcher itself ignores the case of ASCII letters alone.
+fn lowered_beyond_ascii(text: &str) -> String {
+    let mut lowered = String::new();
+    for character in text.chars() {
+        if character.is_ascii() {
+            lowered.push(character);
+        } else {
+            lowered.extend(character.to_lowercase());
+        }
+    }
+    lowered
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,7 +99,7 @@ pub fn run(
     emit: Emit<'_, Row>,
 ) -> Result<()> {
     let (repository, history) = super::open(repository, monitor)?;
-    let index = Index::open(&repository)?;
+    let homes = Homes::open(&repository)?;
     let jobs = job.map_or_else(|| Ok(history.jobs()), |job| history.choose_job(Some(job)).map(|job| [job].into()))?;
     for job in jobs {
         let mut snapshots = history.of_job(job);
@@ -88,14 +127,21 @@ pub fn run(
                             none.insert(Cursor::new(Walk::new(&repository, &stored.snapshot, Selection::default())?))
                         }
                     };
-                    path = cursor.find(&entry.key)?.map_or(path, |named| named.path);
+                    match cursor.find(&entry.key)? {
+                        Some(named) if named.record.is_some() => path = named.path,
+                        _ => {
+                            if let Some(damage) = cursor.damage_at(&entry.key) {
+                                monitor.problem(Severity::Failure, &path, format!("its true name is lost: {damage}"));
+                            }
+                        }
+                    }
                 }
                 if pattern.matches(&path) && is_new(file.content.0) {
                     emit(Row {
                         job: job.to_owned(),
                         snapshot: stored.name.clone(),
                         path: ShownPath(path),
-                        size: survive(index.lookup(file.content))?.ok().flatten().map(|home| home.size),
+                        size: homes.of(file.content)?.map(|home| home.size),
                         modified: timestamp(file.modified),
                         content: file.content,
                         trashed: stored.trashed.is_some(),

@@ -2,23 +2,28 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::homes::Homes;
 use super::{Emit, ShownPath, time_column, timestamp};
 use crate::format::ContentHash;
+use crate::format::attributes::Mark;
 use crate::format::path::PathKey;
-use crate::monitor::{Monitor, printable};
+use crate::format::shard::IndexEntry;
+use crate::monitor::{Monitor, Severity};
 use crate::parallel::ahead;
 use crate::platform::{Dir, Kind};
 use crate::repository::rehydration::{Hydration, Hydrations};
-use crate::repository::walk::{Entry, Selection, Walk};
-use crate::repository::{self, Index, survive};
+use crate::repository::walk::{BATCH_PATH_BYTES, Entry, Selection, Walk};
+use crate::repository::{self};
 use crate::source::pointers::PointerFile;
-use crate::source::presence::Presence;
-use crate::steps::{relative_paths, size};
+use crate::steps::listings::Listings;
+use crate::steps::marks::{self, ShownMark};
+use crate::steps::{size, typed_paths};
 
 /// Rows are looked up in the store this many at a time.
 const BATCH: usize = 512;
@@ -47,72 +52,135 @@ pub struct Row {
     pub pointer: bool,
     /// The source has something of this kind and name.
     pub local: bool,
-    /// The index has its content.
-    pub in_repository: bool,
+    /// The index has its content. `None` where damage hides the answer.
+    pub in_repository: Option<bool>,
     pub hydration: Option<Hydration>,
+    #[serde(flatten)]
+    pub mark: ShownMark,
 }
+
+/// An entry, and its content's place in the index.
+type Located = (Entry, Option<IndexEntry>);
 
 pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
     let (repository, history) = super::open(repository, monitor)?;
     let stored = history.select(options.job.as_deref(), &options.snapshot)?;
-    let paths = relative_paths(options.path.as_slice(), stored)?;
+    if let Some(warning) = marks::unmarked_gaps(stored) {
+        monitor.notice(warning);
+    }
+    let paths = typed_paths::resolve(&repository, stored, options.path.as_slice())?;
     let top = paths.first().cloned().unwrap_or_default();
+    let top_depth = PathKey::of(&top, true).depth();
     let mut selection = Selection::of(&paths);
     if let Some(depth) = options.depth {
-        selection = selection.down_to(PathKey::of(&top, true).depth().saturating_add(depth));
+        selection = selection.down_to(top_depth.saturating_add(depth));
     }
-    let index = Index::open(&repository)?;
+    let homes = Homes::open(&repository)?;
     if selection.is_everything() && options.depth.is_none() {
-        index.load_all()?;
+        homes.index.load_all()?;
     }
     let mut walk = Walk::new(&repository, &stored.snapshot, selection.clone())?.prefetched()?;
-    let mut source = options.source.as_ref().and_then(|source| Dir::open(source).ok()).map(Presence::new);
-    let (mut hydrations, mut found) = (Hydrations::new(&repository)?, false);
+    let source = options.source.as_ref().and_then(|source| Dir::open(source).ok());
+    let mut source = source.map(|dir| Listings::new(Arc::new(dir)));
+    let mut hydrations = Hydrations::new(&repository)?;
+    let mut found = false;
     let next_batch = || {
         let mut batch = Vec::new();
+        let mut path_bytes = 0;
         while batch.len() < BATCH
+            && path_bytes < BATCH_PATH_BYTES
             && let Some(entry) = walk.next_entry()?
         {
-            let is_included = selection.includes(&entry.key);
-            found |= is_included;
-            if is_included && (entry.kind != Kind::Folder || entry.path != top) {
-                let home =
-                    entry.file().map_or(Ok(Ok(None)), |file| survive(index.lookup(file.content)))?.ok().flatten();
-                batch.push((entry, home));
+            if !selection.includes(&entry.key) {
+                if entry.is_left_out() {
+                    monitor.problem(Severity::Incomplete, &entry.path, marks::explain(&Mark::LeftOut));
+                }
+                continue;
             }
+            found = true;
+            // The folder that was asked for has no row of its own, unless there is a mark to show.
+            if entry.kind == Kind::Folder && entry.mark().is_none() && entry.key.depth() == top_depth {
+                continue;
+            }
+            path_bytes += entry.path.len();
+            let home = locate(&homes, &entry)?;
+            batch.push((entry, home));
         }
         Ok(batch)
     };
-    ahead(next_batch, |batch| {
-        let chunks: Vec<_> = batch.iter().filter_map(|(_, home)| home.map(|home| home.chunk)).collect();
-        let mut states = hydrations.of(&chunks)?.into_iter();
-        batch.into_iter().try_for_each(|(entry, home)| {
-            let hydration = home.and_then(|_| states.next()).map(|availability| availability.hydration);
-            emit(Row { hydration, ..Row::new(entry, home.map(|home| home.size), source.as_mut()) })
-        })
+    ahead(next_batch, |mut batch| {
+        let mut states = hydration_of(&batch, &mut hydrations)?;
+        // A cleanup may have moved contents to a new tar since they were looked up.
+        if states.contains(&Some(Hydration::Missing)) && locate_again(&homes, &mut batch)? {
+            hydrations = Hydrations::new(&repository)?;
+            states = hydration_of(&batch, &mut hydrations)?;
+        }
+        for ((entry, home), hydration) in batch.into_iter().zip(states) {
+            emit(Row::new(entry, home, hydration, source.as_mut()))?;
+        }
+        Ok::<_, anyhow::Error>(())
     })?;
-    ensure!(found, "snapshot {} has nothing at {}", stored.name, printable(top));
+    if !found {
+        return Err(typed_paths::not_found(&walk, stored, &top));
+    }
     Ok(())
 }
 
+fn locate(homes: &Homes, entry: &Entry) -> Result<Option<IndexEntry>> {
+    match entry.file() {
+        Some(file) => homes.of(file.content),
+        None => Ok(None),
+    }
+}
+
+/// Says whether the index has changed.
+fn locate_again(homes: &Homes, batch: &mut [Located]) -> Result<bool> {
+    let mut has_changed = homes.index.refresh()?;
+    for (entry, home) in batch {
+        let current = locate(homes, entry)?;
+        has_changed |= current != *home;
+        *home = current;
+    }
+    Ok(has_changed)
+}
+
+fn hydration_of(batch: &[Located], hydrations: &mut Hydrations<'_>) -> Result<Vec<Option<Hydration>>> {
+    let chunks: Vec<_> = batch.iter().filter_map(|(_, home)| home.map(|home| home.chunk)).collect();
+    let mut states = hydrations.of(&chunks)?.into_iter().map(|availability| availability.hydration);
+    Ok(batch.iter().map(|(_, home)| home.and_then(|_| states.next())).collect())
+}
+
 impl Row {
-    fn new(entry: Entry, indexed_size: Option<u64>, mut source: Option<&mut Presence>) -> Self {
-        let (file, record, is_file) = (entry.file(), entry.record.as_ref(), entry.kind == Kind::File);
-        let mut is_there = |path: &[u8], kind| source.as_mut().is_some_and(|source| source.has(path, kind));
+    fn new(
+        entry: Entry,
+        home: Option<IndexEntry>,
+        hydration: Option<Hydration>,
+        mut source: Option<&mut Listings>,
+    ) -> Self {
+        let file = entry.file();
+        let is_file = entry.kind == Kind::File;
+        let record = entry.record.as_ref().filter(|_| !entry.is_left_out());
+        let mut is_there = |path: &[u8], kind| source.as_mut().is_some_and(|source| source.kind_of(path) == Some(kind));
+        let in_repository = if entry.is_left_out() {
+            Some(false)
+        } else if is_file && home.is_none() {
+            None
+        } else {
+            Some(true)
+        };
+        let modified = record.map(|record| record.attributes.mtime).or(file.map(|file| file.modified));
         Self {
             kind: entry.kind,
-            size: record.filter(|_| is_file).map(|record| record.size).or(indexed_size),
-            modified: record
-                .map(|record| record.attributes.mtime)
-                .or(file.map(|file| file.modified))
-                .and_then(timestamp),
+            size: record.filter(|_| is_file).map(|record| record.size).or(home.map(|home| home.size)),
+            modified: modified.and_then(timestamp),
             mode: record.map(|record| record.attributes.mode),
             target: record.filter(|_| entry.kind == Kind::Symlink).map(|record| ShownPath(record.target.clone())),
             content: file.map(|file| file.content),
             pointer: is_file && is_there(&PointerFile::name_for(&entry.path, None), Kind::File),
             local: is_there(&entry.path, entry.kind),
-            in_repository: !is_file || indexed_size.is_some(),
-            hydration: None,
+            in_repository,
+            hydration,
+            mark: ShownMark::of(entry.mark()),
             path: ShownPath(entry.path),
         }
     }
@@ -120,16 +188,20 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (holds, letter) in [(self.pointer, "P"), (self.local, "L"), (self.in_repository, "R")] {
-            out.write_str(if holds { letter } else { "-" })?;
-        }
-        let hydration = self.hydration.map_or("", <&str>::from);
+        out.write_str(if self.pointer { "P" } else { "-" })?;
+        out.write_str(if self.local { "L" } else { "-" })?;
+        let (letter, state) = match self.in_repository {
+            Some(true) => ("R", self.hydration.map_or("", <&str>::from)),
+            Some(false) => ("-", ""),
+            None => ("?", "damaged"),
+        };
         let bytes = self.size.map(|bytes| size(bytes).to_string()).unwrap_or_default();
-        write!(out, " {hydration:<11} {bytes:>10} {} {}", time_column(self.modified), self.path)?;
-        match (&self.target, self.kind) {
-            (Some(target), _) => write!(out, " -> {target}"),
-            (_, Kind::Folder) => out.write_str("/"),
-            _ => Ok(()),
+        write!(out, "{letter} {state:<11} {bytes:>10} {} {}", time_column(self.modified), self.path)?;
+        if let Some(target) = &self.target {
+            write!(out, " -> {target}")?;
+        } else if self.kind == Kind::Folder {
+            out.write_str("/")?;
         }
+        write!(out, "{}", self.mark)
     }
 }

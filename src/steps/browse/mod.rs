@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod find;
+mod homes;
 pub mod list;
 pub mod snapshots;
 pub mod stats;

@@ -8,15 +8,15 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::Context;
-use super::files::{Writer, fail_all};
-use super::plan::Files;
+use super::downloads::Files;
+use super::files::Writer;
 use super::quote::{Consent, Poller, Quote};
 use crate::cost::{Retrieval, Volume};
 use crate::format::{ContentHash, layout};
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
 use crate::platform::{self, Dir};
-use crate::repository::rehydration::{Availability, Copies, Hydration, Hydrations};
+use crate::repository::rehydration::{self, Availability, Copies, Hydration, Hydrations, Raise};
 use crate::repository::{self, Damaged};
 use crate::steps::counted;
 use crate::store::Rehydration;
@@ -36,8 +36,10 @@ pub struct Fetcher<'a> {
     requests: HashMap<usize, u32>,
     /// Archived chunks that will not be asked for, and why.
     given_up: HashMap<usize, &'static str>,
+    /// Pending copies that were asked for at a lower priority than this restore's.
+    raises: Vec<Raise>,
     /// An estimate in EUR of the requests and downloads so far.
-    spent: f64,
+    pub spent: f64,
 }
 
 impl<'a> Fetcher<'a> {
@@ -47,12 +49,24 @@ impl<'a> Fetcher<'a> {
         settings: &'a repository::Options,
         consent: Consent<'a>,
         files: &'a Files,
+        spent: f64,
     ) -> Result<Self> {
-        let hydrations = Hydrations::new(&context.repository)?;
-        let (remaining, requests, given_up) = Default::default();
-        let mut this =
-            Self { context, settings, consent, files, remaining, hydrations, requests, given_up, spent: 0.0 };
+        let mut this = Self {
+            context,
+            settings,
+            consent,
+            files,
+            remaining: Vec::new(),
+            hydrations: Hydrations::new(&context.repository)?,
+            requests: HashMap::new(),
+            given_up: HashMap::new(),
+            raises: Vec::new(),
+            spent,
+        };
         this.look_up((0..files.chunks.len()).collect())?;
+        let pending = this.with(Hydration::Rehydrating);
+        let pending = pending.map(|(number, found)| (found.blob(files.chunks[number].hash), found.size)).collect();
+        this.raises = rehydration::find_raises(&*context.repository.store, context.options.priority, pending)?;
         this.seek_consent()?;
         Ok(this)
     }
@@ -77,6 +91,8 @@ impl<'a> Fetcher<'a> {
         let mut quote = Quote::new(prices, &retrieval, self.settings.rehydrate_to, self.context.options.priority);
         let volume = |hydration| self.with(hydration).map(|(_, availability)| availability.size).collect();
         (quote.online, quote.rehydrating) = (volume(Hydration::Online), volume(Hydration::Rehydrating));
+        quote.add_raises(prices, &self.raises);
+        quote.add_versioning(&*self.context.repository.store, prices, self.settings.rehydrate_to)?;
         self.context.report.lock().quote.get_or_insert_with(|| quote.clone());
         (self.consent)(&Quote { spent: self.spent, ..quote })
     }
@@ -113,6 +129,11 @@ impl<'a> Fetcher<'a> {
 
     pub fn run(&mut self, root: &Arc<Dir>) -> Result<()> {
         let (monitor, mut poller) = (self.context.monitor(), Poller::default());
+        let raises = std::mem::take(&mut self.raises);
+        rehydration::raise(&*self.context.repository.store, &raises)?;
+        if let Some(prices) = &self.settings.prices {
+            self.spent += prices.raise(raises.iter().map(|raise| raise.size).collect()).total;
+        }
         loop {
             self.note_spending();
             let requested = self.request_copies()?;
@@ -124,8 +145,8 @@ impl<'a> Fetcher<'a> {
             if waiting.is_empty() || !self.context.options.wait && (requested == 0 || poller.has_polled()) {
                 let pending = waiting.iter().map(|number| self.files.chunks[*number].files);
                 let mut report = self.context.report.lock();
-                report.pending = pending.fold(Volume::default(), Volume::plus);
-                report.pending_chunks = waiting.len() as u64;
+                report.pending = pending.fold(report.pending, Volume::plus);
+                report.pending_chunks += waiting.len() as u64;
                 return Ok(());
             }
             if self.context.options.wait && poller.has_polled() {
@@ -162,10 +183,7 @@ impl<'a> Fetcher<'a> {
                 Some(why) => format!("{name} {why}"),
                 None => Damaged::missing(&name).to_string(),
             };
-            files
-                .contents(number)?
-                .into_iter()
-                .try_for_each(|content| fail_all(context, files, number, content, &cause))?;
+            files.note_unread(number, files.contents(number)?, cause);
         }
         let online: Vec<_> = self.with(Hydration::Online).collect();
         let total = online.iter().map(|(number, _)| files.chunks[*number].files).fold(Volume::default(), Volume::plus);
@@ -200,8 +218,11 @@ impl<'a> Fetcher<'a> {
 
     /// After a failure the copies stay, so that another try need not pay for them again.
     pub fn delete_own_copies(&self) -> Result<()> {
-        let (repository, report) = (&self.context.repository, self.context.report.lock().clone());
-        if repository.profile.remote && report.pending_chunks == 0 && report.failed == 0 {
+        let repository = &self.context.repository;
+        let report = self.context.report.lock();
+        let is_finished = report.pending_chunks == 0 && report.failed == 0;
+        drop(report);
+        if repository.profile.remote && is_finished {
             let own = Copies::list(repository)?.owned_by(&self.owner());
             self.context.report.lock().deleted_copies = own.len() as u64;
             repository.delete_all(own)?;

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 
 use super::Context;
-use super::plan::{Files, Task};
-use crate::format::ContentHash;
+use super::downloads::Files;
+use super::plan::Task;
 use crate::monitor::Counter;
 use crate::platform::{self, Beneath, Dir, Publisher, Staged};
 use crate::repository::{Content, is_fatal};
@@ -22,6 +22,7 @@ use crate::store::ErrorKind;
 const IN_MEMORY: u64 = 1 << 20;
 const WRITEBACK_EVERY: u64 = 4 << 20;
 const FILES_PER_SYNC: usize = 20_000;
+const PATH_BYTES_PER_SYNC: usize = 4 << 20;
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 const PAGE: u64 = 4096;
 
@@ -36,6 +37,7 @@ pub struct Writer<'a> {
     publisher: Publisher,
     /// For each file that waits in the publisher: its size, and whether hard links wait for it.
     waiting: Vec<(u64, bool)>,
+    waiting_path_bytes: usize,
     published: Instant,
     /// The latest big files, with their sizes, until they have had time to reach the disk.
     cached: VecDeque<(File, u64)>,
@@ -51,6 +53,7 @@ impl<'a> Writer<'a> {
             folders,
             publisher,
             waiting: Vec::new(),
+            waiting_path_bytes: 0,
             published: Instant::now(),
             cached: VecDeque::new(),
             buffer: Vec::new(),
@@ -82,10 +85,8 @@ impl<'a> Writer<'a> {
             Err(error) => format!("{error:#}"),
             Ok(()) => format!("{blob} lacks its content"),
         };
-        wanted
-            .into_iter()
-            .try_for_each(|content| fail_all(self.context, self.files, number, content, &cause))
-            .map(|()| None)
+        self.files.note_unread(number, wanted, cause);
+        Ok(None)
     }
 
     /// The inner error is the chunk's, and the outer one the target's.
@@ -138,7 +139,7 @@ impl<'a> Writer<'a> {
     }
 
     fn begin(&mut self, task: &Task) -> io::Result<Output<'a>> {
-        let (dir, name) = self.folders.parent_of(&task.path)?;
+        let (dir, name) = self.context.place_for(&mut self.folders, &task.path)?;
         let sparse = task.wanted.record().is_some_and(|record| record.sparse);
         Ok(Output { context: self.context, staged: Staged::create(dir, name)?, sparse, length: 0, outcome: Ok(()) })
     }
@@ -148,15 +149,17 @@ impl<'a> Writer<'a> {
             output.end();
             let Output { staged, length, outcome, .. } = output;
             outcome?;
-            self.context.note_attributes(&task.path, task.wanted.apply(&staged.file, staged.dir.passes_on_acl()));
+            self.context.set_attributes(&task, &staged.dir, &staged.file);
             self.write_behind(&staged.file, length);
             self.publisher.add(staged, task.path.clone(), task.replace)?;
+            self.waiting_path_bytes += task.path.len();
             self.waiting.push((length, task.wanted.record().is_some_and(|record| record.link.is_some())));
             Ok(())
         });
         queued.or_else(|error| self.context.fail_to_write(&task.path, error))?;
         self.context.monitor().add(Counter::FilesDone, 1);
-        let is_due = self.waiting.len() >= FILES_PER_SYNC || self.published.elapsed() >= SYNC_INTERVAL;
+        let is_due = is_time_to_publish(self.waiting.len(), self.waiting_path_bytes)
+            || self.published.elapsed() >= SYNC_INTERVAL;
         if is_due { self.publish() } else { Ok(()) }
     }
 
@@ -186,7 +189,7 @@ impl<'a> Writer<'a> {
                 context.report.lock().restored.add(size);
                 context.monitor().explain(path, "restored");
                 if is_linked {
-                    self.files.landed.lock().insert(path.to_vec());
+                    context.landed.lock().insert(path.to_vec());
                 }
             }
             (Err(error), _) => {
@@ -194,12 +197,14 @@ impl<'a> Writer<'a> {
             }
         });
         self.published = Instant::now();
-        published.with_context(|| format!("cannot sync {}", context.options.target.display())).and(outcome)
+        self.waiting_path_bytes = 0;
+        published.with_context(|| context.cannot_sync()).and(outcome)
     }
 }
 
-pub fn fail_all(context: &Context, files: &Files, chunk: usize, content: ContentHash, cause: &str) -> Result<()> {
-    files.tasks(chunk, content).try_for_each(|task| task.map(|task| context.fail(&task.path, cause)))
+/// The paths of waiting files are held in memory.
+pub fn is_time_to_publish(files: usize, path_bytes: usize) -> bool {
+    files >= FILES_PER_SYNC || path_bytes >= PATH_BYTES_PER_SYNC
 }
 
 /// A file being filled. After a failure it takes nothing more, and keeps the error for the end.

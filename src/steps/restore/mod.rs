@@ -3,27 +3,37 @@
 //! It plans without writing, has the cost accepted, and then reads each chunk once. A file takes its name only when
 //! it is whole, verified and on disk, and nothing is reached through a symlink.
 
+mod context;
+mod downloads;
+mod existing;
 mod fetch;
 mod files;
 mod finish;
 mod folders;
+mod inspect;
+mod limits;
 mod plan;
+mod pointers;
 mod quote;
 mod report;
+mod wanted;
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use parking_lot::Mutex;
 
+use super::marks;
 use crate::cost::Priority;
-use crate::format::attributes::Record;
 use crate::monitor::{Monitor, Severity};
-use crate::platform::{self, Dir, FileTime};
+use crate::platform::Dir;
 use crate::repository::history::History;
 use crate::repository::{self, Freshness, Repository};
 use crate::store::ErrorKind;
+use context::Context;
+use downloads::Files;
+use fetch::Fetcher;
 
 pub use quote::{Consent, Quote};
 pub use report::Report;
@@ -85,40 +95,73 @@ fn restore(
             monitor.problem(Severity::Failure, &newer.damage.blob, message);
         }
     }
-    if stored.origin().is_some_and(|origin| !origin.complete) {
-        monitor
-            .notice(format!("snapshot {} is incomplete: some files could not be read when it was made", stored.name));
+    if let Some(warning) = marks::unmarked_gaps(stored) {
+        monitor.problem(Severity::Incomplete, ".", warning);
     }
 
     monitor.begin("planning");
-    let report = Report { snapshot: stored.name.clone(), dry_run: options.dry_run, ..Report::default() };
-    let context = Arc::new(Context {
-        repository,
-        options: options.clone(),
-        umask: platform::umask(),
-        report: Mutex::new(report),
-    });
-    let plan = plan::make(&context, stored)?;
-    let mut fetcher = fetch::Fetcher::new(&context, settings, consent, &plan.files)?;
+    let report = Report {
+        snapshot: stored.name.clone(),
+        complete: stored.origin().is_none_or(|origin| origin.complete),
+        dry_run: options.dry_run,
+        ..Report::default()
+    };
+    let context = Arc::new(Context::new(repository, options, report));
+    let found_root = find_target(options)?;
+    let plan = plan::make(&context, stored, found_root.clone())?;
+    let mut fetcher = Fetcher::new(&context, settings, consent, &plan.files, 0.0)?;
     if options.dry_run {
-        return Ok(context.report.lock().clone());
+        if let Some(root) = found_root {
+            folders::create(&context, &root, plan.folders)?;
+            existing::settle(&context, &root, plan.existing)?;
+        }
+        return Ok(context.conclude());
     }
 
     let root = Arc::new(open_target(options)?);
     let folders = folders::create(&context, &root, plan.folders)?;
     fetcher.run(&root)?;
+    fetch_moved_contents(&context, settings, consent, &root, &plan.files, fetcher.spent)?;
     monitor.begin("finishing");
+    existing::settle(&context, &root, plan.existing)?;
     finish::run(&context, &root, plan.followers, &plan.files)?;
-    finish::write_pointers(&context, &root, plan.pointers)?;
+    pointers::write(&context, &root, plan.pointers)?;
     folders::finish(&context, &root, folders)?;
     fetcher.delete_own_copies()?;
-    Ok(context.report.lock().clone())
+    Ok(context.conclude())
+}
+
+/// A restore takes no lock, so a cleanup may repack a tar between the plan and the download.
+fn fetch_moved_contents(
+    context: &Context,
+    settings: &repository::Options,
+    consent: Consent<'_>,
+    root: &Arc<Dir>,
+    planned: &Files,
+    mut spent: f64,
+) -> Result<()> {
+    let mut moved = planned.moved(context)?;
+    while let Some(files) = moved {
+        let mut fetcher = Fetcher::new(context, settings, consent, &files, spent)?;
+        fetcher.run(root)?;
+        spent = fetcher.spent;
+        moved = files.moved(context)?;
+    }
+    Ok(())
+}
+
+fn find_target(options: &Options) -> Result<Option<Arc<Dir>>> {
+    match Dir::open(&options.target) {
+        Ok(dir) => Ok(Some(Arc::new(dir))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot open the target {}", options.target.display())),
+    }
 }
 
 fn open_target(options: &Options) -> Result<Dir> {
-    let (target, failed) = (&options.target, || format!("cannot open the target {}", options.target.display()));
+    let target = &options.target;
+    let failed = || format!("cannot open the target {}", target.display());
     if !target.exists() {
-        target.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(failed)?;
         folders::create_root(target).with_context(failed)?;
     }
     let root = Dir::open(target).with_context(failed)?;
@@ -126,85 +169,4 @@ fn open_target(options: &Options) -> Result<Dir> {
     let is_busy = matches!(root.file().try_lock(), Err(std::fs::TryLockError::WouldBlock));
     ensure!(!is_busy, "another restore is writing to {}", target.display());
     Ok(root)
-}
-
-/// What the parts of one restore share.
-struct Context {
-    repository: Arc<Repository>,
-    options: Options,
-    umask: u32,
-    report: Mutex<Report>,
-}
-
-impl Context {
-    fn monitor(&self) -> &Monitor {
-        &self.repository.monitor
-    }
-
-    fn fail(&self, path: &[u8], cause: impl std::fmt::Display) {
-        self.report.lock().failed += 1;
-        self.monitor().problem(Severity::Failure, shown(path), format!("not restored: {cause:#}"));
-    }
-
-    /// A failure to write is one file's own, unless the disk is full.
-    fn fail_to_write(&self, path: &[u8], error: std::io::Error) -> Result<()> {
-        use std::io::ErrorKind::{AlreadyExists, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-        match error.kind() {
-            StorageFull | QuotaExceeded | ReadOnlyFilesystem => {
-                return Err(error).with_context(|| format!("cannot write to {}", self.options.target.display()));
-            }
-            AlreadyExists => self.keep(path, "something took its name during the restore"),
-            _ => self.fail(path, error),
-        }
-        Ok(())
-    }
-
-    fn keep(&self, path: &[u8], why: &str) {
-        self.report.lock().kept += 1;
-        self.monitor().problem(Severity::Incomplete, shown(path), format!("left as it is: {why}"));
-    }
-
-    fn note_attributes(&self, path: &[u8], outcome: std::io::Result<()>) {
-        if let Err(error) = outcome {
-            self.monitor().problem(
-                Severity::Incomplete,
-                shown(path),
-                format!("restored without all its attributes: {error}"),
-            );
-        }
-    }
-}
-
-fn shown(path: &[u8]) -> &[u8] {
-    if path.is_empty() { b"." } else { path }
-}
-
-/// How a restored path should end up.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-enum Wanted {
-    Recorded(Record),
-    /// All that Arius keeps, or all that is left where the attributes are lost.
-    Bare {
-        mode: u32,
-        mtime: Option<FileTime>,
-    },
-}
-
-impl Wanted {
-    fn record(&self) -> Option<&Record> {
-        match self {
-            Self::Recorded(record) => Some(record),
-            Self::Bare { .. } => None,
-        }
-    }
-
-    fn apply(&self, file: &std::fs::File, may_have_acl: bool) -> std::io::Result<()> {
-        match self {
-            Self::Recorded(record) => record.attributes.apply(file, may_have_acl),
-            Self::Bare { mode, mtime } => {
-                platform::set_mode(file, *mode)?;
-                mtime.map_or(Ok(()), |mtime| mtime.set_as_mtime(file))
-            }
-        }
-    }
 }

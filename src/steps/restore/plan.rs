@@ -1,41 +1,41 @@
 //! Compares a snapshot with the target, and lists what to do. It writes nothing there, and keeps its lists on disk.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
-use parking_lot::Mutex;
-use rusqlite::Connection;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Wanted};
-use crate::cost::Volume;
+use super::Context;
+use super::context::NO_FOLDER;
+use super::downloads::Files;
+use super::inspect::{Inspected, Inspector, Present, Twin};
+use super::report::Marked;
+use super::wanted::Wanted;
+use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::format::shard::IndexEntry;
-use crate::format::{ChunkHash, ContentHash};
-use crate::monitor::printable;
 use crate::parallel::{Ordered, both};
-use crate::platform::{self, Beneath, Dir, Kind, Stat};
+use crate::platform::{self, Beneath, Dir, Kind};
 use crate::repository::history::Stored;
-use crate::repository::walk::{Entry, Selection, Walk};
-use crate::repository::{Damaged, Index, survive};
+use crate::repository::walk::{BATCH_PATH_BYTES, Entry, Selection, Step, Walk};
+use crate::repository::{Damaged, Index};
 use crate::source::pointers::PointerFile;
-use crate::source::reading::{Keep, SourceFile, Unreadable};
 use crate::spool::Spool;
-use crate::steps::relative_paths;
+use crate::steps::browse::ShownPath;
+use crate::steps::listings::Listings;
+use crate::steps::marks::{self, ShownMark};
+use crate::steps::typed_paths;
 
-const PLAN_FAILED: &str = "cannot keep the plan in a temporary file";
 const BATCH_ENTRIES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 20;
-const TASKS_PER_PAGE: usize = 256;
 
 /// One path to write.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Task {
     pub path: Vec<u8>,
     pub wanted: Wanted,
-    /// Something else has the name, and is to go.
+    /// Something else has exactly this name, and is to go.
     pub replace: bool,
 }
 
@@ -44,6 +44,7 @@ pub struct Folder {
     pub task: Task,
     /// It was asked for, and does not merely lead to something that was.
     pub is_selected: bool,
+    pub exists: bool,
 }
 
 /// What needs no chunk of its own, and is done once the files are there.
@@ -53,314 +54,324 @@ pub enum Follower {
     Special(Task),
     /// A hard link to the file at this path.
     Link(Task, Vec<u8>),
-    /// It is there already, and `--overwrite` is to put its attributes right.
-    Refresh(Task),
 }
 
 pub struct Plan {
     pub folders: Spool<Folder>,
     pub files: Files,
+    /// What is there already, and may have other attributes.
+    pub existing: Spool<Task>,
     pub followers: Spool<Follower>,
     pub pointers: Spool<(Vec<u8>, ContentHash)>,
 }
 
-/// The files to fetch, by chunk and content.
-pub struct Files {
-    database: Mutex<Connection>,
-    /// In the order in which the paths first need them.
-    pub chunks: Vec<Needed>,
-    /// The files that other links wait for, once they are in place.
-    pub landed: Mutex<HashSet<Vec<u8>>>,
+/// Shared by the hard links to one file.
+type LinkGroup = (u128, ContentHash);
+
+/// The file that the others of its group link to.
+#[derive(Clone)]
+struct Leader {
+    path: Vec<u8>,
+    /// Its device and inode, if it is there already.
+    identity: Option<(u64, u64)>,
 }
 
-pub struct Needed {
-    pub hash: ChunkHash,
-    pub is_large: bool,
-    /// For a large chunk whose file has no recorded size.
-    pub size_bound: u64,
-    pub files: Volume,
-}
-
-impl Files {
-    pub fn contents(&self, chunk: usize) -> Result<HashSet<ContentHash>> {
-        let database = self.database.lock();
-        let mut select = database.prepare_cached("SELECT DISTINCT content FROM files WHERE chunk = ?")?;
-        let contents = select.query_map([chunk as i64], |row| row.get(0).map(ContentHash))?;
-        contents.collect::<Result<_, _>>().context(PLAN_FAILED)
-    }
-
-    /// A page at a time, since one content may have a million paths.
-    pub fn tasks(&self, chunk: usize, content: ContentHash) -> impl Iterator<Item = Result<Task>> {
-        let mut after = Some(0);
-        let pages = std::iter::from_fn(move || {
-            let page = self.page(chunk, content, after.take()?);
-            after =
-                page.as_ref().ok().filter(|page| page.len() == TASKS_PER_PAGE).map(|page| page[TASKS_PER_PAGE - 1].0);
-            Some(
-                page.map_or_else(|error| vec![Err(error)], |page| page.into_iter().map(|(_, task)| Ok(task)).collect()),
-            )
-        });
-        pages.flatten()
-    }
-
-    fn page(&self, chunk: usize, content: ContentHash, after: i64) -> Result<Vec<(i64, Task)>> {
-        let database = self.database.lock();
-        let mut select = database.prepare_cached(
-            "SELECT rowid, task FROM files WHERE chunk = ? AND content = ? AND rowid > ? ORDER BY rowid",
-        )?;
-        let rows = select.query_and_then((chunk as i64, &content.0, after), |row| {
-            Ok((row.get(0)?, postcard::from_bytes(row.get_ref(1)?.as_blob()?)?))
-        })?;
-        rows.take(TASKS_PER_PAGE).collect::<Result<_>>().context(PLAN_FAILED)
-    }
-}
-
-/// What the target has under an entry's name.
-enum Present {
-    Nothing,
-    Same(Stat),
-    Other(Stat),
-    Unknown(io::Error),
-}
-
-struct Inspected {
-    entry: Entry,
-    present: Present,
-    home: Result<Option<IndexEntry>, Damaged>,
-}
-
-pub fn make(context: &Arc<Context>, stored: &Stored) -> Result<Plan> {
-    let (repository, options) = (&context.repository, &context.options);
-    let paths = relative_paths(&options.paths, stored)?;
+/// `root` is `None` if the target does not exist yet.
+pub fn make(context: &Arc<Context>, stored: &Stored, root: Option<Arc<Dir>>) -> Result<Plan> {
+    let repository = &context.repository;
+    let paths = typed_paths::resolve(repository, stored, &context.options.paths)?;
     let selection = Selection::of(&paths);
     let index = Index::open(repository)?;
-    let root = match Dir::open(&options.target) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        other => Some(Arc::new(other.with_context(|| format!("cannot open the target {}", options.target.display()))?)),
-    };
     let (loaded, walk) = both(
         || if selection.is_everything() { index.load_all().map(drop) } else { Ok(()) },
         || Walk::new(repository, &stored.snapshot, selection.clone())?.prefetched(),
     );
     let mut walk = loaded.and(walk)?;
-    let batches = std::iter::from_fn(|| next_batch(&mut walk).transpose().map(|batch| (1, batch)));
-    let inspector = Inspector { context: context.clone(), index, root };
-    let read_ahead = platform::cores().max(if repository.profile.remote { 8 } else { 2 }) as u64 * 2;
-    let inspected = Ordered::new(batches, read_ahead, move |batch: Result<Vec<Entry>>| inspector.inspect(batch?));
+    let inspector = Arc::new(Inspector { context: context.clone(), index, root });
+    let mut planner = Planner::new(&inspector, stored, selection, paths)?;
 
-    let scratch = repository.state.scratch();
-    let database = crate::database::scratch("CREATE TABLE files (chunk INTEGER, content BLOB, task BLOB); BEGIN")?;
-    let files = Files { database: Mutex::new(database), chunks: Vec::new(), landed: Mutex::default() };
-    let mut planner = Planner {
-        context,
-        has_attributes: stored.origin().is_some(),
-        selection,
-        plan: Plan {
-            folders: Spool::new(scratch),
-            files,
-            followers: Spool::new(scratch),
-            pointers: Spool::new(scratch),
-        },
-        unseen: paths.into_iter().collect(),
-        chunk_numbers: HashMap::new(),
-        leaders: HashMap::new(),
-        blocked: None,
-    };
-    for batch in inspected {
-        batch?.into_iter().try_for_each(|inspected| planner.add(inspected))?;
+    let batches = std::iter::from_fn(|| next_batch(&mut walk).transpose().map(|batch| (1, batch)));
+    let read_ahead = platform::cores().max(if repository.profile.remote { 8 } else { 2 }) as u64 * 2;
+    let shared = inspector.clone();
+    for batch in Ordered::new(batches, read_ahead, move |batch: Result<Vec<Entry>>| shared.inspect(batch?)) {
+        for inspected in batch? {
+            planner.add(inspected)?;
+        }
     }
     if let Some(path) = planner.unseen.iter().min() {
-        bail!("snapshot {} has nothing at {}; `arius-run find` searches every snapshot", stored.name, printable(path));
+        return Err(typed_paths::not_found(&walk, stored, path));
     }
-    let database = planner.plan.files.database.get_mut();
-    database.execute_batch("CREATE INDEX by_content ON files (chunk, content)").context(PLAN_FAILED)?;
+    planner.find_leaders_outside_selection()?;
+    planner.add_linked_files()?;
+    planner.plan.files.sort()?;
     Ok(planner.plan)
 }
 
 fn next_batch(walk: &mut Walk) -> Result<Option<Vec<Entry>>> {
-    let (mut batch, mut bytes) = (Vec::new(), 0u64);
+    let mut batch = Vec::new();
+    let mut bytes = 0u64;
+    let mut path_bytes = 0;
     while batch.len() < BATCH_ENTRIES
         && bytes < BATCH_BYTES
+        && path_bytes < BATCH_PATH_BYTES
         && let Some(entry) = walk.next_entry()?
     {
         bytes = bytes.saturating_add(entry.record.as_ref().map_or(0, |record| record.size));
+        path_bytes += entry.path.len();
         batch.push(entry);
     }
     Ok(Some(batch).filter(|batch| !batch.is_empty()))
 }
 
-struct Inspector {
-    context: Arc<Context>,
-    index: Index,
-    /// `None` if the target does not exist yet.
-    root: Option<Arc<Dir>>,
-}
-
-impl Inspector {
-    fn inspect(&self, batch: Vec<Entry>) -> Result<Vec<Inspected>> {
-        let mut folders = self.root.clone().map(Beneath::new);
-        let inspect = |entry: Entry| {
-            let present =
-                match folders.as_mut().filter(|_| !entry.key.is_root()).map(|folders| self.look(folders, &entry)) {
-                    None => Present::Nothing,
-                    Some(Ok(present)) => present,
-                    Some(Err(error)) => match error.downcast::<Unreadable>()?.0 {
-                        // Whatever is in the way of a folder is dealt with at that folder.
-                        error if platform::is_absence(&error) => Present::Nothing,
-                        error => Present::Unknown(error),
-                    },
-                };
-            let wanted = entry.file().filter(|_| !matches!(present, Present::Same(_)));
-            let home = wanted.map_or(Ok(Ok(None)), |file| survive(self.index.lookup(file.content)))?;
-            Ok(Inspected { entry, present, home })
-        };
-        batch.into_iter().map(inspect).collect()
-    }
-
-    fn look(&self, folders: &mut Beneath, entry: &Entry) -> Result<Present> {
-        let (dir, name) = folders.parent_of(&entry.path).map_err(Unreadable)?;
-        let stat = dir.stat(name).map_err(Unreadable)?;
-        let is_same = stat.kind == entry.kind
-            && match (entry.kind, entry.file(), &entry.record) {
-                (Kind::File, Some(file), record) if record.as_ref().is_none_or(|record| record.size == stat.size) => {
-                    let existing = SourceFile::open(&dir, name, stat, self.context.monitor())?;
-                    let hashed = existing.hash(self.context.repository.hasher(), Keep::Nothing, |_| {})?;
-                    hashed.is_some_and(|hashed| hashed.content == file.content)
-                }
-                (Kind::File, ..) => false,
-                (Kind::Symlink, _, Some(record)) => dir.read_link(name).map_err(Unreadable)? == record.target,
-                (Kind::CharacterDevice | Kind::BlockDevice, _, Some(record)) => record.size == stat.rdev,
-                _ => true,
-            };
-        Ok(if is_same { Present::Same(stat) } else { Present::Other(stat) })
-    }
+fn link_group(entry: &Entry) -> Option<LinkGroup> {
+    Some((entry.record.as_ref()?.link?, entry.file()?.content))
 }
 
 struct Planner<'a> {
     context: &'a Context,
-    has_attributes: bool,
+    inspector: &'a Inspector,
+    stored: &'a Stored,
     selection: Selection,
     plan: Plan,
+    listings: Option<Listings>,
     /// The paths that were asked for and have not turned up yet.
     unseen: HashSet<Vec<u8>>,
-    chunk_numbers: HashMap<ChunkHash, usize>,
-    /// For each set of hard links: the one that the others link to, and its inode if it is there already.
-    leaders: HashMap<(u128, ContentHash), (Vec<u8>, Option<u64>)>,
+    /// Hard links wait until it is known which of each group the target has.
+    linked: Spool<(Task, LinkGroup, Option<Twin>)>,
+    leaders: HashMap<LinkGroup, Option<Leader>>,
+    /// For each inode with several names in the target: the group of the first entry that matched it.
+    claimed: HashMap<(u64, u64), Option<LinkGroup>>,
     /// A folder that cannot be made. Nothing under it is tried.
     blocked: Option<PathKey>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(inspector: &'a Inspector, stored: &'a Stored, selection: Selection, paths: Vec<Vec<u8>>) -> Result<Self> {
+        let scratch = inspector.context.repository.state.scratch();
+        let plan = Plan {
+            folders: Spool::new(scratch),
+            files: Files::new()?,
+            existing: Spool::new(scratch),
+            followers: Spool::new(scratch),
+            pointers: Spool::new(scratch),
+        };
+        Ok(Self {
+            context: &inspector.context,
+            inspector,
+            stored,
+            selection,
+            plan,
+            listings: inspector.root.clone().map(Listings::new),
+            unseen: paths.into_iter().collect(),
+            linked: Spool::new(scratch),
+            leaders: HashMap::new(),
+            claimed: HashMap::new(),
+            blocked: None,
+        })
+    }
+
     fn add(&mut self, Inspected { entry, present, home }: Inspected) -> Result<()> {
-        let context = self.context;
         if !self.unseen.is_empty() {
             self.unseen.remove(&entry.path);
         }
-        if self.blocked.as_ref().is_some_and(|folder| folder.contains(&entry.key)) {
-            context.report.lock().kept += 1;
-            return Ok(());
-        }
         let is_selected = self.selection.includes(&entry.key);
-        if !is_selected && entry.kind != Kind::Folder {
+        if is_selected || entry.is_left_out() {
+            self.note_mark(&entry);
+        }
+        if entry.is_left_out() || !is_selected && entry.kind != Kind::Folder {
             return Ok(());
         }
-        let (key, kind, file) = (entry.key.clone(), entry.kind, entry.file());
-        let (same, replace) = match present {
-            Present::Nothing => (None, false),
-            Present::Same(stat) => (Some(stat), false),
-            Present::Other(stat) if context.options.overwrite && stat.kind != Kind::Folder => (None, true),
-            Present::Unknown(_) if context.options.overwrite && kind != Kind::Folder => (None, true),
-            obstacle => {
-                context.keep(&entry.path, &describe(&obstacle, kind));
-                self.blocked = Some(key);
-                return Ok(());
-            }
+        if self.blocked.as_ref().is_some_and(|folder| folder.contains(&entry.key)) {
+            self.context.leave_out(&entry.path, NO_FOLDER);
+            return Ok(());
+        }
+        let Some((twin, replace)) = self.decide(&entry, present) else {
+            self.blocked = Some(entry.key);
+            return Ok(());
         };
+        let group = link_group(&entry);
+        let content = entry.file().map(|file| file.content);
         let task = Task { wanted: self.wanted(&entry), path: entry.path, replace };
-        if kind == Kind::Folder {
-            return Ok(self.plan.folders.push(&Folder { task, is_selected })?);
+        if entry.kind == Kind::Folder {
+            let exists = twin.is_some() || entry.key.is_root();
+            return Ok(self.plan.folders.push(&Folder { task, is_selected, exists })?);
         }
-        let group = task.wanted.record().and_then(|record| record.link).zip(file.map(|file| file.content));
-        let leader = group.and_then(|group| self.leaders.get(&group)).cloned();
-        if let Some(file) = file.filter(|_| context.options.write_pointers && PointerFile::can_stand_for(&task.path)) {
-            self.plan.pointers.push(&(task.path.clone(), file.content))?;
+        if let Some(content) = content
+            && self.context.options.write_pointers
+            && PointerFile::can_stand_for(&task.path)
+        {
+            self.plan.pointers.push(&(task.path.clone(), content))?;
         }
-        if let Some(group) = group.filter(|_| leader.is_none()) {
-            self.leaders.insert(group, (task.path.clone(), same.map(|stat| stat.inode)));
-            self.plan.files.landed.get_mut().extend(same.map(|_| task.path.clone()));
-        }
-        let follower = match (same, leader, file) {
-            (Some(stat), Some((leader, inode)), _) if context.options.overwrite && inode != Some(stat.inode) => {
-                Follower::Link(Task { replace: true, ..task }, leader)
+        if let Some(group) = group {
+            let leader = self.leaders.entry(group).or_default();
+            if let Some(twin) = twin {
+                leader.get_or_insert_with(|| Leader { path: task.path.clone(), identity: Some(twin.stat.identity()) });
             }
-            (Some(_), ..) => {
-                context.report.lock().identical += 1;
-                context.monitor().explain(&task.path, "already there");
-                if !context.options.overwrite {
-                    return Ok(());
-                }
-                Follower::Refresh(task)
-            }
-            (None, Some((leader, _)), _) => Follower::Link(task, leader),
-            (None, None, None) if kind != Kind::File => Follower::Special(task),
-            (None, None, _) => return self.add_file(task, file.is_some(), home),
-        };
-        if let Follower::Link(task, _) = &follower {
-            context.report.lock().planned.add(task.wanted.record().map_or(0, |record| record.size));
+            return Ok(self.linked.push(&(task, group, twin))?);
         }
-        Ok(self.plan.followers.push(&follower)?)
+        match (twin, content) {
+            (Some(twin), _) => self.add_existing(&task, twin),
+            (None, Some(content)) => self.add_file(&task, content, home),
+            (None, None) if entry.kind == Kind::File => {
+                self.context.fail(&task.path, "its folder's filetree is lost");
+                Ok(())
+            }
+            (None, None) => Ok(self.plan.followers.push(&Follower::Special(task))?),
+        }
     }
 
-    fn add_file(&mut self, task: Task, is_listed: bool, home: Result<Option<IndexEntry>, Damaged>) -> Result<()> {
-        let home = match home {
-            Ok(Some(home)) => home,
-            lacking => {
-                let cause = match lacking {
-                    Err(shard) => format!("{shard}; `arius-run repair` rebuilds the index"),
-                    _ if is_listed => "the index lacks its content; `arius-run repair` may find it".into(),
-                    _ => "its folder's filetree is lost".into(),
-                };
-                self.context.fail(&task.path, cause);
-                return Ok(());
-            }
-        };
-        let Files { database, chunks, .. } = &mut self.plan.files;
-        let number = *self.chunk_numbers.entry(home.chunk).or_insert_with(|| {
-            let (is_large, size_bound) = (home.is_large(), home.size_bound());
-            chunks.push(Needed { hash: home.chunk, is_large, size_bound, files: Volume::default() });
-            chunks.len() - 1
-        });
-        let size = task.wanted.record().map_or(home.size, |record| record.size);
-        chunks[number].files.add(size);
-        self.context.report.lock().planned.add(size);
-        if self.context.options.dry_run {
-            self.context.monitor().explain(&task.path, "would be restored");
+    fn note_mark(&self, entry: &Entry) {
+        if let Some(mark) = entry.mark() {
+            self.context.warn(&entry.path, marks::explain(mark));
+            let marked = Marked { path: ShownPath(entry.path.clone()), mark: ShownMark::of(Some(mark)) };
+            self.context.report.lock().marked.push(marked);
         }
-        let mut insert = database.get_mut().prepare_cached("INSERT INTO files VALUES (?, ?, ?)")?;
-        insert.execute((number as i64, &home.content.0, postcard::to_stdvec(&task)?)).context(PLAN_FAILED)?;
+    }
+
+    /// Returns what can stay, and whether something is to be replaced. `None` if the entry has no place, which is said.
+    fn decide(&mut self, entry: &Entry, present: Present) -> Option<(Option<Twin>, bool)> {
+        let context = self.context;
+        let overwrite = context.options.overwrite;
+        if platform::is_partial_name(platform::split_path(&entry.path).1) && entry.kind != Kind::Folder {
+            context.leave_out(&entry.path, "it has the name of an unfinished file of a restore");
+            return None;
+        }
+        let why = match present {
+            Present::Nothing => return Some((None, false)),
+            // Writing it will show what is wrong with its name or its folder.
+            Present::Unknown(_) if !self.is_listed(&entry.path) => return Some((None, false)),
+            _ if !self.is_listed(&entry.path) => {
+                context.leave_out(&entry.path, "the target has a name that its file system cannot tell from this one");
+                return None;
+            }
+            Present::Same(twin) if self.may_keep_inode(entry, twin) => return Some((Some(twin), false)),
+            Present::Other(stat) if stat.kind == Kind::Folder => {
+                "a folder has its name, and a restore never removes one".into()
+            }
+            Present::Unknown(error) if !overwrite || entry.kind == Kind::Folder => {
+                format!("what is there cannot be read: {error}")
+            }
+            _ if overwrite => return Some((None, true)),
+            Present::Same(_) => "it is a hard link to another file of the snapshot; --overwrite separates them".into(),
+            _ if entry.kind == Kind::Folder => {
+                "it is not a folder, so nothing under it is restored; --overwrite replaces it with one".into()
+            }
+            _ => "it differs from the snapshot; --overwrite replaces it".into(),
+        };
+        context.keep(&entry.path, why);
+        None
+    }
+
+    fn is_listed(&mut self, path: &[u8]) -> bool {
+        self.listings.as_mut().is_some_and(|listings| listings.kind_of(path).is_some())
+    }
+
+    /// False where the file has hard links that the snapshot does not give it, and that matters.
+    fn may_keep_inode(&mut self, entry: &Entry, twin: Twin) -> bool {
+        // Arius records no links.
+        if entry.kind != Kind::File || twin.stat.links < 2 || entry.record.is_none() {
+            return true;
+        }
+        let group = link_group(entry);
+        // Mending its attributes in place would change a file outside the target.
+        if group.is_none() && !twin.has_same_attributes && self.context.options.overwrite {
+            return false;
+        }
+        match self.claimed.get(&twin.stat.identity()) {
+            Some(claim) => group.is_some() && *claim == group,
+            None => {
+                self.claimed.insert(twin.stat.identity(), group);
+                true
+            }
+        }
+    }
+
+    fn add_existing(&mut self, task: &Task, twin: Twin) -> Result<()> {
+        if twin.has_same_attributes && !twin.needs_own_sync {
+            self.context.note_identical(&task.path);
+            return Ok(());
+        }
+        Ok(self.plan.existing.push(task)?)
+    }
+
+    fn add_file(&mut self, task: &Task, content: ContentHash, home: Option<Result<IndexEntry, Damaged>>) -> Result<()> {
+        let home = match home {
+            Some(home) => home,
+            None => self.inspector.index.home_of(content)?,
+        };
+        match home {
+            Ok(home) => {
+                let size = self.plan.files.add(task, home)?;
+                self.context.report.lock().planned.add(size);
+                if self.context.options.dry_run {
+                    self.context.monitor().explain(&task.path, "would be restored");
+                }
+            }
+            Err(shard) => self.context.fail(&task.path, format!("{shard}; `arius-run repair` rebuilds the index")),
+        }
+        Ok(())
+    }
+
+    /// An earlier restore of another `--path` may have brought a link to the same file.
+    fn find_leaders_outside_selection(&mut self) -> Result<()> {
+        let Some(root) = &self.inspector.root else { return Ok(()) };
+        if self.selection.is_everything() || self.leaders.values().all(Option::is_some) {
+            return Ok(());
+        }
+        let mut folders = Beneath::new(root.clone());
+        let mut walk = Walk::new(&self.context.repository, &self.stored.snapshot, Selection::default())?;
+        while let Some(step) = walk.next().transpose()? {
+            let Step::Entry(entry) = step else { continue };
+            if entry.key.is_root() {
+                continue;
+            }
+            if self.selection.includes(&entry.key) || !self.is_listed(&entry.path) {
+                walk.skip_folder();
+            } else if let Some(leader @ None) = link_group(&entry).and_then(|group| self.leaders.get_mut(&group))
+                && let Present::Same(twin) = self.inspector.look(&mut folders, &entry)?
+                && twin.has_same_attributes
+            {
+                *leader = Some(Leader { path: entry.path, identity: Some(twin.stat.identity()) });
+            }
+        }
+        Ok(())
+    }
+
+    fn add_linked_files(&mut self) -> Result<()> {
+        let context = self.context;
+        context.landed.lock().extend(self.leaders.values().flatten().map(|leader| leader.path.clone()));
+        let linked = std::mem::replace(&mut self.linked, Spool::new(context.repository.state.scratch()));
+        for item in linked.into_items()? {
+            let (mut task, group, twin) = item?;
+            let Some(leader) = self.leaders.get(&group).cloned().flatten() else {
+                self.leaders.insert(group, Some(Leader { path: task.path.clone(), identity: None }));
+                self.add_file(&task, group.1, None)?;
+                continue;
+            };
+            match twin {
+                Some(twin) if leader.identity == Some(twin.stat.identity()) => self.add_existing(&task, twin)?,
+                Some(_) if !context.options.overwrite => {
+                    let leader = ShownPath(leader.path);
+                    context
+                        .keep(&task.path, format!("it is a copy of {leader}, not a hard link; --overwrite links them"));
+                }
+                _ => {
+                    task.replace |= twin.is_some();
+                    context.report.lock().planned.add(task.wanted.record().map_or(0, |record| record.size));
+                    self.plan.followers.push(&Follower::Link(task, leader.path))?;
+                }
+            }
+        }
         Ok(())
     }
 
     fn wanted(&self, entry: &Entry) -> Wanted {
+        if let Some(record) = &entry.record {
+            return Wanted::Recorded(record.clone());
+        }
         // What has lost its attributes may have been private.
-        let mask = if self.has_attributes { 0o077 } else { self.context.umask };
-        let mode = if entry.kind == Kind::Folder { 0o777 } else { 0o666 } & !mask;
-        entry
-            .record
-            .clone()
-            .map_or(Wanted::Bare { mode, mtime: entry.file().map(|file| file.modified) }, Wanted::Recorded)
-    }
-}
-
-fn describe(obstacle: &Present, wanted: Kind) -> String {
-    match obstacle {
-        Present::Other(stat) if stat.kind == Kind::Folder => {
-            "a folder has its name, and a restore never removes one".into()
-        }
-        Present::Unknown(error) => format!("what is there cannot be read: {error}"),
-        _ if wanted == Kind::Folder => {
-            "it is not a folder, so nothing under it is restored; --overwrite replaces it with one".into()
-        }
-        _ => "it differs from the snapshot; --overwrite replaces it".into(),
+        let mask = if self.stored.origin().is_some() { 0o077 } else { self.context.umask };
+        let mode = if entry.kind == Kind::Folder { 0o777 } else { 0o666 };
+        Wanted::Bare { mode: mode & !mask, mtime: entry.file().map(|file| file.modified) }
     }
 }

@@ -6,12 +6,19 @@ use serde::Serialize;
 
 use super::Quote;
 use crate::cost::Volume;
+use crate::monitor::Problems;
+use crate::steps::browse::ShownPath;
+use crate::steps::marks::ShownMark;
 use crate::steps::{counted, size};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub dry_run: bool,
     pub snapshot: String,
+    /// The run that made the snapshot could read everything.
+    pub complete: bool,
+    /// Every selected path that it could not read in full.
+    pub marked: Vec<Marked>,
     /// The files that the target lacked.
     pub planned: Volume,
     pub restored: Volume,
@@ -20,7 +27,13 @@ pub struct Report {
     pub identical: u64,
     /// They differ from the snapshot, and were left as they are.
     pub kept: u64,
+    /// The target has no place for them: its file system refuses their name or kind, or their folder is in the way.
+    pub left_out: u64,
     pub failed: u64,
+    /// Paths that lack an owner, group or extended attribute that only root can give.
+    pub without_owner: u64,
+    /// False if a file system of the target has no modes or owners, as exFAT has none.
+    pub keeps_modes: bool,
     pub pointers_written: u64,
     /// The files whose chunks are still being rehydrated.
     pub pending: Volume,
@@ -31,6 +44,14 @@ pub struct Report {
     pub deleted_copies: u64,
     /// Azure only.
     pub quote: Option<Quote>,
+    pub problems: Problems,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Marked {
+    pub path: ShownPath,
+    #[serde(flatten)]
+    pub mark: ShownMark,
 }
 
 impl Report {
@@ -58,6 +79,8 @@ impl fmt::Display for Report {
             (self.special_files, "restored", "symlink or special file", ""),
             (self.identical, tense("skipped", "would skip"), "identical file", ""),
             (self.kept, tense("left", "would leave"), "path", " as found"),
+            (self.left_out, tense("left out", "would leave out"), "path", ""),
+            (self.marked.len() as u64, "the snapshot is incomplete at", "path", ""),
             (self.failed, "could not restore", "path", ""),
             (self.pointers_written, "wrote", "pointer", ""),
             (self.requested_chunks, "asked for the rehydration of", "chunk", ""),
@@ -66,6 +89,9 @@ impl fmt::Display for Report {
             if count > 0 {
                 write!(out, "\n{before} {}{after}", counted(count, noun))?;
             }
+        }
+        if !self.keeps_modes {
+            write!(out, "\nthe target's file system keeps no modes or owners, so those are as it is mounted")?;
         }
         if self.pending_chunks > 0 {
             let (files, chunks) = (counted(self.pending.count, "file"), counted(self.pending_chunks, "chunk"));

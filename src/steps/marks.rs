@@ -1,0 +1,62 @@
+//! How the gaps in an incomplete snapshot are shown.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::format::attributes::Mark;
+use crate::monitor::printable;
+use crate::repository::history::Stored;
+
+/// Both fields are null for a path that was read in full.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ShownMark {
+    pub mark: Option<&'static str>,
+    /// The snapshot whose run read this version.
+    pub carried_from: Option<String>,
+}
+
+impl ShownMark {
+    pub fn of(mark: Option<&Mark>) -> Self {
+        match mark {
+            Some(Mark::CarriedOver { from }) => Self { mark: Some("carried_over"), carried_from: Some(from.clone()) },
+            Some(Mark::LeftOut) => Self { mark: Some("left_out"), carried_from: None },
+            Some(Mark::XattrsLeftOut) => Self { mark: Some("xattrs_left_out"), carried_from: None },
+            None => Self::default(),
+        }
+    }
+}
+
+/// What follows the path on a line of text.
+impl fmt::Display for ShownMark {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.mark, &self.carried_from) {
+            (_, Some(from)) => write!(out, " (carried over from {})", printable(from)),
+            (Some(mark), None) => write!(out, " ({})", mark.replace('_', " ")),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+pub fn explain(mark: &Mark) -> String {
+    match mark {
+        Mark::CarriedOver { from } => {
+            format!("carried over from snapshot {from}, since it could not be read when this one was made")
+        }
+        Mark::LeftOut => "left out of the snapshot, since it could not be read when that was made".into(),
+        Mark::XattrsLeftOut => "the snapshot lacks its extended attributes, which were over the limit".into(),
+    }
+}
+
+/// A warning for an incomplete snapshot that has no marks, as version 0.1.0 wrote them.
+pub fn unmarked_gaps(stored: &Stored) -> Option<String> {
+    let origin = stored.origin()?;
+    if origin.complete || origin.marked > 0 {
+        return None;
+    }
+    Some(format!(
+        "snapshot {} is incomplete, and does not record what it lacks; \
+         `arius-run history --verbose` names that on the machine that made it, and `arius-run diff` shows what it may be",
+        stored.name
+    ))
+}
