@@ -98,6 +98,9 @@ fn restore(
     if let Some(warning) = marks::unmarked_gaps(stored) {
         monitor.problem(Severity::Incomplete, ".", warning);
     }
+    if !options.dry_run {
+        super::repair::finish_for_restore(&repository, settings, stored)?;
+    }
 
     monitor.begin("planning");
     let report = Report {
