@@ -6,11 +6,12 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use arius_run::store::folder::FolderStore;
-use arius_run::store::{ErrorKind, Store, WriteOptions};
+use arius_run::store::{Condition, ErrorKind, Store, WriteOptions};
 
 use super::ON_DISK;
+use crate::store::{body, put, when};
 use crate::support::background::Background;
-use crate::support::files::names_in;
+use crate::support::files::{names_in, set_mtime};
 use crate::support::mounts::{Disk, Format, View};
 use crate::support::sandbox::{Sandbox, noise};
 
@@ -99,6 +100,36 @@ fn a_holder_that_was_overruled_deletes_nothing_and_writes_no_snapshot() {
     let fenced = WriteOptions { fenced: true, ..WriteOptions::default() };
     assert_eq!(holder.put("snapshots/late", "x".into(), &fenced).unwrap_err().kind, ErrorKind::LockLost);
     shared.sandbox.run("check plan.toml").ok();
+}
+
+#[test]
+fn the_claim_of_another_host_holds_until_it_has_been_silent_for_a_lease() {
+    let sandbox = Sandbox::with(&ON_DISK.replace("disk/", ""), "");
+    sandbox.write("first.txt", "first");
+    sandbox.archive();
+    let claim = sandbox.path("vault/.arius-run/lock.1-2-3-4-5.6");
+    fs::write(&claim, "").unwrap();
+    sandbox.run("cleanup plan.toml").exits(75);
+    set_mtime(&claim, (jiff::Timestamp::now().as_second() - 60, 0));
+    sandbox.run("cleanup plan.toml").ok();
+    assert!(!claim.exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_blob_that_changed_through_another_mount_is_seen_as_it_is_now() {
+    let shared = Shared::new();
+    let reader = shared.store("a");
+    let writer = shared.store("b");
+    let name = "chunk-index/zz";
+    put(&writer, name, "short");
+    assert_eq!(reader.head(name).unwrap().unwrap().size, 5);
+    writer.put(name, "much longer".into(), &when(Condition::Always)).unwrap();
+    assert_eq!(reader.list_page(name, None).unwrap().blobs[0].size, 11);
+    assert_eq!(body(&reader, name), b"much longer");
+    reader.head(name).unwrap().unwrap();
+    writer.delete(name).unwrap();
+    assert!(reader.head(name).unwrap().is_none());
 }
 
 #[test]
