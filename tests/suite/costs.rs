@@ -88,3 +88,12 @@ fn a_quote_follows_the_region_and_the_overrides() {
     vault.set(&format!("{PLAIN}region = 'westeurop'"), "");
     vault.run("stats plan.toml").exits(2).says("no built-in prices").says("westeurope");
 }
+
+#[test]
+fn stats_says_when_a_missing_shard_makes_its_sizes_too_low() {
+    let vault = Vault::in_folder(PLAIN, "");
+    vault.write("photo.jpg", noise(1, LARGE));
+    vault.snapshot();
+    vault.delete(&vault.names("chunk-index/")[0]);
+    vault.run("stats plan.toml").exits(3).says("the sizes are too low");
+}

@@ -136,6 +136,44 @@ fn the_blocks_of_earlier_tries_do_not_block_an_upload() {
 }
 
 #[test]
+fn blob_versioning_is_named_with_the_rule_that_mends_it() {
+    let stand_in = StandIn::start();
+    let container = Container::on(&stand_in);
+    let (_proxy, vault, _) = archived_photo(&container);
+    let commands = ["stats plan.toml", "restore plan.toml --to out --dry-run", "check plan.toml"];
+    for words in commands {
+        let ran = vault.run(words).ok();
+        assert!(!ran.stdout.contains("versioning") && !ran.stderr.contains("versioning"), "{ran:?}");
+    }
+    stand_in.enable_versioning();
+    let prefix = format!("[\"{}/\"]", container.name);
+    for words in commands {
+        vault.run(words).ok().says("blob versioning is on").says(&prefix).says("daysAfterCreationGreaterThan");
+    }
+    vault.run(commands[1]).says("a month for ever");
+}
+
+#[test]
+fn a_rerun_at_high_priority_raises_pending_copies_once_that_is_accepted() {
+    let (proxy, vault, _) = archived_photo(&Container::in_memory());
+    vault.run(RESTORE).exits(75);
+    let hurried = "restore plan.toml --to out --priority high";
+    vault.run(hurried).exits(1).says("--max-cost");
+    vault.run(&format!("{hurried} --max-cost 0.005")).exits(1).says("above --max-cost");
+    vault.run(&format!("{hurried} --dry-run")).ok().says("raise to high priority");
+    assert_eq!(proxy.count(Operation::SetTier, ""), 0);
+
+    vault.run(&format!("{hurried} --max-cost 1")).exits(75);
+    vault.run(hurried).exits(75);
+    let raises: Vec<_> = proxy.requests().into_iter().filter(|seen| seen.operation == Operation::SetTier).collect();
+    let [raise] = &raises[..] else { panic!("{raises:#?}") };
+    assert!(raise.blob.starts_with(COPIES));
+    assert_eq!(raise.header("x-ms-rehydrate-priority"), Some("High"));
+    assert_eq!(raise.header("x-ms-access-tier"), Some("Hot"));
+    assert_eq!(proxy.count(Operation::Copy, ""), 1);
+}
+
+#[test]
 fn a_finished_restore_leaves_its_copy_that_is_still_pending() {
     let container = Container::in_memory();
     let (proxy, vault, chunk) = archived_photo(&container);

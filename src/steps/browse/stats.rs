@@ -67,6 +67,8 @@ pub struct Cost {
 pub fn run(options: &repository::Options, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
     let (repository, history) = super::open(options, monitor)?;
     let index = Index::open(&repository)?;
+    // A listing taken while a writer splits shards could lack some.
+    index.refresh()?;
     index.require_all()?;
     let chunks = repository.data_chunks()?;
     let jobs = job.map_or_else(|| history.jobs(), |job| [job].into());
@@ -124,6 +126,10 @@ fn job_stats(
     }
     for damage in &usage.damage {
         repository.monitor.problem(Severity::Incomplete, &damage.blob, damage.what());
+    }
+    if usage.unindexed > 0 {
+        let message = "lacks content that snapshots name, so the sizes are too low; run `arius-run check`";
+        repository.monitor.problem(Severity::Incomplete, layout::SHARDS, message);
     }
     let latest = history.latest(job).map(|latest| &latest.snapshot);
     Ok(Job {
