@@ -107,6 +107,10 @@ fn exfat_gets_all_that_it_can_hold_and_the_rest_is_said() {
     for options in ["", "", "--overwrite"] {
         restore(&sandbox, options).ok().says("keeps no modes or owners");
     }
+    let state = "chown -R 65534 state vault; chmod 755 .; rm -r back/folder";
+    run_script(&sandbox, state).ok();
+    run_as_nobody(&sandbox, "restore plan.toml --to back").ok().says("restored 1 file");
+
     symlink("folder", sandbox.source("link")).unwrap();
     make_node(sandbox.source("fifo"), rustix::fs::FileType::Fifo, 0);
     sandbox.archive();
@@ -150,6 +154,20 @@ fn a_repeated_restore_names_each_changed_attribute_and_overwrite_mends_it() {
     restore(&sandbox, "--path folder/file").exits(3).says("folder: left as it is");
     restore(&sandbox, "--path folder/file --overwrite").ok();
     assert_exact(&sandbox);
+}
+
+#[test]
+fn a_repeated_restore_mends_its_own_pointers_and_names_one_to_other_content() {
+    let sandbox = archived("write-pointers = true", &["a", "b"]);
+    restore(&sandbox, "").ok();
+    let first = Tree::read(&sandbox.path("back"));
+    chmod(sandbox.path("back/a.pointer.arius"), 0o777);
+    restore(&sandbox, "").ok();
+    first.assert_equals(&Tree::read(&sandbox.path("back")));
+    fs::copy(sandbox.path("back/b.pointer.arius"), sandbox.path("back/a.pointer.arius")).unwrap();
+    restore(&sandbox, "").exits(3).says("a.pointer.arius: left as it is");
+    restore(&sandbox, "--overwrite").ok();
+    first.assert_equals(&Tree::read(&sandbox.path("back")));
 }
 
 #[test]
@@ -234,6 +252,7 @@ fn deep_folders_cost_few_descriptors_and_little_memory() {
     let commands = ["restore --to back", "ls", "diff latest latest", "find file", "check"];
     for (command, arguments) in commands.map(|words| words.split_once(' ').unwrap_or((words, ""))) {
         let peak = peak_memory(&sandbox, &format!("{command} plan.toml {arguments}"));
+        println!("{command} took {peak} KiB");
         assert!(peak < 120 << 10, "{command} took {peak} KiB");
     }
     assert_eq!(run_script(&sandbox, "find back -name file -printf %d; rm -r back source").ok().stdout, "991");

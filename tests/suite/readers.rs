@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::changes::before;
 use crate::support::container::Container;
 use crate::support::files::*;
-use crate::support::forge::Forge;
+use crate::support::forge::{Forge, plain_hash};
 use crate::support::proxy::{Operation, Seen};
 use crate::support::sandbox::{Ran, noise};
 use crate::support::vault::{PLAIN, Vault};
@@ -91,6 +91,34 @@ fn a_restore_follows_contents_that_a_cleanup_moves_to_another_tar() {
             ran.ok();
             assert_eq!(text_of(vault.path("back/kept")), "kept");
         }
+    }
+}
+
+#[test]
+fn a_shard_that_splits_under_a_reader_loses_nothing() {
+    for reader in ["ls plan.toml", "find plan.toml photo", "restore plan.toml --to back"] {
+        let container = Container::in_memory();
+        let proxy = container.proxy();
+        let vault = Vault::behind(&proxy, &container, &format!("{PLAIN}tier = 'hot'"), "");
+        vault.write("photo", "photo");
+        vault.snapshot();
+        let parent = vault.names("chunk-index/").remove(0);
+        let child = format!("chunk-index/{}", &plain_hash(b"photo").to_string()[..3]);
+        let body = vault.body(&parent);
+
+        // A listing that is not atomic can see neither the parent nor its child.
+        vault.delete(&parent);
+        let store = vault.store.clone();
+        let mut listings = 0;
+        let lists_shards = |seen: &Seen| seen.operation == Operation::List && seen.blob == "chunk-index/";
+        before(&proxy, 2, lists_shards, move || {
+            listings += 1;
+            if listings == 2 {
+                let put = || store.put(&child, body.clone().into(), &Default::default()).unwrap();
+                tokio::task::block_in_place(|| std::thread::scope(|scope| drop(scope.spawn(put))));
+            }
+        });
+        vault.run(reader).ok().says("5 B");
     }
 }
 
