@@ -80,7 +80,7 @@ impl PathKey {
         key
     }
 
-    fn push(&mut self, stored_name: &str) {
+    pub fn push(&mut self, stored_name: &str) {
         self.0.push(0);
         self.0.extend(stored_name.bytes().map(in_utf16_order));
     }

@@ -17,6 +17,10 @@ pub fn composed(name: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(bytes)
 }
 
+pub fn decomposed_text(text: &str) -> String {
+    text.nfd().collect()
+}
+
 pub fn composed_text(text: &str) -> String {
     text.nfc().collect()
 }

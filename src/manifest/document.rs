@@ -113,6 +113,8 @@ pub struct Job {
     pub exclude: Option<Vec<String>>,
     /// Leave out NAS thumbnails and desktop litter. Default: true.
     pub default_excludes: Option<bool>,
+    /// Leave out everything that is mounted inside the source. Default: false.
+    pub one_file_system: Option<bool>,
     /// The snapshots that the cleanup step keeps. Default: all.
     pub keep: Option<Keep>,
     /// Refuse a snapshot that has lost more than this share of its files. Default: "50%".

@@ -7,11 +7,11 @@ use serde::Serialize;
 use strum::{Display, EnumString, VariantNames};
 
 use super::diagnostics::{Fault, require};
-use super::paths::{Base, Program};
+use super::paths::{Base, Program, home, resolved};
 use super::values::{FromText, ShortOr, Text};
 use super::{Repository, SecretSource, document, suggestion};
 use crate::schedule::Schedule;
-use crate::source::Excludes;
+use crate::source::{Excludes, Rules};
 use crate::steps::archive::OnDisk;
 use crate::steps::cleanup::Keep;
 
@@ -81,7 +81,14 @@ impl Job {
         require(watch.is_none() || steps.contains(&Step::Archive), "watch", "`steps` must include \"archive\"")?;
         let timeout = table.timeout.map(|Text(time)| time);
         require(timeout != Some(Duration::ZERO), "timeout", "zero leaves no time; remove the key for no limit")?;
-        let excludes = Excludes::new(&table.exclude.unwrap_or_default(), table.default_excludes.unwrap_or(true));
+        let source = base.path("source", &table.source)?;
+        let excludes = Excludes::new(&Rules {
+            patterns: &table.exclude.unwrap_or_default(),
+            source_paths: &[source.clone(), resolved(&source)],
+            home: home().as_deref(),
+            default_list: table.default_excludes.unwrap_or(true),
+            one_file_system: table.one_file_system.unwrap_or(false),
+        });
         let program = |key, argv: Option<Vec<String>>| argv.map(|argv| base.program(key, argv)).transpose();
         let ping = SecretSource::validate("ping", table.ping, base)?;
         if let Some(SecretSource::Literal(url)) = &ping {
@@ -89,7 +96,7 @@ impl Job {
         }
         Ok(Self {
             name,
-            source: base.path("source", &table.source)?,
+            source,
             repository: repository.clone(),
             steps,
             schedule: table.schedule.map(|Text(schedule)| schedule),

@@ -107,6 +107,25 @@ impl Manifest {
         folders.filter(|folder| !source.starts_with(resolved(folder))).map(Path::to_path_buf).collect()
     }
 
+    /// The files that a run needs: the manifest, those that secrets come from, and the hooks' programs.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        let mut files = vec![self.path.clone()];
+        let pings = self.jobs.iter().flat_map(|job| &job.ping);
+        for secret in self.repositories.iter().flat_map(Repository::secrets).chain(pings) {
+            match secret {
+                SecretSource::File(path) => files.push(path.clone()),
+                SecretSource::Command(program) => files.extend(program.paths()),
+                SecretSource::Credential(name) => files.push(Path::new(SecretSource::CREDENTIAL_STORE).join(name)),
+                SecretSource::Literal(_) | SecretSource::Env(_) => {}
+            }
+        }
+        for Hooks { before, after, on_failure } in self.jobs.iter().map(|job| &job.hooks) {
+            files.extend([before, after, on_failure].into_iter().flatten().map(|hook| hook.path.clone()));
+        }
+        files.extend(std::env::current_exe());
+        files
+    }
+
     /// What is allowed, but probably not what was meant.
     pub fn notices(&self) -> Vec<String> {
         let of_job = |job: &Job| job.notices().map(|text| format!("job {}: {text}", job.name)).collect::<Vec<_>>();

@@ -61,6 +61,12 @@ impl Program {
         command.args(&self.arguments).current_dir(&self.folder);
         command
     }
+
+    /// The program, and each argument taken as a path.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let arguments = self.arguments.iter().map(|argument| self.folder.join(argument));
+        arguments.chain([self.path.clone()])
+    }
 }
 
 /// The arguments may hold a token.
@@ -97,6 +103,6 @@ pub fn default_state_dir() -> Option<PathBuf> {
 }
 
 /// Without `HOME`, as under cron or systemd, this comes from the user database.
-fn home() -> Option<PathBuf> {
+pub(super) fn home() -> Option<PathBuf> {
     std::env::home_dir().filter(|folder| folder.is_absolute())
 }

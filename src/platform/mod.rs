@@ -20,9 +20,9 @@ use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
 pub use dir::{Beneath, Dir, create_private_folders, is_absence, split_path};
-pub use file::{NoLease, ReadLease, WRITE_LAG, has_holes, is_bad_medium, read_onto, uncache, write_behind};
+pub use file::{WRITE_LAG, has_holes, is_bad_medium, read_onto, uncache, write_behind};
 pub use process::{mount_points_under, user_id, wait_for_child};
-pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, removal_name, temporary_name};
+pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, temporary_name};
 pub use stat::{FileTime, Kind, Stat};
 
 /// Call first in `main`.
@@ -79,6 +79,10 @@ pub fn umask() -> u32 {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn group_id() -> u32 {
+    rustix::process::getegid().as_raw()
 }
 
 pub fn is_root() -> bool {

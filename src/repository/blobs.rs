@@ -111,7 +111,8 @@ impl Codec {
 pub(super) fn archived_metadata(error: store::Error) -> anyhow::Error {
     anyhow!(error).context(
         "blobs that must stay online are in the Archive tier, perhaps through a lifecycle rule; \
-         limit that rule to chunks/, and `arius-run restore` will offer to rehydrate them",
+         limit that rule to the prefix CONTAINER/chunks/, which starts with the container's name, \
+         and `arius-run restore` will offer to rehydrate them",
     )
 }
 

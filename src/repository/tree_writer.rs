@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::hash::Hash;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::ChunkWriter;
 use super::body::{BodyWriter, Threads};
+use super::{ChunkWriter, Repository};
 use crate::format::attributes::{self, Record, Segment};
 use crate::format::filetree::{self, Child, FileLine};
 use crate::format::path::{self, PathKey};
@@ -57,8 +58,8 @@ struct Listing {
 impl TreeWriter {
     pub fn new(writer: &Arc<ChunkWriter>) -> Result<Self> {
         let repository = &writer.repository;
-        let (mut trees, mut segments) =
-            (repository.hashes_under(layout::TREES)?, repository.hashes_under(layout::SEGMENTS)?);
+        let mut trees = stored_hashes(repository, layout::TREES)?;
+        let mut segments = stored_hashes(repository, layout::SEGMENTS)?;
         for name in writer.tombstones.names() {
             layout::hash_in(&name, layout::TREES).map(|tree: TreeHash| trees.remove(&tree));
             layout::hash_in(&name, layout::SEGMENTS).map(|segment: SegmentHash| segments.remove(&segment));
@@ -248,6 +249,18 @@ impl TreeWriter {
         body.finish()?.commit(&repository.write_options(Condition::Always))?;
         self.writer.tombstones.clear(repository, &name)
     }
+}
+
+/// A blob that was cut to nothing counts as gone, and so is stored again.
+fn stored_hashes<H: From<[u8; 32]> + Eq + Hash>(repository: &Repository, prefix: &'static str) -> Result<HashSet<H>> {
+    let mut hashes = HashSet::new();
+    for listed in repository.list_hashes(prefix) {
+        let (hash, blob) = listed?;
+        if blob.size > 0 {
+            hashes.insert(hash);
+        }
+    }
+    Ok(hashes)
 }
 
 fn pieces(file: &File, size: u64) -> impl Iterator<Item = io::Result<Vec<u8>>> {

@@ -65,6 +65,7 @@ fn archive_options(task: &Task<'_>, watched_changes: Option<BTreeSet<PathBuf>>) 
         source: job.source.clone(),
         excludes: job.excludes.clone(),
         leave_out: manifest.leave_out(job),
+        own_files: manifest.own_files(),
         fast_hash: job.fast_hash,
         rehash_after: job.rehash_after,
         on_disk: job.on_disk,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::ContentHash;
 use crate::format::pointer::{self, Pointer};
-use crate::platform::{Attributes, Beneath, Dir, FileTime, Kind, Publisher, Staged, Stat};
+use crate::platform::{Attributes, Beneath, Dir, FileTime, Kind, Publisher, Staged};
 
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,12 +28,20 @@ impl PointerFile {
 
     /// `None` for anything but a readable, valid pointer.
     pub fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
-        let is_candidate = |stat: &Stat| stat.kind == Kind::File && stat.size <= pointer::LIMIT;
-        let stat = dir.stat(name).ok().filter(is_candidate)?;
+        Self::try_read(dir, name).ok()
+    }
+
+    pub fn try_read(dir: &Dir, name: &[u8]) -> io::Result<Self> {
+        let invalid = || io::Error::new(io::ErrorKind::InvalidData, "it is damaged");
+        let stat = dir.stat(name)?;
+        if stat.kind != Kind::File || stat.size > pointer::LIMIT {
+            return Err(invalid());
+        }
         let mut bytes = Vec::with_capacity(stat.size as usize + 1);
-        dir.open_file(name).ok()?.take(pointer::LIMIT).read_to_end(&mut bytes).ok()?;
-        let Pointer { content, legacy } = Pointer::parse(&bytes)?;
-        Some(Self { suffix: *name.last_chunk()?, content, legacy, mtime: stat.mtime, mode: stat.mode })
+        dir.open_file(name)?.take(pointer::LIMIT).read_to_end(&mut bytes)?;
+        let Pointer { content, legacy } = Pointer::parse(&bytes).ok_or_else(invalid)?;
+        let suffix = *name.last_chunk().ok_or_else(invalid)?;
+        Ok(Self { suffix, content, legacy, mtime: stat.mtime, mode: stat.mode })
     }
 
     /// The mode of the pointer of a file with this mode.
@@ -61,7 +69,20 @@ impl PointerWriter {
     /// Only a pointer is ever replaced: any other file under that name makes `publish` report a failure.
     pub fn stage(&mut self, path: Vec<u8>, content: ContentHash, attributes: &Attributes) -> io::Result<()> {
         let (dir, name) = self.folders.parent_of(&path)?;
-        let replace = PointerFile::read(&dir, name).is_some();
+        let existing = PointerFile::read(&dir, name).map(|pointer| pointer.content);
+        self.stage_over(path, existing, content, attributes)
+    }
+
+    /// Replaces only a pointer to `old_content`. Where names ignore case, any other may be that of another file.
+    pub fn stage_over(
+        &mut self,
+        path: Vec<u8>,
+        old_content: Option<ContentHash>,
+        content: ContentHash,
+        attributes: &Attributes,
+    ) -> io::Result<()> {
+        let (dir, name) = self.folders.parent_of(&path)?;
+        let replace = old_content.is_some() && PointerFile::read(&dir, name).map(|old| old.content) == old_content;
         let mut staged = Staged::create(dir, name)?;
         staged.file.write_all(&content.digits())?;
         // With its file's attributes, a pointer is as private as the file, and keeps them even if it is moved.

@@ -21,6 +21,8 @@ const FEWEST_SAMPLES: u64 = 4;
 const MOST_SAMPLES: u64 = 64;
 /// Small enough to be hashed while it is still in the processor's cache.
 const PIECE: usize = 256 * 1024;
+/// A file that never ends must not hang the run.
+const MOST_UNSTATED: u64 = 16 << 30;
 
 /// A failure of one source file, which the run can go on without.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +55,10 @@ pub struct SourceFile<'a> {
     pub file: File,
     /// Taken before any byte was read.
     pub stat: Stat,
+    /// How many bytes the file is expected to give. On FUSE that need not be its stated size.
+    pub length: u64,
+    /// The file system states true sizes, which spares one read to find the end.
+    pub size_is_exact: bool,
     monitor: &'a Monitor,
 }
 
@@ -62,7 +68,8 @@ impl<'a> SourceFile<'a> {
             return Err(Unreadable(io::Error::other("it is no longer a regular file")));
         }
         monitor.add(Counter::SourceFilesOpened, 1);
-        Ok(Self { file: dir.open_file(name).map_err(Unreadable)?, stat, monitor })
+        let file = dir.open_file(name).map_err(Unreadable)?;
+        Ok(Self { file, stat, length: stat.size, size_is_exact: false, monitor })
     }
 
     /// Whether this is still the file that `stat` described, with no sign of a write.
@@ -70,10 +77,10 @@ impl<'a> SourceFile<'a> {
         Ok(Stat::of(&self.file).map_err(Unreadable)?.same_signals(&self.stat))
     }
 
-    /// `None` if the file is shorter than it was. `progress` hears of each piece.
+    /// `None` if the file does not have the expected length. `progress` hears of each piece.
     pub fn hash(&self, hasher: &Hasher, keep: Keep, mut progress: impl FnMut(u64)) -> Result<Option<Hashed>> {
         thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let (size, mut hasher) = (self.stat.size, hasher.clone());
+        let (size, mut hasher) = (self.length, hasher.clone());
         let mut fingerprint = Fingerprint::new(size);
         let mut checksum = (keep == Keep::Checksum).then(Xxh3Default::new);
         let (mut buffer, mut pieces) = (if keep == Keep::Bytes { Vec::new() } else { SCRATCH.take() }, Vec::new());
@@ -90,6 +97,11 @@ impl<'a> SourceFile<'a> {
                 pieces.push(std::mem::take(&mut buffer).into());
             }
         }
+        // The files of /proc state a size of zero, and can be mounted anywhere.
+        let may_go_on = !self.size_is_exact || size != self.stat.size || size == 0;
+        if may_go_on && self.read_piece(size..size + 1, &mut buffer)?.is_some() {
+            return Ok(None);
+        }
         let kept = if keep == Keep::Bytes {
             Kept::Bytes(pieces)
         } else {
@@ -100,12 +112,26 @@ impl<'a> SourceFile<'a> {
         Ok(Some(Hashed { content: hasher.finish(), fingerprint, kept }))
     }
 
+    /// Finds the file's true length by reading it.
+    pub fn measure(&self) -> Result<u64> {
+        let mut buffer = Vec::new();
+        let mut length = 0;
+        while let Some(piece) = self.read_piece(length..u64::MAX, &mut buffer)? {
+            length += piece.len() as u64;
+            if length > self.stat.size.saturating_add(MOST_UNSTATED) {
+                return Err(Unreadable(io::Error::other("it goes on for over 16 GiB past its stated size")).into());
+            }
+            buffer.clear();
+        }
+        Ok(length)
+    }
+
     /// Reads the file again, and says whether it gave the bytes that have `checksum`.
     pub fn pour(&self, checksum: u128, mut sink: impl FnMut(Bytes) -> Result<()>) -> Result<bool> {
         let (mut actual, mut offset) = (Xxh3Default::new(), 0);
-        while offset < self.stat.size {
+        while offset < self.length {
             let mut buffer = Vec::new();
-            let Some(piece) = self.read_piece(offset..self.stat.size, &mut buffer)? else { return Ok(false) };
+            let Some(piece) = self.read_piece(offset..self.length, &mut buffer)? else { return Ok(false) };
             actual.update(piece);
             offset += piece.len() as u64;
             sink(buffer.into())?;

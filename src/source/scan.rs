@@ -5,40 +5,59 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use rayon::prelude::*;
 
 use super::Excludes;
+use super::excludes::Exclusion;
+use super::listing::{self, Child, Role};
+use super::own_folders::{OwnFolders, is_repository_or_state};
 use super::pointers::PointerFile;
+use super::removal::Undo;
 use crate::format::attributes::Record;
-use crate::format::path::{self, DEEPEST, PathKey, compare_names, stored_name};
-use crate::format::pointer;
+use crate::format::path::{self, DEEPEST, PathKey};
+use crate::format::unicode::{composed_text, decomposed_text};
 use crate::platform::{self, Attributes, Dir, FileSystem, Kind, Stat};
 
-pub struct Found {
+/// Where in the source something was found.
+pub struct Location {
     /// Relative to the source, and empty for the source itself. For a lone pointer it is the file's path.
     pub path: Vec<u8>,
     pub key: PathKey,
     /// The folder that it is in.
     pub dir: Arc<Dir>,
     pub file_system: FileSystem,
-    pub what: What,
+    /// It lies in a repository or a state folder, where nothing may be written or removed.
+    pub is_protected: bool,
 }
 
-pub enum What {
+impl Location {
+    pub fn name(&self) -> &[u8] {
+        path::split(&self.path).1
+    }
+}
+
+pub enum Found {
     Folder {
         record: Box<Record>,
         is_mount: bool,
     },
-    /// Anything but a folder. A file may have a pointer beside it.
-    Leaf(Option<Box<PointerFile>>),
+    ExcludedFolder,
+    /// A mount that is not entered. A folder keeps its place, so that a restored system can mount there again.
+    SkippedMount(Option<Box<Record>>),
+    UnreadableFolder(io::Error),
+    /// Anything but a folder.
+    Leaf(Leaf),
     LonePointer(Box<PointerFile>),
-    Unreadable(io::Error),
+    /// There is no file, and what has the name of its pointer cannot be read as one.
+    LoneBadPointer(io::Error),
 }
 
-impl Found {
-    pub fn name(&self) -> &[u8] {
-        path::split(&self.path).1
-    }
+pub enum Leaf {
+    Plain,
+    WithPointer(Box<PointerFile>),
+    /// What `LoneBadPointer` is about, under its own name.
+    BadPointer,
+    /// A pointer whose file's name has been taken by something else.
+    DisplacedPointer,
 }
 
 /// A folder to archive, and what to leave out of it.
@@ -68,163 +87,191 @@ impl Source {
         Dir::open(&self.path).with_context(|| format!("cannot open the source {}", self.path.display()))
     }
 
-    pub fn scan(&self) -> Result<Scan> {
-        let identities = self.leave_out.iter().filter_map(|folder| Stat::of(Dir::open(folder).ok()?).ok());
+    /// With `undo`, files that a killed removal left under a temporary name get their names back on the way.
+    pub fn scan(&self, undo: Option<Undo>) -> Result<Scan> {
         let mut scan = Scan {
             excludes: self.excludes.clone(),
-            leave_out: identities.map(|stat| stat.identity()).collect(),
+            own_folders: OwnFolders::new(&self.leave_out),
+            undo,
+            lies_in_repository: self.lies_in_repository(),
+            path: Vec::new(),
+            key: PathKey::default(),
             levels: Vec::new(),
             root: None,
         };
-        let root = scan.enter(self.open()?, Vec::new(), PathKey::default());
-        scan.root = root.with_context(|| format!("cannot list the source {}", self.path.display()))?;
-        ensure!(scan.root.is_some(), "the source is a folder of arius-run's own");
+        let root = self.open()?;
+        let entered = Stat::of(&root).and_then(|stat| scan.enter(root, stat));
+        let found = entered.with_context(|| format!("cannot list the source {}", self.path.display()))?;
+        let found = found.context("the source is a folder of arius-run's own")?;
+        scan.root = Some((scan.location(&scan.levels[0]), found));
         Ok(scan)
+    }
+
+    fn lies_in_repository(&self) -> bool {
+        let real = self.path.canonicalize().unwrap_or_default();
+        real.ancestors().skip(1).any(|above| is_repository_or_state(|name| above.join(name).exists()))
     }
 }
 
 pub struct Scan {
     excludes: Excludes,
-    leave_out: Vec<(u64, u64)>,
-    levels: Vec<Level>,
-    root: Option<Found>,
-}
-
-struct Level {
+    own_folders: OwnFolders,
+    undo: Option<Undo>,
+    lies_in_repository: bool,
+    /// Of the latest entry. Each level knows how much of them is its own, so memory follows the depth.
     path: Vec<u8>,
     key: PathKey,
+    levels: Vec<Level>,
+    root: Option<(Location, Found)>,
+}
+
+/// A folder whose children are being gone through.
+struct Level {
+    path_length: usize,
+    key_length: usize,
     dir: Arc<Dir>,
     device: u64,
     file_system: FileSystem,
+    is_protected: bool,
     children: std::vec::IntoIter<Child>,
 }
 
-/// Kept small, since a folder may have millions.
-struct Child {
-    name: Box<[u8]>,
-    kind: Kind,
-    is_lone_pointer: bool,
-    stand_in: Option<Box<Box<str>>>,
-    pointer: Option<Box<PointerFile>>,
-}
+impl Iterator for Scan {
+    type Item = (Location, Found);
 
-impl Child {
-    fn new(name: &[u8], kind: Kind, at_top: bool) -> Self {
-        let stored = stored_name(name, kind == Kind::Folder, at_top);
-        let stand_in = (stored.as_bytes() != name).then(|| Box::new(stored.into()));
-        Self { name: name.into(), kind, is_lone_pointer: false, stand_in, pointer: None }
-    }
-
-    fn stored(&self) -> &[u8] {
-        self.stand_in.as_ref().map_or(&self.name, |stand_in| stand_in.as_bytes())
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.root.is_some() {
+            return self.root.take();
+        }
+        loop {
+            let depth = self.levels.len().checked_sub(1)?;
+            let level = &mut self.levels[depth];
+            let Some(child) = level.children.next() else {
+                self.levels.pop();
+                continue;
+            };
+            self.path.truncate(level.path_length);
+            if depth > 0 {
+                self.path.push(b'/');
+            }
+            self.path.extend_from_slice(&child.name);
+            self.key.0.truncate(level.key_length);
+            self.key.push(&String::from_utf8_lossy(child.stored_name()));
+            let dir = level.dir.clone();
+            if let Some(found) = self.visit(&dir, child) {
+                return Some((self.location(&self.levels[depth]), found));
+            }
+        }
     }
 }
 
 impl Scan {
-    /// `None` for a folder that is left out.
-    fn enter(&mut self, dir: Dir, path: Vec<u8>, key: PathKey) -> io::Result<Option<Found>> {
-        let stat = Stat::of(&dir)?;
-        if self.leave_out.contains(&stat.identity()) {
+    fn location(&self, level: &Level) -> Location {
+        Location {
+            path: self.path.clone(),
+            key: self.key.clone(),
+            dir: level.dir.clone(),
+            file_system: level.file_system,
+            is_protected: level.is_protected,
+        }
+    }
+
+    /// `None` for what is left out.
+    fn visit(&mut self, dir: &Dir, child: Child) -> Option<Found> {
+        let leaf = match child.role.map(|role| *role) {
+            // A lone pointer is all that is left of its file, so no pattern drops it from the snapshots.
+            Some(Role::LonePointer(pointer)) => return Some(Found::LonePointer(Box::new(pointer))),
+            Some(Role::LoneBadPointer(error)) => return Some(Found::LoneBadPointer(error)),
+            Some(Role::HasPointer(pointer)) => Leaf::WithPointer(Box::new(pointer)),
+            Some(Role::BadPointer) => Leaf::BadPointer,
+            Some(Role::DisplacedPointer) => Leaf::DisplacedPointer,
+            None => Leaf::Plain,
+        };
+        let is_folder = child.kind == Kind::Folder;
+        if self.is_excluded(dir, &child.name, is_folder) {
+            return is_folder.then_some(Found::ExcludedFolder);
+        }
+        if self.excludes.one_file_system && dir.has_mount_at(&child.name) {
+            return is_folder.then(|| skipped_mount(dir, &child.name));
+        }
+        if is_folder { self.visit_folder(dir, &child.name) } else { Some(Found::Leaf(leaf)) }
+    }
+
+    fn visit_folder(&mut self, parent: &Dir, name: &[u8]) -> Option<Found> {
+        let opened = parent.open_dir(name).and_then(|dir| Ok((Stat::of(&dir)?, dir)));
+        let parent_device = self.levels.last()?.device;
+        let is_on_same_device = opened.as_ref().is_ok_and(|(stat, _)| stat.device == parent_device);
+        if !is_on_same_device && parent.is_kernel_mount(name) {
+            return Some(skipped_mount(parent, name));
+        }
+        match opened.and_then(|(stat, dir)| self.enter(dir, stat)) {
+            Ok(found) => found,
+            Err(error) => Some(Found::UnreadableFolder(error)),
+        }
+    }
+
+    /// A pattern matches a name in either spelling of its accents, unless the folder has both and it fits the other.
+    fn is_excluded(&self, dir: &Dir, name: &[u8], is_folder: bool) -> bool {
+        match self.excludes.judge(&self.path, is_folder) {
+            Exclusion::Included => false,
+            Exclusion::Excluded => true,
+            Exclusion::InOtherSpelling => {
+                let text = String::from_utf8_lossy(name);
+                let inode = |name: &[u8]| dir.stat(name).ok().map(|stat| stat.inode);
+                let is_exact_twin = |twin: &String| {
+                    let twin_path = path::join(path::split(&self.path).0, twin.as_bytes());
+                    let is_there = inode(twin.as_bytes()).is_some_and(|twin| Some(twin) != inode(name));
+                    is_there && self.excludes.excludes_bytes(&twin_path, is_folder)
+                };
+                ![composed_text(&text), decomposed_text(&text)].iter().any(is_exact_twin)
+            }
+        }
+    }
+
+    /// `None` for one of the manifest's own folders.
+    fn enter(&mut self, dir: Dir, stat: Stat) -> io::Result<Option<Found>> {
+        if self.own_folders.has_identity(&stat) {
             return Ok(None);
         }
         if self.levels.len() >= DEEPEST {
             return Err(io::Error::other(format!("it lies deeper than the limit of {DEEPEST} folders")));
         }
-        let record = Box::new(Record::new(Kind::Folder, Attributes::new(&stat, platform::xattrs_of(dir.file())?)));
-        let file_system = match self.levels.last() {
+        let record = Record::new(Kind::Folder, Attributes::new(&stat, platform::xattrs_of(dir.file())?));
+        let parent = self.levels.last();
+        let file_system = match parent {
             Some(parent) if parent.device == stat.device => parent.file_system,
             _ => FileSystem::of(&dir)?,
         };
-        let what = What::Folder { record, is_mount: dir.is_mount() };
-        let (children, dir) = (list(&dir, path.is_empty())?.into_iter(), Arc::new(dir));
-        let found = Found { path: path.clone(), key: key.clone(), dir: dir.clone(), file_system, what };
-        self.levels.push(Level { path, key, dir, device: stat.device, file_system, children });
-        Ok(Some(found))
+        let is_root = parent.is_none();
+        let is_mount = dir.is_mount();
+        let mut children = listing::list(&dir, is_root)?;
+
+        let is_repository = is_repository_or_state(|name| listing::position(&children, name.as_bytes()).is_some());
+        if is_repository && self.own_folders.has_view(&dir) {
+            return Ok(None);
+        }
+        let is_protected = is_repository
+            || parent.map_or(self.lies_in_repository, |parent| parent.is_protected)
+            || (is_root || is_mount) && self.own_folders.may_have_part(&dir);
+        if let Some(undo) = self.undo.as_ref().filter(|_| !is_protected)
+            && undo.in_folder(&dir, &self.path, &children)
+        {
+            children = listing::list(&dir.open_dir(b".")?, is_root)?;
+        }
+        self.levels.push(Level {
+            path_length: self.path.len(),
+            key_length: self.key.0.len(),
+            dir: Arc::new(dir),
+            device: stat.device,
+            file_system,
+            is_protected,
+            children: children.into_iter(),
+        });
+        Ok(Some(Found::Folder { record: Box::new(record), is_mount }))
     }
 }
 
-impl Iterator for Scan {
-    type Item = Found;
-
-    fn next(&mut self) -> Option<Found> {
-        if self.root.is_some() {
-            return self.root.take();
-        }
-        loop {
-            let level = self.levels.last_mut()?;
-            let Some(child) = level.children.next() else {
-                self.levels.pop();
-                continue;
-            };
-            let path = path::join(&level.path, &child.name);
-            // A lone pointer is all that is left of its file, so no pattern drops it from the snapshots.
-            if !child.is_lone_pointer && self.excludes.excludes_bytes(&path, child.kind == Kind::Folder) {
-                continue;
-            }
-            let key = level.key.child(&String::from_utf8_lossy(child.stored()));
-            let (dir, file_system) = (level.dir.clone(), level.file_system);
-            let what = match child.pointer {
-                Some(pointer) if child.is_lone_pointer => What::LonePointer(pointer),
-                pointer if child.kind != Kind::Folder => What::Leaf(pointer),
-                _ => match dir.open_dir(&child.name).and_then(|dir| self.enter(dir, path.clone(), key.clone())) {
-                    Ok(Some(found)) => return Some(found),
-                    Ok(None) => continue,
-                    Err(error) => What::Unreadable(error),
-                },
-            };
-            return Some(Found { path, key, dir, file_system, what });
-        }
-    }
-}
-
-/// A folder's children in stored order, with each pointer joined to its file or standing in for it.
-fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<Child>> {
-    let (mut children, mut candidates) = (Vec::new(), Vec::<Box<[u8]>>::new());
-    dir.read(|name, kind| {
-        // Its stat has failed, and fails again where the entry can be named.
-        let kind = kind.unwrap_or(Kind::File);
-        let target = pointer::target_name(name).filter(|target| PointerFile::can_stand_for(target));
-        match kind {
-            Kind::File if target.is_some() => candidates.push(name.into()),
-            Kind::Folder => children.push(Child::new(name, kind, at_top)),
-            _ if platform::is_partial_name(name) => {}
-            _ => children.push(Child::new(name, kind, at_top)),
-        }
-    })?;
-    let sort = |children: &mut Vec<Child>| {
-        children.sort_unstable_by(|left, right| compare_names(left.stored(), right.stored()))
-    };
-    sort(&mut children);
-    if !candidates.is_empty() {
-        attach_pointers(dir, candidates, &mut children);
-        sort(&mut children);
-    }
-    // A name that changes while the folder is being read can be listed twice.
-    children.dedup_by(|later, earlier| later.stored() == earlier.stored());
-    Ok(children)
-}
-
-/// What is not a valid pointer, or cannot be the one pointer of a file, is an ordinary file.
-fn attach_pointers(dir: &Dir, mut names: Vec<Box<[u8]>>, children: &mut Vec<Child>) {
-    let target_of = |name: &[u8]| name.len() - pointer::SUFFIX.len();
-    names.sort_unstable_by(|left, right| left[..target_of(left)].cmp(&right[..target_of(right)]).then(right.cmp(left)));
-    let (sorted, mut last_target) = (children.len(), Vec::new());
-    for names in names.chunks(4096) {
-        let pointers: Vec<_> =
-            names.par_iter().with_min_len(64).map(|name| PointerFile::read(dir, name).map(Box::new)).collect();
-        for (name, pointer) in names.iter().zip(pointers) {
-            let target = Child::new(&name[..target_of(name)], Kind::File, false);
-            let place = children[..sorted].binary_search_by(|child| compare_names(child.stored(), target.stored()));
-            let is_taken = *target.name == *last_target || place.is_ok_and(|at| children[at].kind != Kind::File);
-            if pointer.is_none() || is_taken {
-                children.push(Child::new(name, Kind::File, false));
-                continue;
-            }
-            last_target = target.name.to_vec();
-            match place {
-                Ok(at) => children[at].pointer = pointer,
-                Err(_) => children.push(Child { pointer, is_lone_pointer: true, ..target }),
-            }
-        }
-    }
+fn skipped_mount(parent: &Dir, name: &[u8]) -> Found {
+    let record = parent.stat(name).ok().map(|stat| Record::new(Kind::Folder, Attributes::new(&stat, Vec::new())));
+    Found::SkippedMount(record.map(Box::new))
 }

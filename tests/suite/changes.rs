@@ -73,7 +73,7 @@ fn a_file_that_will_not_hold_still_is_named() {
     });
     let ran = sandbox.run("plan.toml --json").exits(3).says("restless").says("kept changing");
     assert_eq!(ran.first_step()["report"]["chunks"], 1);
-    sandbox.run("restore plan.toml --to back").ok();
+    sandbox.run("restore plan.toml --to back").exits(3).says("restless");
     assert_eq!(names_in(sandbox.path("back")), ["still"]);
 }
 
@@ -108,6 +108,6 @@ fn what_happens_between_the_scan_and_the_read_is_noticed() {
     before(&proxy, 1, |seen| seen.blob == "arius-run/bundles/", change);
     let ran = sandbox.run("plan.toml --json").exits(3).says("now-a-fifo: left out");
     assert_eq!(ran.first_step()["problems"]["count"], 2);
-    sandbox.run("restore plan.toml --to back").ok();
+    sandbox.run("restore plan.toml --to back").exits(3).says("now-a-fifo");
     assert_eq!(contents_under(sandbox.path("back")), [("appended".into(), "page one, page two".into())].into());
 }

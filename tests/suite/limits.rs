@@ -245,7 +245,7 @@ fn extended_attributes_are_kept_up_to_the_limit_and_named_past_it() {
     let ran = capped(&sandbox, "plan.toml").exits(3).says("over: its extended attributes were left out");
     assert!(!ran.stderr.contains("at: its"), "{ran:?}");
 
-    capped(&sandbox, RESTORE).ok();
+    capped(&sandbox, RESTORE).exits(3).says("over: the snapshot lacks its extended attributes");
     let xattrs = |path| xattrs_of(&fs::File::open(sandbox.path(path)).unwrap()).unwrap();
     assert!(xattrs("restored/at") == xattrs("source/at"));
     assert!(xattrs("restored/over").is_empty());

@@ -118,3 +118,13 @@ fn a_lone_pointer_may_name_content_that_an_earlier_file_of_the_run_brings() {
     sandbox.run("restore plan.toml --to back").ok();
     assert_eq!(text_of(sandbox.path("back/b")), "new");
 }
+
+#[test]
+fn a_pointer_that_arius_wrote_is_left_as_it_is() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "write-pointers = true");
+    sandbox.write("photo", "photo");
+    sandbox.write("photo.pointer.arius", sha256_hex("photo"));
+    set_mtime(sandbox.source("photo"), (1_500_000_000, 123_456_789));
+    set_mtime(sandbox.source("photo.pointer.arius"), (1_500_000_000, 123_456_700));
+    assert_eq!(sandbox.archive()["report"]["pointers_written"], 0);
+}

@@ -7,15 +7,16 @@ use std::process::Stdio;
 
 use arius_run::store::{Condition, WriteOptions};
 
-use crate::changes::{before, behind_proxy};
+use crate::changes::{before, behind_proxy, is_about_chunk};
 use crate::fast_hash::change_without_a_sign;
 use crate::support::arius::{Forge, sha256_hex};
 use crate::support::files::*;
+use crate::support::mounts::{Disk, Format, View};
 use crate::support::proxy::{Fault, Seen};
 use crate::support::sandbox::{Ran, Sandbox, noise};
 use crate::support::tree::Tree;
 
-const REMOVE: &str = "remove-local = true\nremove-after = '0s'\n";
+pub const REMOVE: &str = "remove-local = true\nremove-after = '0s'\n";
 
 fn with_photo(job: &str) -> Sandbox {
     let sandbox = Sandbox::with(PLAIN_FOLDER, job);
@@ -123,14 +124,14 @@ fn two_scans_under_one_name_can_both_be_restored_for_good() {
     let sandbox = with_photo(REMOVE);
     let first = snapshot_of(&sandbox.archive());
     sandbox.write("photo", "second scan");
-    let second = snapshot_of(&sandbox.archive());
+    sandbox.archive();
     sandbox
         .configure(&format!("{PLAIN_FOLDER}trash-for = '0s'"), "steps = ['archive', 'cleanup']\nkeep = { last = 1 }");
     sandbox.write("other", "other");
     sandbox.run("plan.toml").ok();
     sandbox.run("cleanup plan.toml").ok();
     sandbox.run("find plan.toml photo").ok().says(&first);
-    for (snapshot, content) in [(first, "photo"), (second, "second scan")] {
+    for (snapshot, content) in [(first.as_str(), "photo"), ("latest", "second scan")] {
         sandbox.run(&format!("restore plan.toml --to back --overwrite --snapshot {snapshot}")).ok();
         assert_eq!(text_of(sandbox.path("back/photo")), content);
     }
@@ -196,7 +197,7 @@ fn a_cached_hash_is_never_enough_to_remove_a_file() {
 }
 
 #[test]
-fn a_file_stays_if_the_store_lost_or_cut_its_chunk() {
+fn a_file_is_stored_again_first_if_the_store_lost_or_cut_its_chunk() {
     for (size, is_cut) in [(100, false), (100, true), (9000, false), (9000, true)] {
         let (sandbox, proxy) = behind_proxy("");
         sandbox.write("photo", noise(1, size));
@@ -209,9 +210,23 @@ fn a_file_stays_if_the_store_lost_or_cut_its_chunk() {
             store.put(&chunk.name, "cut".into(), &options).unwrap();
         }
         sandbox.set_manifest(&(text_of(sandbox.path("plan.toml")) + REMOVE));
-        sandbox.run("plan.toml").exits(1).says("does not confirm its chunk");
-        assert!(sandbox.source("photo").exists());
+        assert_eq!(sandbox.archive()["report"]["removed"]["count"], 1);
+        sandbox.run("restore plan.toml --to back").ok();
+        assert_eq!(fs::read(sandbox.path("back/photo")).unwrap(), noise(1, size));
     }
+}
+
+#[test]
+fn a_file_stays_if_the_store_loses_its_chunk_during_the_run() {
+    let (sandbox, proxy) = behind_proxy(REMOVE);
+    sandbox.write("photo", noise(1, 9000));
+    let mut is_committed = false;
+    proxy.inject(move |seen| {
+        is_committed |= commits_snapshot(seen);
+        (is_committed && is_about_chunk(seen)).then_some(Fault::Answer(404, "BlobNotFound"))
+    });
+    sandbox.run("plan.toml").exits(1).says("does not confirm its chunk");
+    assert!(sandbox.source("photo").exists());
 }
 
 #[test]
@@ -271,4 +286,90 @@ fn lone_pointers_forbid_a_new_repository_even_with_the_state_folder_lost() {
     sandbox.write("new", "new");
     sandbox.run("plan.toml").exits(1).says("photo is only a pointer").says("--allow-new-repository");
     assert!(!sandbox.path("vault").exists() && sandbox.source("new").exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_is_open_for_writing_stays_on_exfat_and_ntfs() {
+    for format in [Format::Exfat, Format::Ntfs] {
+        let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE);
+        let _disk = Disk::new(format, sandbox.source(""));
+        sandbox.write("idle", "idle");
+        sandbox.write("photo", "photo");
+        let _writer = File::options().append(true).open(sandbox.source("photo")).unwrap();
+        assert_eq!(sandbox.archive()["report"]["kept"]["in_use"]["count"], 1);
+        assert_eq!(names_in(sandbox.source("")), ["idle.pointer.arius", "photo", "photo.pointer.arius"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_stays_if_it_is_written_beneath_a_fuse_view() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE);
+    fs::create_dir(sandbox.path("disk")).unwrap();
+    let _writer = File::create(sandbox.path("disk/photo")).unwrap();
+    let _view = View::bindfs(sandbox.path("disk"), sandbox.source(""));
+    assert_eq!(sandbox.archive()["report"]["kept"]["in_use"]["count"], 1);
+    assert_eq!(names_in(sandbox.path("disk")), ["photo", "photo.pointer.arius"]);
+}
+
+#[test]
+#[ignore = "needs root and strace"]
+fn without_leases_a_file_stays_while_a_writer_is_seen_or_could_be_hidden() {
+    const NO_LEASES: &str = "strace -f -o /dev/null -P $PWD/source/photo -e trace=fcntl -e inject=fcntl:error=EINVAL";
+    let sandbox = with_photo(REMOVE);
+    let writer = File::options().append(true).open(sandbox.source("photo")).unwrap();
+    run_script(&sandbox, &format!("{NO_LEASES} $RUN plan.toml")).ok().says("kept 1 file, 5 B: in use");
+    drop(writer);
+
+    // As in a container, which does not see the host's programs.
+    let contained = format!("unshare --pid --fork --mount-proc {NO_LEASES} $RUN plan.toml");
+    run_script(&sandbox, &contained).ok().says("kept 1 file, 5 B: too recent");
+    let later = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(25);
+    run_script(&sandbox, &format!("ARIUS_RUN_NOW={later} {contained}")).ok().says("removed 1 file");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pointer_is_not_replaced_by_that_of_a_name_in_another_case() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE);
+    let _disk = Disk::new(Format::Exfat, sandbox.source(""));
+    sandbox.write("SCAN.PDF", "first");
+    sandbox.archive();
+    sandbox.write("scan.pdf", "second");
+    for _ in 0..2 {
+        sandbox.run("plan.toml").exits(3).says("scan.pdf: archived and left as it is");
+    }
+    sandbox.run("restore plan.toml --to back --no-pointers").ok();
+    assert_eq!(text_of(sandbox.path("back/SCAN.PDF")), "first");
+    assert_eq!(text_of(sandbox.path("back/scan.pdf")), "second");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_removal_that_was_killed_half_way_is_undone() {
+    for has_new_scan in [false, true] {
+        let sandbox = with_photo(REMOVE);
+        let killed =
+            "strace -f -o /dev/null -P $PWD/source -e trace=unlinkat -e inject=unlinkat:signal=KILL $RUN plan.toml";
+        run_script(&sandbox, killed);
+        assert!(names_in(sandbox.source(""))[0].ends_with(".removing"));
+        if has_new_scan {
+            sandbox.write("photo", "new scan");
+        }
+        sandbox.archive();
+        sandbox.run("restore plan.toml --to back --no-pointers").ok();
+        let names: &[&str] = if has_new_scan { &["photo", "photo.recovered"] } else { &["photo"] };
+        assert_eq!(names_in(sandbox.path("back")), names);
+        assert_eq!(names_in(sandbox.source("")).len(), names.len());
+    }
+}
+
+#[test]
+fn a_removal_that_an_earlier_version_left_half_done_is_undone() {
+    let sandbox = with_photo("write-pointers = true");
+    sandbox.archive();
+    fs::rename(sandbox.source("photo"), sandbox.source(format!(".arius-run-{:032}.removing", 7))).unwrap();
+    assert_eq!(sandbox.archive()["report"]["files"], 1);
+    assert_eq!(names_in(sandbox.source("")), ["photo", "photo.pointer.arius"]);
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::support::container::Container;
 use crate::support::files::*;
+use crate::support::mounts::View;
 use crate::support::sandbox::{Sandbox, noise};
 
 fn plain(job: &str) -> Sandbox {
@@ -61,7 +62,7 @@ fn what_cannot_be_read_is_named_and_the_rest_is_archived() {
         assert_eq!(ran.first_step()["report"]["complete"], false);
     }
     sandbox.run("snapshots plan.toml").ok().says("incomplete");
-    sandbox.run("restore plan.toml --to back").ok().says("is incomplete");
+    sandbox.run("restore plan.toml --to back").exits(3).says("closed-file");
     assert_eq!(text_of(sandbox.path("back/open")), "open");
 
     closed.iter().for_each(|(name, _)| chmod(sandbox.source(name), 0o700));
@@ -180,4 +181,96 @@ fn an_emptied_container_is_refused_and_then_filled_again_despite_the_caches() {
     sandbox.run("check plan.toml").ok();
     sandbox.lose_state();
     sandbox.assert_restores_source();
+}
+
+#[test]
+fn a_pattern_excludes_what_its_writer_meant() {
+    let sandbox = plain("");
+    let private = sandbox.source("private");
+    let patterns = format!(
+        "exclude = ['{}', '#recycle', './here', '~/source/home', 'Trip [2020]', 'caf\u{e9}', 'the\u{301}', 'a//b']",
+        private.display()
+    );
+    sandbox.configure(PLAIN_FOLDER, &patterns);
+    let kept = ["in/here", "in/private", "twins/cafe\u{301}"];
+    let excluded = ["private/a", "#recycle/a", "here", "home", "Trip [2020]/a", "cafe\u{301}", "th\u{e9}", "a/b"];
+    for name in [&kept[..], &excluded, &["twins/caf\u{e9}"]].concat() {
+        sandbox.write(name, "");
+    }
+    sandbox.archive();
+    assert_eq!(archived_files(&sandbox), kept);
+
+    sandbox.configure(PLAIN_FOLDER, "exclude = ['../source/private']");
+    sandbox.run("plan.toml").exits(2).says("`..`");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn kernel_file_systems_are_skipped_and_one_file_system_skips_every_mount() {
+    let sandbox = plain("");
+    sandbox.write("photo", "photo");
+    sandbox.write("data/stray", "");
+    fs::create_dir(sandbox.path("disk")).unwrap();
+    fs::write(sandbox.path("disk/film"), "film").unwrap();
+    let _proc = View::bind("/proc", sandbox.source("proc"));
+    let _sys = View::bind("/sys", sandbox.source("sys"));
+    let _folder = View::bind(sandbox.path("disk"), sandbox.source("data"));
+    let _file = View::bind(sandbox.path("disk/film"), sandbox.source("film"));
+    sandbox.archive();
+    assert_eq!(archived_files(&sandbox), ["data/film", "film", "photo"]);
+
+    sandbox.configure(PLAIN_FOLDER, "one-file-system = true");
+    sandbox.archive();
+    sandbox.run("restore plan.toml --to back").ok();
+    assert_eq!(names_in(sandbox.path("back")), ["data", "photo", "proc", "sys"]);
+    assert_eq!(contents_under(sandbox.path("back")).len(), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_that_misstates_its_size_is_read_to_its_end() {
+    // The first says that it is empty, and the second that it has a whole page.
+    for original in ["/proc/version", "/sys/devices/system/cpu/possible"] {
+        let sandbox = plain("fast-hash = true");
+        let _file = View::bind(original, sandbox.source("file"));
+        sandbox.archive();
+        sandbox.run("restore plan.toml --to back").ok();
+        assert_eq!(text_of(sandbox.path("back/file")), text_of(original));
+        sandbox.run("check plan.toml --read-data").ok();
+    }
+}
+
+#[test]
+fn an_inode_is_read_once_however_many_links_it_has() {
+    const SIZE: usize = 1 << 20;
+    let sandbox = plain("");
+    sandbox.write("0", noise(1, SIZE));
+    for number in 1..200 {
+        fs::hard_link(sandbox.source("0"), sandbox.source(number.to_string())).unwrap();
+    }
+    assert_eq!(sandbox.archive()["counts"]["source_bytes_read"], SIZE);
+    sandbox.configure(PLAIN_FOLDER, crate::removal::REMOVE);
+    let step = sandbox.archive();
+    assert_eq!(step["report"]["removed"]["count"], 200);
+    assert_eq!(step["counts"]["source_bytes_read"], 2 * SIZE);
+}
+
+#[test]
+fn memory_follows_the_depth_of_a_tree() {
+    let sandbox = plain("");
+    let name = "n".repeat(200);
+    let mut folder = rustix::fs::open(sandbox.source(""), rustix::fs::OFlags::DIRECTORY, 0.into()).unwrap();
+    for _ in 0..700 {
+        rustix::fs::mkdirat(&folder, &name, 0o755.into()).unwrap();
+        folder = rustix::fs::openat(&folder, &name, rustix::fs::OFlags::DIRECTORY, 0.into()).unwrap();
+    }
+    rustix::fs::openat(&folder, "file", rustix::fs::OFlags::CREATE, 0o644.into()).unwrap();
+    #[allow(clippy::zombie_processes, reason = "wait4 reaps it")]
+    let child = sandbox.command("plan.toml").stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut status = 0;
+    // SAFETY: all zeros are a valid rusage, and both pointers outlive the call.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) };
+    assert_eq!(status, 0);
+    assert!(usage.ru_maxrss < 128 << 10, "{} KiB", usage.ru_maxrss);
 }

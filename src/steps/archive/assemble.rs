@@ -1,320 +1,391 @@
-//! The ordered stage: packs tars, builds the trees, and notes what is to be done after the snapshot.
+//! The ordered stage: packs tars, decides what the snapshot gets for each entry, and notes what to do after it.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::examine::{self, Batch, Context, Fate, File, Item, StaleRows};
-use super::local::Task;
+use super::batch::{Batch, Entry, HashedFile};
+use super::cache_updates::CacheUpdates;
+use super::carry::Carrier;
+use super::context::Context;
+use super::guards::Mounts;
+use super::hard_links::LinkIds;
+use super::pointers::Task;
+use super::previous::Previous;
 use super::progress::Estimate;
-use super::{Report, guards, read};
+use super::recorder::{Recorder, has_recordable_xattrs};
+use super::{OnDisk, examine, read};
 use crate::format::ContentHash;
-use crate::format::attributes::{Record, XATTRS_LIMIT};
+use crate::format::attributes::Record;
 use crate::format::filetree::{FileLine, stored_time};
-use crate::format::path::{PathKey, escape};
-use crate::format::snapshot::Origin;
-use crate::monitor::{Counter, Severity, printable};
+use crate::format::path::PathKey;
+use crate::format::pointer;
+use crate::monitor::{Counter, printable};
 use crate::platform::{Kind, Stat};
 use crate::repository::history::Stored;
-use crate::repository::walk::{Cursor, Entry, Selection, Walk};
-use crate::repository::{Threads, TreeWriter, Trees};
-use crate::source::hash_cache::Row;
+use crate::repository::{Threads, walk};
 use crate::source::pointers::PointerFile;
-use crate::source::scan::{Found, What};
+use crate::source::removal::{KeptBecause, Undo};
+use crate::source::scan::{Leaf, Location};
 use crate::spool::Spool;
 
-const ROWS_PER_WRITE: usize = 8192;
-const ROWS_INTERVAL: Duration = Duration::from_secs(10);
 /// Each save rewrites most shards, and each of those writes is billed.
-const INDEX_INTERVAL: Duration = Duration::from_secs(30 * 60);
+const INDEX_INTERVAL: Duration = Duration::from_mins(30);
 const MOST_UNSAVED: usize = 2_000_000;
+const MOST_FOLLOWED_SYMLINKS: usize = 1000;
 
+/// What one scan of the source gave.
 pub struct Assembled {
-    pub report: Report,
-    pub trees: Trees,
-    pub mounts: Vec<String>,
+    pub recorder: Recorder,
+    pub mounts: Mounts,
     /// The earlier snapshot that holds the good bytes of a file that seems damaged.
     pub protects: Option<String>,
-    /// The rows of those files. Written before the snapshot, they would hide the damage from the next run.
-    pub suspect_rows: Vec<(PathKey, Option<Row>)>,
+    pub cache_updates: CacheUpdates,
     pub tasks: Spool<Task>,
+    /// What lone pointers named and the repository lacked when the scan came to them.
+    unknown_contents: Spool<ContentHash>,
 }
 
-pub struct Assembler<'a> {
+/// Scans the source, stores its new contents, and builds its trees.
+pub fn run(context: &Arc<Context>, previous: Option<&Stored>) -> Result<Assembled> {
+    let mut assembled = Assembler::new(context, previous)?.run()?;
+    let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.repository().state.scratch()));
+    for content in unknown.into_items()? {
+        // A later file has brought a lone pointer's content, and the pointer's folder has been written by now.
+        if context.writer.size_of(content?)?.is_some() {
+            return Assembler::new(context, previous)?.run();
+        }
+    }
+    Ok(assembled)
+}
+
+struct Assembler<'a> {
     context: &'a Arc<Context>,
-    trees: &'a mut TreeWriter,
-    previous: Option<&'a Stored>,
-    previous_entries: Option<Cursor>,
-    report: Report,
-    mounts: Vec<String>,
-    protects: Option<String>,
-    tasks: Spool<Task>,
-    /// For each file with links still to come: its link id, and how many there may be.
-    links: HashMap<(u64, u64), (u128, u64)>,
-    rows: Vec<(PathKey, Option<Row>)>,
-    suspect_rows: Vec<(PathKey, Option<Row>)>,
-    stale_rows: Spool<StaleRows>,
-    last_key: PathKey,
-    rows_written: Instant,
+    assembled: Assembled,
+    previous: Previous<'a>,
+    /// For the files of bad pointers, whose keys are not those of the pointers.
+    previous_of_bad_pointers: Previous<'a>,
+    link_ids: LinkIds,
     index_saved: Instant,
 }
 
 impl<'a> Assembler<'a> {
-    pub fn new(context: &'a Arc<Context>, trees: &'a mut TreeWriter, previous: Option<&'a Stored>) -> Self {
-        let repository = &context.writer.repository;
-        Self {
+    fn new(context: &'a Arc<Context>, previous: Option<&'a Stored>) -> Result<Self> {
+        let repository = context.repository();
+        let scratch = repository.state.scratch();
+        Ok(Self {
             context,
-            trees,
-            previous,
-            previous_entries: None,
-            report: Report { complete: true, dry_run: context.options.dry_run, ..Report::default() },
-            mounts: Vec::new(),
-            protects: None,
-            tasks: Spool::new(repository.state.scratch()),
-            links: HashMap::new(),
-            rows: Vec::new(),
-            suspect_rows: Vec::new(),
-            stale_rows: Spool::new(repository.state.scratch()),
-            last_key: PathKey::default(),
-            rows_written: Instant::now(),
+            assembled: Assembled {
+                recorder: Recorder::new(context)?,
+                mounts: Mounts::default(),
+                protects: None,
+                cache_updates: CacheUpdates::new(context),
+                tasks: Spool::new(scratch),
+                unknown_contents: Spool::new(scratch),
+            },
+            previous: Previous::new(repository, previous),
+            previous_of_bad_pointers: Previous::new(repository, previous),
+            link_ids: LinkIds::default(),
             index_saved: Instant::now(),
-        }
+        })
     }
 
-    /// `origin` is that of the latest snapshot that has one.
-    pub fn run(mut self, origin: Option<&Origin>) -> Result<Assembled> {
+    fn run(mut self) -> Result<Assembled> {
         let context = self.context;
-        context.monitor().begin(if context.options.dry_run { "planning" } else { "archiving" });
-        let estimate = Estimate::start(context, self.previous);
-        let scanned = examine::batches(context, context.source.scan()?);
-        let outcome = read::batches(context, scanned).try_for_each(|batch| self.take(batch?));
+        let monitor = context.monitor();
+        monitor.begin(if context.options.dry_run { "planning" } else { "archiving" });
+        let estimate = Estimate::start(context, self.previous.stored);
+        let undo = Undo { hasher: context.repository().hasher().clone(), monitor: monitor.clone() };
+        let scan = context.source.scan(Some(undo).filter(|_| !context.options.dry_run))?;
+        let outcome = read::batches(context, examine::batches(context, scan)).try_for_each(|batch| self.take(batch?));
         drop(estimate);
         // What has been packed and hashed is worth keeping even if the run ends here.
         let closed = context.packers.close();
-        self.write_rows();
-        outcome.and(closed)?;
-        guards::not_shrunk(self.previous, origin, &self.report, &self.mounts, &context.options)?;
-        let trees = self.trees.finish()?;
-        if !context.options.dry_run {
-            for stale in self.stale_rows.into_items()? {
-                let (after, last, present) = stale?;
-                context.cache.prune(&after, Some(&last), &present);
-            }
-            context.cache.prune(&self.last_key, None, &[]);
+        self.assembled.cache_updates.write();
+        if let Err(error) = outcome.and(closed) {
+            self.assembled.recorder.warnings.show(monitor)?;
+            return Err(error);
         }
-        let Self { report, mounts, protects, suspect_rows, tasks, .. } = self;
-        Ok(Assembled { report, trees, mounts, protects, suspect_rows, tasks })
+        Ok(self.assembled)
     }
 
-    fn take(&mut self, Batch { mut items, stale_rows }: Batch) -> Result<()> {
-        self.context
+    fn take(&mut self, Batch { mut items, stale_rows }: Batch<Entry>) -> Result<()> {
+        let context = self.context;
+        context
             .packers
-            .with(Threads::All, |packer| items.iter_mut().try_for_each(|item| item.fate.pack(packer)))?;
-        stale_rows.iter().try_for_each(|stale| self.stale_rows.push(stale))?;
-        for Item { found, fate } in items {
-            self.take_entry(&found, fate)?;
-            self.last_key = found.key;
+            .with(Threads::All, |packer| items.iter_mut().try_for_each(|(_, entry)| read::pack(entry, packer)))?;
+        self.assembled.cache_updates.note_batch(items.last().map(|(location, _)| &location.key), &stale_rows)?;
+        for (location, entry) in items {
+            self.take_entry(&location, entry)?;
         }
-        if self.rows.len() >= ROWS_PER_WRITE || self.rows_written.elapsed() >= ROWS_INTERVAL {
-            self.write_rows();
-        }
-        let writer = &self.context.writer;
-        let is_due = self.index_saved.elapsed() >= INDEX_INTERVAL || writer.index.unsaved() >= MOST_UNSAVED;
-        if is_due && self.context.may_save_early() {
-            writer.save_index()?;
+        let is_due = self.index_saved.elapsed() >= INDEX_INTERVAL || context.writer.index.unsaved() >= MOST_UNSAVED;
+        if is_due && context.may_save_early() {
+            context.writer.save_index()?;
             self.index_saved = Instant::now();
         }
-        Ok(self.context.monitor().stop.check()?)
+        Ok(context.monitor().stop.check()?)
     }
 
-    fn write_rows(&mut self) {
-        if !self.context.options.dry_run {
-            self.context.cache.write(&self.rows);
-        }
-        self.rows.clear();
-        self.rows_written = Instant::now();
-    }
-
-    fn take_entry(&mut self, found: &Found, fate: Fate) -> Result<()> {
-        match (fate, &found.what) {
-            (Fate::File(file), What::Leaf(pointer)) => self.take_file(found, file, pointer.as_deref()),
-            (Fate::Pointer(stat, record), What::LonePointer(pointer)) => {
-                self.take_pointer(found, pointer, &stat, record)
+    fn take_entry(&mut self, location: &Location, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::File(leaf, file) => self.take_file(location, &leaf, file),
+            Entry::Folder { record, is_mount } => {
+                if is_mount {
+                    self.assembled.mounts.entered.push(location.path.clone());
+                }
+                self.record(location, &record, None)
             }
-            (Fate::UnknownPointer, What::LonePointer(pointer)) => self.take_unknown_pointer(found, pointer),
-            (Fate::Recorded(record), _) => self.take_other(found, &record),
-            (Fate::Failed(error), _) => self.fail(found, &error),
-            (_, What::Unreadable(error)) => self.fail(found, error),
-            (_, What::Folder { record, is_mount }) => {
-                self.report.folders += u64::from(!found.key.is_root());
-                self.mounts.extend(is_mount.then(|| escape(&found.path).into_owned()));
-                self.record(found, record, None)
+            Entry::Special(record) => self.take_special(location, &record),
+            Entry::LonePointer { pointer, stat, record } => self.take_lone_pointer(location, &pointer, &stat, record),
+            // A file earlier in this run may have brought the content since.
+            Entry::UnknownPointer(pointer) => match examine::examine_pointer(self.context, location, pointer)? {
+                Entry::UnknownPointer(pointer) => self.take_unknown_pointer(location, &pointer),
+                known => self.take_entry(location, known),
+            },
+            Entry::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
+            Entry::ExcludedFolder => self.take_unscanned_folder(location, None),
+            Entry::SkippedMount(record) => {
+                self.context.monitor().explain(&location.path, "a mount that is not entered");
+                self.assembled.mounts.skipped.push(location.path.clone());
+                self.take_unscanned_folder(location, record.as_deref())
             }
-            _ => anyhow::bail!("{} reached the snapshot unread", printable(&found.path)),
+            Entry::Unreadable(kind, error) => self.take_unreadable(location, kind, &error),
         }
     }
 
-    fn fail(&mut self, found: &Found, error: &io::Error) -> Result<()> {
-        let is_gone = || matches!(found.dir.stat_if_present(found.name()), Ok(None));
-        if error.kind() == io::ErrorKind::NotFound && is_gone() {
-            self.context.monitor().explain(&found.path, "deleted while the scan was under way");
-        } else {
-            self.leave_out(found, format!("left out: {error}"));
-        }
-        Ok(())
+    fn record(&mut self, location: &Location, record: &Record, file: Option<FileLine>) -> Result<()> {
+        self.assembled.recorder.add(&location.key, &location.path, record, file)
     }
 
-    fn leave_out(&mut self, found: &Found, message: String) {
-        self.report.complete = false;
-        self.context.monitor().problem(Severity::Incomplete, &found.path, message);
+    fn warn(&mut self, location: &Location, message: String) -> Result<()> {
+        self.assembled.recorder.warnings.add(&location.path, message)
     }
 
-    fn record(&mut self, found: &Found, record: &Record, file: Option<FileLine>) -> Result<()> {
-        if has_recordable_xattrs(record) {
-            return self.trees.add(&found.key, &found.path, record, file);
-        }
-        self.leave_out(
-            found,
-            format!("its extended attributes were left out: they are over the limit of {XATTRS_LIMIT} bytes"),
-        );
-        let mut record = record.clone();
-        record.attributes.xattrs.retain(|xattr| xattr.name.starts_with(b"system.posix_acl"));
-        self.trees.add(&found.key, &found.path, &record, file)
+    fn carrier(&mut self) -> Carrier<'_> {
+        Carrier { context: self.context, previous: &self.previous, recorder: &mut self.assembled.recorder }
     }
 
-    fn take_file(&mut self, found: &Found, mut file: File, pointer: Option<&PointerFile>) -> Result<()> {
-        let (monitor, Row { stat, content, .. }) = (self.context.monitor(), file.row);
-        if stat.links > 1 {
-            file.record.link = Some(self.link_id(found, &stat));
+    /// Whether a file that is gone from the source may have left a pointer behind.
+    fn may_have_pointers(&self) -> bool {
+        let has_only_copy = |stored: &Stored| stored.origin().is_none_or(|origin| origin.only_copy);
+        self.context.options.on_disk != OnDisk::Files || self.previous.stored.is_some_and(has_only_copy)
+    }
+
+    fn take_file(&mut self, location: &Location, leaf: &Leaf, mut file: HashedFile) -> Result<()> {
+        let options = &self.context.options;
+        let monitor = self.context.monitor();
+        let mut pointer = None;
+        match leaf {
+            Leaf::WithPointer(beside) => pointer = Some(&**beside),
+            Leaf::BadPointer if self.stands_for_carried_file(location)? => return Ok(()),
+            Leaf::DisplacedPointer if !location.is_protected => {
+                let message = "something else has taken the name of this pointer's file, so only the pointer was \
+                               archived; rename the pointer to keep the file in new snapshots";
+                self.warn(location, message.into())?;
+            }
+            _ => {}
         }
-        self.record(found, &file.record, Some(line_for(content, &stat)))?;
-        self.report.count_file(stat.size, file.verdict);
-        monitor.explain(&found.path, file.verdict.describe());
+        file.record.link = self.link_ids.of(&location.path, &file.row.stat);
+        file.record.only_copy = options.removes_local() && !location.is_protected;
+        self.record(location, &file.record, Some(line_for(file.row.content, &file.row.stat)))?;
+        self.assembled.recorder.report.count_verdict(file.verdict);
+        monitor.explain(&location.path, file.verdict.describe());
         monitor.add(Counter::FilesDone, 1);
-        monitor.add(Counter::BytesDone, stat.size.saturating_sub(file.counted));
+        monitor.add(Counter::BytesDone, file.record.size.saturating_sub(file.counted));
         if let Some(earlier) = file.silently_was {
-            self.report_silent_change(found, earlier)?;
-            self.suspect_rows.push((found.key.clone(), Some(file.row)));
+            self.report_silent_change(location, earlier)?;
+            self.assembled.cache_updates.add_suspect(&location.key, file.row);
         } else if file.row_is_new {
-            self.rows.push((found.key.clone(), Some(file.row)));
+            self.assembled.cache_updates.add(&location.key, file.row);
+        }
+
+        if location.is_protected {
+            if options.removes_local() {
+                self.assembled.recorder.report.count_kept(KeptBecause::OwnFile, file.record.size);
+            }
+            return Ok(());
         }
         let may_remove = has_recordable_xattrs(&file.record);
-        let task = Task::for_file(
-            found,
-            stat,
-            content,
-            file.record.attributes,
-            pointer,
-            self.context.options.on_disk,
-            may_remove,
-        );
-        Ok(task.iter().try_for_each(|task| self.tasks.push(task))?)
-    }
-
-    /// Named after the first link's path, so that it is the same from run to run.
-    fn link_id(&mut self, found: &Found, stat: &Stat) -> u128 {
-        let (id, left) = self.links.remove(&stat.identity()).unwrap_or_else(|| (xxh3_128(&found.path), stat.links));
-        if left > 1 {
-            self.links.insert(stat.identity(), (id, left - 1));
+        if let Some(task) = Task::for_file(location, file, pointer, options.on_disk, may_remove) {
+            self.assembled.tasks.push(&task)?;
         }
-        id
-    }
-
-    fn report_silent_change(&mut self, found: &Found, earlier: ContentHash) -> Result<()> {
-        let has_earlier =
-            self.previous_entry(found)?.and_then(|entry| entry.file()).is_some_and(|file| file.content == earlier);
-        let holder = self.previous.filter(|_| has_earlier).map(|stored| stored.name.clone());
-        let earlier = match &holder {
-            Some(name) => format!("snapshot {name} holds the earlier bytes, and retention will not expire it"),
-            None => "`arius-run find` shows the earlier versions".into(),
-        };
-        let message = format!("possible disk damage: its content changed while its size and times did not; {earlier}");
-        self.context.monitor().problem(Severity::Incomplete, &found.path, message);
-        self.protects = holder.or(self.protects.take());
-        self.report.possibly_damaged += 1;
         Ok(())
     }
 
-    fn take_pointer(&mut self, found: &Found, pointer: &PointerFile, stat: &Stat, own: Record) -> Result<()> {
-        if pointer.legacy {
-            self.tasks.push(&Task::upgrade(found, *stat, own.attributes.clone(), pointer))?;
+    fn report_silent_change(&mut self, location: &Location, earlier: ContentHash) -> Result<()> {
+        let last = self.previous.find(&location.key)?.and_then(|entry| entry.file());
+        let has_earlier = last.is_some_and(|file| file.content == earlier);
+        let advice = match self.previous.stored.filter(|_| has_earlier) {
+            Some(holder) => {
+                self.assembled.protects = Some(holder.name.clone());
+                format!("snapshot {} holds the earlier bytes, and retention will not expire it", holder.name)
+            }
+            None => "`arius-run find` shows the earlier versions".into(),
+        };
+        self.assembled.recorder.report.possibly_damaged += 1;
+        self.warn(
+            location,
+            format!("possible disk damage: its content changed while its size and times did not; {advice}"),
+        )
+    }
+
+    fn take_special(&mut self, location: &Location, record: &Record) -> Result<()> {
+        let monitor = self.context.monitor();
+        if record.kind != Kind::Symlink {
+            monitor.explain(&location.path, "a special file, recorded and never opened");
+            return self.record(location, record, None);
         }
-        let (mut line, mut record) = (line_for(pointer.content, stat), own);
-        if let Some(entry) = self.previous_entry(found)?
-            && let Some(earlier) = entry.file().filter(|earlier| earlier.content == pointer.content)
+        let follows_arius = self.previous.stored.is_some_and(|stored| stored.origin().is_none());
+        if follows_arius && self.previous.find(&location.key)?.is_some_and(|entry| entry.kind == Kind::File) {
+            let path = printable(&location.path);
+            let target = printable(&record.target);
+            monitor.notice(format!(
+                "{path}: Arius followed this symlink and stored the content of {target}; from now on only the link is stored"
+            ));
+            let followed = &mut self.assembled.recorder.report.followed_symlinks;
+            if followed.len() < MOST_FOLLOWED_SYMLINKS {
+                followed.push(path);
+            }
+        }
+        monitor.explain(&location.path, "a symlink, stored as such");
+        self.record(location, record, None)
+    }
+
+    fn take_lone_pointer(
+        &mut self,
+        location: &Location,
+        pointer: &PointerFile,
+        stat: &Stat,
+        own: Record,
+    ) -> Result<()> {
+        if pointer.legacy && !location.is_protected {
+            self.assembled.tasks.push(&Task::upgrade(location, own.attributes.clone(), pointer))?;
+        }
+        let mut line = line_for(pointer.content, stat);
+        let mut record = own;
+        if let Some(entry) = self.previous.find(&location.key)?
+            && let Some(last_line) = entry.file().filter(|last| last.content == pointer.content)
         {
             record = entry.record.unwrap_or(record);
-            if earlier.modified == stored_time(stat.mtime) {
-                line = earlier;
+            if last_line.modified == stored_time(stat.mtime) {
+                line = last_line;
             } else {
                 record.attributes.mtime = stat.mtime;
             }
         }
-        self.report.files += 1;
-        self.report.bytes = self.report.bytes.saturating_add(record.size);
-        self.report.pointer_only += 1;
-        self.context.monitor().explain(&found.path, "only a pointer; the repository has its content");
-        self.context.monitor().add(Counter::FilesDone, 1);
-        self.context.monitor().add(Counter::BytesDone, record.size);
-        self.record(found, &record, Some(line))
+        record.mark = None;
+        record.only_copy = true;
+        self.assembled.recorder.report.pointer_only += 1;
+        let monitor = self.context.monitor();
+        monitor.explain(&location.path, "only a pointer; the repository has its content");
+        monitor.add(Counter::FilesDone, 1);
+        monitor.add(Counter::BytesDone, record.size);
+        self.record(location, &record, Some(line))
     }
 
-    fn take_unknown_pointer(&mut self, found: &Found, pointer: &PointerFile) -> Result<()> {
-        // A file earlier in this run may have brought the content.
-        match examine::examine_pointer(self.context, found, pointer)? {
-            Fate::UnknownPointer => {}
-            fate => return self.take_entry(found, fate),
+    fn take_unknown_pointer(&mut self, location: &Location, pointer: &PointerFile) -> Result<()> {
+        self.assembled.unknown_contents.push(&pointer.content)?;
+        let last = self.previous.find(&location.key)?.filter(|entry| entry.file().is_some());
+        let excludes = &self.context.options.excludes;
+        let is_excluded = excludes.excludes_bytes(&location.path, false)
+            || excludes.excludes_bytes(&PointerFile::name_for(&location.path, Some(pointer)), false);
+        if is_excluded && last.is_none() {
+            return Ok(());
         }
-        let paths = [found.path.clone(), PointerFile::name_for(&found.path, Some(pointer))];
-        if !paths.iter().any(|path| self.context.options.excludes.excludes_bytes(path, false)) {
-            let name = printable(PointerFile::name_for(found.name(), Some(pointer)));
-            self.leave_out(
-                found,
-                format!("left out: there is only the pointer {name}, and the repository lacks its content"),
-            );
-        }
-        Ok(())
+        let name = printable(PointerFile::name_for(location.name(), Some(pointer)));
+        let lack = match self.context.writer.index.lookup(pointer.content)? {
+            Some(_) => "its chunk is gone or damaged; run `arius-run check`",
+            None => "the repository lacks its content",
+        };
+        self.keep_last_version(
+            location,
+            Kind::File,
+            last.map(as_only_copy),
+            &format!("there is only the pointer {name}, and {lack}"),
+        )
     }
 
-    fn take_other(&mut self, found: &Found, record: &Record) -> Result<()> {
-        if record.kind == Kind::Symlink {
-            self.report.symlinks += 1;
-            let follows_arius = self.previous.is_some_and(|stored| stored.origin().is_none());
-            if follows_arius && self.previous_entry(found)?.is_some_and(|entry| entry.kind == Kind::File) {
-                let path = printable(&found.path);
-                let target = printable(&record.target);
-                self.context.monitor().notice(format!(
-                    "{path}: Arius followed this symlink and stored the content of {target}; from now on only the link is stored"
-                ));
-                self.report.followed_symlinks.extend((self.report.followed_symlinks.len() < 1000).then_some(path));
-            }
-            self.context.monitor().explain(&found.path, "a symlink, stored as such");
-        } else {
-            self.report.special_files += 1;
-            self.context.monitor().explain(&found.path, "a special file, recorded and never opened");
+    /// Only the latest snapshot can tell a damaged pointer from an ordinary file that is named like one.
+    fn take_lone_bad_pointer(&mut self, location: &Location, error: &io::Error) -> Result<()> {
+        if !self.may_have_pointers() {
+            return Ok(());
         }
-        self.record(found, record, None)
+        let last = self.previous.find(&location.key)?.filter(|entry| entry.kind == Kind::File);
+        if last.is_none() && !self.previous.is_damaged_at(&location.key) {
+            return Ok(());
+        }
+        let name = printable(PointerFile::name_for(location.name(), None));
+        let cause = format!("there is only the pointer {name}, which cannot be read: {error}");
+        self.keep_last_version(location, Kind::File, last.map(as_only_copy), &cause)
     }
 
-    fn previous_entry(&mut self, found: &Found) -> Result<Option<Entry>> {
-        let Some(previous) = self.previous else { return Ok(None) };
-        let cursor = match &mut self.previous_entries {
-            Some(cursor) => cursor,
-            none => {
-                let walk = Walk::new(&self.context.writer.repository, &previous.snapshot, Selection::default())?;
-                none.insert(Cursor::new(walk.prefetched()?))
+    /// Whether `take_lone_bad_pointer` takes this file for a damaged pointer.
+    fn stands_for_carried_file(&mut self, location: &Location) -> Result<bool> {
+        let Some(file) = pointer::target_name(&location.path).filter(|_| self.may_have_pointers()) else {
+            return Ok(false);
+        };
+        let last = self.previous_of_bad_pointers.find(&PathKey::of(file, false))?;
+        Ok(last.is_some_and(|entry| entry.kind == Kind::File))
+    }
+
+    fn take_unreadable(&mut self, location: &Location, kind: Kind, error: &io::Error) -> Result<()> {
+        if error.kind() == io::ErrorKind::NotFound && matches!(location.dir.stat_if_present(location.name()), Ok(None))
+        {
+            self.context.monitor().explain(&location.path, "deleted while the scan was under way");
+            return Ok(());
+        }
+        if kind == Kind::Folder {
+            self.assembled.mounts.unreadable.push(location.path.clone());
+        }
+        let last = self.previous.find(&location.key)?;
+        self.keep_last_version(location, kind, last, &error.to_string())
+    }
+
+    fn keep_last_version(
+        &mut self,
+        location: &Location,
+        kind: Kind,
+        last: Option<walk::Entry>,
+        cause: &str,
+    ) -> Result<()> {
+        let from = match last {
+            Some(last) => self.carrier().carry_over(location, last)?,
+            None => {
+                self.assembled.recorder.leave_out(&location.key, &location.path, kind)?;
+                None
             }
         };
-        cursor.find(&found.key)
+        match from {
+            Some(snapshot) => self.warn(location, format!("carried over from snapshot {snapshot}: {cause}")),
+            None => self.warn(location, format!("left out: {cause}")),
+        }
+    }
+
+    fn take_unscanned_folder(&mut self, location: &Location, record: Option<&Record>) -> Result<()> {
+        if let Some(record) = record {
+            self.record(location, record, None)?;
+        }
+        if !self.may_have_pointers() {
+            return Ok(());
+        }
+        let last = self.previous.find(&location.key)?.filter(|last| last.kind == Kind::Folder && last.child.is_some());
+        if last.is_some() {
+            self.carrier().keep_lone_pointers(location, last.filter(|_| record.is_none()))
+        } else if self.previous.is_damaged_at(&location.key) {
+            self.warn(location, "the latest snapshot is damaged here, so any lone pointers in it were left out".into())
+        } else {
+            Ok(())
+        }
     }
 }
 
-fn has_recordable_xattrs(record: &Record) -> bool {
-    record.attributes.xattrs.iter().map(|xattr| xattr.name.len() + xattr.value.len()).sum::<usize>() <= XATTRS_LIMIT
+fn as_only_copy(mut entry: walk::Entry) -> walk::Entry {
+    if let Some(record) = &mut entry.record {
+        record.only_copy = true;
+    }
+    entry
 }
 
 /// On Linux, Arius takes the earlier of the two times as the creation time.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::examine::{self, Batch, Context, Fate, Item};
+use super::batch::{BATCH_ENTRIES, Batch, Entry, Examined, Load};
+use super::context::Context;
 use crate::format::bundle::{self, TAR_SIZE};
 use crate::platform;
 use crate::repository::Threads;
 use crate::source::reading::Keep;
-use crate::source::scan::What;
+use crate::source::scan::Location;
 
 const MIB: u64 = 1 << 20;
 /// A file up to this size, or for a tar, is read once. A bigger one is read again for its upload.
@@ -24,7 +25,7 @@ const MOST_TARS_AT_ONCE: usize = 8;
 const TAR_MEMORY: u64 = 3 * MIB;
 
 pub struct Group {
-    pub batch: Batch,
+    pub batch: Batch<Examined>,
     /// Its reader also packs it. With one thread, a file is hashed, compressed and verified in one core's cache.
     pub own_tar: Option<Threads>,
 }
@@ -34,10 +35,10 @@ pub fn budget() -> u64 {
     (platform::cores() as u64 * 12 * MIB).clamp(24 * MIB, 48 * MIB)
 }
 
-pub fn keep_for(context: &Context, size: u64, seems_held: bool) -> Keep {
-    match seems_held {
+pub fn keep_for(context: &Context, size: u64, seems_stored: bool) -> Keep {
+    match seems_stored {
         true => Keep::Nothing,
-        false if size < IN_MEMORY.max(context.writer.repository.settings.bundle_below) => Keep::Bytes,
+        false if size < IN_MEMORY.max(context.repository().settings.bundle_below) => Keep::Bytes,
         false => Keep::Checksum,
     }
 }
@@ -55,8 +56,8 @@ pub struct Groups<I> {
 /// Consecutive entries, up to a tar's worth.
 #[derive(Default)]
 struct Stretch {
-    batch: Batch,
-    folders: usize,
+    batch: Batch<Examined>,
+    load: Load,
     to_read: u64,
     to_pack: u64,
     largest: u64,
@@ -68,13 +69,13 @@ impl<I> Groups<I> {
         Self { context: context.clone(), examined: Some(examined), stretch, ready, own_tars: 0 }
     }
 
-    fn add(&mut self, Batch { items, stale_rows }: Batch) {
-        let settings = self.context.writer.repository.settings;
+    fn add(&mut self, Batch { items, stale_rows }: Batch<Examined>) {
+        let settings = self.context.repository().settings;
         self.stretch.batch.stale_rows.extend(stale_rows);
-        for item in items {
-            let (size, is_member) = match &item.fate {
-                Fate::Unread(unread) => {
-                    (unread.stat.size, !unread.seems_held && unread.stat.size < settings.bundle_below)
+        for (location, examined) in items {
+            let (size, is_member) = match &examined {
+                Examined::Unread(unread) => {
+                    (unread.stat.size, !unread.seems_stored && unread.stat.size < settings.bundle_below)
                 }
                 _ => (0, false),
             };
@@ -83,15 +84,15 @@ impl<I> Groups<I> {
                 self.end_stretch();
             }
             let stretch = &mut self.stretch;
-            stretch.folders += usize::from(matches!(item.found.what, What::Folder { .. }));
+            stretch.load.add(&location, is_folder(&examined));
             stretch.to_read += if is_member { bundle::room_for(size) } else { size };
             stretch.to_pack += if is_member { bundle::room_for(size) } else { 0 };
             stretch.largest = stretch.largest.max(size);
-            stretch.batch.items.push(item);
+            stretch.batch.items.push((location, examined));
             if stands_alone
                 || stretch.to_read >= TAR_SIZE
                 || stretch.batch.items.len() >= STRETCH_ENTRIES
-                || stretch.folders >= 8 * examine::folders_per_batch()
+                || stretch.load.holds_as_much_as(8)
             {
                 self.end_stretch();
             }
@@ -104,7 +105,7 @@ impl<I> Groups<I> {
     }
 
     fn end_stretch(&mut self) {
-        let in_parallel = self.context.writer.repository.settings.tars_in_parallel;
+        let in_parallel = self.context.repository().settings.tars_in_parallel;
         self.give_stretch(in_parallel && self.stretch.to_pack >= WORTH_OWN_TAR);
     }
 
@@ -133,43 +134,54 @@ impl<I> Groups<I> {
             self.own_tars += 1;
             // Enough are under way to keep each core busy. As some only wait, they count for half.
             let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 3);
-            let memory = stretch.entries() * size_of::<Item>() as u64 + stretch.largest + TAR_MEMORY;
+            let memory = stretch.entries() * size_of::<(Location, Examined)>() as u64 + stretch.largest + TAR_MEMORY;
             self.ready.push_back((least.max(memory / 2), Group { batch: stretch.batch, own_tar: Some(Threads::One) }));
         } else {
             self.split(stretch.batch);
         }
     }
 
-    fn split(&mut self, Batch { items, stale_rows }: Batch) {
-        let profile = self.context.writer.repository.profile;
-        let (mut items, mut batch) = (items.into_iter(), Batch { items: Vec::new(), stale_rows });
+    fn split(&mut self, Batch { items, stale_rows }: Batch<Examined>) {
+        let mut items = items.into_iter();
+        let mut batch = Batch { items: Vec::new(), stale_rows };
         while items.len() > 0 || !batch.stale_rows.is_empty() {
-            let (mut to_read, mut weight, mut folders) = (0, 0, 0);
-            batch.items.reserve(items.len().min(examine::BATCH_ENTRIES));
+            let mut to_read = 0;
+            let mut memory = 0;
+            let mut load = Load::default();
+            batch.items.reserve(items.len().min(BATCH_ENTRIES));
             while to_read < GROUP_BYTES
-                && batch.items.len() < examine::BATCH_ENTRIES
-                && folders < examine::folders_per_batch()
-                && let Some(item) = items.next()
+                && !load.fills_batch()
+                && let Some((location, examined)) = items.next()
             {
-                folders += usize::from(matches!(item.found.what, What::Folder { .. }));
-                if let Fate::Unread(unread) = &item.fate {
+                load.add(&location, is_folder(&examined));
+                if let Examined::Unread(unread) = &examined {
                     to_read += unread.stat.size;
-                    weight += match keep_for(&self.context, unread.stat.size, unread.seems_held) {
-                        Keep::Nothing => 0,
-                        // The queue to a remote store is long, and holds such files a second time.
-                        Keep::Bytes => unread.stat.size << u32::from(profile.remote),
-                        Keep::Checksum => profile.block_size as u64 + 4 * MIB,
-                    };
+                    memory += self.memory_to_read(unread.stat.size, unread.seems_stored);
                 }
-                batch.items.push(item);
+                batch.items.push((location, examined));
             }
             let group = Group { batch: std::mem::take(&mut batch), own_tar: None };
-            self.ready.push_back((weight.max(GROUP_BYTES), group));
+            self.ready.push_back((memory.max(GROUP_BYTES), group));
+        }
+    }
+
+    fn memory_to_read(&self, size: u64, seems_stored: bool) -> u64 {
+        let profile = self.context.repository().profile;
+        match keep_for(&self.context, size, seems_stored) {
+            Keep::Nothing => 0,
+            // The queue to a remote store is long, and holds such files a second time.
+            Keep::Bytes if profile.remote => 2 * size,
+            Keep::Bytes => size,
+            Keep::Checksum => profile.block_size as u64 + 4 * MIB,
         }
     }
 }
 
-fn quarters(Batch { items, mut stale_rows }: Batch) -> impl Iterator<Item = Batch> {
+fn is_folder(examined: &Examined) -> bool {
+    matches!(examined, Examined::Settled(Entry::Folder { .. }))
+}
+
+fn quarters(Batch { items, mut stale_rows }: Batch<Examined>) -> impl Iterator<Item = Batch<Examined>> {
     let (length, mut items) = (items.len().div_ceil(4), items.into_iter());
     (0..4).map(move |_| Batch {
         items: items.by_ref().take(length).collect(),
@@ -183,7 +195,7 @@ impl Stretch {
     }
 }
 
-impl<I: Iterator<Item = Result<Batch>>> Iterator for Groups<I> {
+impl<I: Iterator<Item = Result<Batch<Examined>>>> Iterator for Groups<I> {
     type Item = (u64, Result<Group>);
 
     fn next(&mut self) -> Option<Self::Item> {

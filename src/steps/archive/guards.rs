@@ -3,12 +3,12 @@
 use anyhow::{Result, bail, ensure};
 
 use super::{Options, Report};
-use crate::format::path::unescape;
+use crate::format::path::{escape, is_within, unescape};
 use crate::format::snapshot::Origin;
 use crate::monitor::printable;
 use crate::repository::history::{History, Stored};
 use crate::repository::{Freshness, Probe, Repository};
-use crate::source::scan::{Source, What};
+use crate::source::scan::{Found, Source};
 
 /// Losing fewer files than this is never suspicious.
 const FEWEST_LOST: u64 = 100;
@@ -22,11 +22,11 @@ pub fn same_repository(probe: &Probe<'_>, source: &Source, options: &Options) ->
     if probe.exists() && History::load(&*probe.read(Freshness::Traceless)?)?.latest(&options.job).is_some() {
         return Ok(());
     }
-    match source.scan()?.find(|found| matches!(found.what, What::LonePointer(_))) {
-        Some(found) => bail!(
+    match source.scan(None)?.find(|(_, found)| matches!(found, Found::LonePointer(_))) {
+        Some((location, _)) => bail!(
             "{} is only a pointer, into a repository other than this one; check the manifest and the disk, \
              or archive once with --allow-new-repository",
-            printable(found.path)
+            printable(location.path)
         ),
         None => Ok(()),
     }
@@ -58,12 +58,35 @@ pub fn same_source(origin: Option<&Origin>, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// What a scan found out about mounts. Paths are relative to the source.
+#[derive(Default)]
+pub struct Mounts {
+    pub entered: Vec<Vec<u8>>,
+    pub skipped: Vec<Vec<u8>>,
+    /// Folders that could not be read, and so may hide a mount.
+    pub unreadable: Vec<Vec<u8>>,
+}
+
+impl Mounts {
+    /// The mounts that the new snapshot has files from, those that were carried over included.
+    pub fn for_snapshot(&self, origin: Option<&Origin>, options: &Options) -> Vec<String> {
+        let is_hidden = |mount: &Vec<u8>| self.unreadable.iter().any(|folder| is_within(mount, folder));
+        let carried = earlier_mounts(origin, options).filter(is_hidden);
+        self.entered.iter().cloned().chain(carried).map(|mount| escape(&mount).into_owned()).collect()
+    }
+}
+
+fn earlier_mounts<'a>(origin: Option<&'a Origin>, options: &Options) -> impl Iterator<Item = Vec<u8>> + use<'a> {
+    let unmoved = origin.filter(|old| old.source == options.source_text() && old.host == options.host);
+    unmoved.into_iter().flat_map(|old| &old.mounts).map(|mount| unescape(mount))
+}
+
 /// A source that is not mounted looks just like one whose files were deleted.
 pub fn not_shrunk(
     previous: Option<&Stored>,
     origin: Option<&Origin>,
     report: &Report,
-    mounts: &[String],
+    mounts: &Mounts,
     options: &Options,
 ) -> Result<()> {
     const ADVICE: &str = "no snapshot was made; if this is as it should be, archive once with --allow-shrink";
@@ -73,15 +96,17 @@ pub fn not_shrunk(
     let source = options.source.display();
     let before = previous.map(|stored| stored.snapshot.file_count);
     let has_entries = report.folders + report.symlinks + report.special_files > 0;
-    if report.files == 0 && before.map_or(!has_entries, |before| before > 0) {
+    if report.files == report.carried_over && before.map_or(!has_entries, |before| before > 0) {
         let what = if report.complete { "is empty; is it mounted?" } else { "has no file that can be archived." };
         bail!("the source {source} {what} So {ADVICE}");
     }
-    let unmoved = origin.filter(|old| old.source == options.source_text() && old.host == options.host);
-    let gone = unmoved.iter().flat_map(|old| &old.mounts).filter(|mount| !mounts.contains(mount));
-    if let Some(mount) =
-        gone.map(|mount| unescape(mount)).find(|mount| !options.excludes.excludes_folder_or_above(mount))
-    {
+    let is_accounted_for = |mount: &[u8]| {
+        mounts.entered.iter().any(|entered| entered == mount)
+            || mounts.skipped.iter().chain(&mounts.unreadable).any(|folder| is_within(mount, folder))
+            || options.excludes.excludes_folder_or_above(mount)
+            || options.excludes.one_file_system && !mount.is_empty()
+    };
+    if let Some(mount) = earlier_mounts(origin, options).find(|mount| !is_accounted_for(mount)) {
         bail!("nothing is mounted at {source}/{} any more, so {ADVICE}", printable(mount));
     }
     let before = before.unwrap_or(0);

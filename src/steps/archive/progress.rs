@@ -3,10 +3,10 @@
 use std::sync::mpsc::{RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::Duration;
 
-use super::examine::Context;
+use super::context::Context;
 use crate::monitor::Counter;
 use crate::repository::history::Stored;
-use crate::source::scan::What;
+use crate::source::scan::Found;
 
 /// Counts the source on the side if the run turns out to be a long one. Dropping it ends the count.
 pub struct Estimate {
@@ -27,11 +27,13 @@ impl Estimate {
                 return;
             }
             let (mut files, mut bytes) = (0, 0u64);
-            for found in source.scan().into_iter().flatten() {
+            for (location, found) in source.scan(None).into_iter().flatten() {
                 if ended.try_recv() != Err(TryRecvError::Empty) {
                     return;
                 }
-                if let (What::Leaf(_), Ok(stat)) = (&found.what, found.dir.stat(found.name())) {
+                if let Found::Leaf(_) = found
+                    && let Ok(stat) = location.dir.stat(location.name())
+                {
                     (files, bytes) = (files + 1, bytes.saturating_add(stat.size));
                 }
             }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::cost::{UploadCost, Volume, euros};
 use crate::repository::{self, Settings, Uploaded};
+use crate::source::removal::KeptBecause;
 use crate::source::verdict::Verdict;
 use crate::steps::{counted, size};
 
@@ -26,6 +27,8 @@ pub struct Report {
     pub symlinks: u64,
     pub special_files: u64,
     pub pointer_only: u64,
+    /// Files that could not be read, and have their last version in the snapshot. They count among `files`.
+    pub carried_over: u64,
     /// The distinct contents that the repository lacked.
     pub new_files: u64,
     pub new_bytes: u64,
@@ -52,11 +55,21 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn count_file(&mut self, size: u64, verdict: Verdict) {
-        self.files += 1;
-        self.bytes = self.bytes.saturating_add(size);
-        *(if verdict.reuses() { &mut self.reused } else { &mut self.hashed }) += 1;
+    pub(super) fn count_verdict(&mut self, verdict: Verdict) {
+        if verdict.reuses() {
+            self.reused += 1;
+        } else {
+            self.hashed += 1;
+        }
         *self.verdicts.entry(verdict.into()).or_default() += 1;
+    }
+
+    pub(super) fn count_kept(&mut self, reason: KeptBecause, size: u64) {
+        self.kept.entry(reason.into()).or_default().add(size);
+    }
+
+    pub(super) fn come_back_in(&mut self, wait: Duration) {
+        self.next_removal = Some(self.next_removal.map_or(wait, |earlier| earlier.min(wait)));
     }
 
     pub(super) fn count_uploads(&mut self, uploaded: Uploaded, trees: u64, settings: Settings) {
@@ -90,6 +103,9 @@ impl fmt::Display for Report {
             if count > 0 {
                 write!(out, ", {}", counted(count, noun))?;
             }
+        }
+        if self.carried_over > 0 {
+            write!(out, ", {} carried over", counted(self.carried_over, "file"))?;
         }
         let tense = |done, planned| if self.dry_run { planned } else { done };
         if self.new_files > 0 {

@@ -1,0 +1,85 @@
+//! What a scan changes in the hash cache, and when.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::batch::StaleRows;
+use super::context::Context;
+use crate::format::path::PathKey;
+use crate::source::hash_cache::Row;
+use crate::spool::Spool;
+
+const ROWS_PER_WRITE: usize = 8192;
+const KEY_BYTES_PER_WRITE: usize = 4 << 20;
+const WRITE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct CacheUpdates {
+    context: Arc<Context>,
+    rows: Vec<(PathKey, Option<Row>)>,
+    key_bytes: usize,
+    written: Instant,
+    suspect_rows: Vec<(PathKey, Option<Row>)>,
+    stale_rows: Spool<StaleRows>,
+    last_key: PathKey,
+}
+
+impl CacheUpdates {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self {
+            context: context.clone(),
+            rows: Vec::new(),
+            key_bytes: 0,
+            written: Instant::now(),
+            suspect_rows: Vec::new(),
+            stale_rows: Spool::new(context.repository().state.scratch()),
+            last_key: PathKey::default(),
+        }
+    }
+
+    pub fn add(&mut self, key: &PathKey, row: Row) {
+        self.key_bytes += key.0.len();
+        self.rows.push((key.clone(), Some(row)));
+    }
+
+    /// For a file that seems damaged. Written before the snapshot, its row would hide the damage from the next run.
+    pub fn add_suspect(&mut self, key: &PathKey, row: Row) {
+        self.suspect_rows.push((key.clone(), Some(row)));
+    }
+
+    pub fn note_batch(&mut self, last_key: Option<&PathKey>, stale_rows: &[StaleRows]) -> Result<()> {
+        if let Some(key) = last_key {
+            self.last_key.clone_from(key);
+        }
+        for stale in stale_rows {
+            self.stale_rows.push(stale)?;
+        }
+        let is_full = self.rows.len() >= ROWS_PER_WRITE || self.key_bytes >= KEY_BYTES_PER_WRITE;
+        if is_full || self.written.elapsed() >= WRITE_INTERVAL {
+            self.write();
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self) {
+        if !self.context.options.dry_run {
+            self.context.cache.write(&self.rows);
+        }
+        self.rows.clear();
+        self.key_bytes = 0;
+        self.written = Instant::now();
+    }
+
+    /// Call once the snapshot is committed. A source that was refused as unmounted keeps its rows.
+    pub fn finish(self) -> Result<()> {
+        let cache = &self.context.cache;
+        for stale in self.stale_rows.into_items()? {
+            let stale = stale?;
+            cache.prune(&stale.after, Some(&stale.last), &stale.present);
+        }
+        cache.prune(&self.last_key, None, &[]);
+        cache.write(&self.suspect_rows);
+        Ok(())
+    }
+}
