@@ -48,6 +48,7 @@ impl Entry {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every step is an entry, and a box would cost an allocation each")]
 pub enum Step {
     Entry(Entry),
     /// A folder's listing, or the attributes from this path on, cannot be read. The walk goes on without.

@@ -241,9 +241,10 @@ print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
 #[test]
 fn deep_folders_cost_few_descriptors_and_little_memory() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    // The paths add up to 25 MB. The work grows with that sum, so the greatest depth would take four times as long.
     let name = "d".repeat(200);
     let mut folder = fs::File::open(sandbox.source("")).unwrap();
-    for _ in 0..990 {
+    for _ in 0..500 {
         rustix::fs::mkdirat(&folder, &name, 0o755.into()).unwrap();
         folder = rustix::fs::openat(&folder, &name, rustix::fs::OFlags::RDONLY, 0.into()).unwrap().into();
     }
@@ -253,7 +254,7 @@ fn deep_folders_cost_few_descriptors_and_little_memory() {
     for (command, arguments) in commands.map(|words| words.split_once(' ').unwrap_or((words, ""))) {
         let peak = peak_memory(&sandbox, &format!("{command} plan.toml {arguments}"));
         println!("{command} took {peak} KiB");
-        assert!(peak < 120 << 10, "{command} took {peak} KiB");
+        assert!(peak < 75 << 10, "{command} took {peak} KiB");
     }
-    assert_eq!(run_script(&sandbox, "find back -name file -printf %d; rm -r back source").ok().stdout, "991");
+    assert_eq!(run_script(&sandbox, "find back -name file -printf %d; rm -r back source").ok().stdout, "501");
 }
