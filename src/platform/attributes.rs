@@ -241,7 +241,8 @@ impl FileTime {
 
 fn timestamps(mtime: FileTime) -> Timestamps {
     Timestamps {
-        last_access: Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
+        // File systems built on libfuse 2, such as bindfs, ignore a call that omits one of the two times.
+        last_access: Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
         last_modification: Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanos.into() },
     }
 }

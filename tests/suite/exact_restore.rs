@@ -62,10 +62,13 @@ fn a_restore_onto_exfat_or_ntfs_survives_a_power_cut() {
 #[ignore = "needs root"]
 fn a_restore_through_bindfs_survives_a_power_cut() {
     let sandbox = archived("", &["album/photo", "note"]);
+    set_mtime(sandbox.source("note"), (1_600_000_000, 5));
+    sandbox.archive();
     let disk = Disk::new(Format::Ext4, sandbox.path("disk"));
     let _pool = View::bindfs(sandbox.path("disk"), sandbox.path("pool"));
     sandbox.run("restore plan.toml --to pool/back").ok();
     after_a_power_cut(&sandbox, &disk, "diff -r source after/back").ok();
+    Tree::read(&sandbox.source("")).assert_equals(&Tree::read(&sandbox.path("disk/back")));
 }
 
 #[test]
