@@ -12,7 +12,7 @@ use arius_run::store::folder::FolderStore;
 use arius_run::store::{Condition, ErrorKind, Store};
 
 use crate::store::when;
-use crate::support::files::{NOBODY, contents_under, names_in, run_as_nobody, snapshot_of};
+use crate::support::files::{NOBODY, contents_under, mtime_of, names_in, run_as_nobody, set_mtime, snapshot_of};
 use crate::support::mounts::{Disk, Format, View};
 use crate::support::sandbox::{Ran, Sandbox, noise};
 
@@ -55,6 +55,7 @@ fn round_trip(set_up: SetUp, user: u32, point: &str) {
     sandbox.write("Album/large.bin", noise(1, 300_000));
     sandbox.write("Album/2024/café.txt", "small");
     sandbox.write("empty", "");
+    set_mtime(sandbox.source("Album/2024/café.txt"), (1_600_000_000, 0));
     give(user, &sandbox.source(""));
     run("plan.toml").ok();
     let first_chunks = names_in(sandbox.path("disk/vault/chunks"));
@@ -74,6 +75,7 @@ fn round_trip(set_up: SetUp, user: u32, point: &str) {
     let keeps_modes = point != "target" || !matches!(set_up, SetUp::Disk(_));
     assert!(restored.code == Some(0) || (restored.code == Some(3) && !keeps_modes), "{restored:#?}");
     assert!(contents_under(sandbox.path("target/restored")) == contents_under(sandbox.source("")));
+    assert_eq!(mtime_of(sandbox.path("target/restored/Album/2024/café.txt")), (1_600_000_000, 0));
 }
 
 fn in_every_role(set_up: SetUp) {

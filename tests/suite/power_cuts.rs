@@ -30,7 +30,7 @@ fn cut(machine: &mut Machine, step: Step, moment: usize, syncs: Syncs) -> Result
 /// in the middle of each.
 fn campaign(set_up: SetUp) {
     let first_seed = number_from("ARIUS_SEED", 1);
-    let machines = number_from("ARIUS_POWER_CUTS", 16).div_ceil(Step::IN_ORDER.len() as u64);
+    let machines = number_from("ARIUS_POWER_CUTS", 18).div_ceil(Step::IN_ORDER.len() as u64);
     let mut lengths = BTreeMap::new();
     let mut interrupted = 0;
     for seed in first_seed..first_seed + machines {
@@ -90,6 +90,14 @@ fn bindfs_loses_nothing() {
     campaign(SetUp::Pooled);
 }
 
+fn cut_without_syncs(set_up: SetUp, step: Step, seed: u64) -> Result<usize> {
+    let mut machine = Machine::new(set_up, seed);
+    machine.prepare(Step::Create);
+    machine.finish(Step::Create).unwrap();
+    machine.prepare(step);
+    cut(&mut machine, step, AFTER_THE_END, Syncs::Disabled)
+}
+
 /// Shows that the cuts are real, on each file system, and that the checks notice.
 #[test]
 #[ignore = "needs root"]
@@ -102,12 +110,9 @@ fn with_the_syncs_disabled_a_cut_breaks_the_rules() {
         (SetUp::Usb(Format::Ntfs), Step::Restore, "rule 8"),
     ];
     for (set_up, step, rule) in cases {
-        let mut machine = Machine::new(set_up, 1);
-        machine.prepare(Step::Create);
-        machine.finish(Step::Create).unwrap();
-        machine.prepare(step);
-        let outcome = cut(&mut machine, step, AFTER_THE_END, Syncs::Disabled);
-        let broken = outcome.expect_err(&format!("{step:?} on {set_up:?} lost nothing")).to_string();
+        // Another program's sync of every disk can save a try.
+        let broken = (1..=8).find_map(|seed| cut_without_syncs(set_up, step, seed).err());
+        let broken = broken.unwrap_or_else(|| panic!("{step:?} on {set_up:?} lost nothing")).to_string();
         assert!(broken.starts_with(rule), "{set_up:?}: {broken}");
     }
 }

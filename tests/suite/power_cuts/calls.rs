@@ -7,7 +7,7 @@ use libc::{c_long, sock_filter};
 
 use crate::support::sandbox::Ran;
 
-const SYNCS: [c_long; 3] = [libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_syncfs];
+const SYNCS: [c_long; 4] = [libc::SYS_sync, libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_syncfs];
 const CHANGES: &[c_long] = &[
     libc::SYS_renameat,
     libc::SYS_renameat2,

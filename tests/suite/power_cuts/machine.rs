@@ -26,6 +26,7 @@ pub enum Step {
     Archive,
     Restore,
     Forget,
+    Undo,
     Cleanup,
     Repair,
     KeyChange,
@@ -34,11 +35,12 @@ pub enum Step {
 
 impl Step {
     /// Each gives the next something to do.
-    pub const IN_ORDER: [Self; 8] = [
+    pub const IN_ORDER: [Self; 9] = [
         Self::Create,
         Self::Archive,
         Self::Restore,
         Self::Forget,
+        Self::Undo,
         Self::Cleanup,
         Self::Repair,
         Self::KeyChange,
@@ -74,6 +76,7 @@ pub struct Machine {
     /// What each kept snapshot must hold.
     snapshots: BTreeMap<String, Files>,
     to_forget: String,
+    forgotten_files: Files,
 }
 
 impl Machine {
@@ -101,6 +104,7 @@ impl Machine {
             files: Files::new(),
             snapshots: BTreeMap::new(),
             to_forget: String::new(),
+            forgotten_files: Files::new(),
         };
         machine.write_manifest("plan.toml", PASSPHRASE, "");
         machine.mount_views();
@@ -138,7 +142,12 @@ impl Machine {
                 }
                 self.disks["target"].sync();
             }
-            Step::Forget => self.to_forget = self.snapshots.keys().next().unwrap().clone(),
+            Step::Forget => {
+                let (name, files) = self.snapshots.first_key_value().unwrap();
+                self.to_forget = name.clone();
+                self.forgotten_files = files.clone();
+            }
+            Step::Cleanup => self.finish(Step::Forget).unwrap(),
             Step::Repair => {
                 let shards = self.sandbox.path(VAULT).join("chunk-index");
                 for name in names_in(&shards).iter().step_by(2) {
@@ -146,7 +155,7 @@ impl Machine {
                 }
                 self.disks["repository"].sync();
             }
-            Step::Cleanup | Step::KeyChange => {}
+            Step::Undo | Step::KeyChange => {}
         }
     }
 
@@ -172,6 +181,7 @@ impl Machine {
             Step::Create | Step::Archive | Step::RemoveLocal => "plan.toml".to_owned(),
             Step::Restore => format!("restore plan.toml --overwrite --no-pointers --to {TARGET}"),
             Step::Forget => format!("forget plan.toml {}", self.to_forget),
+            Step::Undo => format!("forget plan.toml {} --undo", self.to_forget),
             Step::Cleanup => "cleanup plan.toml".to_owned(),
             Step::Repair => "repair plan.toml".to_owned(),
             Step::KeyChange => "key change plan.toml --new-passphrase-file new.pass".to_owned(),
@@ -215,6 +225,9 @@ impl Machine {
                 ensure!(opens, "the passphrase does not open the repository");
             }
             Step::Forget if succeeded => ensure!(!self.snapshots.contains_key(&self.to_forget), "the snapshot is back"),
+            Step::Undo if succeeded => {
+                ensure!(self.snapshots.contains_key(&self.to_forget), "the snapshot is not back")
+            }
             _ => {}
         }
         Ok(())
@@ -225,6 +238,9 @@ impl Machine {
         let names = names_in(self.sandbox.path(VAULT).join("snapshots"));
         if step == Step::Forget && !names.contains(&self.to_forget) {
             self.snapshots.remove(&self.to_forget);
+        }
+        if step == Step::Undo && names.contains(&self.to_forget) {
+            self.snapshots.insert(self.to_forget.clone(), self.forgotten_files.clone());
         }
         for name in self.snapshots.keys() {
             ensure!(names.contains(name), "rule 1: snapshot {name} has vanished");
