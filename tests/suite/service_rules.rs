@@ -216,3 +216,26 @@ fn a_general_purpose_v1_account_is_told_to_upgrade() {
     vault.write("photo.jpg", "photo");
     vault.run("plan.toml").exits(1).says("upgrade it to general-purpose v2");
 }
+
+#[test]
+fn progress_leaves_out_what_the_store_has_not_taken() {
+    // As one large chunk, and as a tar.
+    for (files, size) in [(1, THREE_BLOCKS), (17, MIB)] {
+        let container = Container::in_memory();
+        let proxy = container.proxy();
+        let vault = Vault::behind(&proxy, &container, PLAIN, "");
+        vault.configure(&format!("{}{PLAIN}", proxy.toml()), "");
+        for seed in 0..files {
+            vault.write(format!("{seed}.bin"), noise(seed, size));
+        }
+        // One full block of the three never arrives.
+        proxy.times(1, Fault::Stall, |seen| seen.operation == Operation::PutBlock && seen.bytes_up >= 8 * MIB);
+        let run = vault.in_background("plan.toml");
+        let progress = || vault.run("status plan.toml --json").json()["jobs"][0]["running"]["progress"].clone();
+        run.until(|| progress()["bytes_total"] == THREE_BLOCKS && progress()["bytes_done"].as_u64() > Some(0));
+        let progress = progress();
+        assert_eq!(progress["phase"], "archiving");
+        assert!(progress["bytes_done"].as_u64().unwrap() <= 9 * MIB as u64, "{progress}");
+        run.end_with(rustix::process::Signal::KILL);
+    }
+}
