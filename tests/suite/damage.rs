@@ -268,3 +268,23 @@ fn a_snapshot_with_no_copy_is_given_up_only_when_asked() {
     assert!(vault.has(&format!("arius-run/damaged/{old}")));
     vault.assert_whole();
 }
+
+#[test]
+fn after_an_archive_has_healed_by_itself_no_maintenance_fails() {
+    for harm in [Harm::Delete, Harm::FlipBit] {
+        let vault = Vault::in_folder(PLAIN, "");
+        vault.write("small.bin", noise(1, 2000));
+        vault.write("large.bin", noise(1, LARGE));
+        vault.snapshot();
+        for chunk in [vault.chunk_of("large.bin"), vault.tars().remove(0)] {
+            harm.apply(&vault, &chunk);
+        }
+        assert_eq!(findings(&vault).len(), 2);
+        vault.archive();
+        for command in ["check", "cleanup", "repair"] {
+            vault.run(&format!("{command} plan.toml")).ok();
+        }
+        vault.assert_whole();
+        vault.assert_restores_source();
+    }
+}

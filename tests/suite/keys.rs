@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use crate::support::container::Container;
 use crate::support::files::*;
+use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox};
 
 fn archived(repository: &str) -> Sandbox {
@@ -176,6 +177,27 @@ fn after_an_interrupted_change_a_repair_keeps_the_passphrase_that_it_was_given()
         sandbox.run("repair plan.toml").ok();
         sandbox.lose_state();
         sandbox.run("check plan.toml").ok();
+    }
+}
+
+#[test]
+fn the_passphrase_in_use_outlives_a_second_interrupted_change() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let place = proxy.toml() + "tier = 'hot'\n";
+    let sandbox = archived(&place);
+    for new in ["the second", "the third"] {
+        let mut writes = 0;
+        proxy.heal();
+        proxy.inject(move |seen| {
+            let writes_key = seen.operation == Operation::Put && seen.blob.starts_with("arius-run/keys/");
+            writes += usize::from(writes_key);
+            (writes_key && writes == 2).then_some(Fault::REFUSED)
+        });
+        fs::write(sandbox.path("new.pass"), new).unwrap();
+        sandbox.run("key change plan.toml --new-passphrase-file new.pass").exits(1);
+        sandbox.configure(&format!("{place}passphrase = 'the second'"), "");
+        sandbox.run("ls plan.toml").ok();
     }
 }
 

@@ -145,7 +145,12 @@ fn a_missing_chunk_fails_the_repair_and_leaves_the_index() {
         let before = vault.etags();
         vault.run("repair plan.toml").exits(1).says(&format!("{tar} is missing")).says("--drop-lost");
         assert_eq!(vault.etags(), before);
-        vault.run("ls plan.toml").ok();
+        let listing = vault.run("ls plan.toml");
+        if keeps_index {
+            listing.ok();
+        } else {
+            listing.exits(1).says("chunk-index/");
+        }
     }
 }
 
@@ -155,7 +160,7 @@ fn an_interrupted_repair_stops_no_reader() {
     proxy.times(1, Fault::REFUSED, |seen| seen.operation == Operation::Put && seen.blob.starts_with("chunk-index/"));
     vault.run("repair plan.toml").exits(1);
     let before = vault.etags();
-    for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run"] {
+    for reader in ["ls", "stats", "check", "restore --to out", "cleanup --dry-run", "run --dry-run"] {
         vault.run(&format!("{reader} plan.toml")).ok().says("has not finished");
     }
     vault.assert_restores_source();
@@ -165,7 +170,9 @@ fn an_interrupted_repair_stops_no_reader() {
 #[test]
 fn the_next_writer_finishes_an_interrupted_repair_and_so_does_a_restore_that_needs_it() {
     let (_, proxy, vault) = on_azure("");
-    for writer in ["repair plan.toml", "plan.toml", "cleanup plan.toml", "forget plan.toml latest"] {
+    for writer in
+        ["repair plan.toml", "plan.toml", "restore plan.toml --to out", "cleanup plan.toml", "forget plan.toml latest"]
+    {
         delete_under(&vault, "chunk-index/");
         proxy.once(Fault::REFUSED, Operation::Put);
         vault.run("repair plan.toml").exits(1);

@@ -8,7 +8,7 @@ use arius_run::store::{Metadata, Tier};
 use serde_json::Value;
 
 use crate::support::container::Container;
-use crate::support::files::run_script;
+use crate::support::files::{chmod, run_script, run_unprivileged};
 use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::noise;
 use crate::support::vault::{DAY, LARGE, PLAIN, Vault};
@@ -42,6 +42,51 @@ fn edit_origin(vault: &Vault, name: &str, edit: impl FnOnce(&mut Value)) {
 }
 
 #[test]
+fn the_numbers_of_lost_snapshots_stay_taken_on_every_machine() {
+    for on_another_machine in [false, true] {
+        let vault = Vault::in_folder(NO_TRASH, LAST);
+        let [_, second, third] = versions(&vault);
+        vault.delete(&format!("snapshots/{second}"));
+        vault.delete(&format!("snapshots/{third}"));
+        if on_another_machine {
+            fs::rename(vault.path("state"), vault.path("first-state")).unwrap();
+        }
+        let newest = version(&vault, 9);
+        if on_another_machine {
+            vault.lose_state();
+            fs::rename(vault.path("first-state"), vault.path("state")).unwrap();
+        }
+        vault.run("repair plan.toml").ok();
+        assert_eq!(column(&vault, "sequence"), [1, 2, 3, 4]);
+        vault.run("cleanup plan.toml").ok();
+        assert_eq!(vault.kept(), [newest]);
+        vault.assert_restores_source();
+    }
+}
+
+#[test]
+fn the_numbers_of_forgotten_and_purged_snapshots_stay_taken() {
+    let vault = Vault::in_folder(NO_TRASH, "");
+    // Version 0.1.0 kept no mark.
+    let lose_marks = || {
+        vault.names("arius-run/sequences/").iter().for_each(|name| vault.delete(name));
+        vault.lose_state();
+    };
+    versions::<2>(&vault);
+    vault.run("forget plan.toml latest").ok();
+    lose_marks();
+    version(&vault, 3);
+    assert_eq!(column(&vault, "sequence"), [1, 2, 3]);
+
+    vault.run("forget plan.toml latest").ok();
+    lose_marks();
+    vault.run("cleanup plan.toml").ok();
+    vault.lose_state();
+    version(&vault, 4);
+    assert_eq!(column(&vault, "sequence"), [1, 4]);
+}
+
+#[test]
 fn the_snapshot_that_announces_a_repair_takes_a_new_number() {
     let vault = Vault::in_folder(&format!("{PLAIN}shared-with-arius = true"), "");
     let [_, second] = versions(&vault);
@@ -64,6 +109,24 @@ fn numbers_that_were_used_twice_are_ordered_as_their_snapshots_were_made() {
     assert_eq!(column(&vault, "name"), names.clone().map(Value::from));
     vault.run("cleanup plan.toml").ok();
     assert_eq!(vault.kept(), names[5..]);
+}
+
+#[test]
+fn only_the_last_holder_of_a_lone_pointers_file_stays() {
+    let vault = Vault::in_folder(NO_TRASH, &format!("{LAST}write-pointers = true"));
+    vault.write("scan.pdf", "the only copy");
+    version(&vault, 10);
+    fs::remove_file(vault.source("scan.pdf")).unwrap();
+    let [.., holder] = versions::<3>(&vault);
+    vault.run("cleanup plan.toml").ok();
+    assert_eq!(vault.kept(), [holder.as_str()]);
+
+    fs::remove_file(vault.source("scan.pdf.pointer.arius")).unwrap();
+    let [_, newest] = versions(&vault);
+    vault.run("cleanup plan.toml").ok().says("holds a file's only copy");
+    assert_eq!(vault.kept(), [holder.as_str(), &newest]);
+    vault.run(&format!("restore plan.toml --snapshot {holder} --to out")).ok();
+    assert_eq!(fs::read(vault.path("out/scan.pdf")).unwrap(), b"the only copy");
 }
 
 #[test]
@@ -92,6 +155,47 @@ fn what_an_incomplete_snapshot_left_out_without_a_mark_keeps_its_last_version() 
     }
     vault.run("cleanup plan.toml").ok().says("the last version of a file that could not be read");
     assert_eq!(vault.kept(), [holder, newest]);
+}
+
+#[test]
+fn a_path_that_was_only_carried_over_keeps_its_last_version() {
+    let vault = Vault::in_folder(NO_TRASH, LAST);
+    let archive = |seed, code| {
+        vault.write("large.bin", noise(seed, LARGE));
+        run_unprivileged(&vault, "plan.toml").exits(code);
+        vault.kept().pop().unwrap()
+    };
+    // This folder is never read, so no snapshot is complete.
+    vault.write("closed/secret", "never read");
+    chmod(vault.source("closed"), 0);
+    vault.write("photos/one.jpg", "one");
+    archive(1, 3);
+    chmod(vault.source("photos"), 0);
+    archive(2, 3);
+    let holder = archive(3, 3);
+    run_unprivileged(&vault, "check plan.toml").ok();
+    run_unprivileged(&vault, "cleanup plan.toml").ok();
+    assert_eq!(vault.kept(), [holder.as_str()]);
+
+    chmod(vault.source("photos"), 0o755);
+    fs::remove_dir_all(vault.source("photos")).unwrap();
+    let newest = archive(4, 3);
+    run_unprivileged(&vault, "cleanup plan.toml").ok();
+    run_unprivileged(&vault, &format!("forget plan.toml {holder}")).exits(1).says("photos/one.jpg");
+    assert_eq!(vault.kept(), [holder, newest]);
+    chmod(vault.source("closed"), 0o755);
+}
+
+#[test]
+fn a_protected_snapshot_outlives_keep_and_is_forgotten_only_with_yes() {
+    let vault = Vault::in_folder(NO_TRASH, LAST);
+    let [protected, _, newest] = versions(&vault);
+    edit_origin(&vault, &newest, |origin| origin["protects"] = vec![protected.clone()].into());
+    vault.run("cleanup plan.toml").ok();
+    vault.run(&format!("forget plan.toml {protected}")).exits(1).says("the last good bytes");
+    assert_eq!(vault.kept(), [protected.as_str(), &newest]);
+    vault.run(&format!("forget plan.toml {protected} --yes")).ok();
+    assert_eq!(vault.kept(), [newest]);
 }
 
 #[test]

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::cost::Volume;
-use crate::format::attributes::Mark;
 use crate::format::{ContentHash, layout};
 use crate::monitor::{Monitor, Severity, printable};
 use crate::parallel::both;
@@ -179,8 +178,8 @@ fn disagreement(
     let (mut files, mut first) = (Volume::default(), None);
     let is_readable = usage.add_by_walking(repository, index, stored, |entry, home| {
         let what = match (entry.file(), &entry.record) {
-            (None, Some(record)) if record.mark == Some(Mark::LeftOut) => None,
-            (Some(_), Some(record)) if record.mark != Some(Mark::LeftOut) => {
+            (None, Some(_)) if entry.is_left_out() => None,
+            (Some(_), Some(record)) if !entry.is_left_out() => {
                 files.add(record.size);
                 let differs = home.is_some_and(|home| home.size != record.size && chunks.has_exact_sizes(&home));
                 differs.then_some("the index gives another size for")

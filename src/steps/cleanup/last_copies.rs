@@ -133,7 +133,7 @@ fn left_out(repository: &Arc<Repository>, stored: &Stored) -> Result<HashSet<Pat
     }
     for step in Walk::new(repository, &stored.snapshot, Selection::default())? {
         if let Step::Entry(entry) = step?
-            && entry.mark() == Some(&Mark::LeftOut)
+            && entry.is_left_out()
         {
             keys.insert(entry.key);
         }
