@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use super::blobs::Codec;
@@ -181,14 +181,6 @@ impl Repository {
     /// Opens a repository to read its files.
     pub fn open(options: &Options, monitor: &Monitor, freshness: Freshness) -> Result<Arc<Self>> {
         Probe::new(options, monitor)?.read(freshness)
-    }
-
-    /// The index may be half written, and only a writer can finish it.
-    pub fn refuse_unfinished_repair(&self) -> Result<()> {
-        if self.repair_is_unfinished() {
-            bail!("a repair of {} has not finished; run `arius-run repair` again", self.store.location());
-        }
-        Ok(())
     }
 
     pub fn repair_is_unfinished(&self) -> bool {
