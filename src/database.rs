@@ -15,7 +15,22 @@ pub fn open(path: &Path) -> rusqlite::Result<Connection> {
         // Usually it exists. SQLite reports any other cause.
         let _ = owner::create_file(path);
     }
+    remove_unusable_companions(path);
     open_with(path, OpenFlags::default())
+}
+
+/// SQLite creates a companion file and then sets its owner. A kill in between leaves an empty one that is root's.
+fn remove_unusable_companions(path: &Path) {
+    for suffix in ["-wal", "-shm", "-journal"] {
+        let companion = with_suffix(path, suffix);
+        if !companion.symlink_metadata().is_ok_and(|stat| stat.is_file() && stat.len() == 0) {
+            continue;
+        }
+        let opened = std::fs::File::options().write(true).open(&companion);
+        if opened.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) {
+            let _ = std::fs::remove_file(companion);
+        }
+    }
 }
 
 /// Root follows no symlink that another user has put in the database's place.
@@ -110,11 +125,13 @@ fn is_corruption(error: &rusqlite::Error) -> bool {
 
 /// A database's file and its companions.
 pub fn files_of(path: &Path) -> [PathBuf; 3] {
-    ["", "-wal", "-shm"].map(|suffix| {
-        let mut name = path.as_os_str().to_owned();
-        name.push(suffix);
-        name.into()
-    })
+    ["", "-wal", "-shm"].map(|suffix| with_suffix(path, suffix))
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 fn remove(path: &Path) {

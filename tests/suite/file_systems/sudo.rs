@@ -51,12 +51,28 @@ fn a_first_run_under_sudo_leaves_nothing_of_roots_even_if_it_is_killed() {
     sandbox.configure(&format!("{PLAIN_FOLDER}upload-limit = '10KiB/s'"), "");
     let run = sandbox.in_background("plan.toml");
     let repositories = sandbox.path("state/repositories");
-    let has_log = |id: &String| names_in(repositories.join(id)).iter().any(|name| name.ends_with("-wal"));
+    let has_log = |id: &String| {
+        let mut files = repositories.join(id).read_dir().unwrap().flatten();
+        files.any(|file| {
+            file.file_name().to_string_lossy().ends_with("-wal") && file.metadata().is_ok_and(|stat| stat.len() > 0)
+        })
+    };
     run.until(|| names_in(&repositories).iter().any(has_log));
     run.end_with(rustix::process::Signal::KILL);
     assert_all_is_the_users(&sandbox, "a kill");
     sandbox.configure(PLAIN_FOLDER, "");
     run_as_nobody(&sandbox, "plan.toml").ok();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_kill_before_sqlite_has_set_an_owner_locks_nobody_out() {
+    let sandbox = users_sandbox();
+    run_as_nobody(&sandbox, "plan.toml").ok();
+    fs::write(sandbox.path("state/journal.sqlite-journal"), "").unwrap();
+    run_as_nobody(&sandbox, "plan.toml").ok();
+    assert_eq!(sandbox.recorded_outcomes().len(), 2);
+    assert_all_is_the_users(&sandbox, "the user's run");
 }
 
 #[test]
