@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -198,11 +197,6 @@ fn syncfs_reports_errors(release: &str) -> bool {
     let major = numbers.next().and_then(|text| text.parse::<u32>().ok());
     let minor = numbers.next().and_then(|text| text.parse::<u32>().ok());
     major.zip(minor).is_some_and(|version| version >= (5, 8))
-}
-
-/// Creates a folder, and those above it, for their owner alone.
-pub fn create_private_folders(path: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 /// A relative path's folder and its last name.

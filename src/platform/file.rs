@@ -4,10 +4,33 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt as UnixFileExt;
+use std::path::Path;
 
-use rustix::fs::{Advice, SeekFrom, fadvise};
+use rustix::fs::{Advice, AtFlags, CWD, SeekFrom, StatxFlags, Timespec, Timestamps, UTIME_NOW, fadvise};
 
 use super::Stat;
+
+/// Reading and writing at an offset, so that threads can share one open file.
+pub trait FileExt {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+}
+
+impl FileExt for File {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        UnixFileExt::read_at(self, buffer, offset)
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        UnixFileExt::read_exact_at(self, buffer, offset)
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        UnixFileExt::write_all_at(self, bytes, offset)
+    }
+}
 
 /// Moves the file's position.
 pub fn has_holes(file: &File, stat: &Stat) -> bool {
@@ -46,4 +69,18 @@ pub fn write_behind(file: &File, offset: u64, length: u64) {
 /// Frees the pages of a file that are on disk. Reusing them is faster than filling the cache, and evicts nothing.
 pub fn uncache(file: &File) {
     let _ = fadvise(file, 0, None, Advice::DontNeed);
+}
+
+/// Makes a network or FUSE mount ask its server about a file. Returns false if the file is known to be absent.
+pub fn refresh_file(path: &Path) -> bool {
+    let found = rustix::fs::statx(CWD, path, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+    !matches!(found, Err(rustix::io::Errno::NOENT))
+}
+
+/// Makes a mount forget its listing of a folder. sshfs does so only for a folder that is changed through it.
+pub fn refresh_folder(path: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    let _ = rustix::fs::utimensat(CWD, path, &times, AtFlags::empty());
+    refresh_file(path);
 }

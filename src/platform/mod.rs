@@ -4,7 +4,9 @@ mod attributes;
 mod dir;
 mod file;
 pub mod file_system;
+mod names;
 pub mod owner;
+mod permissions;
 pub mod process;
 pub mod staging;
 mod stat;
@@ -19,11 +21,15 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit};
 
 pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
-pub use dir::{Beneath, Dir, create_private_folders, is_absence, split_path};
-pub use file::{WRITE_LAG, has_holes, is_bad_medium, read_onto, uncache, write_behind};
+pub use dir::{Beneath, Dir, is_absence, split_path};
+pub use file::{
+    FileExt, WRITE_LAG, has_holes, is_bad_medium, read_onto, refresh_file, refresh_folder, uncache, write_behind,
+};
+pub use names::{os_name, os_path, path_bytes};
+pub use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, create_private_folders};
 pub use process::{mount_points_under, user_id, wait_for_child};
 pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, temporary_name};
-pub use stat::{FileTime, Kind, Stat};
+pub use stat::{FileId, FileTime, Kind, Stat};
 
 /// Call first in `main`.
 pub fn prepare_process() {

@@ -14,6 +14,28 @@ pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
+/// Whether it is certain that no process in our PID namespace has this id.
+pub fn is_gone(pid: u64) -> bool {
+    let pid = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+}
+
+/// Text that stays the same for as long as this system is installed.
+pub fn machine_id() -> Option<String> {
+    std::fs::read_to_string("/etc/machine-id").ok()
+}
+
+/// Text that is new at each boot.
+pub fn boot_id() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
+/// Text that is the same for processes that see the same process ids.
+pub fn pid_namespace() -> Option<String> {
+    let link = std::fs::read_link("/proc/self/ns/pid").ok()?;
+    Some(link.display().to_string())
+}
+
 /// Where systemd 258 looks for the credentials of a user's units.
 pub fn user_credential_store() -> Option<PathBuf> {
     let config = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {

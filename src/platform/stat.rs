@@ -1,7 +1,9 @@
 //! What the kernel says about a file.
 
+use std::fs::Metadata;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::FileType;
@@ -21,12 +23,29 @@ impl FileTime {
         Self { seconds: now.as_secs() as i64, nanos: now.subsec_nanos() }
     }
 
+    pub fn modified(metadata: &Metadata) -> Self {
+        Self { seconds: metadata.mtime(), nanos: metadata.mtime_nsec() as u32 }
+    }
+
     pub fn as_nanos(self) -> i128 {
         i128::from(self.seconds) * 1_000_000_000 + i128::from(self.nanos)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What tells a file from every other on this machine, under whichever name it is found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl FileId {
+    pub fn from_metadata(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     File,
@@ -79,6 +98,28 @@ pub struct Stat {
 impl Stat {
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         Self::from_raw(rustix::fs::fstat(file)?)
+    }
+
+    pub fn from_metadata(metadata: &Metadata) -> io::Result<Self> {
+        let kind = Kind::from_type(FileType::from_raw_mode(metadata.mode()));
+        Ok(Self {
+            kind: kind.ok_or_else(|| io::Error::other("unknown kind of file"))?,
+            mode: metadata.mode() & 0o7777,
+            uid: metadata.uid(),
+            gid: metadata.gid(),
+            size: metadata.size(),
+            mtime: FileTime::modified(metadata),
+            ctime: FileTime { seconds: metadata.ctime(), nanos: metadata.ctime_nsec() as u32 },
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            links: metadata.nlink(),
+            allocated: metadata.blocks().saturating_mul(512),
+            rdev: metadata.rdev(),
+        })
+    }
+
+    pub fn id(&self) -> FileId {
+        FileId { device: self.device, inode: self.inode }
     }
 
     pub fn identity(&self) -> (u64, u64) {

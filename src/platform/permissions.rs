@@ -1,0 +1,31 @@
+//! Creating files and folders that not everyone may read, and changing who may.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+/// The mode of a file that only its owner can read and write.
+pub const PRIVATE_FILE: u32 = 0o600;
+/// The mode of a folder that only its owner can enter.
+pub const PRIVATE_FOLDER: u32 = 0o700;
+
+/// Creates a file, open to read and write, with `mode` less the umask. Fails if the name is taken.
+pub fn create_file_with_mode(path: &Path, mode: u32) -> io::Result<File> {
+    File::options().read(true).write(true).create_new(true).mode(mode).open(path)
+}
+
+/// Creates a file that only its owner can read. Fails if the name is taken.
+pub fn create_private_file(path: &Path) -> io::Result<File> {
+    create_file_with_mode(path, PRIVATE_FILE)
+}
+
+/// Creates one folder, with `mode` less the umask.
+pub fn create_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> {
+    DirBuilder::new().mode(mode).create(path)
+}
+
+/// Creates a folder, and those above it, for their owner alone.
+pub fn create_private_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path)
+}
