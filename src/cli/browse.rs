@@ -1,6 +1,5 @@
 //! The commands that look into a repository.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::exit::{Exit, Usage};
 use super::target::TargetArguments;
+use super::text::Text;
 use crate::monitor::Monitor;
 use crate::steps::browse::{self, Emit};
 
@@ -106,11 +106,11 @@ pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
     Ok(exit)
 }
 
-fn stream<T: Serialize + Display>(
+fn stream<T: Serialize + Text>(
     context: &Context,
     work: impl FnOnce(&Monitor, Emit<'_, T>) -> Result<()>,
 ) -> Result<Exit> {
     let monitor = context.monitor();
-    work(&monitor, &mut |row| context.output.item(&row, &row))?;
+    work(&monitor, &mut |row| context.output.item(&row))?;
     Ok(Exit::of(&monitor))
 }

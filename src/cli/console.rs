@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use super::output::Output;
 use super::progress::Display as ProgressDisplay;
 use super::signals;
+use super::text::Text;
 use crate::journal::{Outcome, Progress, Run, StepRecord};
 use crate::monitor::{Event, Monitor, Observer, Severity, printable};
 use crate::repository::passphrase;
-use crate::runner::{Audience, Ticker};
+use crate::runner::{Audience, StepReport, Ticker};
 use crate::store::Secret;
 
 const REDRAW: Duration = Duration::from_millis(125);
@@ -134,8 +135,14 @@ impl Audience for Console {
                 *self.bar.lock() = display.bar();
                 Ticker::every(REDRAW, move || display.draw(&Progress::of(&monitor)))
             }
-            None => Ticker::every(PLAIN_PROGRESS, move || self.say(format!("{label}: {}", Progress::of(&monitor)))),
+            None => {
+                Ticker::every(PLAIN_PROGRESS, move || self.say(format!("{label}: {}", Progress::of(&monitor).text())))
+            }
         }
+    }
+
+    fn describe(&self, report: &StepReport) -> String {
+        report.text()
     }
 
     fn step_ended(&self, job: &str, step: &StepRecord) {

@@ -1,6 +1,5 @@
 //! What every command is given.
 
-use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use super::console::Console;
 use super::exit::{Exit, Usage};
 use super::output::Output;
 use super::signals;
+use super::text::Text;
 use crate::clock::{Clock, Stop};
 use crate::monitor::Monitor;
 use crate::runner::{Audience, Runner};
@@ -52,11 +52,7 @@ impl Context {
     }
 
     /// The same for work that ends in a report, which is printed.
-    pub fn report<T: Serialize + Display>(
-        &self,
-        label: &str,
-        work: impl FnOnce(&Monitor) -> Result<T>,
-    ) -> Result<Exit> {
+    pub fn report<T: Serialize + Text>(&self, label: &str, work: impl FnOnce(&Monitor) -> Result<T>) -> Result<Exit> {
         let (report, exit) = self.with_progress(label, work)?;
         self.output.report(&report)?;
         Ok(exit)

@@ -7,12 +7,11 @@ use serde_json::json;
 
 use super::context::Context;
 use super::exit::Exit;
-use super::wording::span;
+use super::text::Text;
+use super::wording::{local_time, size, span};
 use crate::journal::Run;
 use crate::manifest::Manifest;
 use crate::runner::journal_of;
-use crate::steps::local_time;
-use crate::steps::size;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,10 +51,10 @@ fn table(runs: &[Run], with_steps: bool) -> String {
             &run.outcome.to_string(),
             &run.seconds().map(span).unwrap_or_default(),
             &run.archived_count("files").map(|files| files.to_string()).unwrap_or_default(),
-            &run.archived_count("stored_bytes").map(|bytes| size(bytes).to_string()).unwrap_or_default(),
+            &run.archived_count("stored_bytes").map(size).unwrap_or_default(),
         ]));
         lines.extend(run.message.iter().map(|message| format!("  {message}")));
-        lines.extend(run.progress.iter().map(|progress| format!("  {progress}")));
+        lines.extend(run.progress.iter().map(|progress| format!("  {}", progress.text())));
         for step in run.steps.iter().filter(|_| with_steps) {
             lines.push(format!("  {}: {} in {}", step.step, step.outcome, span(step.seconds)));
             lines.extend(step.summary.iter().flat_map(|summary| summary.lines()).map(|line| format!("    {line}")));

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::context::Context;
 use super::exit::Exit;
 use super::target::TargetArguments;
+use super::text::Text;
 use crate::manifest::{FromText, Share};
 use crate::steps::{check, cleanup, repair};
 
@@ -88,7 +89,7 @@ pub fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
 
 fn consent_to_loss(context: &Context, stakes: &cleanup::Stakes, yes: bool) -> Result<()> {
     let console = &context.console;
-    for line in stakes.to_string().lines() {
+    for line in stakes.text().lines() {
         console.say(line);
     }
     if !yes {

@@ -17,6 +17,7 @@ mod signals;
 mod status;
 mod systemd;
 mod target;
+mod text;
 mod usage;
 mod validate;
 mod wording;

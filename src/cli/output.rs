@@ -8,6 +8,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::text::Text;
 use crate::monitor::printable;
 
 /// The reader has left, as `head` does. It ends the command quietly.
@@ -35,8 +36,8 @@ impl Output {
     }
 
     /// Prints a command's whole result. A closed pipe is no error here, so the exit code still tells the truth.
-    pub fn report(&self, report: &(impl Serialize + Display)) -> Result<()> {
-        self.document(report, report)
+    pub fn report(&self, report: &(impl Serialize + Text)) -> Result<()> {
+        self.document(report, report.text())
     }
 
     /// As `report`, where the text and the JSON come from different values.
@@ -47,9 +48,20 @@ impl Output {
     }
 
     /// Prints one item of a stream: a line of text, or of JSON Lines. Fails with [`ClosedPipe`].
-    pub fn item(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
-        let text = if self.json { serde_json::to_string(json)? + "\n" } else { lines(text) };
-        self.write(text.as_bytes(), self.is_terminal)
+    pub fn item(&self, item: &(impl Serialize + Text)) -> Result<()> {
+        if self.json {
+            return self.json_line(item);
+        }
+        self.write(lines(item.text()).as_bytes(), self.is_terminal)
+    }
+
+    /// Prints a line of JSON Lines, if the output is JSON. Fails with [`ClosedPipe`].
+    pub fn json_line(&self, item: &impl Serialize) -> Result<()> {
+        if !self.json {
+            return Ok(());
+        }
+        let line = serde_json::to_string(item)? + "\n";
+        self.write(line.as_bytes(), self.is_terminal)
     }
 
     /// Prints text at once, unless the output is JSON. A closed pipe is no error.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::wording::span;
+use super::text;
+use super::wording::{size, span};
 use crate::journal::Progress;
-use crate::steps::size;
 
 const WITH_TOTAL: &str = "{prefix:.bold} [{wide_bar}] {percent:>3}%\n  {wide_msg}";
 const WITHOUT_TOTAL: &str = "{prefix:.bold} {spinner}\n  {wide_msg}";
@@ -52,7 +52,7 @@ impl Display {
             state.set_pos(done);
         });
 
-        let mut parts = progress.amounts();
+        let mut parts = text::progress_amounts(progress);
         if done > 0 && self.bar.elapsed() >= WARM_UP {
             parts.extend(in_bytes.then(|| format!("{}/s", size(self.bar.per_sec() as u64))));
             parts.extend((total > done).then(|| format!("{} left", span(self.bar.eta().as_secs_f64().ceil()))));

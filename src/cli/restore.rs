@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::context::Context;
 use super::exit::Exit;
 use super::target::TargetArguments;
+use super::text::Text;
 use crate::cost::{Priority, euros};
 use crate::steps::restore::{self, Quote};
 
@@ -77,9 +78,9 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
 
 fn consent(context: &Context, arguments: &Arguments, quote: &Quote) -> Result<()> {
     if context.output.json {
-        quote.to_string().lines().for_each(|line| context.console.say(line));
+        quote.text().lines().for_each(|line| context.console.say(line));
     } else {
-        context.console.suspend(|| context.output.text(quote))?;
+        context.console.suspend(|| context.output.text(quote.text()))?;
     }
     let total = euros(quote.total());
     let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or restored" };

@@ -85,7 +85,7 @@ pub fn watch(context: &Context, jobs: &Jobs) -> Result<Exit> {
     let ended = |manifest: &Manifest, run: &Run| {
         remind_of_keys(context, manifest, &jobs.plan, std::slice::from_ref(run));
         // A watcher outlives its log.
-        let _ = context.output.item(run, "").and_then(|()| context.output.flush());
+        let _ = context.output.json_line(run).and_then(|()| context.output.flush());
     };
     watch::watch(&context.runner(), &jobs.plan, &jobs.names, &reload, &ended)?;
     Ok(Exit::Done)

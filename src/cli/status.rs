@@ -9,6 +9,7 @@ use serde_json::json;
 use super::context::Context;
 use super::exit::Exit;
 use super::run::Jobs;
+use super::text::Text;
 use super::wording::{export_key_advice, when};
 use crate::manifest::Manifest;
 use crate::runner::status::{Health, JobStatus};
@@ -40,7 +41,7 @@ fn exit_for(health: Health) -> Exit {
 
 fn describe(status: &JobStatus, now: Timestamp) -> String {
     let running = status.running.as_ref().map(|run| format!("since {}", when(run.started, now)));
-    let progress = status.running.as_ref().and_then(|run| run.progress.as_ref()).map(ToString::to_string);
+    let progress = status.running.as_ref().and_then(|run| run.progress.as_ref()).map(Text::text);
     let last_run = status.last_run.as_ref().map(|run| format!("{}: {}", when(run.started, now), run.outcome));
     let next_run =
         status.next_run.map(|next| format!("{}{}", if next <= now { "due since " } else { "" }, when(next, now)));

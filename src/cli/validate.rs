@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::context::Context;
 use super::exit::Exit;
+use super::wording::local_time;
 use crate::manifest::{Job, Manifest};
 use crate::steps::archive::OnDisk;
-use crate::steps::local_time;
 
 const RUNS_SHOWN: usize = 3;
 

@@ -1,8 +1,22 @@
 //! Times, durations and shell words as a person reads them.
 
-use jiff::Timestamp;
+use std::sync::LazyLock;
 
-use crate::steps::local_time;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+pub use crate::steps::counted;
+
+/// A number of bytes in binary units, such as "1.5 MiB".
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// A time in this machine's zone, to the minute.
+pub fn local_time(time: Timestamp) -> String {
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+    ZONE.to_datetime(time).strftime("%F %H:%M").to_string()
+}
 
 /// A local time, with how far it is from `now`.
 pub fn when(time: Timestamp, now: Timestamp) -> String {

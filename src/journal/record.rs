@@ -1,14 +1,12 @@
 //! What the journal holds. `--json` prints the same shapes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use crate::monitor::{Counter, Monitor, Problems, Severity};
-use crate::steps::size;
 use crate::store::ErrorKind;
 
 /// In order of precedence: the greatest of several speaks for them all.
@@ -180,24 +178,5 @@ impl Progress {
             bytes_done: monitor.get(Counter::BytesDone),
             bytes_total: monitor.get(Counter::BytesTotal),
         }
-    }
-
-    /// The counts that have begun to move, such as "12/80 files" and "1.2 MB/8.0 MB".
-    pub fn amounts(&self) -> Vec<String> {
-        let amount = |done: u64, total: u64, show: fn(u64) -> String| match (done, total) {
-            (0, 0) => None,
-            _ if total < done => Some(show(done)),
-            _ => Some(format!("{}/{}", show(done), show(total))),
-        };
-        let files = amount(self.files_done, self.files_total, |count| count.to_string()).map(|text| text + " files");
-        let bytes = amount(self.bytes_done, self.bytes_total, |bytes| size(bytes).to_string());
-        files.into_iter().chain(bytes).collect()
-    }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.phase)?;
-        self.amounts().iter().try_for_each(|amount| write!(formatter, ", {amount}"))
     }
 }

@@ -141,7 +141,7 @@ impl Execution<'_> {
                 let monitor = monitor.clone();
                 Ticker::every(Duration::from_secs(1), move || presence.publish(&Progress::of(&monitor)))
             });
-            step::take(step, self.task, &self.run, options, changed, &monitor)
+            step::take(step, self.task, &self.run, options, changed, &monitor, &**audience)
         };
         audience.step_ended(&self.run.job, &record);
         let reason = record.error.clone().or_else(|| {

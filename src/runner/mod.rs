@@ -16,6 +16,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub use plan::{Allowances, NothingUnattended, Plan, Request, Task, Waiting};
+pub use step::StepReport;
 pub use ticker::Ticker;
 
 use crate::clock::{Clock, Stop};
@@ -27,6 +28,9 @@ use crate::monitor::{Event, Monitor, Observer, printable};
 pub trait Audience: Observer {
     /// Shows the monitor's progress under `label`, until the result is dropped.
     fn follow(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker;
+
+    /// The report as a person reads it, which the journal keeps for `history`.
+    fn describe(&self, report: &StepReport) -> String;
 
     fn step_ended(&self, job: &str, step: &StepRecord);
 

@@ -1,20 +1,30 @@
 //! Turns a job's keys into a step's options, and the step's report into a record.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Task;
+use super::{Audience, Task};
 use crate::journal::{Outcome, Run, StepRecord};
 use crate::manifest::Step;
 use crate::monitor::{Monitor, printable};
 use crate::repository;
 use crate::steps::{archive, check, cleanup, repair};
+
+/// What a step of a job reports.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum StepReport {
+    Archive(archive::Report),
+    Cleanup(cleanup::Report),
+    Repair(repair::Report),
+    Check(check::Report),
+    /// A dry run did not take the step.
+    WouldRun,
+}
 
 /// Hands over a watcher's changes. It is asked as the archive step starts, so that they include a hook's writes.
 pub(super) type ChangedPaths<'a> = &'a dyn Fn() -> Option<BTreeSet<PathBuf>>;
@@ -26,18 +36,25 @@ pub(super) fn take(
     repository: &repository::Options,
     changed: ChangedPaths<'_>,
     monitor: &Monitor,
+    audience: &dyn Audience,
 ) -> StepRecord {
     let started = Instant::now();
     let result = match step {
-        Step::Archive => shown(archive::run(repository, &archive_options(task, changed()), monitor)),
+        Step::Archive => archive::run(repository, &archive_options(task, changed()), monitor).map(StepReport::Archive),
         Step::Cleanup if !(task.dry_run && so_far.created_repository()) => {
             let keep = task.job.keep.iter().map(|keep| (task.job.name.clone(), *keep)).collect();
-            shown(cleanup::run(repository, &cleanup::Options { keep, dry_run: task.dry_run }, monitor))
+            cleanup::run(repository, &cleanup::Options { keep, dry_run: task.dry_run }, monitor)
+                .map(StepReport::Cleanup)
         }
-        Step::Repair if !task.dry_run => shown(repair::run(repository, &repair::Options { drop_lost: false }, monitor)),
-        Step::Check if !task.dry_run => shown(check::run(repository, &check::Options { read_data: None }, monitor)),
-        Step::Cleanup | Step::Repair | Step::Check => Ok(("would run".into(), Value::Null)),
+        Step::Repair if !task.dry_run => {
+            repair::run(repository, &repair::Options { drop_lost: false }, monitor).map(StepReport::Repair)
+        }
+        Step::Check if !task.dry_run => {
+            check::run(repository, &check::Options { read_data: None }, monitor).map(StepReport::Check)
+        }
+        Step::Cleanup | Step::Repair | Step::Check => Ok(StepReport::WouldRun),
     };
+    let result = result.and_then(|report| Ok((audience.describe(&report), serde_json::to_value(report)?)));
     let problems = monitor.problems();
     let error = result.as_ref().err();
     StepRecord {
@@ -50,11 +67,6 @@ pub(super) fn take(
         counts: monitor.counts().into_iter().map(|(name, count)| (name.into(), count)).collect(),
         problems,
     }
-}
-
-fn shown(report: Result<impl Serialize + Display>) -> Result<(String, Value)> {
-    let report = report?;
-    Ok((report.to_string(), serde_json::to_value(report)?))
 }
 
 fn archive_options(task: &Task<'_>, watched_changes: Option<BTreeSet<PathBuf>>) -> archive::Options {

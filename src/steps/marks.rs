@@ -1,11 +1,8 @@
 //! How the gaps in an incomplete snapshot are shown.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use crate::format::attributes::Mark;
-use crate::monitor::printable;
 use crate::repository::history::Stored;
 
 /// Both fields are null for a path that was read in full.
@@ -23,17 +20,6 @@ impl ShownMark {
             Some(Mark::LeftOut) => Self { mark: Some("left_out"), carried_from: None },
             Some(Mark::XattrsLeftOut) => Self { mark: Some("xattrs_left_out"), carried_from: None },
             None => Self::default(),
-        }
-    }
-}
-
-/// What follows the path on a line of text.
-impl fmt::Display for ShownMark {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.mark, &self.carried_from) {
-            (_, Some(from)) => write!(out, " (carried over from {})", printable(from)),
-            (Some(mark), None) => write!(out, " ({})", mark.replace('_', " ")),
-            (None, None) => Ok(()),
         }
     }
 }

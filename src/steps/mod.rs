@@ -11,17 +11,9 @@ pub mod repair;
 pub mod restore;
 mod typed_paths;
 
+pub use marks::ShownMark;
+
 /// "1 file", "2 files".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
-pub fn size(bytes: u64) -> impl std::fmt::Display {
-    bytesize::ByteSize(bytes).display().iec()
-}
-
-/// To the minute.
-pub fn local_time(time: jiff::Timestamp) -> String {
-    static ZONE: std::sync::LazyLock<jiff::tz::TimeZone> = std::sync::LazyLock::new(jiff::tz::TimeZone::system);
-    ZONE.to_datetime(time).strftime("%F %H:%M").to_string()
 }

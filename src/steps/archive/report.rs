@@ -1,16 +1,14 @@
 //! What an archive step did, or on a dry run would do.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cost::{UploadCost, Volume, euros};
+use crate::cost::{UploadCost, Volume};
 use crate::repository::{self, Settings, Uploaded};
 use crate::source::removal::KeptBecause;
 use crate::source::verdict::Verdict;
-use crate::steps::{counted, size};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -85,60 +83,5 @@ impl Report {
         let chunks = Volume { count: self.chunks, bytes: self.stored_bytes };
         self.cost =
             options.prices.as_ref().map(|prices| prices.upload(options.tier, chunks, self.blocks, self.small_writes));
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let incomplete = if self.complete { "" } else { " (incomplete)" };
-        match &self.snapshot {
-            Some(name) => write!(out, "snapshot {name}{incomplete}")?,
-            None if self.changed => write!(out, "would make a snapshot{incomplete}")?,
-            None => write!(out, "no change{incomplete}")?,
-        }
-        write!(out, ": {}, {}", counted(self.files, "file"), size(self.bytes))?;
-        for (count, noun) in
-            [(self.symlinks, "symlink"), (self.special_files, "special file"), (self.pointer_only, "lone pointer")]
-        {
-            if count > 0 {
-                write!(out, ", {}", counted(count, noun))?;
-            }
-        }
-        if self.carried_over > 0 {
-            write!(out, ", {} carried over", counted(self.carried_over, "file"))?;
-        }
-        let tense = |done, planned| if self.dry_run { planned } else { done };
-        if self.new_files > 0 {
-            let (files, chunks) = (counted(self.new_files, "new file"), counted(self.chunks, "chunk"));
-            write!(out, "\n{} {files}, {}, in {chunks}", tense("stored", "would store"), size(self.new_bytes))?;
-            if !self.dry_run {
-                write!(out, " of {} in all", size(self.stored_bytes))?;
-            }
-        }
-        if self.verdicts.keys().any(|verdict| *verdict != <&str>::from(Verdict::FastHashOff)) {
-            let reasons: Vec<_> =
-                self.verdicts.iter().map(|(verdict, count)| format!("{} {count}", verdict.replace('_', " "))).collect();
-            write!(out, "\nreused {}, hashed {} ({})", self.reused, self.hashed, reasons.join(", "))?;
-        }
-        if self.pointers_written > 0 {
-            write!(out, "\n{} {}", tense("wrote", "would write"), counted(self.pointers_written, "pointer"))?;
-        }
-        if self.removed.count > 0 {
-            let files = counted(self.removed.count, "file");
-            write!(out, "\n{} {files}, freeing {}", tense("removed", "would remove"), size(self.removed.bytes))?;
-        }
-        for (reason, kept) in &self.kept {
-            write!(out, "\nkept {}, {}: {}", counted(kept.count, "file"), size(kept.bytes), reason.replace('_', " "))?;
-        }
-        if let Some(cost) = self.cost.filter(|_| self.dry_run || self.new_files > 0) {
-            let bound = tense("", ", before compression");
-            write!(
-                out,
-                "\nestimated cost{bound}: {} to upload, {} more a month",
-                euros(cost.upload),
-                euros(cost.added_monthly)
-            )?;
-        }
-        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! What differs between two snapshots.
 
 use std::cmp::Ordering;
-use std::fmt;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -184,11 +183,4 @@ fn comparable(record: &Record) -> Record {
         record.attributes.mtime = FileTime::default();
     }
     record
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.kind == Kind::Folder { "/" } else { "" };
-        write!(out, "{:<10} {}{slash}{}", <&str>::from(self.change), self.path, self.mark)
-    }
 }

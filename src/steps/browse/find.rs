@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
@@ -12,14 +11,13 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::homes::Homes;
-use super::{Emit, ShownPath, time_column, timestamp};
+use super::{Emit, ShownPath, timestamp};
 use crate::format::filetree::Child;
 use crate::format::unicode::{composed, composed_text};
 use crate::format::{ContentHash, path};
 use crate::monitor::{Monitor, Severity};
 use crate::repository::walk::{Cursor, Selection, Walk};
 use crate::repository::{self};
-use crate::steps::size;
 
 /// Without a slash it is matched against names, and with one against whole paths.
 #[derive(Clone, Debug)]
@@ -151,12 +149,4 @@ pub fn run(
         }
     }
     Ok(())
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes = self.size.map_or("-".into(), |bytes| size(bytes).to_string());
-        let (job, trashed) = (crate::monitor::printable(&self.job), if self.trashed { " (in the trash)" } else { "" });
-        write!(out, "{job} {} {bytes:>10} {} {}{trashed}", self.snapshot, time_column(self.modified), self.path)
-    }
 }

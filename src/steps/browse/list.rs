@@ -1,6 +1,5 @@
 //! A snapshot's entries, each with its state on disk and in the repository.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::homes::Homes;
-use super::{Emit, ShownPath, time_column, timestamp};
+use super::{Emit, ShownPath, timestamp};
 use crate::format::ContentHash;
 use crate::format::attributes::Mark;
 use crate::format::path::PathKey;
@@ -23,7 +22,7 @@ use crate::repository::{self};
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::marks::{self, ShownMark};
-use crate::steps::{size, typed_paths};
+use crate::steps::typed_paths;
 
 /// Rows are looked up in the store this many at a time.
 const BATCH: usize = 512;
@@ -183,25 +182,5 @@ impl Row {
             mark: ShownMark::of(entry.mark()),
             path: ShownPath(entry.path),
         }
-    }
-}
-
-impl fmt::Display for Row {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(if self.pointer { "P" } else { "-" })?;
-        out.write_str(if self.local { "L" } else { "-" })?;
-        let (letter, state) = match self.in_repository {
-            Some(true) => ("R", self.hydration.map_or("", <&str>::from)),
-            Some(false) => ("-", ""),
-            None => ("?", "damaged"),
-        };
-        let bytes = self.size.map(|bytes| size(bytes).to_string()).unwrap_or_default();
-        write!(out, "{letter} {state:<11} {bytes:>10} {} {}", time_column(self.modified), self.path)?;
-        if let Some(target) = &self.target {
-            write!(out, " -> {target}")?;
-        } else if self.kind == Kind::Folder {
-            out.write_str("/")?;
-        }
-        write!(out, "{}", self.mark)
     }
 }

@@ -33,10 +33,6 @@ fn timestamp(time: FileTime) -> Option<Timestamp> {
     Timestamp::new(time.seconds, time.nanos as i32).ok()
 }
 
-fn time_column(time: Option<Timestamp>) -> String {
-    time.map_or_else(|| format!("{:16}", "-"), super::local_time)
-}
-
 /// A path that is exact in JSON where it is UTF-8, and safe on a terminal.
 #[derive(Clone, Debug)]
 pub struct ShownPath(pub Vec<u8>);

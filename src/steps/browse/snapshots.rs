@@ -1,7 +1,5 @@
 //! The snapshots of every job, or of one.
 
-use std::fmt;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,7 +8,6 @@ use crate::format::TreeHash;
 use crate::format::path::unescape;
 use crate::monitor::{Monitor, printable};
 use crate::repository::{self, history::Stored};
-use crate::steps::{counted, size};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -66,32 +63,5 @@ impl Row {
             latest,
             trashed: stored.trashed,
         }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for rows in self.snapshots.chunk_by(|left, right| left.job == right.job) {
-            let place =
-                rows.iter().rev().find_map(|row| Some(format!(" ({}:{})", row.host.as_ref()?, row.source.as_ref()?)));
-            writeln!(out, "{}", printable(format!("job {}{}", rows[0].job, place.unwrap_or_default())))?;
-            for row in rows {
-                let notes = [
-                    (row.latest, "latest"),
-                    (row.host.is_none(), "made by Arius"),
-                    (!row.complete, "incomplete"),
-                    (row.only_copy, "only copy"),
-                    (row.trashed.is_some(), "in the trash"),
-                ];
-                let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
-                let (files, bytes) = (counted(row.files, "file"), size(row.bytes).to_string());
-                writeln!(
-                    out,
-                    "{}",
-                    format!("  {} {files:>15} {bytes:>10}  {}", row.name, notes.join(", ")).trim_end()
-                )?;
-            }
-        }
-        write!(out, "{}", counted(self.snapshots.len() as u64, "snapshot"))
     }
 }

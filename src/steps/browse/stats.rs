@@ -1,23 +1,18 @@
 //! How big a repository is, how it grew, and what it costs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cost::{PRICES_DATED, Priority, RestoreCost, Retrieval, Tier, Volume, euros};
+use crate::cost::{Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::format::{ChunkHash, layout};
-use crate::monitor::{Monitor, Severity, printable};
+use crate::monitor::{Monitor, Severity};
 use crate::repository::catalog::Chunk;
 use crate::repository::history::History;
 use crate::repository::usage::Usage;
 use crate::repository::{self, Index, Repository};
-use crate::steps::{counted, size};
 use crate::store::lifecycle;
-
-const CHART_ROWS: usize = 10;
-const CHART_WIDTH: u64 = 30;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -148,61 +143,4 @@ fn by_tier<'a>(chunks: impl Iterator<Item = &'a Chunk>) -> BTreeMap<Tier, Volume
     let mut tiers = BTreeMap::<Tier, Volume>::new();
     chunks.for_each(|chunk| tiers.entry(chunk.tier).or_default().add(chunk.size));
     tiers
-}
-
-impl Report {
-    fn write_sizes(
-        &self,
-        out: &mut fmt::Formatter<'_>,
-        deduplicated: u64,
-        stored: &BTreeMap<Tier, Volume>,
-    ) -> fmt::Result {
-        writeln!(out, "  deduplicated  {}", size(deduplicated))?;
-        stored.iter().try_for_each(|(tier, volume)| {
-            let tier = self.cost.as_ref().map(|_| format!(", {tier} tier")).unwrap_or_default();
-            writeln!(out, "  stored        {} in {}{tier}", size(volume.bytes), counted(volume.count, "chunk"))
-        })
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for job in &self.jobs {
-            writeln!(out, "job {}: {}", printable(&job.job), counted(job.snapshots, "snapshot"))?;
-            writeln!(
-                out,
-                "  logical       {} in {} (latest)",
-                size(job.logical.bytes),
-                counted(job.logical.count, "file")
-            )?;
-            self.write_sizes(out, job.deduplicated_bytes, &job.stored)?;
-            writeln!(out, "  growth, deduplicated:")?;
-            let rows = job.growth.len().min(CHART_ROWS);
-            for point in (0..rows).map(|row| &job.growth[row * (job.growth.len() - 1) / (rows - 1).max(1)]) {
-                let share = point.deduplicated_bytes as f64 / job.deduplicated_bytes.max(1) as f64;
-                let bar = "#".repeat((share * CHART_WIDTH as f64).ceil() as usize);
-                writeln!(out, "    {} {:>10} {bar}", point.snapshot, size(point.deduplicated_bytes).to_string())?;
-            }
-        }
-        writeln!(out, "repository")?;
-        self.write_sizes(out, self.deduplicated_bytes, &self.stored)?;
-        write!(out, "  metadata      {} in {}", size(self.metadata.bytes), counted(self.metadata.count, "blob"))?;
-        if self.rehydrated_copies.count > 0 {
-            let copies = self.rehydrated_copies;
-            write!(out, "\n  rehydrated    {} in {}", size(copies.bytes), counted(copies.count, "chunk"))?;
-        }
-        if let Some(cost) = &self.cost {
-            write!(
-                out,
-                "\nestimated cost (prices of {PRICES_DATED})\n  storage       {} a month",
-                euros(cost.monthly)
-            )?;
-            let (standard, high) = (euros(cost.full_restore.total), euros(cost.full_restore_high.total));
-            write!(out, "\n  full restore  {standard}, or {high} at high priority")?;
-        }
-        if let Some(warning) = &self.versioning {
-            write!(out, "\n{warning}")?;
-        }
-        Ok(())
-    }
 }

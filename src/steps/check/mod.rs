@@ -23,7 +23,7 @@ use chunks::Chunks;
 use data::Proof;
 use report::Findings;
 
-pub use report::{Finding, Mend, Report};
+pub use report::{FILES_LISTED, Finding, Mend, Report};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -1,7 +1,6 @@
 //! What a check found.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
 
@@ -9,10 +8,9 @@ use crate::cost::Volume;
 use crate::format::{ContentHash, layout};
 use crate::repository::Damaged;
 use crate::repository::damage::Loss;
-use crate::steps::{counted, size};
+use crate::steps::counted;
 
-const FILES_LISTED: usize = 1000;
-const FILES_SHOWN: usize = 20;
+pub const FILES_LISTED: usize = 1000;
 const THIN_CHUNKS_NAMED: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -130,37 +128,4 @@ pub struct Report {
     /// The chunks that cannot be read without paying for their rehydration.
     pub archived: Volume,
     pub findings: Vec<Finding>,
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let chunks = |volume: Volume| format!("{} ({})", counted(volume.count, "chunk"), size(volume.bytes));
-        let (snapshots, trees) = (counted(self.snapshots, "snapshot"), counted(self.trees, "filetree"));
-        write!(
-            out,
-            "checked {snapshots}, {trees}, {} and {}",
-            counted(self.contents.count, "distinct file"),
-            chunks(self.chunks)
-        )?;
-        if let Some(read) = self.read {
-            write!(out, "\nread and hashed {}", chunks(read))?;
-            if self.archived.count > 0 {
-                write!(out, "; in the Archive tier and so unread: {}", chunks(self.archived))?;
-            }
-        }
-        for finding in &self.findings {
-            write!(out, "\n{} {}", finding.blob, finding.problem)?;
-            for loss in finding.affected.iter().take(FILES_SHOWN) {
-                write!(out, "\n  affects {} in {}", loss.path, loss.affected_snapshots())?;
-            }
-            if let more @ 1.. = finding.affected_count.saturating_sub(FILES_SHOWN as u64) {
-                write!(out, "\n  and {}; --json lists up to {FILES_LISTED}", counted(more, "more path"))?;
-            }
-            write!(out, "\n  mend with {}", String::from(finding.mend))?;
-        }
-        match self.findings.len() {
-            0 => write!(out, "\nno damage found"),
-            count => write!(out, "\n{}", counted(count as u64, "finding")),
-        }
-    }
 }

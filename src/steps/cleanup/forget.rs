@@ -1,28 +1,25 @@
 //! `forget`: moves one snapshot to the trash, whatever `keep` would say, or takes it out again.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::last_copies::LastCopies;
 use crate::format::layout;
-use crate::monitor::{Monitor, printable};
+use crate::monitor::Monitor;
 use crate::repository::history::{History, Stored, id_matches, kept_name};
 use crate::repository::usage::Usage;
 use crate::repository::{self, Damaged, Freshness, Index, Locked, Probe};
-use crate::steps::{counted, repair};
-
-const FILES_SHOWN: usize = 20;
+use crate::steps::repair;
 
 /// What would be lost with a snapshot.
 #[derive(Default)]
 pub struct Stakes {
-    snapshot: String,
-    paths: Vec<Vec<u8>>,
-    is_partial: bool,
-    is_protected: bool,
+    pub snapshot: String,
+    pub paths: Vec<Vec<u8>>,
+    pub is_partial: bool,
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -183,54 +180,5 @@ fn first_fault(locked: &Locked, stored: &Stored) -> Result<Option<String>> {
 impl Stakes {
     fn is_empty(&self) -> bool {
         self.paths.is_empty() && !self.is_partial && !self.is_protected
-    }
-}
-
-impl fmt::Display for Stakes {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.snapshot;
-        if !self.paths.is_empty() {
-            writeln!(out, "snapshot {name} has the only copy of {}:", counted(self.paths.len() as u64, "file"))?;
-        }
-        for path in self.paths.iter().take(FILES_SHOWN) {
-            writeln!(out, "  {}", printable(path))?;
-        }
-        if self.paths.len() > FILES_SHOWN {
-            writeln!(out, "  and {}", counted((self.paths.len() - FILES_SHOWN) as u64, "other file"))?;
-        }
-        if self.is_partial {
-            writeln!(out, "part of snapshot {name} cannot be read, and may have a file's only copy")?;
-        }
-        if self.is_protected {
-            writeln!(out, "snapshot {name} has the last good bytes of a file that seemed damaged on disk")?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Forgotten {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.snapshot;
-        if self.was_in_trash {
-            return write!(out, "snapshot {name} is in the trash already");
-        }
-        write!(out, "moved snapshot {name} to the trash, where it can be restored for {}", self.restorable_for)?;
-        if self.held_only_copy {
-            write!(
-                out,
-                "\nthe files that only it has will then be lost; `arius-run forget --undo` takes it out again"
-            )?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Undone {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.was_in_trash {
-            write!(out, "took snapshot {} out of the trash; `keep` applies to it again", self.snapshot)
-        } else {
-            write!(out, "snapshot {} is not in the trash", self.snapshot)
-        }
     }
 }

@@ -23,7 +23,7 @@ use crate::parallel::in_flight;
 use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Packer, Probe, Repository, Trust};
 use plan::{Plan, Planner};
 
-pub use forget::{Stakes, forget, undo};
+pub use forget::{Forgotten, Stakes, Undone, forget, undo};
 pub use report::Report;
 pub use retention::{Decision, Keep};
 

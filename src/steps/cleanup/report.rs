@@ -1,12 +1,9 @@
 //! What a cleanup deleted, or on a dry run would delete.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use super::Decision;
 use crate::cost::Volume;
-use crate::steps::{counted, size};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -34,64 +31,8 @@ pub struct Report {
 }
 
 impl Report {
-    fn deletions(&self) -> [(Volume, &'static str); 5] {
-        [
-            (self.chunks, "chunk"),
-            (self.trees, "filetree"),
-            (self.segments, "attribute segment"),
-            (self.debris, "leftover blob"),
-            (self.rehydrated_copies, "rehydrated chunk"),
-        ]
-    }
-
     pub(super) fn totalled(self) -> Self {
-        Self {
-            freed_bytes: self.repacked.bytes + self.deletions().iter().map(|(volume, _)| volume.bytes).sum::<u64>(),
-            ..self
-        }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tense = |done, planned| if self.dry_run { planned } else { done };
-        for decision in &self.snapshots {
-            let verdict = if decision.keep { "keep  " } else { "expire" };
-            writeln!(out, "{verdict} {} {}: {}", decision.job, decision.snapshot, decision.reasons.join(", "))?;
-        }
-        if !self.trashed.is_empty() {
-            writeln!(
-                out,
-                "{} {} to the trash",
-                tense("moved", "would move"),
-                counted(self.trashed.len() as u64, "snapshot")
-            )?;
-        }
-        let delete = tense("deleted", "would delete");
-        if !self.purged.is_empty() {
-            writeln!(out, "{delete} {} for good", counted(self.purged.len() as u64, "snapshot"))?;
-        }
-        for (volume, noun) in self.deletions().into_iter().filter(|(volume, _)| volume.count > 0) {
-            writeln!(out, "{delete} {} ({})", counted(volume.count, noun), size(volume.bytes))?;
-        }
-        if self.repacked.count > 0 {
-            writeln!(
-                out,
-                "{} {}",
-                tense("repacked", "would repack"),
-                counted(self.repacked.count, "mostly unused tar")
-            )?;
-        }
-        for (held, by) in
-            [(self.held_by_minimum_stay, "their tier's minimum stay"), (self.held_by_trash_for, "trash-for")]
-        {
-            if held.count > 0 {
-                writeln!(out, "held back by {by}: {} ({})", counted(held.count, "unused chunk"), size(held.bytes))?;
-            }
-        }
-        if self.shared {
-            writeln!(out, "the repository is shared with Arius, so its chunks, filetrees and snapshots all stay")?;
-        }
-        write!(out, "{} {}", tense("freed", "would free"), size(self.freed_bytes))
+        let freed = [self.repacked, self.chunks, self.trees, self.segments, self.debris, self.rehydrated_copies];
+        Self { freed_bytes: freed.iter().map(|volume| volume.bytes).sum(), ..self }
     }
 }

@@ -6,7 +6,6 @@ mod rebuild;
 mod salvage;
 mod snapshots;
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -143,37 +142,4 @@ fn resolve(
     rebuild.add_bundles()?;
     let resolved = rebuild.resolve(report)?;
     Ok((writer, resolved))
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "rebuilt the index from {}: {} in {}; deleted {}",
-            counted(self.listed_chunks, "chunk"),
-            counted(self.rebuilt_entries, "distinct file"),
-            counted(self.rebuilt_shards, "shard"),
-            counted(self.deleted_stale_shards, "stale shard")
-        )?;
-        for (count, verb, noun) in [
-            (self.skipped_chunks, "skipped", "unfinished or unknown chunk"),
-            (self.thin_chunks_written, "wrote", "thin chunk"),
-            (self.salvaged_files, "salvaged", "file"),
-            (self.dropped_entries, "forgot", "lost file"),
-        ] {
-            if count > 0 {
-                write!(out, "\n{verb} {}", counted(count, noun))?;
-            }
-        }
-        self.restored.iter().try_for_each(|blob| write!(out, "\nrestored {blob}"))?;
-        self.dropped_snapshots.iter().try_for_each(|name| write!(out, "\ngave up snapshot {name}"))?;
-        self.snapshot
-            .iter()
-            .try_for_each(|name| write!(out, "\nwrote snapshot {name}, so that Arius sees the new index"))?;
-        if self.lost_paths > 0 {
-            let paths = counted(self.lost_paths, "path");
-            write!(out, "\n{paths} cannot be restored for now; archive again to store what the source still has")?;
-        }
-        Ok(())
-    }
 }

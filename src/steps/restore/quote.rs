@@ -1,24 +1,18 @@
 //! The cost of a restore, which must be accepted before anything is rehydrated.
 
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Options, Report};
-use crate::cost::{PRICES_DATED, Prices, Priority, RestoreCost, Retrieval, Tier, Volume, euros};
+use crate::cost::{Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::monitor::Monitor;
 use crate::parallel::in_flight;
 use crate::repository;
 use crate::repository::rehydration::{self, Raise};
-use crate::steps::{counted, size};
+use crate::steps::counted;
 use crate::store::{self, Rehydration, Store, lifecycle};
-
-/// Azure states its times only for blobs that are shorter than this.
-const LARGEST_TIMED_BLOB: u64 = 10_000_000_000;
-/// What one storage account gets at high priority.
-const HIGH_PRIORITY_BYTES_AN_HOUR: u64 = 10 << 30;
 
 /// Is shown a quote, and fails to refuse it.
 pub type Consent<'a> = &'a (dyn Fn(&Quote) -> Result<()> + Sync);
@@ -56,7 +50,7 @@ pub struct Versioning {
 }
 
 impl Quote {
-    pub(super) fn new(prices: &Prices, retrieval: &Retrieval, copy_tier: Tier, priority: Priority) -> Self {
+    pub fn new(prices: &Prices, retrieval: &Retrieval, copy_tier: Tier, priority: Priority) -> Self {
         Self {
             online: Volume::default(),
             rehydrating: Volume::default(),
@@ -96,75 +90,13 @@ impl Quote {
         Ok(())
     }
 
-    fn unasked(&self) -> Volume {
+    pub fn unasked(&self) -> Volume {
         Volume { count: self.archived.count - self.raised.count, bytes: self.archived.bytes - self.raised.bytes }
-    }
-
-    /// How long the rehydration takes, by Azure's documents.
-    fn time(&self, priority: Priority) -> String {
-        let is_timed = self.largest_archived < LARGEST_TIMED_BLOB;
-        let hours = self.archived.bytes.div_ceil(HIGH_PRIORITY_BYTES_AN_HOUR).max(1);
-        match priority {
-            Priority::Standard if is_timed => "up to 15 h".into(),
-            Priority::Standard => "may exceed 15 h".into(),
-            Priority::High if is_timed && hours == 1 => "often under 1 h".into(),
-            Priority::High if is_timed => format!("about {hours} h"),
-            Priority::High => format!("{hours} h or more"),
-        }
     }
 
     /// In EUR, at the chosen priority.
     pub fn total(&self) -> f64 {
         self.spent + if self.priority == Priority::High { self.high.total } else { self.standard.total }
-    }
-}
-
-impl fmt::Display for Quote {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_for_metadata {
-            let blobs = counted(self.archived.count, "blob");
-            writeln!(
-                out,
-                "{blobs} that must stay online (filetrees, shards, snapshots or keys) are in the Archive tier."
-            )?;
-            writeln!(
-                out,
-                "A lifecycle rule may have put them there: limit it to the prefix {}. They must be rehydrated first.",
-                self.chunks_prefix
-            )?;
-        } else {
-            let states = [
-                (self.online, "online"),
-                (self.rehydrating, "being rehydrated"),
-                (self.raised, "of those to raise to high priority"),
-                (self.unasked(), "to rehydrate"),
-            ];
-            for (volume, state) in states.into_iter().filter(|(volume, _)| volume.count > 0) {
-                writeln!(out, "{} {state} ({})", counted(volume.count, "chunk"), size(volume.bytes))?;
-            }
-        }
-        if let Some(Versioning { warning, monthly }) = &self.versioning {
-            writeln!(out, "{warning}")?;
-            writeln!(out, "without that rule, the copies of this restore cost {} a month for ever", euros(*monthly))?;
-        }
-        if self.archived.count == 0 {
-            return write!(out, "estimated cost: {} (prices of {PRICES_DATED})", euros(self.total()));
-        }
-        let standard = format!("standard ({})", self.time(Priority::Standard));
-        let high = format!("high ({})", self.time(Priority::High));
-        writeln!(out, "{:<16}{standard:>28}{high:>24}", "estimated cost")?;
-        let items = |cost: RestoreCost| [cost.reads, cost.retrieval, cost.copies, cost.egress, cost.total].map(euros);
-        let rows = ["reads", "retrieval", "copies", "egress", "total"]
-            .into_iter()
-            .zip(items(self.standard))
-            .zip(items(self.high));
-        for ((item, standard), high) in rows {
-            writeln!(out, "{item:<16}{standard:>28}{high:>24}")?;
-        }
-        if self.spent > 0.0 {
-            writeln!(out, "on top of {} that this run has spent", euros(self.spent))?;
-        }
-        write!(out, "prices of {PRICES_DATED}; this restore uses {} priority", self.priority)
     }
 }
 
@@ -231,28 +163,4 @@ pub fn bring_metadata_online(
         archived = rehydration::archived_metadata(&*store)?;
     }
     Ok(Report { pending_metadata: archived.len() as u64, ..report })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn quote_for(sizes: impl IntoIterator<Item = u64>) -> String {
-        let mut retrieval = Retrieval::default();
-        for size in sizes {
-            retrieval.add(Tier::Archive, size);
-        }
-        Quote::new(&Prices::for_region("westeurope").unwrap(), &retrieval, Tier::Hot, Priority::Standard).to_string()
-    }
-
-    #[test]
-    fn the_times_are_those_of_this_restore() {
-        for (quote, standard, high) in [
-            (quote_for([1 << 30]), "standard (up to 15 h)", "high (often under 1 h)"),
-            (quote_for([64 << 20; 16_384]), "standard (up to 15 h)", "high (about 103 h)"),
-            (quote_for([1, 25 << 30]), "standard (may exceed 15 h)", "high (3 h or more)"),
-        ] {
-            assert!(quote.contains(standard) && quote.contains(high), "{quote}");
-        }
-    }
 }

@@ -1,7 +1,5 @@
 //! What a restore did, or on a dry run would do.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use super::Quote;
@@ -9,7 +7,6 @@ use crate::cost::Volume;
 use crate::monitor::Problems;
 use crate::steps::browse::ShownPath;
 use crate::steps::marks::ShownMark;
-use crate::steps::{counted, size};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
@@ -58,45 +55,5 @@ impl Report {
     /// The same command has more to do later.
     pub fn is_pending(&self) -> bool {
         !self.dry_run && self.pending_chunks + self.pending_metadata > 0
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LATER: &str = "run the same command again later, or add --wait";
-        if self.pending_metadata > 0 {
-            let blobs = counted(self.pending_metadata, "blob");
-            return match self.dry_run {
-                true => write!(out, "nothing more can be planned until {blobs} are rehydrated"),
-                false => write!(out, "nothing can be restored until {blobs} are rehydrated; {LATER}"),
-            };
-        }
-        let tense = |done, planned| if self.dry_run { planned } else { done };
-        let files = if self.dry_run { self.planned } else { self.restored };
-        let verb = tense("restored", "would restore");
-        write!(out, "{verb} {}, {}, from snapshot {}", counted(files.count, "file"), size(files.bytes), self.snapshot)?;
-        for (count, before, noun, after) in [
-            (self.special_files, "restored", "symlink or special file", ""),
-            (self.identical, tense("skipped", "would skip"), "identical file", ""),
-            (self.kept, tense("left", "would leave"), "path", " as found"),
-            (self.left_out, tense("left out", "would leave out"), "path", ""),
-            (self.marked.len() as u64, "the snapshot is incomplete at", "path", ""),
-            (self.failed, "could not restore", "path", ""),
-            (self.pointers_written, "wrote", "pointer", ""),
-            (self.requested_chunks, "asked for the rehydration of", "chunk", ""),
-            (self.deleted_copies, "deleted", "rehydrated chunk", ""),
-        ] {
-            if count > 0 {
-                write!(out, "\n{before} {}{after}", counted(count, noun))?;
-            }
-        }
-        if !self.keeps_modes {
-            write!(out, "\nthe target's file system keeps no modes or owners, so those are as it is mounted")?;
-        }
-        if self.pending_chunks > 0 {
-            let (files, chunks) = (counted(self.pending.count, "file"), counted(self.pending_chunks, "chunk"));
-            write!(out, "\npending: {files}, {}, in {chunks} being rehydrated; {LATER}", size(self.pending.bytes))?;
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,34 @@
+//! The wording of reports: what a person reads where `--json` is not given. Each command has a file.
+
+mod archive;
+mod check;
+mod cleanup;
+mod entries;
+mod forget;
+mod quote;
+mod repair;
+mod restore;
+mod run;
+mod snapshots;
+mod stats;
+
+pub use run::progress_amounts;
+
+use super::wording::{counted, size};
+use crate::cost::Volume;
+
+/// A result that can be put into words.
+pub trait Text {
+    /// One or more lines, with no newline after the last.
+    fn text(&self) -> String;
+}
+
+/// Picks the verb for what was done, or for what a dry run would do.
+fn tense(dry_run: bool, done: &'static str, planned: &'static str) -> &'static str {
+    if dry_run { planned } else { done }
+}
+
+/// A count with its size, such as "3 chunks (1.5 MiB)".
+fn counted_with_size(volume: Volume, noun: &str) -> String {
+    format!("{} ({})", counted(volume.count, noun), size(volume.bytes))
+}
