@@ -31,7 +31,8 @@ fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Our
 /// Azurite slows down as it fills, so each archive gets an empty one.
 pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<()> {
     let ours = || -> Result<[Measured; 2]> {
-        let (scratch, azurite) = (Scratch::new(work)?, Azurite::start().map_err(Error::msg)?);
+        let scratch = Scratch::new(work)?;
+        let azurite = Azurite::start().map_err(Error::msg)?;
         let ours = ours_at(&azurite.endpoint, scratch.path(), &corpus.path, "")?;
         warm(&corpus.path)?;
         let archive = measure(&ours.command("plan.toml"))?;
@@ -42,7 +43,8 @@ pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> R
         Ok([archive, restore])
     };
     let peer = || -> Result<Measured> {
-        let (scratch, azurite) = (Scratch::new(work)?, Azurite::start().map_err(Error::msg)?);
+        let scratch = Scratch::new(work)?;
+        let azurite = Azurite::start().map_err(Error::msg)?;
         let rustic = rustic_at(&azurite.endpoint, scratch.path())?;
         succeed(rustic().arg("init"))?;
         warm(&corpus.path)?;
@@ -50,7 +52,9 @@ pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> R
         eprintln!("{} rustic: {archive}", corpus.name);
         Ok(archive)
     };
-    let (mut archives, mut restores, mut peers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut archives = Vec::new();
+    let mut restores = Vec::new();
+    let mut peers = Vec::new();
     for _ in 0..rounds.max(1) {
         let [archive, restore] = ours()?;
         archives.push(archive);
@@ -79,7 +83,8 @@ fn rustic_at(endpoint: &str, home: &Path) -> Result<impl Fn() -> Command> {
          endpoint = '{endpoint}'\ncontainer = '{container}'\naccount_name = '{ACCOUNT}'\naccount_key = '{KEY}'\n"
     );
     fs::write(home.join("rustic.toml"), profile)?;
-    let (account, credential) = (Some(ACCOUNT.into()), Credential::Key(Secret::new(KEY)));
+    let account = Some(ACCOUNT.into());
+    let credential = Credential::Key(Secret::new(KEY));
     let location = Location::Azure(AzureLocation { account, container, endpoint: Some(endpoint.parse()?), credential });
     let options = StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() };
     store::open(&options, &Monitor::default())?.create()?;
@@ -98,7 +103,8 @@ pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {
         StandIn::behind(Network { latency: Duration::from_millis(30), bits_per_second: Some(BITS_PER_SECOND) });
     let mut rows = vec![row("Task", ["Time", "Link in use", "Requests", "By kind"])];
     let mut time = |task: &str, command: Command| -> Result<()> {
-        let (measured, traffic) = (measure(&command)?, server.take_traffic());
+        let measured = measure(&command)?;
+        let traffic = server.take_traffic();
         let share = traffic.bytes_up.max(traffic.bytes_down) as f64 * 8.0 / BITS_PER_SECOND as f64 / measured.seconds;
         let kinds: Vec<_> = traffic.requests.iter().map(|(kind, count)| format!("{count} {kind:?}")).collect();
         let requests = traffic.requests.values().sum::<u64>().to_string();

@@ -79,7 +79,8 @@ impl Corpus {
 
 fn noise(path: &Path, size: u64, random: &mut fastrand::Rng) -> Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    let (mut file, mut buffer) = (File::create(path)?, vec![0; MB as usize]);
+    let mut file = File::create(path)?;
+    let mut buffer = vec![0; MB as usize];
     for start in (0..size).step_by(MB as usize) {
         random.fill(&mut buffer);
         file.write_all(&buffer[..(size - start).min(MB) as usize])?;

@@ -112,7 +112,8 @@ impl Contender {
     }
 
     fn peer(&self, words: &str) -> Command {
-        let (mut command, repository) = (Command::new(self.tool.to_string()), self.home.join("repository"));
+        let mut command = Command::new(self.tool.to_string());
+        let repository = self.home.join("repository");
         command.args(words.split(' ')).env("XDG_CACHE_HOME", self.home.join("cache")).env("BORG_BASE_DIR", &self.home);
         command.envs(["RESTIC_REPOSITORY", "RUSTIC_REPOSITORY", "BORG_REPO"].map(|name| (name, &repository)));
         command.envs(["RESTIC_PASSWORD", "RUSTIC_PASSWORD", "BORG_PASSPHRASE"].map(|name| (name, PASSPHRASE)));

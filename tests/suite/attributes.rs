@@ -155,7 +155,8 @@ fn names_of_any_bytes_come_back() {
 #[test]
 fn times_beyond_the_calendar_come_back_as_far_as_the_file_system_keeps_them() {
     // tmpfs keeps any time, where ext4 stops at 2446.
-    let (sandbox, memory) = (plain(), tempfile::tempdir_in("/dev/shm").unwrap());
+    let sandbox = plain();
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     fs::remove_dir(sandbox.source("")).unwrap();
     fs::create_dir(memory.path().join("source")).unwrap();
     symlink(memory.path().join("source"), sandbox.path("source")).unwrap();
@@ -180,7 +181,8 @@ fn times_beyond_the_calendar_come_back_as_far_as_the_file_system_keeps_them() {
 
 #[test]
 fn a_path_longer_than_path_max_comes_back() {
-    let (sandbox, name) = (Sandbox::with(PLAIN_FOLDER, "write-pointers = true"), "d".repeat(250));
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "write-pointers = true");
+    let name = "d".repeat(250);
     let descend = |root| format!("cd {root}; for _ in {{1..20}}; do mkdir -p {name}; cd {name}; done");
     run_script(&sandbox, &format!("{}; echo deep > file; ln -s file link; ln file twin", descend("source"))).ok();
     sandbox.archive();
@@ -195,7 +197,8 @@ fn a_change_of_attributes_makes_a_snapshot_and_one_of_folder_times_does_not() {
         let sandbox = Sandbox::with(PLAIN_FOLDER, job);
         sandbox.write("folder/file", "file");
         sandbox.write("folder/twin", "file");
-        let (file, link) = (sandbox.source("folder/file"), sandbox.source("link"));
+        let file = sandbox.source("folder/file");
+        let link = sandbox.source("link");
         let changes: [&dyn Fn(); 7] = [
             &|| chmod(&file, 0o600),
             &|| set_xattr(&file, "user.tag", b"red"),
@@ -248,8 +251,10 @@ fn mutate(sandbox: &Sandbox, random: &mut Rng) {
         true => random.choice(ODD_NAMES).unwrap().to_vec(),
         false => (0..random.usize(1..5)).map(|_| random.choice(*b"aZ ._-~\x01\xc3\xa9\xee\xf0").unwrap()).collect(),
     };
-    let (new, any) = (folder.join(OsStr::from_bytes(&name)), random.choice(&paths).unwrap());
-    let (is_free, holder) = (new.symlink_metadata().is_err(), file.filter(|_| random.bool()).unwrap_or(folder));
+    let new = folder.join(OsStr::from_bytes(&name));
+    let any = random.choice(&paths).unwrap();
+    let is_free = new.symlink_metadata().is_err();
+    let holder = file.filter(|_| random.bool()).unwrap_or(folder);
     match (random.u8(0..15), file) {
         (0..3, _) if is_free => fs::write(new, noise(random.u64(0..4), random.choice([0, 9, 5000]).unwrap())).unwrap(),
         (3..5, _) if is_free => fs::create_dir(new).unwrap(),
@@ -273,7 +278,8 @@ fn every_snapshot_of_a_random_tree_comes_back() {
     for seed in 0..6 {
         let repository = format!("{PLAIN_FOLDER}bundle-below = '4KiB'");
         let sandbox = Sandbox::with(&repository, &format!("fast-hash = {}", seed % 2 == 0));
-        let (mut random, mut history) = (Rng::with_seed(seed), Vec::new());
+        let mut random = Rng::with_seed(seed);
+        let mut history = Vec::new();
         for round in 0..3 {
             (0..50).for_each(|_| mutate(&sandbox, &mut random));
             sandbox.write("round", round.to_string());

@@ -183,13 +183,15 @@ fn debris_is_replaced_and_a_thin_chunk_never_passes_for_a_large_one() {
 fn a_bare_chunk_with_a_sidecar_or_an_index_entry_is_not_debris() {
     let container = Container::in_memory();
     let (sandbox, arius) = taken_over(&container, "");
-    let (with_sidecar, indexed) = (noise(1, LARGE), noise(2, LARGE));
+    let with_sidecar = noise(1, LARGE);
+    let indexed = noise(2, LARGE);
     arius.index(&[arius.large(&indexed, Tier::Hot)]);
     for (name, content) in [("migrated", &with_sidecar), ("indexed", &indexed)] {
         arius.put(&format!("chunks/{}", arius.hash(content)), arius.encode(content), Tier::Cool, &[]);
         sandbox.write(name, content);
     }
-    let (size, stored) = (LARGE.to_string(), arius.encode(&with_sidecar).len().to_string());
+    let size = LARGE.to_string();
+    let stored = arius.encode(&with_sidecar).len().to_string();
     let metadata = [("arius_type", "large"), ("original_size", &size), ("chunk_size", &stored)];
     arius.put(&format!("chunks-v5legacy-metadata/{}", arius.hash(&with_sidecar)), Vec::new(), Tier::Cool, &metadata);
     let etags = || [&with_sidecar, &indexed].map(|content| chunk_of(&arius, content).etag);

@@ -66,7 +66,8 @@ fn a_file_that_will_not_hold_still_is_named() {
     let (sandbox, proxy) = behind_proxy("");
     sandbox.write("restless", vec![7; STREAMED]);
     sandbox.write("still", "still");
-    let (file, mut offset) = (sandbox.source("restless"), 0);
+    let file = sandbox.source("restless");
+    let mut offset = 0;
     before(&proxy, usize::MAX, is_about_chunk, move || {
         offset += 1;
         flip_byte(&file, offset);

@@ -60,7 +60,8 @@ fn keep_gives_a_reason_for_each_snapshot() {
 #[test]
 fn an_expired_snapshot_restores_from_the_trash_until_its_time_is_up() {
     let vault = Vault::in_folder(PLAIN, LAST);
-    let (old, tree) = (version(&vault, 1), vault.source_tree());
+    let old = version(&vault, 1);
+    let tree = vault.source_tree();
     let chunk = vault.chunk_of("large.bin");
     version(&vault, 2);
     vault.age("", 100 * DAY);
@@ -152,7 +153,8 @@ fn a_run_with_the_clock_ten_years_ahead_costs_no_snapshot() {
 #[test]
 fn a_wrong_clock_does_not_empty_the_trash() {
     let vault = Vault::in_folder(PLAIN, LAST);
-    let (old, tree) = (version(&vault, 1), vault.source_tree());
+    let old = version(&vault, 1);
+    let tree = vault.source_tree();
     version(&vault, 2);
     for _ in 0..2 {
         vault.run_at("2099-01-01T00:00:00Z", "cleanup plan.toml").ok();
@@ -177,8 +179,10 @@ fn only_forget_drops_the_only_copy_of_a_file() {
 #[test]
 fn forget_takes_exactly_one_snapshot() {
     let vault = Vault::in_folder(PLAIN, "");
-    let (first, tree) = (version(&vault, 1), vault.source_tree());
-    let (second, forgotten) = (version(&vault, 2), vault.source_tree());
+    let first = version(&vault, 1);
+    let tree = vault.source_tree();
+    let second = version(&vault, 2);
+    let forgotten = vault.source_tree();
     vault.run("forget plan.toml 2").exits(1).says("2 snapshots start with");
     vault.run("forget plan.toml 1999").exits(1).says("no snapshot starts with");
     vault.run("forget plan.toml latest").ok().says(&second).says("14days");
@@ -392,8 +396,8 @@ fn a_cached_shard_that_another_host_has_rewritten_is_read_again() {
 fn maintenance_refuses_a_repository_that_is_gone_or_replaced() {
     let vault = Vault::in_folder(NO_TRASH, LAST);
     version(&vault, 1);
-    let (other, writers) =
-        (Vault::in_folder(NO_TRASH, ""), ["cleanup plan.toml", "repair plan.toml", "forget plan.toml 2"]);
+    let other = Vault::in_folder(NO_TRASH, "");
+    let writers = ["cleanup plan.toml", "repair plan.toml", "forget plan.toml 2"];
     (2..=3).for_each(|seed| drop(version(&other, seed)));
     std::fs::remove_dir_all(vault.path("vault")).unwrap();
     writers.iter().for_each(|words| drop(vault.run(words).exits(1).says("there is no repository")));

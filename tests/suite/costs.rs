@@ -26,7 +26,8 @@ fn assert_near(found: &Value, expected: f64) {
 #[test]
 fn a_tebibyte_of_photos_costs_what_the_manual_works_out() {
     let container = Container::in_memory();
-    let (sandbox, sample) = (Sandbox::new(), 32);
+    let sandbox = Sandbox::new();
+    let sample = 32;
     for number in 0..sample {
         sandbox.write(format!("{number}.jpg"), number.to_string());
         let photo = std::fs::File::options().write(true).open(sandbox.source(format!("{number}.jpg"))).unwrap();
@@ -36,7 +37,8 @@ fn a_tebibyte_of_photos_costs_what_the_manual_works_out() {
     for (column, setting) in ["bundle-below = '1MiB'", ""].into_iter().enumerate() {
         sandbox.configure(&format!("{}{PLAIN}{setting}", container.toml()), "");
         let report = &sandbox.run("plan.toml --dry-run --json").ok().first_step()["report"];
-        let (count, bytes) = (report["chunks"].as_u64().unwrap(), report["stored_bytes"].as_u64().unwrap());
+        let count = report["chunks"].as_u64().unwrap();
+        let bytes = report["stored_bytes"].as_u64().unwrap();
         let blocks_each = Some((bytes / count).div_ceil(8 * MIB)).filter(|blocks| *blocks > 1).unwrap_or(0);
         let tars = if count == sample { 0 } else { count };
         // One filetree, two blobs of attributes, a snapshot, and at most a shard for each file.

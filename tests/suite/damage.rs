@@ -37,11 +37,13 @@ fn matrix(vault: &Vault, settings: &str) {
     vault.write("a/small.txt", "small");
     vault.write("a/other.txt", "other");
     vault.write("large.bin", noise(1, LARGE));
-    let (kept, tree) = (vault.snapshot(), vault.source_tree());
+    let kept = vault.snapshot();
+    let tree = vault.source_tree();
     let settings = format!("{settings}{}", vault.recovery_key_line());
     vault.set(&settings, "");
-    let (tar, filetree, attributes) =
-        (vault.tars().remove(0), vault.names("filetrees/").remove(0), vault.names("arius-run/attributes/"));
+    let tar = vault.tars().remove(0);
+    let filetree = vault.names("filetrees/").remove(0);
+    let attributes = vault.names("arius-run/attributes/");
     assert_eq!(attributes.len(), 2, "a segment and a list");
     let large = vault.chunk_of("large.bin");
     let mut victims = vec![
@@ -99,7 +101,8 @@ fn every_kind_of_damage_is_named_and_healed_in_a_folder() {
 
 #[test]
 fn every_kind_of_damage_is_named_and_healed_on_azurite() {
-    let (container, settings) = (Container::on_azurite(), "thin-chunks = true\ntier = 'hot'\n");
+    let container = Container::on_azurite();
+    let settings = "thin-chunks = true\ntier = 'hot'\n";
     matrix(&Vault::behind(&container, &container, settings, ""), settings);
 }
 
@@ -128,7 +131,8 @@ fn check_trusts_no_cache() {
     for prefix in ["filetrees/", "chunk-index/", "snapshots/", "arius-run/attributes/"] {
         // Rot leaves the size, the time and so the ETag as they were.
         let name = vault.names(prefix).remove(0);
-        let (path, good) = (vault.path("vault").join(&name), vault.body(&name));
+        let path = vault.path("vault").join(&name);
+        let good = vault.body(&name);
         let time = path.metadata().unwrap().modified().unwrap();
         let rewrite = |bytes: &[u8]| {
             std::fs::write(&path, bytes).unwrap();

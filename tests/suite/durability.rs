@@ -59,7 +59,8 @@ fn replay(sandbox: &Sandbox, words: &str, mut watch: impl FnMut(&Call, &BTreeSet
     let options = "-z -y -s0 -e trace=write,pwrite64,fsync,syncfs,/^rename,/^unlink";
     Ran::of(&mut under_strace(sandbox, options, words)).ok();
     let root = sandbox.path("").canonicalize().unwrap();
-    let (mut bytes, mut names) = (BTreeSet::new(), BTreeSet::<PathBuf>::new());
+    let mut bytes = BTreeSet::new();
+    let mut names = BTreeSet::<PathBuf>::new();
     for call in text_of(sandbox.path("trace")).lines().filter_map(|line| Call::parse(line, &root)) {
         watch(&call, &names);
         match call {
@@ -98,7 +99,8 @@ fn with_files(repository: &str, job: &str) -> Vault {
 fn all_that_a_snapshot_names_is_on_disk_before_it() {
     // A few blobs are synced one by one, and many together.
     for folders in [0, 30] {
-        let (vault, mut snapshots) = (with_files("", ""), 0);
+        let vault = with_files("", "");
+        let mut snapshots = 0;
         (0..folders).for_each(|number| vault.write(format!("{number}/file"), number.to_string()));
         let left = replay(&vault, "plan.toml", |call, unsynced| {
             if let Call::Rename(_, to) = call {
@@ -114,7 +116,9 @@ fn all_that_a_snapshot_names_is_on_disk_before_it() {
 #[test]
 #[ignore = "needs strace"]
 fn the_snapshot_and_the_pointer_are_on_disk_before_a_file_is_removed() {
-    let (vault, mut pointers, mut removed) = (with_files("", REMOVE), 0, 0);
+    let vault = with_files("", REMOVE);
+    let mut pointers = 0;
+    let mut removed = 0;
     let is_aside = |path: &Path| path.extension().is_some_and(|extension| extension == "removing");
     replay(&vault, "plan.toml", |call, unsynced| match call {
         Call::Rename(_, to) if is_aside(to) => {
@@ -130,7 +134,8 @@ fn the_snapshot_and_the_pointer_are_on_disk_before_a_file_is_removed() {
 #[test]
 #[ignore = "needs strace"]
 fn a_restored_file_is_on_disk_before_it_replaces_another() {
-    let (vault, mut restored) = (with_files("", ""), 0);
+    let vault = with_files("", "");
+    let mut restored = 0;
     vault.archive();
     vault.write("large.bin", "to be replaced");
     vault.write("folder/small.txt", "to be replaced");
@@ -143,7 +148,8 @@ fn a_restored_file_is_on_disk_before_it_replaces_another() {
 #[test]
 #[ignore = "needs strace"]
 fn a_snapshot_and_its_index_entries_are_gone_for_good_before_its_chunks_go() {
-    let (vault, mut deleted) = (with_files("trash-for = '0s'", "keep = { last = 1 }"), 0);
+    let vault = with_files("trash-for = '0s'", "keep = { last = 1 }");
+    let mut deleted = 0;
     vault.archive();
     vault.write("large.bin", noise(2, LARGE));
     vault.archive();

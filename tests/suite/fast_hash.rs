@@ -254,7 +254,8 @@ fn the_audit_soon_finds_what_a_fingerprint_missed() {
 #[test]
 fn content_that_changed_with_no_sign_is_called_damage_and_its_earlier_bytes_are_kept() {
     let sandbox = warmed_with(5000);
-    let (good, before) = (names_in(sandbox.path("vault/snapshots")).remove(0), sandbox.restored("latest"));
+    let good = names_in(sandbox.path("vault/snapshots")).remove(0);
+    let before = sandbox.restored("latest");
     change_without_a_sign(&sandbox, 2500);
     assert_run(&sandbox, "signals_match", 0);
     let ran = run_in(&sandbox, 90).exits(3).says("possible disk damage").says(&format!("snapshot {good} holds"));

@@ -49,13 +49,15 @@ impl Scene {
     }
 
     fn sweep(&self, words: &str, is_finished: impl Fn(&Vault) -> bool) {
-        let (vault, checkpoint) = (&self.vault, self.vault.checkpoint());
+        let vault = &self.vault;
+        let checkpoint = self.vault.checkpoint();
         assert!(!is_finished(vault));
         // Many failures leave the same state, which is followed up once.
         let mut outcomes = Vec::new();
         for (nth, alone) in (1..).flat_map(|nth| [(nth, false), (nth, true)]) {
             eprintln!("{words}: call {nth}, alone: {alone}");
-            let (before, calls) = (vault.etags(), self.fail(nth, alone));
+            let before = vault.etags();
+            let calls = self.fail(nth, alone);
             let ran = vault.run(words);
             self.proxy.heal();
             if calls.load(Relaxed) < nth {
@@ -82,7 +84,8 @@ impl Scene {
 
     /// On another machine, which has neither caches nor the mark of an unfinished repair.
     fn assert_kept_snapshots_restore(&self) {
-        let (vault, kept) = (&self.vault, self.vault.kept());
+        let vault = &self.vault;
+        let kept = self.vault.kept();
         std::fs::rename(vault.path("state"), vault.path("own-state")).unwrap();
         assert!(kept.iter().any(|name| *name != self.old));
         for (name, tree) in self.snapshots.iter().filter(|(name, _)| kept.contains(name)) {
@@ -108,9 +111,11 @@ fn archive() {
 #[test]
 fn repair() {
     let scene = Scene::new();
-    let (vault, manifest) = (&scene.vault, scene.vault.names("arius-run/bundles/").remove(0));
+    let vault = &scene.vault;
+    let manifest = scene.vault.names("arius-run/bundles/").remove(0);
     let chunk = vault.chunk_of("large.bin");
-    let (root, too_deep) = (format!("chunk-index/{}", &chunk[7..9]), format!("chunk-index/{}", &chunk[7..11]));
+    let root = format!("chunk-index/{}", &chunk[7..9]);
+    let too_deep = format!("chunk-index/{}", &chunk[7..11]);
     vault.put(&too_deep, "hidden by its parent", Default::default(), arius_run::store::Tier::Cool);
     assert!(vault.has(&root));
     [&manifest, "arius-run/keys/1", &vault.chunk_of("stays.txt")].iter().for_each(|name| vault.delete(name));

@@ -144,7 +144,8 @@ fn only_an_archive_creates_a_repository_and_only_in_an_empty_folder() {
 
 #[test]
 fn creators_that_race_end_up_with_one_repository() {
-    let (container, folder) = (Container::in_memory(), tempfile::tempdir().unwrap());
+    let container = Container::in_memory();
+    let folder = tempfile::tempdir().unwrap();
     for repository in [container.toml() + "tier = 'hot'", format!("path = '{}/vault'", folder.path().display())] {
         let hosts = ["first", "second", "third"].map(|job| {
             let sandbox = Sandbox::with(&repository, "");

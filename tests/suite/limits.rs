@@ -169,8 +169,10 @@ fn a_bomb_in_place_of_a_large_chunk_is_refused_without_attributes() {
 #[test]
 fn a_large_chunk_whose_size_arius_understated_is_whole() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let (arius, content) = (arius::Forge::in_vault(&sandbox, ""), noise(1, 1000).repeat(200));
-    let (hash, body) = (arius.hash(&content), arius.encode(&content));
+    let arius = arius::Forge::in_vault(&sandbox, "");
+    let content = noise(1, 1000).repeat(200);
+    let hash = arius.hash(&content);
+    let body = arius.encode(&content);
     let stored = body.len().to_string();
     let metadata = [("arius_type", "large"), ("original_size", "9"), ("chunk_size", &stored)];
     arius.put(&format!("chunks/{hash}"), body, Tier::Hot, &metadata);
@@ -229,7 +231,8 @@ fn many_equal_folders_are_no_forgery() {
 #[test]
 #[ignore = "needs /dev/shm on Linux 6.6, whose files hold any number of extended attributes"]
 fn extended_attributes_are_kept_up_to_the_limit_and_named_past_it() {
-    let (sandbox, memory) = (Sandbox::with(PLAIN_FOLDER, ""), tempfile::tempdir_in("/dev/shm").unwrap());
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     for name in ["source", "restored"] {
         let _ = fs::remove_dir(sandbox.path(name));
         fs::create_dir(memory.path().join(name)).unwrap();
@@ -287,7 +290,8 @@ fn huge_sizes_in_shards_manifests_and_attributes_are_survived() {
         }
         every_command_ends(&forge.0);
     }
-    let (forge, most) = (Forge::new(), u64::MAX);
+    let forge = Forge::new();
+    let most = u64::MAX;
     let lines = format!("f 0644 0 0 {} 0 {most} large sparse=1\nf 0644 0 0 {} 1 {most} small\n", i64::MAX, i64::MIN);
     let list = forge.add(SEGMENTS, &format!("{} \n", forge.add(SEGMENTS, &format!("d 0755 0 0 0 0 0 .\n{lines}"))));
     forge.edit_snapshot(|snapshot| snapshot["ariusRun"]["attributes"] = list.into());

@@ -129,7 +129,8 @@ fn terminate_tls(plain_address: String) -> (String, String) {
     let origin = format!("https://{}", listener.local_addr().unwrap());
     SERVERS.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (handshake, plain) = (acceptor.accept(stream), TcpStream::connect(plain_address.clone()));
+            let handshake = acceptor.accept(stream);
+            let plain = TcpStream::connect(plain_address.clone());
             tokio::spawn(async { tokio::io::copy_bidirectional(&mut handshake.await?, &mut plain.await?).await });
         }
     });
@@ -200,7 +201,8 @@ fn a_login_that_fails_says_why_and_tries_no_other() {
 
 #[test]
 fn an_untrusted_certificate_is_refused() {
-    let (cloud, other) = (Cloud::start(), Cloud::start());
+    let cloud = Cloud::start();
+    let other = Cloud::start();
     cloud.file("az", &az_that_gives(TOKEN));
     let message = cloud.sign_in("azure-cli", &[("SSL_CERT_FILE", other.home.path().join("ca.pem").to_str().unwrap())]);
     assert!(message.contains("cannot reach") && message.contains("certificate"), "{message}");

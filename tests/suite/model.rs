@@ -13,7 +13,8 @@ const JOBS: &str = "keep = { last = 2 }\nfast-hash = true\n\
 fn play(seed: u64, vault: &Vault) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut archived: BTreeMap<String, (&str, Tree)> = BTreeMap::new();
-    let (mut deleted, mut repacked) = (0, 0);
+    let mut deleted = 0;
+    let mut repacked = 0;
     for folder in ["papers", "state", "other-state"] {
         std::fs::create_dir(vault.path(folder)).unwrap();
     }
@@ -71,7 +72,7 @@ fn every_kept_snapshot_restores_from_a_folder() {
 
 #[test]
 fn every_kept_snapshot_restores_from_a_container_with_thin_chunks() {
-    let (container, settings) =
-        (Container::in_memory(), "encrypt = false\ntrash-for = '0s'\ntier = 'hot'\nthin-chunks = true");
+    let container = Container::in_memory();
+    let settings = "encrypt = false\ntrash-for = '0s'\ntier = 'hot'\nthin-chunks = true";
     play(2, &Vault::behind(&container, &container, settings, JOBS));
 }

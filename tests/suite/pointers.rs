@@ -62,7 +62,8 @@ fn a_lone_pointer_stays_in_every_snapshot_whatever_the_options() {
 
 #[test]
 fn pointers_are_read_as_people_and_arius_5_saved_them() {
-    let (sandbox, hash) = (with_photo(""), sha256_hex("photo"));
+    let sandbox = with_photo("");
+    let hash = sha256_hex("photo");
     let legacy = format!(r#"{{"binaryHash":"{hash}","other":1}}"#);
     let utf16: Vec<_> = format!("\u{feff}{hash}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
     sandbox.write("padded.POINTER.Arius", format!("\u{feff} {}\r\n", hash.to_uppercase()));

@@ -174,7 +174,8 @@ fn an_incomplete_snapshot_without_marks_is_no_success() {
 
 #[test]
 fn a_typed_name_matches_either_spelling_and_an_exact_match_wins() {
-    let (composed, decomposed) = ("caf\u{e9}", "cafe\u{301}");
+    let composed = "caf\u{e9}";
+    let decomposed = "cafe\u{301}";
     let vault = Vault::in_folder(PLAIN, "");
     for path in [format!("mac/{decomposed}/{composed}"), format!("both/{composed}"), format!("both/{decomposed}")] {
         vault.write(&path, &path);

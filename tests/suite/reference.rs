@@ -52,7 +52,8 @@ fn assert_matches_expected(sandbox: &Sandbox, name: &str) {
     let expected = json_file(&fixture(name, "expected.json"));
     assert_eq!(expected["snapshots"].as_array().unwrap().len(), 2);
     for snapshot in expected["snapshots"].as_array().unwrap() {
-        let (id, files) = (text(&snapshot["name"]), snapshot["files"].as_array().unwrap());
+        let id = text(&snapshot["name"]);
+        let files = snapshot["files"].as_array().unwrap();
         sandbox.run(&format!("restore plan.toml --snapshot {id} --to {id}")).ok();
         let digests = files.iter().map(|file| (text(&file["path"]).into(), text(&file["sha256"]).into()));
         assert_eq!(digests_under(sandbox.path(id)), digests.collect());
@@ -100,13 +101,15 @@ fn the_fixtures_restore_from_azurite_and_archive_to_the_same_trees() {
 #[ignore = "needs the reference material"]
 fn pointers_are_read_and_written_as_arius_did() {
     for (name, secret) in FIXTURES {
-        let (sandbox, pointers) = (bodies_alone(name, secret), json_file(&fixture(name, "pointers.json")));
+        let sandbox = bodies_alone(name, secret);
+        let pointers = json_file(&fixture(name, "pointers.json"));
         sandbox.configure(&format!("{FOLDER}\n{secret}"), "write-pointers = true");
         sandbox.run("restore plan.toml --to source").ok();
         for pointer in pointers["v7"].as_array().unwrap() {
             assert_eq!(text_of(sandbox.source(text(&pointer["path"]))), text(&pointer["text"]));
         }
-        let (legacy, path) = (&pointers["v5"][0], text(&pointers["v5"][0]["path"]));
+        let legacy = &pointers["v5"][0];
+        let path = text(&pointers["v5"][0]["path"]);
         fs::remove_file(sandbox.source(path.trim_end_matches(".pointer.arius"))).unwrap();
         sandbox.write(path, text(&legacy["text"]));
         assert_eq!(sandbox.archive()["report"]["pointer_only"], 1);
@@ -117,12 +120,14 @@ fn pointers_are_read_and_written_as_arius_did() {
 #[test]
 #[ignore = "needs the reference material"]
 fn the_sample_chunks_of_every_envelope_and_compression_restore() {
-    let (sandbox, container) = (Sandbox::new(), Container::on_azurite());
+    let sandbox = Sandbox::new();
+    let container = Container::on_azurite();
     for (repository, arius) in [
         (FOLDER.to_owned(), Forge::in_vault(&sandbox, "wouter")),
         (container.toml(), Forge::new(container.store(), "wouter")),
     ] {
-        let (mut index, mut texts) = (Vec::new(), Vec::new());
+        let mut index = Vec::new();
+        let mut texts = Vec::new();
         let samples = json_file(&fixture("chunks", "expected.json"));
         for sample in samples.as_array().unwrap() {
             let body = fs::read(fixture("chunks", text(&sample["file"]))).unwrap();
@@ -198,7 +203,8 @@ fn the_independent_reader_reads_shards_that_we_split_or_added_to() {
         assert_eq!(read_as_arius(&sandbox, ""), digests_under(sandbox.source("")));
     }
 
-    let (sandbox, passphrase) = (bodies_alone("encrypted", FIXTURES[1].1), "correct horse é");
+    let sandbox = bodies_alone("encrypted", FIXTURES[1].1);
+    let passphrase = "correct horse é";
     let is_in_split_range = |text: &String| sha256_hex(format!("{passphrase}{text}")).starts_with("aa3");
     (0..)
         .map(|number: u32| number.to_string())

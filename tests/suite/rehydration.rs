@@ -232,7 +232,8 @@ fn max_cost_bounds_the_metadata_and_the_chunks_together() {
 fn requests_for_a_failing_copy(max_cost: f64, cause: &str) -> usize {
     let settings = format!("{PLAIN}prices = {{ archive = {{ read = 10000.0 }} }}");
     let (proxy, vault) = archived(&Container::in_memory(), &settings);
-    let (failing, working) = (copy_of(&vault, "a.bin"), copy_of(&vault, "b.bin"));
+    let failing = copy_of(&vault, "a.bin");
+    let working = copy_of(&vault, "b.bin");
     let words = format!("restore plan.toml --to out --path a.bin --path b.bin --wait --max-cost {max_cost}");
     let restore = vault.in_background(&words);
     restore.until(|| {

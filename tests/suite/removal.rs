@@ -241,7 +241,8 @@ fn a_file_stays_if_its_pointer_is_gone_by_the_time_of_the_removal() {
 
 #[test]
 fn a_file_whose_name_is_too_long_for_a_pointer_stays() {
-    let (sandbox, long) = (with_photo(REMOVE), "n".repeat(250));
+    let sandbox = with_photo(REMOVE);
+    let long = "n".repeat(250);
     sandbox.write(&long, "long");
     sandbox.run("plan.toml").exits(3).says(&long).says("kept 1 file, 4 B: no pointer");
     assert_eq!(names_in(sandbox.source("")), [&long, "photo.pointer.arius"]);

@@ -67,7 +67,8 @@ fn a_lost_index_comes_back_from_one_listing_and_the_bundle_manifests() {
 #[test]
 fn any_one_source_of_evidence_is_enough_for_a_tar() {
     let vault = filled(Vault::in_folder(&format!("{PLAIN}thin-chunks = true"), ""));
-    let (index, checkpoint) = (index_text(&vault), vault.checkpoint());
+    let index = index_text(&vault);
+    let checkpoint = vault.checkpoint();
     let thin = ["a/one.txt", "a/two.txt"].map(|path| vault.chunk_of(path)).to_vec();
     let sources = [thin, vault.names("chunk-index/"), vault.names("arius-run/bundles/")];
     for left in &sources {
@@ -115,10 +116,12 @@ fn metadata_may_come_from_a_sidecar_and_the_tier_never_does() {
 fn the_layout_is_balanced_both_ways_and_uploads_come_before_deletes() {
     let (_, proxy, vault) = on_azure("");
     let large = vault.chunk_of("large.bin");
-    let (root, too_deep) = (format!("chunk-index/{}", &large[7..9]), format!("chunk-index/{}", &large[7..12]));
+    let root = format!("chunk-index/{}", &large[7..9]);
+    let too_deep = format!("chunk-index/{}", &large[7..12]);
     put_shard(&vault, &too_deep, &shard_text(&vault, &root));
     vault.delete(&root);
-    let (tar, crowded) = (vault.tars().remove(0), "chunk-index/00");
+    let tar = vault.tars().remove(0);
+    let crowded = "chunk-index/00";
     assert!(!vault.has(crowded));
     let line = |number: u32| format!("00{:x}{number:061x} {} 1 1 1\n", number % 16, &tar[7..]);
     put_shard(&vault, crowded, &(0..1025).map(line).collect::<String>());

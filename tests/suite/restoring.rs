@@ -94,7 +94,8 @@ fn a_folder_that_becomes_a_symlink_during_the_restore_is_not_followed() {
     sandbox.write("folder/inner", "inner");
     sandbox.archive();
     fs::create_dir(sandbox.path("outside")).unwrap();
-    let (outside, folder) = (Tree::read(&sandbox.path("outside")), sandbox.path("back/folder"));
+    let outside = Tree::read(&sandbox.path("outside"));
+    let folder = sandbox.path("back/folder");
     before(&proxy, 1, downloads_chunk, move || {
         fs::remove_dir(&folder).and_then(|()| symlink("../outside", &folder)).unwrap();
     });

@@ -99,7 +99,9 @@ fn files_under(folder: &Path) -> Vec<(String, Vec<u8>)> {
 #[test]
 fn no_secret_is_shown_or_kept_whatever_fails() {
     let proxy = Container::on_azurite().created().proxy();
-    let (endpoint, sas, ping) = (&proxy.endpoint, proxy.sas("racwdl"), "5e1f-ping-token");
+    let endpoint = &proxy.endpoint;
+    let sas = proxy.sas("racwdl");
+    let ping = "5e1f-ping-token";
     let connection = format!("AccountName=devstoreaccount1;AccountKey={KEY};BlobEndpoint={endpoint}");
     let by_key = proxy.toml() + "tier = 'hot'\n";
     let by_sas = by_key.replace(&format!("key = \"{KEY}\""), &format!("sas = '{sas}'"));

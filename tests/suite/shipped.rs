@@ -63,7 +63,8 @@ fn fits(value: &Value, shape: &Value, root: &Value) -> bool {
 
 #[test]
 fn every_example_is_valid_and_fits_the_schema() {
-    let (sandbox, schema) = (Sandbox::new(), schema());
+    let sandbox = Sandbox::new();
+    let schema = schema();
     let fits_schema = |text: &str| fits(&toml::from_str(text).unwrap(), &schema, &schema);
     let mut examples: Vec<_> = shipped("examples").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     examples.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
@@ -80,7 +81,8 @@ fn every_example_is_valid_and_fits_the_schema() {
 fn every_manifest_snippet_of_the_manual_is_valid() {
     const REPOSITORY: &str = "[repository.azure]\naccount = 'abc'\ncontainer = 'abc'\nkey = 'k'\npassphrase = 'p'";
     const JOB: &str = "[job.j]\nsource = 'source'\nrepository = 'azure'";
-    let (sandbox, mut snippets) = (Sandbox::new(), 0);
+    let sandbox = Sandbox::new();
+    let mut snippets = 0;
     let pages = shipped("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([shipped("README.md")]);
     for page in pages {
         for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
@@ -117,7 +119,8 @@ fn the_first_example_runs_with_no_set_up_and_again_after_a_fresh_start() {
 
 #[test]
 fn the_reference_names_every_key() {
-    let (page, schema) = (fs::read_to_string(shipped("docs/manifest.md")).unwrap(), schema());
+    let page = fs::read_to_string(shipped("docs/manifest.md")).unwrap();
+    let schema = schema();
     let tables = schema["definitions"].as_object().unwrap().values().chain([&schema]);
     for key in tables.filter_map(|table| table["properties"].as_object()).flat_map(|keys| keys.keys()) {
         assert!(page.contains(&format!("`{key}`")), "docs/manifest.md lacks `{key}`");

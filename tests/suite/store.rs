@@ -198,7 +198,8 @@ fn listings_are_ordered_and_bounded_by_prefix(place: &Place) {
 }
 
 fn blocks_are_invisible_until_committed(place: &Place) {
-    let (store, content) = (place.created(), noise(1_200_000));
+    let store = place.created();
+    let content = noise(1_200_000);
     let blocks = stage(&*store, "big", UploadId(1), &content, 100_001);
     assert!(store.head("big").unwrap().is_none() && names(&*store, "").is_empty());
     let options = WriteOptions { metadata: [("kind".into(), "tar".into())].into(), ..WriteOptions::default() };
@@ -209,7 +210,9 @@ fn blocks_are_invisible_until_committed(place: &Place) {
 }
 
 fn rival_uploads_never_mix(place: &Place) {
-    let (store, winner, loser) = (place.created(), noise(300), noise(301));
+    let store = place.created();
+    let winner = noise(300);
+    let loser = noise(301);
     let blocks = [(1, &winner), (2, &loser)].map(|(id, content)| stage(&*store, "a", UploadId(id), content, 100));
     store.commit("a", UploadId(1), blocks[0], &WriteOptions::default()).unwrap();
     assert_eq!(kind(store.commit("a", UploadId(2), blocks[1], &WriteOptions::default())), ErrorKind::Conflict);
@@ -248,7 +251,8 @@ fn deleting_twice_succeeds(place: &Place) {
 }
 
 fn the_lock_admits_one_writer(place: &Place) {
-    let (first, second) = (place.created(), place.created());
+    let first = place.created();
+    let second = place.created();
     assert_eq!(kind(first.confirm_lock()), ErrorKind::LockLost);
     let now = first.try_lock().unwrap();
     assert!(now.duration_since(jiff::Timestamp::now()).abs().as_hours() == 0);

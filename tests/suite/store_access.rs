@@ -33,7 +33,8 @@ fn open(
     endpoint: Option<&str>,
     credential: Credential,
 ) -> store::Result<Arc<dyn Store>> {
-    let (account, endpoint) = (account.map(str::to_owned), endpoint.map(|endpoint| endpoint.parse().unwrap()));
+    let account = account.map(str::to_owned);
+    let endpoint = endpoint.map(|endpoint| endpoint.parse().unwrap());
     let location = Location::Azure(AzureLocation { account, container: container.to_owned(), endpoint, credential });
     let options = StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() };
     store::open(&options, &Monitor::default())

@@ -45,7 +45,8 @@ impl Observer for Notices {
 
 #[test]
 fn passing_faults_are_retried_with_one_notice() {
-    let (proxy, notices) = (Container::on_azurite().created().proxy(), Arc::new(Notices::default()));
+    let proxy = Container::on_azurite().created().proxy();
+    let notices = Arc::new(Notices::default());
     let monitor = Monitor::new(notices.clone(), Clock::default(), Stop::default());
     let store = store::open_with(&proxy.options(), &monitor, BRISK).unwrap();
     for fault in [Fault::BUSY_503, Fault::ERROR_500, Fault::Reset, Fault::Answer(400, "Md5Mismatch")] {
@@ -73,7 +74,8 @@ fn an_endless_outage_ends_in_one_clear_error() {
 
 #[test]
 fn a_download_resumes_where_it_was_cut() {
-    let ((proxy, store), content) = (on_azurite(), noise(800_000));
+    let (proxy, store) = on_azurite();
+    let content = noise(800_000);
     let etag = put(&*store, "a", content.clone());
     proxy.times(3, Fault::CutBody, |_| true);
     assert!(body(&*store, "a") == content);
@@ -198,7 +200,9 @@ fn many_threads_ride_out_random_faults() {
     std::thread::scope(|scope| {
         for size in 1..=128 {
             scope.spawn(move || {
-                let (small, big, content) = (format!("small/{size}"), format!("big/{size}"), noise(size * 10));
+                let small = format!("small/{size}");
+                let big = format!("big/{size}");
+                let content = noise(size * 10);
                 put(store, &small, content.clone());
                 let blocks = stage(store, &big, UploadId(size as u128), &content, 500);
                 store.commit(&big, UploadId(size as u128), blocks, &WriteOptions::default()).unwrap();
@@ -244,7 +248,8 @@ fn rehydration_is_pending_until_azure_ends_it() {
 fn a_stop_ends_requests_pauses_and_downloads_but_not_unlock() {
     let container = Container::in_memory().created();
     put(&*container.store(), "a", noise(1000));
-    let (proxy, monitor) = (container.proxy(), Monitor::default());
+    let proxy = container.proxy();
+    let monitor = Monitor::default();
     let mut options = proxy.options();
     options.upload_limit = limit(1);
     let store = store::open_with(&options, &monitor, Patience::default()).unwrap();
@@ -275,9 +280,11 @@ fn limit(bytes_a_second: u64) -> Timetable {
 
 #[test]
 fn waiting_for_the_throttle_misses_no_deadline() {
-    let (container, monitor) = (Container::in_memory().created(), Monitor::default());
+    let container = Container::in_memory().created();
+    let monitor = Monitor::default();
     let mut options = container.options();
-    (options.upload_limit, options.download_limit) = (limit(100_000), limit(1_000_000));
+    options.upload_limit = limit(100_000);
+    options.download_limit = limit(1_000_000);
     let store = &*store::open_with(&options, &monitor, Patience(Duration::from_secs(1))).unwrap();
     std::thread::scope(|scope| {
         for (name, size) in [("a", 150_000), ("b", 20_000), ("c", 20_000)] {

@@ -107,7 +107,8 @@ fn an_expired_lease_is_regained_only_if_nobody_else_held_it() {
     let stand_in = StandIn::start();
     let container = Container::on(&stand_in).created();
     let proxy = container.proxy();
-    let (store, rival) = (proxy.store(), container.store());
+    let store = proxy.store();
+    let rival = container.store();
     store.try_lock().unwrap();
     stand_in.expire_leases();
     store.confirm_lock().unwrap();
@@ -124,7 +125,8 @@ fn an_expired_lease_is_regained_only_if_nobody_else_held_it() {
 #[test]
 fn deletes_and_fenced_writes_carry_a_deadline() {
     let proxy = Container::on_azurite().created().proxy();
-    let (store, fenced) = (proxy.store(), WriteOptions { fenced: true, ..WriteOptions::default() });
+    let store = proxy.store();
+    let fenced = WriteOptions { fenced: true, ..WriteOptions::default() };
     store.try_lock().unwrap();
     put(&*store, "plain", "x");
     store.put("fenced", "x".into(), &fenced).unwrap();

@@ -54,7 +54,8 @@ fn shipped_units(sandbox: &Sandbox) -> Vec<PathBuf> {
 fn command_of(unit: &Path) -> Command {
     let text = fs::read_to_string(unit).unwrap();
     let mut characters = text.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap().chars();
-    let (mut words, mut quoted) = (vec![String::new()], false);
+    let mut words = vec![String::new()];
+    let mut quoted = false;
     while let Some(character) = characters.next() {
         match character {
             '"' => quoted = !quoted,
@@ -78,7 +79,8 @@ fn assert_watches(sandbox: &Sandbox, unit: &Path) {
     let manager = UnixDatagram::bind(sandbox.path("notify")).unwrap();
     manager.set_nonblocking(true).unwrap();
     let watcher = Background::start(command_of(unit).env("NOTIFY_SOCKET", sandbox.path("notify")));
-    let (mut heard, mut buffer) = (String::new(), [0; 256]);
+    let mut heard = String::new();
+    let mut buffer = [0; 256];
     watcher.until(|| {
         let length = manager.recv(&mut buffer).unwrap_or(0);
         heard += str::from_utf8(&buffer[..length]).unwrap();

@@ -195,9 +195,11 @@ fn a_timeout_ends_a_hook_that_hangs() {
 
 #[test]
 fn pings_tell_of_the_start_and_of_the_end_and_never_fail_a_job() {
-    let (heard, status) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(200)));
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let status = Arc::new(Mutex::new(200));
     let service = Server::start({
-        let (heard, status) = (heard.clone(), status.clone());
+        let heard = heard.clone();
+        let status = status.clone();
         move |request| {
             heard.lock().push(request.uri().to_string());
             std::future::ready(Ok(wire::reply(*status.lock(), &[], "").map(wire::whole)))

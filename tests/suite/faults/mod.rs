@@ -16,9 +16,13 @@ const ROUNDS: usize = 7;
 
 /// Gives fresh repositories a few rounds of faults each, until enough faults have fired.
 fn campaign(places: &[Place], kinds: &[Kind], default_size: u64) {
-    let (size, first_seed) = (number_from("ARIUS_FAULTS", default_size), number_from("ARIUS_SEED", 1));
-    let (mut fired, mut failed, mut striker) = (BTreeMap::new(), Vec::new(), Striker::default());
-    let (mut seed, mut rounds) = (first_seed, 0);
+    let size = number_from("ARIUS_FAULTS", default_size);
+    let first_seed = number_from("ARIUS_SEED", 1);
+    let mut fired = BTreeMap::new();
+    let mut failed = Vec::new();
+    let mut striker = Striker::default();
+    let mut seed = first_seed;
+    let mut rounds = 0;
     while fired.values().sum::<u64>() < size && failed.len() < 5 {
         let place = places[seed as usize % places.len()];
         let life = catch_unwind(AssertUnwindSafe(|| {

@@ -107,7 +107,8 @@ fn chunks_that_a_crash_left_in_archive_are_not_sent_again() {
 fn a_409_for_a_chunk_in_archive_counts_as_already_there() {
     let container = Container::on_azurite();
     let (sandbox, proxy) = on(&container, "archive", "");
-    let (store, name) = (container.store(), layout::chunk(plain_hash(&noise(1, 20_000)).own_chunk()));
+    let store = container.store();
+    let name = layout::chunk(plain_hash(&noise(1, 20_000)).own_chunk());
     // The same chunk, as the request of a crashed run would leave it if it landed late.
     let elsewhere = Container::in_memory();
     on(&elsewhere, "hot", "").0.archive();
@@ -269,7 +270,8 @@ fn a_shard_that_another_writer_has_changed_is_not_overwritten() {
     let (tell, told) = mpsc::channel();
     proxy.inject(move |seen| (puts(SHARDS)(seen) && tell.send(seen.blob.clone()).is_ok()).then_some(Fault::BUSY_503));
     let run = sandbox.in_background("plan.toml");
-    let (store, shard) = (container.store(), told.recv_timeout(Duration::from_secs(60)).unwrap());
+    let store = container.store();
+    let shard = told.recv_timeout(Duration::from_secs(60)).unwrap();
     let options = WriteOptions { condition: Condition::Always, ..WriteOptions::default() };
     let theirs = store.put(&shard, store.get(&shard, u64::MAX).unwrap().0.into(), &options).unwrap();
     drop(told);

@@ -34,13 +34,15 @@ pub struct Striker {
 impl Striker {
     pub fn strike(&mut self, world: &mut World, step: Step, kind: Kind) -> Vec<String> {
         let mut command = world.command(step, "plan.toml");
-        let (seed, share) = (world.random.u64(..), world.random.f64());
+        let seed = world.random.u64(..);
+        let share = world.random.f64();
         let proxy = world.azure.as_ref().map(|(_, proxy)| proxy);
         proxy.inspect(|proxy| proxy.forget_requests());
         let requests = self.requests.entry(step).or_insert(25.0);
         let own = match (kind, proxy) {
             (Kind::Kill, None) => {
-                let (seconds, mut child) = (self.seconds.entry(step).or_insert(0.03), spawn(&mut command));
+                let seconds = self.seconds.entry(step).or_insert(0.03);
+                let mut child = spawn(&mut command);
                 // Before the folder appears there is only Argon2.
                 while !world.vault().exists() && child.try_wait().unwrap().is_none() {
                     sleep(Duration::from_micros(200));

@@ -68,7 +68,8 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, place: Place, own_disks: bool) -> Self {
-        let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+        let sandbox = Sandbox::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let folders = Disk::ALL.map(|disk| sandbox.path(disk.folder()));
         folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
         let azure =
@@ -163,7 +164,8 @@ impl World {
                 _ if number % 3 == 0 => self.random.usize(10_000..100_000),
                 _ => self.random.usize(1..8000),
             };
-            let (folder, seed) = (self.random.choice(["a", "a/b", "c"]).unwrap(), self.random.u64(..));
+            let folder = self.random.choice(["a", "a/b", "c"]).unwrap();
+            let seed = self.random.u64(..);
             self.sandbox.write(format!("{folder}/{seed:x}"), noise(seed, size));
         }
         self.note_source();
@@ -217,7 +219,8 @@ impl World {
         if step != Step::Repair {
             self.assert_snapshots_restore();
         }
-        let (on_disk, latest) = (self.on_disk(), self.snapshots.values().next_back());
+        let on_disk = self.on_disk();
+        let latest = self.snapshots.values().next_back();
         for (path, node) in &self.source.0 {
             let is_archived = latest.is_some_and(|tree| tree.0.get(path) == Some(node));
             let is_replaced = self.removes_local && is_archived && pointer(&self.sandbox.source(path)).exists();

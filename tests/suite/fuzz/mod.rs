@@ -11,9 +11,11 @@ const MOST_KEPT: usize = 500;
 
 /// `check` says whether the parser accepted an input. Accepted ones are mutated further, which reaches deeper.
 fn fuzz(name: &str, mut corpus: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> bool) {
-    let (cases, mut random) = (number_from("ARIUS_FUZZ", 3000), fastrand::Rng::with_seed(number_from("ARIUS_SEED", 1)));
+    let cases = number_from("ARIUS_FUZZ", 3000);
+    let mut random = fastrand::Rng::with_seed(number_from("ARIUS_SEED", 1));
     assert!(corpus.iter().all(|valid| check(valid)), "{name} refuses a valid input");
-    let (valid, mut accepted) = (corpus.len(), 0);
+    let valid = corpus.len();
+    let mut accepted = 0;
     for _ in 0..cases {
         let among = if random.bool() { valid } else { corpus.len() };
         let mut input = corpus[random.usize(..among)].clone();

@@ -20,7 +20,8 @@ pub fn once(input: &mut Vec<u8>, donor: &[u8], random: &mut Rng) {
     };
     let at = random.usize(..=input.len());
     let next = |length: usize| at..input.len().min(at + length);
-    let (field, line) = (around(input, at, SEPARATORS), around(input, at, b"\n"));
+    let field = around(input, at, SEPARATORS);
+    let line = around(input, at, b"\n");
     let (range, bytes) = match random.u8(..14) {
         0 => (next(1), vec![input.get(at).unwrap_or(&0) ^ 1 << random.u8(..8)]),
         1 => (next(random.usize(..2)), vec![random.u8(..)]),

@@ -59,15 +59,18 @@ fn envelopes() {
 /// for each case would take minutes.
 #[test]
 fn cbc_envelopes() {
-    let (key, iv) = ([7; 32], [7; 16]);
+    let key = [7; 32];
+    let iv = [7; 16];
     let seal = |length: usize| {
-        let (mut buffer, cipher) = (noise(1, length + 16), cbc::Encryptor::<aes::Aes256>::new(&key.into(), &iv.into()));
+        let mut buffer = noise(1, length + 16);
+        let cipher = cbc::Encryptor::<aes::Aes256>::new(&key.into(), &iv.into());
         cipher.encrypt_padded::<Pkcs7>(&mut buffer, length).unwrap().to_vec()
     };
     let check = |blocks: &[u8]| {
         let mut plain = Vec::new();
         let opened = open_cbc(&[7; 48], blocks).and_then(|mut reader| reader.read_to_end(&mut plain)).is_ok();
-        let (mut buffer, cipher) = (blocks.to_vec(), cbc::Decryptor::<aes::Aes256>::new(&key.into(), &iv.into()));
+        let mut buffer = blocks.to_vec();
+        let cipher = cbc::Decryptor::<aes::Aes256>::new(&key.into(), &iv.into());
         assert!(opened.then_some(&plain[..]) == cipher.decrypt_padded::<Pkcs7>(&mut buffer).ok());
         opened
     };
@@ -193,7 +196,8 @@ fn configs() {
     let original = Config::new([7; 16], SecretKind::None, false, b"");
     fuzz("config", vec![without_checksum(&original.to_bytes())], |json| {
         let bytes = with_checksum(json);
-        let (format, parsed) = (Config::format_of(&bytes), Config::parse(&bytes));
+        let format = Config::format_of(&bytes);
+        let parsed = Config::parse(&bytes);
         assert!(Config::parse(json).is_err());
         let Ok(config) = parsed else { return false };
         assert_eq!((config.to_bytes(), format), (bytes, Some(config.format.into())));
@@ -222,7 +226,8 @@ fn tars() {
     let sandbox = Sandbox::with(&format!("{FOLDER}\nencrypt = false"), "");
     sandbox.write("file", "content");
     sandbox.archive();
-    let (repository, hasher) = (open_folder(&sandbox), Hasher::new(b""));
+    let repository = open_folder(&sandbox);
+    let hasher = Hasher::new(b"");
     let mut valid = Vec::new();
     for content in [noise(1, 100), Vec::new(), noise(2, 512)] {
         let member = bundle::Member { content: hasher.hash(&content), size: content.len() as u64 };
@@ -238,7 +243,8 @@ fn tars() {
         }
         std::fs::write(sandbox.path("vault/chunks/fuzzed"), zstd::bulk::compress(&tar, -5).unwrap()).unwrap();
         let read = repository.read_chunk(ChunkHash([0; 32]), "chunks/fuzzed", false, |content| {
-            let (hash, mut bytes) = (content.hash, Vec::new());
+            let hash = content.hash;
+            let mut bytes = Vec::new();
             let is_right = content.pour(1 << 20, |piece| bytes.extend_from_slice(piece))?;
             assert_eq!(is_right, hasher.hash::<ContentHash>(&bytes) == hash);
             Ok(ControlFlow::Continue(()))

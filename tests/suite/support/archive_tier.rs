@@ -162,7 +162,8 @@ fn relisted(page: &str, rehydrations: &BTreeMap<String, Rehydration>) -> String 
         let name = entry.split_once("<Name>").and_then(|(_, rest)| rest.split('<').next());
         let properties = name.and_then(|name| states.get(name)).map_or(&[][..], |state| shown(*state));
         properties.iter().fold(entry.to_owned(), |mut entry, (_, element, value)| {
-            let (open, close) = (format!("<{element}>"), format!("</{element}>"));
+            let open = format!("<{element}>");
+            let close = format!("</{element}>");
             if let (Some(start), Some(end)) = (entry.find(&open), entry.find(&close)) {
                 entry.replace_range(start..end + close.len(), "");
             }

@@ -70,7 +70,9 @@ impl Forge {
 
     /// A finished large chunk, with no index entry. Returns its line for a shard.
     pub fn large(&self, content: &[u8], tier: Tier) -> String {
-        let (hash, body, size) = (self.hash(content), self.encode(content), content.len().to_string());
+        let hash = self.hash(content);
+        let body = self.encode(content);
+        let size = content.len().to_string();
         let stored = body.len().to_string();
         let metadata = [("arius_type", "large"), ("original_size", &size), ("chunk_size", &stored)];
         self.put(&format!("chunks/{hash}"), body, tier, &metadata);
@@ -86,11 +88,13 @@ impl Forge {
             builder.append_data(&mut header, self.hash(named), bytes.as_bytes()).unwrap();
         }
         let plain = builder.into_inner().unwrap();
-        let (tar, body) = (self.hash(&plain), self.encode(&plain));
+        let tar = self.hash(&plain);
+        let body = self.encode(&plain);
         let stored = body.len().to_string();
         self.put(&format!("chunks/{tar}"), body, Tier::Hot, &[("arius_type", "tar"), ("chunk_size", &stored)]);
         let line = |(named, _): &(&str, &str)| {
-            let (hash, size) = (self.hash(named), named.len().to_string());
+            let hash = self.hash(named);
+            let size = named.len().to_string();
             let metadata = [
                 ("arius_type", "thin"),
                 ("parent_chunk_hash", &tar),
@@ -122,7 +126,8 @@ impl Forge {
 
     /// Dated the first of January. Returns its name.
     pub fn snapshot(&self, year: u32, root: &str) -> String {
-        let (name, time) = (format!("{year}-01-01T000000.000Z"), format!("{year}-01-01T00:00:00+00:00"));
+        let name = format!("{year}-01-01T000000.000Z");
+        let time = format!("{year}-01-01T00:00:00+00:00");
         let json =
             json!({"timestamp": time, "rootHash": root, "fileCount": 1, "originalSize": 1, "ariusVersion": "7.0.13"});
         self.put_text(&format!("snapshots/{name}"), &json.to_string());

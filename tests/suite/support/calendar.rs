@@ -31,7 +31,8 @@ impl Deref for Calendar {
 impl Calendar {
     pub fn before(upstream: &Container) -> Self {
         let days = Arc::new(AtomicI64::new(0));
-        let (served, shared) = (upstream.clone(), days.clone());
+        let served = upstream.clone();
+        let shared = days.clone();
         let server = Server::start(move |request| relay(served.clone(), shared.load(Relaxed), request));
         Self { through: upstream.via(&server.origin), days, _server: server }
     }
@@ -47,11 +48,13 @@ async fn relay(upstream: Container, days: i64, request: Request<Incoming>) -> io
     let (origin, _) = upstream.endpoint.rsplit_once('/').unwrap();
     let outgoing = upstream.client().request(request.method, format!("{origin}{}", request.uri));
     let answer = outgoing.headers(request.headers).body(body).send().await.map_err(io::Error::other)?;
-    let (status, mut headers) = (answer.status(), answer.headers().clone());
+    let status = answer.status();
+    let mut headers = answer.headers().clone();
     headers.remove("transfer-encoding");
     headers.insert("date", to_rfc7231(&(OffsetDateTime::now_utc() + Duration::days(days))).parse().unwrap());
     let mut response = Response::new(wire::whole(answer.bytes().await.map_err(io::Error::other)?));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Ok(response)
 }
 

@@ -72,7 +72,8 @@ impl Container {
     }
 
     pub fn options_with(&self, credential: Credential) -> StoreOptions {
-        let (account, endpoint) = (Some(ACCOUNT.to_owned()), Some(self.endpoint.parse().unwrap()));
+        let account = Some(ACCOUNT.to_owned());
+        let endpoint = Some(self.endpoint.parse().unwrap());
         let location = Location::Azure(AzureLocation { account, container: self.name.clone(), endpoint, credential });
         StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() }
     }
@@ -84,7 +85,8 @@ impl Container {
 
     /// A SAS for this container alone, with permissions out of "racwdl".
     pub fn sas(&self, permissions: &str) -> String {
-        let (expiry, version) = ("2099-01-01T00:00:00Z", "2019-12-12");
+        let expiry = "2099-01-01T00:00:00Z";
+        let version = "2019-12-12";
         let text = format!("{permissions}\n\n{expiry}\n/blob/{ACCOUNT}/{}\n\n\n\n{version}\nc\n\n\n\n\n\n", self.name);
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&BASE64.decode(KEY.as_bytes()).unwrap()).unwrap();
         let signature = BASE64.encode(&mac.chain_update(text).finalize().into_bytes());

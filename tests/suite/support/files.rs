@@ -67,7 +67,8 @@ pub fn make_node(path: impl AsRef<Path>, kind: rustix::fs::FileType, device: u64
 
 /// Inverts one byte in place.
 pub fn flip_byte(path: impl AsRef<Path>, offset: u64) {
-    let (file, mut byte) = (File::options().read(true).write(true).open(path).unwrap(), [0]);
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let mut byte = [0];
     file.read_exact_at(&mut byte, offset).unwrap();
     file.write_all_at(&[!byte[0]], offset).unwrap();
 }
@@ -89,7 +90,8 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 pub fn contents_under(folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut contents = BTreeMap::new();
     for child in folder.as_ref().read_dir().unwrap().map(Result::unwrap) {
-        let (name, kind) = (PathBuf::from(child.file_name()), child.file_type().unwrap());
+        let name = PathBuf::from(child.file_name());
+        let kind = child.file_type().unwrap();
         if kind.is_dir() {
             contents.extend(contents_under(child.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)));
         } else if kind.is_file() {
@@ -107,7 +109,8 @@ pub fn snapshot_of(step: &Value) -> String {
 
 /// Another program, in the binary's folder and environment.
 pub fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
-    let (model, mut command) = (sandbox.command(""), Command::new(program));
+    let model = sandbox.command("");
+    let mut command = Command::new(program);
     command.current_dir(sandbox.path("")).env_clear();
     command.envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command

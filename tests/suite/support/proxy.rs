@@ -142,7 +142,8 @@ impl Proxy {
 
     /// Hits each request with this probability, with one of the `faults` that fit it.
     pub fn at_random(&self, seed: u64, probability: f64, faults: &[Fault]) {
-        let (mut random, faults) = (fastrand::Rng::with_seed(seed), faults.to_vec());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let faults = faults.to_vec();
         self.inject(move |seen| {
             let fitting: Vec<_> = faults.iter().copied().filter(|fault| fault.applies_to(seen)).collect();
             random.choice(fitting).filter(|_| random.f64() < probability)
@@ -247,13 +248,15 @@ impl State {
         let is_head = request.method == hyper::Method::HEAD;
         let outgoing = self.upstream.client().request(request.method, format!("{origin}{}", request.uri));
         let answer = outgoing.headers(request.headers).body(body).send().await.map_err(io::Error::other)?;
-        let (status, mut headers) = (answer.status(), answer.headers().clone());
+        let status = answer.status();
+        let mut headers = answer.headers().clone();
         headers.remove("transfer-encoding");
         if !is_head {
             headers.remove("content-length");
         }
         let mut response = Response::new(answer.bytes().await.map_err(io::Error::other)?);
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         Ok(response)
     }
 

@@ -69,7 +69,8 @@ impl Tree {
 }
 
 fn xattrs(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
-    let (mut names, mut value) = (vec![0; 65536], vec![0; 65536]);
+    let mut names = vec![0; 65536];
+    let mut value = vec![0; 65536];
     let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap();
     let read = |name: &[u8]| {
         let length = rustix::fs::lgetxattr(path, name, &mut value[..]).unwrap();

@@ -149,7 +149,8 @@ impl Vault {
     }
 
     pub fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>, &mut Metadata)) {
-        let (Blob { mut metadata, tier, .. }, mut body) = (self.store.head(name).unwrap().unwrap(), self.body(name));
+        let Blob { mut metadata, tier, .. } = self.store.head(name).unwrap().unwrap();
+        let mut body = self.body(name);
         change(&mut body, &mut metadata);
         self.put(name, body, metadata, tier);
     }
@@ -188,7 +189,8 @@ impl Vault {
     /// Puts the repository and the state folder back.
     pub fn rewind(&self, checkpoint: &Checkpoint) {
         self.copy_folder("saved-state", "state");
-        let (found, wanted) = (self.etags(), checkpoint.etags.take());
+        let found = self.etags();
+        let wanted = checkpoint.etags.take();
         found.keys().filter(|name| !wanted.contains_key(*name)).for_each(|name| self.store.delete(name).unwrap());
         for (body, blob) in checkpoint.blobs.iter().filter(|(_, blob)| found.get(&blob.name) != wanted.get(&blob.name))
         {

@@ -112,7 +112,9 @@ impl Container {
             Operation::SetMetadata => {
                 let blob = existing?;
                 self.writes += 1;
-                (blob.metadata, blob.etag, blob.modified) = (metadata(call), format!("0x{:X}", self.writes), now());
+                blob.metadata = metadata(call);
+                blob.etag = format!("0x{:X}", self.writes);
+                blob.modified = now();
                 Ok(blob.acknowledge(200))
             }
             Operation::SetTier => {
@@ -145,7 +147,8 @@ impl Container {
 
     /// The marker is the last name of the page before, as on Azurite.
     fn list(&self, call: &Call, page_size: usize) -> Response<Bytes> {
-        let (prefix, marker) = (call.blob.as_str(), call.parameter("marker").unwrap_or(""));
+        let prefix = call.blob.as_str();
+        let marker = call.parameter("marker").unwrap_or("");
         let most = call.parameter("maxresults").and_then(|most| most.parse().ok()).unwrap_or(page_size);
         let blobs = self.blobs.range(prefix.max(marker).to_owned()..).filter(|(name, _)| *name != marker);
         let mut blobs = blobs.take_while(|(name, _)| name.starts_with(prefix));
@@ -235,7 +238,8 @@ impl Blob {
 
     fn element(&self, name: &str) -> String {
         let Self { etag, modified, tier, .. } = self;
-        let (name, size) = (escaped(name), self.body.len());
+        let name = escaped(name);
+        let size = self.body.len();
         let metadata: String =
             self.metadata.iter().map(|(key, text)| format!("<{key}>{}</{key}>", escaped(text))).collect();
         format!(

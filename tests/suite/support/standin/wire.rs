@@ -41,8 +41,8 @@ impl Server {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let _ = stream.set_nodelay(true);
-                let (stream, service) =
-                    (hyper_util::rt::TokioIo::new(stream), hyper::service::service_fn(handle.clone()));
+                let stream = hyper_util::rt::TokioIo::new(stream);
+                let service = hyper::service::service_fn(handle.clone());
                 connections.spawn(hyper::server::conn::http1::Builder::new().serve_connection(stream, service));
                 while connections.try_join_next().is_some() {}
             }
