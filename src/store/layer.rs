@@ -37,7 +37,7 @@ pub(super) trait Layer: Send + Sync + Sized + 'static {
 
     fn body(self: Arc<Self>, body: Box<dyn Read + Send>, origin: Origin<'_>) -> Box<dyn Read + Send>;
 
-    fn over(self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
+    fn wrap(self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
         Arc::new(Layered { layer: Arc::new(self), inner })
     }
 }

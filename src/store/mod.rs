@@ -3,6 +3,7 @@
 //! Calls block, and may come from many threads at once. None may come from an async task.
 
 mod azure;
+mod connection;
 mod counting;
 mod error;
 pub mod folder;
@@ -10,34 +11,24 @@ mod layer;
 pub mod lifecycle;
 mod list_lock;
 mod location;
-mod patience;
+mod network;
 mod retry;
-mod stack;
 mod throttle;
+mod timeouts;
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::sync::LazyLock;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
 use crate::platform;
-pub use azure::http_client;
+pub use connection::{Connection, open, open_with};
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
-pub use patience::Patience;
-pub use stack::{open, open_with};
-
-/// The runtime that carries all network traffic, and runs uploads in the background.
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(platform::cores().min(4))
-        .enable_all()
-        .build()
-        .expect("the system refused to start a thread")
-});
+pub use network::{RUNTIME, http_client};
+pub use timeouts::{Timeouts, Timeouts as Patience};
 
 /// What a store promises: a blob is visible whole or not at all, and readable as soon as it is written.
 pub trait Store: Send + Sync {

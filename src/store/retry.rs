@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::layer::{Call, Layer, Origin};
-use super::patience::Patience;
+use super::timeouts::Timeouts;
 use super::{ETag, Error, ErrorKind, Result, Store};
 use crate::monitor::{Counter, Monitor};
 
@@ -34,7 +34,7 @@ impl Contact {
 
 pub(super) struct Retry {
     monitor: Monitor,
-    patience: Patience,
+    timeouts: Timeouts,
     contact: Contact,
     location: String,
     /// An outage has outlasted one call, so the calls queued behind it need not each sit through another.
@@ -43,9 +43,9 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    pub fn new(monitor: &Monitor, patience: Patience, contact: Contact, location: &str) -> Self {
+    pub fn new(monitor: &Monitor, timeouts: Timeouts, contact: Contact, location: &str) -> Self {
         let (monitor, location) = (monitor.clone(), location.to_owned());
-        Self { monitor, patience, contact, location, exhausted: AtomicBool::new(false), last_notice: Mutex::new(None) }
+        Self { monitor, timeouts, contact, location, exhausted: AtomicBool::new(false), last_notice: Mutex::new(None) }
     }
 
     fn run<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
@@ -64,7 +64,7 @@ impl Retry {
             failures += 1;
             let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
             if self.contact.is_made() {
-                if failing_for >= self.patience.outage() || (self.exhausted.load(Relaxed) && failing_for >= BRIEFLY) {
+                if failing_for >= self.timeouts.outage() || (self.exhausted.load(Relaxed) && failing_for >= BRIEFLY) {
                     self.exhausted.store(true, Relaxed);
                     let message = format!("{error}; gave up after {failures} tries in {} s", failing_for.as_secs());
                     return Err(Error { message, ..error });
@@ -74,7 +74,7 @@ impl Retry {
                 let message = format!("cannot reach {} ({error}); check the address and the network", self.location);
                 return Err(Error { message, ..error });
             }
-            self.monitor.stop.sleep_with_grace(jitter(self.patience.backoff(failures)))?;
+            self.monitor.stop.sleep_with_grace(jitter(self.timeouts.backoff(failures)))?;
             self.monitor.add(Counter::Retries, 1);
         }
     }
@@ -83,7 +83,7 @@ impl Retry {
         let mut last = self.last_notice.lock();
         if last.is_none_or(|last| last.elapsed() >= NOTICE_INTERVAL) {
             *last = Some(Instant::now());
-            let outage = humantime::format_duration(self.patience.outage());
+            let outage = humantime::format_duration(self.timeouts.outage());
             self.monitor.notice(format_args!("{error}; trying again for up to {outage}"));
         }
     }

@@ -3,6 +3,7 @@
 //! Transfers book consecutive turns, each as long as its bytes take at the limit. An upload waits for its turn before
 //! its request starts, so the wait counts against no deadline. Azure's transport then spreads the body over the turn.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -11,12 +12,13 @@ use std::time::{Duration, Instant};
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 
-use super::Result;
 use super::layer::{Call, Layer, Origin};
+use super::{ErrorKind, Result};
 use crate::clock::{Clock, Stop};
+use crate::monitor::Monitor;
 use crate::timetable::Timetable;
 
-/// Idle time that may be made up for, so that oversleeping does not lower the rate.
+/// So much idle time may be made up for, so that oversleeping does not lower the rate.
 const CREDIT: Duration = Duration::from_millis(100);
 
 /// Bytes a second.
@@ -24,81 +26,134 @@ const CREDIT: Duration = Duration::from_millis(100);
 pub(super) struct Rate(NonZeroU64);
 
 impl Rate {
-    pub fn time_for(self, bytes: u64) -> Duration {
+    pub(super) fn time_for(self, bytes: u64) -> Duration {
         Duration::from_secs_f64(bytes as f64 / self.0.get() as f64)
     }
 
-    /// How much to move at once: about a twentieth of a second's worth.
-    pub fn piece(self) -> usize {
+    /// How many bytes to move at once: about a twentieth of a second's worth.
+    pub(super) fn slice_size(self) -> usize {
         (self.0.get() / 20).clamp(512, 256 << 10) as usize
     }
 }
 
-/// A timetable, read by the local clock.
+/// A timetable, and the clock by which it is read.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Limit {
-    pub timetable: Timetable,
-    pub clock: Clock,
+    timetable: Timetable,
+    clock: Clock,
 }
 
 impl Limit {
-    pub fn now(&self) -> Option<Rate> {
+    /// `None` while there is no limit.
+    pub(super) fn current_rate(&self) -> Option<Rate> {
         if self.timetable.0.is_empty() {
             return None;
         }
-        self.timetable.limit_at(self.clock.now().to_zoned_datetime(TimeZone::system()).time()).map(Rate)
+        let local_time = self.clock.now().to_zoned_datetime(TimeZone::system()).time();
+        self.timetable.limit_at(local_time).map(Rate)
     }
 }
 
-/// One direction of the link.
-struct Lane {
-    limit: Limit,
-    booked_until: Mutex<Instant>,
+/// The time that one transfer has booked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Turn {
+    start: Instant,
+    end: Instant,
 }
 
-impl Lane {
-    fn new(limit: Limit) -> Self {
-        Self { limit, booked_until: Mutex::new(Instant::now()) }
-    }
+/// Hands out the turns of one direction, to all operations on a connection.
+pub(super) struct Limiter {
+    timetable: Timetable,
+    /// The turns that have not ended, in order.
+    turns: Mutex<VecDeque<Turn>>,
+}
 
-    /// Books the next turn, and returns how far off it is.
-    fn book(&self, bytes: u64, rate: Rate, now: Instant) -> Duration {
-        let mut booked_until = self.booked_until.lock();
-        let start = now.checked_sub(CREDIT).unwrap_or(now).max(*booked_until);
-        *booked_until = start + rate.time_for(bytes);
-        start.saturating_duration_since(now)
-    }
-
-    fn await_turn(&self, bytes: usize, stop: &Stop) -> Result<()> {
-        let Some(rate) = self.limit.now().filter(|_| bytes > 0) else { return Ok(()) };
+impl Limiter {
+    pub(super) fn new(timetable: Timetable) -> Self {
+        // An empty first turn keeps the time before the limiter existed from counting as idle time.
         let now = Instant::now();
-        let turn = now + self.book(bytes as u64, rate, now);
-        // The timetable may lift the limit meanwhile.
-        while Instant::now() < turn && self.limit.now().is_some() {
-            stop.sleep_with_grace(turn.saturating_duration_since(Instant::now()).min(Duration::from_secs(1)))?;
+        let turns = VecDeque::from([Turn { start: now, end: now }]);
+        Self { timetable, turns: Mutex::new(turns) }
+    }
+
+    pub(super) fn limit(&self, clock: Clock) -> Limit {
+        Limit { timetable: self.timetable.clone(), clock }
+    }
+
+    fn book(&self, length: Duration, now: Instant) -> Turn {
+        let earliest = now.checked_sub(CREDIT).unwrap_or(now);
+        let mut turns = self.turns.lock();
+        while turns.front().is_some_and(|turn| turn.end <= earliest) {
+            turns.pop_front();
+        }
+        let start = turns.back().map_or(earliest, |last| last.end);
+        let turn = Turn { start, end: start + length };
+        turns.push_back(turn);
+        turn
+    }
+
+    fn cancel(&self, turn: Turn) {
+        self.turns.lock().retain(|booked| *booked != turn);
+    }
+}
+
+/// One operation's use of a limiter.
+struct Direction {
+    limiter: Arc<Limiter>,
+    limit: Limit,
+    stop: Stop,
+}
+
+impl Direction {
+    fn new(limiter: Arc<Limiter>, monitor: &Monitor) -> Self {
+        let limit = limiter.limit(monitor.clock);
+        Self { limiter, limit, stop: monitor.stop.clone() }
+    }
+
+    /// Runs `transfer` once it is the turn of its `bytes`.
+    fn in_turn<T>(&self, bytes: u64, transfer: impl FnOnce() -> Result<T>) -> Result<T> {
+        let rate = match self.limit.current_rate() {
+            Some(rate) if bytes > 0 => rate,
+            _ => return transfer(),
+        };
+        let turn = self.limiter.book(rate.time_for(bytes), Instant::now());
+        let outcome = self.wait_until(turn.start).and_then(|()| transfer());
+        // The next operation must not wait behind the turns of one that was stopped.
+        if let Err(error) = &outcome
+            && matches!(error.kind, ErrorKind::Stopped(_))
+        {
+            self.limiter.cancel(turn);
+        }
+        outcome
+    }
+
+    fn wait_until(&self, start: Instant) -> Result<()> {
+        // The timetable may lift the limit meanwhile, so it is read again every second.
+        while Instant::now() < start && self.limit.current_rate().is_some() {
+            let left = start.saturating_duration_since(Instant::now());
+            self.stop.sleep_with_grace(left.min(Duration::from_secs(1)))?;
         }
         Ok(())
     }
 }
 
 pub(super) struct Throttle {
-    up: Lane,
-    down: Lane,
-    stop: Stop,
+    uploads: Direction,
+    downloads: Direction,
 }
 
 impl Throttle {
-    pub fn new(up: Limit, down: Limit, stop: &Stop) -> Self {
-        Self { up: Lane::new(up), down: Lane::new(down), stop: stop.clone() }
+    pub(super) fn new(uploads: Arc<Limiter>, downloads: Arc<Limiter>, monitor: &Monitor) -> Self {
+        Self { uploads: Direction::new(uploads, monitor), downloads: Direction::new(downloads, monitor) }
     }
 }
 
 impl Layer for Throttle {
     fn around<T>(&self, call: Call, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        if let Call::Write { bytes } = call {
-            self.up.await_turn(bytes as usize, &self.stop)?;
+        match call {
+            Call::Write { bytes } => self.uploads.in_turn(bytes, attempt),
+            _ => attempt(),
         }
-        attempt()
     }
 
     fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: Origin<'_>) -> Box<dyn Read + Send> {
@@ -113,12 +168,14 @@ struct ThrottledBody {
 
 impl Read for ThrottledBody {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Throttle { down, stop, .. } = &*self.throttle;
-        let Some(rate) = down.limit.now() else { return self.body.read(buffer) };
-        let piece = rate.piece().min(buffer.len());
-        let count = self.body.read(&mut buffer[..piece])?;
-        down.await_turn(count, stop)?;
-        Ok(count)
+        let downloads = &self.throttle.downloads;
+        let Some(rate) = downloads.limit.current_rate() else {
+            return self.body.read(buffer);
+        };
+        let most = rate.slice_size().min(buffer.len());
+        let count = self.body.read(&mut buffer[..most])?;
+        // The size of a read is known only afterwards, so its bytes are held back until their turn.
+        Ok(downloads.in_turn(count as u64, || Ok(count))?)
     }
 }
 
@@ -130,20 +187,36 @@ mod tests {
 
     const KILOBYTE_A_SECOND: Rate = Rate(NonZeroU64::new(1000).unwrap());
 
+    /// Books a turn for `bytes`, and returns how many milliseconds away it is.
+    fn wait_for(limiter: &Limiter, bytes: u64, now: Instant) -> u128 {
+        let turn = limiter.book(KILOBYTE_A_SECOND.time_for(bytes), now);
+        turn.start.saturating_duration_since(now).as_millis()
+    }
+
     #[test]
     fn transfers_take_consecutive_turns() {
-        let lane = Lane::new(Limit::default());
-        let now = *lane.booked_until.lock();
-        let waits = [2000, 500, 1].map(|bytes| lane.book(bytes, KILOBYTE_A_SECOND, now).as_millis());
+        let limiter = Limiter::new(Timetable::default());
+        let now = limiter.turns.lock()[0].end;
+        let waits = [2000, 500, 1].map(|bytes| wait_for(&limiter, bytes, now));
         assert_eq!(waits, [0, 2000, 2500]);
     }
 
     #[test]
     fn an_idle_hour_earns_no_burst() {
-        let lane = Lane::new(Limit::default());
+        let limiter = Limiter::new(Timetable::default());
         let later = Instant::now() + Duration::from_secs(3600);
-        let waits = [1000; 3].map(|bytes| lane.book(bytes, KILOBYTE_A_SECOND, later).as_millis());
+        let waits = [1000; 3].map(|bytes| wait_for(&limiter, bytes, later));
         assert_eq!(waits, [0, 900, 1900]);
+    }
+
+    #[test]
+    fn a_cancelled_turn_is_given_back_but_never_from_under_a_later_one() {
+        let limiter = Limiter::new(Timetable::default());
+        let now = limiter.turns.lock()[0].end;
+        let [first, _kept, last] = [1, 2, 3600].map(|seconds| limiter.book(Duration::from_secs(seconds), now));
+        limiter.cancel(first);
+        limiter.cancel(last);
+        assert_eq!(wait_for(&limiter, 1, now), 3000);
     }
 
     #[test]
@@ -151,7 +224,7 @@ mod tests {
         let timetable = Timetable([(time(8, 0, 0, 0), NonZeroU64::new(1000)), (time(23, 0, 0, 0), None)].into());
         let rates = [7, 8, 22, 23].map(|hour| {
             let start = date(2027, 1, 15).at(hour, 30, 0, 0).to_zoned_datetime(TimeZone::system()).unwrap().timestamp();
-            Limit { timetable: timetable.clone(), clock: Clock::starting_at(start) }.now()
+            Limit { timetable: timetable.clone(), clock: Clock::starting_at(start) }.current_rate()
         });
         assert_eq!(rates, [None, Some(KILOBYTE_A_SECOND), Some(KILOBYTE_A_SECOND), None]);
     }

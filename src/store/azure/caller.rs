@@ -1,9 +1,13 @@
 //! Runs the SDK's futures for blocking callers.
 
+use std::time::Duration;
+
 use super::failure::{Failure, Wording};
 use crate::clock::Stop;
-use crate::store::patience::POLL;
 use crate::store::{RUNTIME, Result};
+
+/// How often a request under way looks at the stop signal.
+const POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Caller {
     pub wording: Wording,

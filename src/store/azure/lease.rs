@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::caller::Caller;
 use super::properties::quoted;
-use super::transport::PUNCTUAL_DELIVERY;
+use super::transport::FENCED_DELIVERY_TIMEOUT;
 use crate::platform::since_boot;
 use crate::store::{ETag, Error, ErrorKind, RUNTIME, Result};
 
@@ -21,7 +21,7 @@ pub(super) const FENCED_SECONDS: i32 = 8;
 
 const LEASE: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A fenced request is dropped with this much of the lease left, since it may yet arrive and be worked on.
-const FENCE_MARGIN: Duration = Duration::from_secs(PUNCTUAL_DELIVERY.as_secs() + FENCED_SECONDS as u64 + 1);
+const FENCE_MARGIN: Duration = Duration::from_secs(FENCED_DELIVERY_TIMEOUT.as_secs() + FENCED_SECONDS as u64 + 1);
 /// With less than this left, the lease is renewed before a fenced request starts.
 const ROOM: Duration = Duration::from_secs(23);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
@@ -123,7 +123,7 @@ async fn keep_alive(lease: Weak<Lease>, interval: Duration) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{AzureStore, Link};
+    use super::super::AzureClient;
     use super::*;
     use crate::clock::Stop;
     use crate::store::{AzureLocation, Credential, Secret};
@@ -135,7 +135,11 @@ mod tests {
         let endpoint = format!("http://{}", closed.local_addr().unwrap()).parse().ok();
         let credential = Credential::Sas(Secret::new("sig=x"));
         let location = AzureLocation { account: None, container: "test".into(), endpoint, credential };
-        let store = AzureStore::new(&location, Link::default(), &Stop::default()).unwrap();
+        let store = AzureClient::new(&location, Default::default()).unwrap().store(
+            &Stop::default(),
+            Default::default(),
+            Default::default(),
+        );
         let blob = store.container.blob_client(LOCK_BLOB);
         let lease = Lease::keep(blob, store.caller.clone(), "id".into(), ETag("1".into()), since_boot(), LEASE);
 

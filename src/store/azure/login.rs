@@ -2,89 +2,168 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
 use azure_core::error::{Error, ErrorKind};
+use azure_core::http::ClientOptions;
+use azure_core::time::OffsetDateTime;
 use azure_identity::{
     AzureCliCredential, AzureCliCredentialOptions, ClientAssertionCredentialOptions, ClientSecretCredential,
     ClientSecretCredentialOptions, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
     WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
+use parking_lot::Mutex;
 
 use super::failure::is_transient;
-use super::transport::{Link, client_options, http_client};
-use crate::store::Login;
-use crate::store::patience::Patience;
+use super::transport::{Pool, Route, Transport};
 use crate::store::retry::Contact;
+use crate::store::throttle::Limit;
+use crate::store::{Login, Timeouts};
 
 /// `az` is slow to start on a small machine, but it may also hang.
 const TOKEN_DEADLINE: Duration = Duration::from_secs(90);
+/// A new operation takes over a token only if it lasts at least this much longer.
+const MIN_TOKEN_LIFE: Duration = Duration::from_secs(10 * 60);
 
-pub(super) fn credential(login: Login, patience: Patience) -> Result<Arc<dyn TokenCredential>, String> {
-    let optional = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let required = |name: &str| optional(name).ok_or_else(|| format!("login = \"{login}\" needs {name} to be set"));
-    let options = |builder: fn() -> _| client_options(builder, Link { patience, ..Link::default() });
-
-    let source: azure_core::Result<Arc<dyn TokenCredential>> = match login {
-        Login::AzureCli => {
-            let options = AzureCliCredentialOptions { tenant_id: optional("AZURE_TENANT_ID"), ..Default::default() };
-            AzureCliCredential::new(Some(options)).map(|source| source as _)
-        }
-        Login::ServicePrincipal => ClientSecretCredential::new(
-            &required("AZURE_TENANT_ID")?,
-            required("AZURE_CLIENT_ID")?,
-            required("AZURE_CLIENT_SECRET")?.into(),
-            Some(ClientSecretCredentialOptions { client_options: options(http_client)? }),
-        )
-        .map(|source| source as _),
-        Login::WorkloadIdentity => WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
-            tenant_id: Some(required("AZURE_TENANT_ID")?),
-            client_id: Some(required("AZURE_CLIENT_ID")?),
-            token_file_path: Some(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
-            credential_options: ClientAssertionCredentialOptions { client_options: options(http_client)? },
-        }))
-        .map(|source| source as _),
-        Login::ManagedIdentity => ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
-            user_assigned_id: optional("AZURE_CLIENT_ID").map(UserAssignedId::ClientId),
-            // The identity service is local to the machine, and its tokens must not pass through a proxy.
-            client_options: options(|| http_client().no_proxy())?,
-        }))
-        .map(|source| source as _),
-    };
-    let source = source.map_err(|error| describe(login, &error))?;
-    Ok(Arc::new(Tokens { login, source, has_worked: Contact::default() }))
+/// Where a connection gets its tokens. It keeps the latest, so that each operation need not sign in again.
+#[derive(Debug)]
+pub(super) struct TokenSource {
+    login: Login,
+    sdk_credential: Arc<dyn TokenCredential>,
+    latest: Mutex<Option<AccessToken>>,
 }
 
-/// Gives a credential a deadline, and tells a refusal from an outage.
+impl TokenSource {
+    pub(super) fn new(login: Login, timeouts: Timeouts) -> Result<Self, String> {
+        Ok(Self { login, sdk_credential: sdk_credential(login, timeouts)?, latest: Mutex::new(None) })
+    }
+
+    /// The credential for one operation.
+    pub(super) fn credential(self: &Arc<Self>) -> Arc<dyn TokenCredential> {
+        Arc::new(OperationCredential { source: self.clone(), has_had_token: AtomicBool::new(false) })
+    }
+
+    fn cached(&self) -> Option<AccessToken> {
+        let needed_until = OffsetDateTime::now_utc() + MIN_TOKEN_LIFE;
+        self.latest.lock().clone().filter(|token| token.expires_on > needed_until)
+    }
+
+    async fn fetch(
+        &self,
+        scopes: &[&str],
+        options: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        let request = self.sdk_credential.get_token(scopes, options);
+        let Ok(outcome) = tokio::time::timeout(TOKEN_DEADLINE, request).await else {
+            return Err(Error::with_message(ErrorKind::Io, "no token came in time"));
+        };
+        let token = outcome?;
+        *self.latest.lock() = Some(token.clone());
+        Ok(token)
+    }
+}
+
+/// Gives one operation its tokens, and tells a refusal from an outage.
 #[derive(Debug)]
-struct Tokens {
-    login: Login,
-    source: Arc<dyn TokenCredential>,
-    has_worked: Contact,
+struct OperationCredential {
+    source: Arc<TokenSource>,
+    has_had_token: AtomicBool,
+}
+
+impl OperationCredential {
+    fn classify(&self, error: &Error) -> Error {
+        let login = self.source.login;
+        // `az` does not say why it failed. If it worked earlier in this operation, the network is the likely cause.
+        let az_has_worked = login == Login::AzureCli && self.has_had_token.load(Relaxed);
+        let is_outage = az_has_worked || has_transient_cause(error);
+        let kind = if is_outage { ErrorKind::Connection } else { ErrorKind::Credential };
+        Error::with_message(kind, describe(login, error))
+    }
 }
 
 #[async_trait::async_trait]
-impl TokenCredential for Tokens {
+impl TokenCredential for OperationCredential {
     async fn get_token(
         &self,
         scopes: &[&str],
         options: Option<TokenRequestOptions<'_>>,
     ) -> azure_core::Result<AccessToken> {
-        let token = tokio::time::timeout(TOKEN_DEADLINE, self.source.get_token(scopes, options)).await;
-        let token = token.unwrap_or_else(|_| Err(Error::with_message(ErrorKind::Io, "no token came in time")));
-        token.inspect(|_| self.has_worked.record()).map_err(|error| {
-            let mut causes = std::iter::successors(Some(&error), |&cause| cause.source()?.downcast_ref());
-            // `az` does not say why it failed. If it worked earlier in this run, the network is the likely cause.
-            let may_pass = causes.any(is_transient) || (self.login == Login::AzureCli && self.has_worked.is_made());
-            let kind = if may_pass { ErrorKind::Connection } else { ErrorKind::Credential };
-            Error::with_message(kind, describe(self.login, &error))
-        })
+        // The SDK keeps the token that it is given. It asks again only when it needs a fresh one.
+        let cached = if self.has_had_token.load(Relaxed) { None } else { self.source.cached() };
+        let token = match cached {
+            Some(token) => token,
+            None => self.source.fetch(scopes, options).await.map_err(|error| self.classify(&error))?,
+        };
+        self.has_had_token.store(true, Relaxed);
+        Ok(token)
     }
+}
+
+fn sdk_credential(login: Login, timeouts: Timeouts) -> Result<Arc<dyn TokenCredential>, String> {
+    let required = |name: &str| variable(name).ok_or_else(|| format!("login = \"{login}\" needs {name} to be set"));
+    let failed = |error: Error| describe(login, &error);
+    match login {
+        Login::AzureCli => {
+            let options = AzureCliCredentialOptions { tenant_id: variable("AZURE_TENANT_ID"), ..Default::default() };
+            Ok(AzureCliCredential::new(Some(options)).map_err(failed)?)
+        }
+        Login::ServicePrincipal => {
+            let tenant = required("AZURE_TENANT_ID")?;
+            let client = required("AZURE_CLIENT_ID")?;
+            let secret = required("AZURE_CLIENT_SECRET")?;
+            let options = ClientSecretCredentialOptions { client_options: client_options(Route::Https, timeouts)? };
+            Ok(ClientSecretCredential::new(&tenant, client, secret.into(), Some(options)).map_err(failed)?)
+        }
+        Login::WorkloadIdentity => {
+            let options = WorkloadIdentityCredentialOptions {
+                tenant_id: Some(required("AZURE_TENANT_ID")?),
+                client_id: Some(required("AZURE_CLIENT_ID")?),
+                token_file_path: Some(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
+                credential_options: ClientAssertionCredentialOptions {
+                    client_options: client_options(Route::Https, timeouts)?,
+                },
+            };
+            Ok(WorkloadIdentityCredential::new(Some(options)).map_err(failed)?)
+        }
+        Login::ManagedIdentity => {
+            let options = ManagedIdentityCredentialOptions {
+                user_assigned_id: variable("AZURE_CLIENT_ID").map(UserAssignedId::ClientId),
+                // The identity service is local to the machine, and its tokens must not pass through a proxy.
+                client_options: client_options(Route::NoProxy, timeouts)?,
+            };
+            Ok(ManagedIdentityCredential::new(Some(options)).map_err(failed)?)
+        }
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn client_options(route: Route, timeouts: Timeouts) -> Result<ClientOptions, String> {
+    let pool = Arc::new(Pool::new(route)?);
+    let transport = Transport { pool, timeouts, contact: Contact::default(), upload_limit: Limit::default() };
+    Ok(transport.into_client_options())
+}
+
+/// The SDK wraps a network error in a credential error, and offers the inner one only as a `source`.
+fn has_transient_cause(error: &Error) -> bool {
+    if is_transient(error) {
+        return true;
+    }
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<Error>());
+    cause.is_some_and(has_transient_cause)
 }
 
 fn describe(login: Login, error: &Error) -> String {
     let text = error.to_string();
-    let cause = text.split_once("authentication failed.").map_or(text.as_str(), |(_, cause)| cause);
-    format!("the {login} login failed: {}", cause.trim().lines().next().unwrap_or_default())
+    let cause = match text.split_once("authentication failed.") {
+        Some((_, cause)) => cause,
+        None => &text,
+    };
+    let first_line = cause.trim().lines().next().unwrap_or_default();
+    format!("the {login} login failed: {first_line}")
 }

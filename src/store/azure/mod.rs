@@ -2,6 +2,7 @@
 
 mod account;
 mod caller;
+mod client;
 mod failure;
 mod lease;
 mod lock;
@@ -14,26 +15,20 @@ mod write;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use azure_storage_blob::{BlobContainerClient, BlobContainerClientOptions};
+use azure_storage_blob::BlobContainerClient;
 use bytes::Bytes;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use self::account::{Account, SignIn};
 use self::caller::Caller;
-use self::failure::Wording;
+pub(super) use self::client::AzureClient;
 use self::lock::Lock;
-pub(super) use self::transport::Link;
-pub use self::transport::http_client;
 use super::{
-    AzureLocation, Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store,
-    UploadId, WriteOptions,
+    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
+    WriteOptions,
 };
-use crate::clock::Stop;
-
-/// The newest version that Azurite 3.35 accepts. It has all that we use.
-const SERVICE_VERSION: &str = "2025-11-05";
 
 pub(super) struct AzureStore {
     container: Arc<BlobContainerClient>,
@@ -44,42 +39,12 @@ pub(super) struct AzureStore {
 }
 
 impl AzureStore {
-    pub fn new(location: &AzureLocation, link: Link, stop: &Stop) -> Result<Self> {
-        let renewal_interval = link.patience.lease_renewal();
-        let (container, wording) =
-            connect(location, link).map_err(|message| Error { kind: ErrorKind::Other, message })?;
-        let (container, caller) = (Arc::new(container), Arc::new(Caller { wording, stop: stop.clone() }));
+    fn new(container: BlobContainerClient, caller: Caller, renewal_interval: Duration) -> Self {
+        let container = Arc::new(container);
+        let caller = Arc::new(caller);
         let lock = Lock::new(container.clone(), caller.clone(), renewal_interval);
-        Ok(Self { container, caller, lock, unsettled_puts: Mutex::default() })
+        Self { container, caller, lock, unsettled_puts: Mutex::default() }
     }
-}
-
-fn connect(location: &AzureLocation, link: Link) -> Result<(BlobContainerClient, Wording), String> {
-    let Account { container_url: mut url, sign_in } = Account::resolve(location)?;
-    let (location, is_secure, patience) = (url.to_string(), url.scheme() == "https", link.patience);
-    // Plain HTTP should work on a machine that has no certificates.
-    let builder: fn() -> _ = if is_secure { http_client } else { || http_client().tls_certs_only([]) };
-    let mut client_options = transport::client_options(builder, link)?;
-    let mut tokens = None;
-    let (credential, advice) = match sign_in {
-        SignIn::Key(key) => {
-            client_options.per_try_policies.push(Arc::new(key));
-            ("the account key", "that it is a current key of this account")
-        }
-        SignIn::Sas(query) => {
-            url.set_query(Some(query.expose()));
-            ("the SAS", "its expiry, its container and its permissions (read, write, delete and list)")
-        }
-        SignIn::Login(_) if !is_secure => return Err("`login` needs an https endpoint".into()),
-        SignIn::Login(login) => {
-            tokens = Some(login::credential(login, patience)?);
-            ("the login", "that it has the role Storage Blob Data Contributor")
-        }
-    };
-    let options = BlobContainerClientOptions { client_options, version: SERVICE_VERSION.to_owned() };
-    // The SDK's message would quote the URL, SAS and all.
-    let container = BlobContainerClient::new(url, tokens, Some(options)).map_err(|_| "the endpoint is not usable")?;
-    Ok((container, Wording { location, credential, advice }))
 }
 
 impl Store for AzureStore {

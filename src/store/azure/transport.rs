@@ -1,80 +1,94 @@
 //! HTTP for the SDK, with no fixed deadline: a request fails when it stops making progress.
 
 use std::convert::Infallible;
-use std::error::Error as _;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use azure_core::error::{Error, ErrorKind};
-use azure_core::http::headers::Headers;
+use azure_core::http::headers::{CONTENT_LENGTH, Headers};
 use azure_core::http::{AsyncRawResponse, Body, ClientOptions, HttpClient, Request, RetryOptions};
 use bytes::Bytes;
 use futures::{Stream, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::store::patience::Patience;
 use crate::store::retry::Contact;
 use crate::store::throttle::{Limit, Rate};
+use crate::store::{Timeouts, http_client};
 
 /// How long an endpoint that has never answered is given to do so.
-const FIRST_ANSWER: Duration = Duration::from_secs(8);
-/// How long the kernel tries to deliver a request that has a deadline.
-pub(super) const PUNCTUAL_DELIVERY: Duration = Duration::from_secs(6);
-/// The unit in which an upload's progress is seen.
-const PIECE: usize = 64 << 10;
-/// About how much of one body the HTTP client and the kernel hold, where we cannot see it move.
-const BUFFERED: u64 = 1 << 20;
-/// So many buffered bytes earn one more period of patience: 32 KiB a second by default.
-const BYTES_PER_PATIENCE: f64 = 60.0 * 32.0 * 1024.0;
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long the kernel tries to deliver a fenced request.
+pub(super) const FENCED_DELIVERY_TIMEOUT: Duration = Duration::from_secs(6);
+/// A body is handed over in slices of this size, so that its progress can be seen.
+const SLICE_SIZE: usize = 64 << 10;
+/// The HTTP client and the kernel buffer about this much of one body, where we cannot see it move.
+const MAX_BUFFERED: u64 = 1 << 20;
+/// An upload may be silent for one more timeout for each so many buffered bytes: 32 KiB a second by default.
+const BYTES_PER_TIMEOUT: f64 = 60.0 * 32.0 * 1024.0;
 
-/// The start of every HTTP client in the program: rustls on ring, with the system's certificates.
-pub fn http_client() -> reqwest::ClientBuilder {
-    // It fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().user_agent(concat!("arius-run/", env!("CARGO_PKG_VERSION")))
+/// How a pool reaches its server.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Route {
+    Https,
+    /// It loads no certificates, so that it works on a machine that has none.
+    PlainHttp,
+    /// It ignores the proxy that the environment names.
+    NoProxy,
 }
 
-/// What the transport shares with the wrappers above the store.
-#[derive(Clone, Debug, Default)]
-pub(in crate::store) struct Link {
-    pub patience: Patience,
-    pub contact: Contact,
-    pub upload_limit: Limit,
-}
-
+/// HTTP connections, which outlive an operation.
 #[derive(Debug)]
-struct Transport {
-    builder: fn() -> reqwest::ClientBuilder,
+pub(super) struct Pool {
+    route: Route,
     client: reqwest::Client,
-    /// For requests with a deadline. The kernel goes on sending what an abandoned request left in its buffers, so
-    /// these connections give up sooner. Made on first use, since loading certificates takes time.
-    punctual_client: OnceLock<Result<reqwest::Client, String>>,
-    link: Link,
-    /// Bytes that may be waiting in buffers, over all uploads under way.
+    /// The kernel goes on sending what an abandoned request left in its buffers, so fenced requests use connections
+    /// that give up sooner. This client is made on first use, since loading certificates takes time.
+    fenced_client: OnceLock<Result<reqwest::Client, String>>,
+    /// How many bytes may be waiting in buffers, over all uploads under way.
     backlog: AtomicU64,
 }
 
-/// SDK options that use our transport, and leave retrying to the wrapper.
-pub(super) fn client_options(builder: fn() -> reqwest::ClientBuilder, link: Link) -> Result<ClientOptions, String> {
-    let client = build(builder(), Patience::default().0)?;
-    let transport = Transport { builder, client, punctual_client: OnceLock::new(), link, backlog: AtomicU64::new(0) };
-    let transport = Some(azure_core::http::Transport::new(Arc::new(transport)));
-    Ok(ClientOptions { transport, retry: RetryOptions::none(), ..Default::default() })
+impl Pool {
+    pub(super) fn new(route: Route) -> Result<Self, String> {
+        let client = build_client(route, Timeouts::default().silence())?;
+        Ok(Self { route, client, fenced_client: OnceLock::new(), backlog: AtomicU64::new(0) })
+    }
+
+    fn fenced_client(&self) -> azure_core::Result<&reqwest::Client> {
+        let client = self.fenced_client.get_or_init(|| build_client(self.route, FENCED_DELIVERY_TIMEOUT));
+        client.as_ref().map_err(|cause| Error::with_message(ErrorKind::Other, cause.clone()))
+    }
 }
 
-/// The kernel drops a connection whose bytes go unacknowledged for `delivery`.
-fn build(builder: reqwest::ClientBuilder, delivery: Duration) -> Result<reqwest::Client, String> {
+/// The kernel drops a connection whose bytes go unacknowledged for `delivery_timeout`.
+fn build_client(route: Route, delivery_timeout: Duration) -> Result<reqwest::Client, String> {
+    let builder = match route {
+        Route::Https => http_client(),
+        Route::PlainHttp => http_client().tls_certs_only([]),
+        Route::NoProxy => http_client().no_proxy(),
+    };
     builder
         .redirect(reqwest::redirect::Policy::none())
-        .tcp_user_timeout(delivery)
-        // Routers and load balancers forget idle connections without a word.
+        .tcp_user_timeout(delivery_timeout)
+        // Routers and load balancers drop idle connections without telling either end.
         .pool_idle_timeout(Duration::from_secs(50))
         .build()
         .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(error)))
 }
+
+/// One operation's use of a pool.
+#[derive(Debug)]
+pub(super) struct Transport {
+    pub(super) pool: Arc<Pool>,
+    pub(super) timeouts: Timeouts,
+    pub(super) contact: Contact,
+    pub(super) upload_limit: Limit,
+}
+
+/// When a request last made progress.
+type LastProgress = Arc<Mutex<Instant>>;
 
 #[async_trait::async_trait]
 impl HttpClient for Transport {
@@ -82,40 +96,45 @@ impl HttpClient for Transport {
         let Body::Bytes(body) = request.body() else {
             return Err(Error::with_message(ErrorKind::Other, "streamed request bodies are not supported"));
         };
-        let progress = Arc::new(Mutex::new(Instant::now()));
-        let outgoing = self.prepare(request, body.clone(), &progress)?;
-        let _share = BacklogShare::new(&self.backlog, (body.len() as u64).min(BUFFERED));
+        let last_progress = Arc::new(Mutex::new(Instant::now()));
+        let outgoing = self.prepare(request, body.clone(), &last_progress)?;
+        let buffered = (body.len() as u64).min(MAX_BUFFERED);
+        let _share = BacklogShare::new(&self.pool.backlog, buffered);
         let response = tokio::select! {
             biased;
-            response = outgoing.send() => response.map_err(broken)?,
-            silence = self.stall(&progress, !body.is_empty()) => return Err(silent(silence)),
+            response = outgoing.send() => response.map_err(connection_error)?,
+            silence = self.wait_for_stall(&last_progress, body) => return Err(timeout_error(silence)),
         };
-        self.link.contact.record();
+        self.contact.record();
 
         let mut headers = Headers::new();
         for (name, value) in response.headers() {
-            headers.insert(name.as_str().to_owned(), String::from_utf8_lossy(value.as_bytes()).into_owned());
+            let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
+            headers.insert(name.as_str().to_owned(), value);
         }
         let status = response.status().as_u16().into();
-        Ok(AsyncRawResponse::new(status, headers, Box::pin(incoming(response, self.link.patience.0))))
+        let body = response_body(response, self.timeouts.silence());
+        Ok(AsyncRawResponse::new(status, headers, Box::pin(body)))
     }
 }
 
 impl Transport {
+    /// SDK options that use this transport, and leave retrying to the store's wrapper.
+    pub(super) fn into_client_options(self) -> ClientOptions {
+        let transport = azure_core::http::Transport::new(Arc::new(self));
+        ClientOptions { transport: Some(transport), retry: RetryOptions::none(), ..Default::default() }
+    }
+
     fn prepare(
         &self,
         request: &Request,
         body: Bytes,
-        progress: &Arc<Mutex<Instant>>,
+        last_progress: &LastProgress,
     ) -> azure_core::Result<reqwest::RequestBuilder> {
         let method = request.method().as_str().parse().map_err(|error| Error::new(ErrorKind::Other, error))?;
-        let has_deadline = request.url().query_pairs().any(|(name, _)| name == "timeout");
-        let client = if has_deadline {
-            let client = self.punctual_client.get_or_init(|| build((self.builder)(), PUNCTUAL_DELIVERY));
-            client.as_ref().map_err(|cause| Error::with_message(ErrorKind::Other, cause.clone()))?
-        } else {
-            &self.client
-        };
+        // Only fenced requests give the server a timeout.
+        let is_fenced = request.url().query_pairs().any(|(name, _)| name == "timeout");
+        let client = if is_fenced { self.pool.fenced_client()? } else { &self.pool.client };
         let mut outgoing = client.request(method, request.url().clone());
         for (name, value) in request.headers().iter() {
             outgoing = outgoing.header(name.as_str(), value.as_str());
@@ -123,32 +142,33 @@ impl Transport {
         if body.is_empty() {
             return Ok(outgoing);
         }
-        if request.headers().get_optional_str(&azure_core::http::headers::CONTENT_LENGTH).is_none() {
+        if request.headers().get_optional_str(&CONTENT_LENGTH).is_none() {
             outgoing = outgoing.header(reqwest::header::CONTENT_LENGTH, body.len());
         }
-        // A request with a deadline on the server has waited for its turn, and must not dawdle now.
-        let rate = self.link.upload_limit.now().filter(|_| !has_deadline);
-        Ok(if rate.is_none() && body.len() <= PIECE {
-            outgoing.body(body)
-        } else {
-            outgoing.body(reqwest::Body::wrap_stream(pieces(body, rate, progress.clone())))
-        })
+
+        // A fenced request has already waited for its turn. It goes at full speed, to meet its deadline.
+        let rate = if is_fenced { None } else { self.upload_limit.current_rate() };
+        if rate.is_none() && body.len() <= SLICE_SIZE {
+            return Ok(outgoing.body(body));
+        }
+        let body = RequestBody { rest: body, rate, next_due: Instant::now(), last_progress: last_progress.clone() };
+        Ok(outgoing.body(reqwest::Body::wrap_stream(body.into_stream())))
     }
 
     /// Ends once the request has shown no progress for too long, and says how long that was.
-    async fn stall(&self, progress: &Mutex<Instant>, uploads: bool) -> Duration {
-        let patience = self.link.patience.0;
-        let mut backlog = 0;
+    async fn wait_for_stall(&self, last_progress: &LastProgress, body: &Bytes) -> Duration {
+        let limit = self.timeouts.silence();
+        let mut peak_backlog = 0;
         loop {
-            if uploads {
-                backlog = self.backlog.load(Relaxed).max(backlog);
-            }
-            let allowed = if uploads || self.link.contact.is_made() {
-                patience.mul_f64(1.0 + backlog as f64 / BYTES_PER_PATIENCE)
+            let allowed = if !body.is_empty() {
+                peak_backlog = self.pool.backlog.load(Relaxed).max(peak_backlog);
+                limit.mul_f64(1.0 + peak_backlog as f64 / BYTES_PER_TIMEOUT)
+            } else if self.contact.is_made() {
+                limit
             } else {
-                patience.min(FIRST_ANSWER)
+                limit.min(FIRST_ANSWER_TIMEOUT)
             };
-            let silence = progress.lock().elapsed();
+            let silence = last_progress.lock().elapsed();
             if silence >= allowed {
                 return silence;
             }
@@ -157,6 +177,7 @@ impl Transport {
     }
 }
 
+/// Counts one request's bytes in the backlog until it is dropped.
 struct BacklogShare<'a> {
     backlog: &'a AtomicU64,
     bytes: u64,
@@ -175,54 +196,72 @@ impl Drop for BacklogShare<'_> {
     }
 }
 
-/// A body in slices, no faster than `rate`, noting when each is taken.
-fn pieces(
-    body: Bytes,
+/// A body that goes out in slices, no faster than `rate`. Each slice that is taken counts as progress.
+struct RequestBody {
+    rest: Bytes,
     rate: Option<Rate>,
-    progress: Arc<Mutex<Instant>>,
-) -> impl Stream<Item = Result<Bytes, Infallible>> {
-    stream::unfold((body, Instant::now(), progress), move |(mut rest, mut due, progress)| async move {
-        if rest.is_empty() {
+    next_due: Instant,
+    last_progress: LastProgress,
+}
+
+impl RequestBody {
+    async fn next_slice(&mut self) -> Option<Bytes> {
+        if self.rest.is_empty() {
             return None;
         }
-        let piece = rest.split_to(rate.map_or(PIECE, Rate::piece).min(rest.len()));
-        // Waiting on purpose is no stall.
-        *progress.lock() = due.max(Instant::now());
-        if let Some(rate) = rate {
-            sleep_until(due).await;
-            // After a hold-up, only one piece is made up for.
-            due = (due + rate.time_for(piece.len() as u64)).max(Instant::now());
+        let size = self.rate.map_or(SLICE_SIZE, Rate::slice_size);
+        let slice = self.rest.split_to(size.min(self.rest.len()));
+        // The wait for the limit must not count as a stall.
+        *self.last_progress.lock() = self.next_due.max(Instant::now());
+        if let Some(rate) = self.rate {
+            sleep_until(self.next_due).await;
+            // After a delay, only one slice is sent early to catch up.
+            let due = self.next_due + rate.time_for(slice.len() as u64);
+            self.next_due = due.max(Instant::now());
         }
-        Some((Ok(piece), (rest, due, progress)))
-    })
+        Some(slice)
+    }
+
+    fn into_stream(self) -> impl Stream<Item = Result<Bytes, Infallible>> {
+        stream::unfold(self, |mut body| async move {
+            let slice = body.next_slice().await?;
+            Some((Ok(slice), body))
+        })
+    }
 }
 
 /// Silence counts only while someone waits for bytes, so a slow reader causes no timeout.
-fn incoming(response: reqwest::Response, patience: Duration) -> impl Stream<Item = azure_core::Result<Bytes>> {
+fn response_body(response: reqwest::Response, limit: Duration) -> impl Stream<Item = azure_core::Result<Bytes>> {
     stream::try_unfold(response, move |mut response| async move {
-        let chunk = timeout(patience, response.chunk()).await.map_err(|_| silent(patience))?.map_err(broken)?;
-        Ok(chunk.map(|chunk| (chunk, response)))
+        match timeout(limit, response.chunk()).await {
+            Ok(Ok(Some(bytes))) => Ok(Some((bytes, response))),
+            Ok(Ok(None)) => Ok(None),
+            Ok(Err(error)) => Err(connection_error(error)),
+            Err(_) => Err(timeout_error(limit)),
+        }
     })
 }
 
-fn silent(silence: Duration) -> Error {
+fn timeout_error(silence: Duration) -> Error {
     Error::with_message(ErrorKind::Io, format!("no answer for {:.0} s", silence.as_secs_f64()))
 }
 
-fn broken(error: reqwest::Error) -> Error {
-    let (kind, what) = if error.is_builder() {
-        (ErrorKind::Other, "cannot form the request")
+fn connection_error(error: reqwest::Error) -> Error {
+    if error.is_builder() {
+        Error::with_message(ErrorKind::Other, format!("cannot form the request: {}", root_cause(error)))
     } else if error.is_connect() {
-        (ErrorKind::Connection, "cannot connect")
+        Error::with_message(ErrorKind::Connection, format!("cannot connect: {}", root_cause(error)))
     } else {
-        (ErrorKind::Io, "the connection broke")
-    };
-    Error::with_message(kind, format!("{what}: {}", root_cause(error)))
+        Error::with_message(ErrorKind::Io, format!("the connection broke: {}", root_cause(error)))
+    }
 }
 
-/// Without the URL, which may hold a SAS.
+/// The text leaves out the URL, which may hold a SAS.
 fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let deepest = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    deepest.map_or_else(|| error.to_string(), ToString::to_string)
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    cause.to_string()
 }
