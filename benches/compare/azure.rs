@@ -12,7 +12,7 @@ use arius_run::store::{self, AzureLocation, Credential, Location, Secret, StoreO
 use crate::azurite::{ACCOUNT, Azurite, KEY};
 use crate::corpus::Corpus;
 use crate::measure::{Measured, Scratch, measure, median, print_table, row, succeed, warm};
-use crate::standin::{Network, StandIn};
+use crate::mock_azure::{MockAzure, Network};
 use crate::tools::{Ours, PASSPHRASE};
 
 const BITS_PER_SECOND: u64 = 100_000_000;
@@ -21,7 +21,7 @@ fn new_container() -> String {
     format!("bench-{}", fastrand::u64(..))
 }
 
-/// The Hot tier, so that it can be restored at once.
+/// The repository uses the Hot tier, so that it can be restored at once.
 fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Ours> {
     let container = new_container();
     let place = format!("account = '{ACCOUNT}'\ncontainer = '{container}'\nendpoint = '{endpoint}'\nkey = '{KEY}'");
@@ -69,9 +69,11 @@ pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> R
         ("arius-run, restore with no state", restores),
     ];
     let mut rows = vec![row("Task", ["Time"])];
-    rows.extend(
-        tasks.into_iter().filter(|(_, times)| !times.is_empty()).map(|(task, times)| row(task, [median(times)])),
-    );
+    for (task, times) in tasks {
+        if !times.is_empty() {
+            rows.push(row(task, [median(times)]));
+        }
+    }
     print_table(&format!("{} on Azurite", corpus.name), &rows);
     Ok(())
 }
@@ -100,7 +102,7 @@ pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {
     let source = scratch.path().join("source");
     succeed(Command::new("cp").arg("-a").arg(&corpus.path).arg(&source))?;
     let server =
-        StandIn::behind(Network { latency: Duration::from_millis(30), bits_per_second: Some(BITS_PER_SECOND) });
+        MockAzure::behind(Network { latency: Duration::from_millis(30), bits_per_second: Some(BITS_PER_SECOND) });
     let mut rows = vec![row("Task", ["Time", "Link in use", "Requests", "By kind"])];
     let mut time = |task: &str, command: Command| -> Result<()> {
         let measured = measure(&command)?;

@@ -32,7 +32,10 @@ impl Corpus {
                     let size = random.u64(MB..7 * MB);
                     noise(&path.join(format!("{:02}/photo-{photo}.jpg", photo / 25)), size, &mut random)?;
                 }
-                (0..5).try_for_each(|video| noise(&path.join(format!("{video:02}/video.mp4")), 100 * MB, &mut random))
+                for video in 0..5 {
+                    noise(&path.join(format!("{video:02}/video.mp4")), 100 * MB, &mut random)?;
+                }
+                Ok(())
             }),
             path => Ok(Self { name: path.to_owned(), path: fs::canonicalize(path)? }),
         }
@@ -78,7 +81,9 @@ impl Corpus {
 }
 
 fn noise(path: &Path, size: u64, random: &mut fastrand::Rng) -> Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     let mut file = File::create(path)?;
     let mut buffer = vec![0; MB as usize];
     for start in (0..size).step_by(MB as usize) {

@@ -4,8 +4,8 @@
 #[path = "../../tests/suite/support/azurite.rs"]
 mod azurite;
 #[allow(dead_code)]
-#[path = "../../tests/suite/support/standin/mod.rs"]
-mod standin;
+#[path = "../../tests/suite/support/mock_azure/mod.rs"]
+mod mock_azure;
 
 mod azure;
 mod corpus;
@@ -14,7 +14,7 @@ mod peers;
 mod scale;
 mod tools;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -42,13 +42,19 @@ struct Arguments {
     bench: bool,
 }
 
+impl Arguments {
+    fn corpora(&self, work: &Path) -> Result<Vec<Corpus>> {
+        self.corpus.iter().map(|name| Corpus::named(name, work)).collect()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     /// Archive, check and restore in a local folder, beside the peers
     Peers,
     /// The first archive to Azurite, beside rustic
     Azurite,
-    /// A stand-in for Azure with 30 ms of latency and 100 Mbit/s
+    /// A mock of Azure with 30 ms of latency and 100 Mbit/s
     Link,
     /// Every command, on a tiny repository and on each corpus
     Commands,
@@ -64,21 +70,30 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let work = &std::path::absolute(&arguments.work)?;
     std::fs::create_dir_all(work).with_context(|| format!("cannot create {}", work.display()))?;
-    let corpora = || arguments.corpus.iter().map(|name| Corpus::named(name, work));
+
     let suites = if arguments.suites.is_empty() { Suite::value_variants() } else { &arguments.suites };
     for suite in suites {
         match suite {
             Suite::Peers => {
-                corpora().try_for_each(|corpus| peers::run(work, &corpus?, arguments.rounds, arguments.alone))?
+                for corpus in arguments.corpora(work)? {
+                    peers::run(work, &corpus, arguments.rounds, arguments.alone)?;
+                }
             }
             Suite::Azurite => {
-                corpora().try_for_each(|corpus| azure::on_azurite(work, &corpus?, arguments.rounds, arguments.alone))?
+                for corpus in arguments.corpora(work)? {
+                    azure::on_azurite(work, &corpus, arguments.rounds, arguments.alone)?;
+                }
             }
-            Suite::Link => corpora().try_for_each(|corpus| azure::over_slow_link(work, &corpus?))?,
-            Suite::Commands => scale::commands(
-                work,
-                &[Corpus::small_files(work, 20, 10)].into_iter().chain(corpora()).collect::<Result<Vec<_>>>()?,
-            )?,
+            Suite::Link => {
+                for corpus in arguments.corpora(work)? {
+                    azure::over_slow_link(work, &corpus)?;
+                }
+            }
+            Suite::Commands => {
+                let mut corpora = vec![Corpus::small_files(work, 20, 10)?];
+                corpora.extend(arguments.corpora(work)?);
+                scale::commands(work, &corpora)?;
+            }
             Suite::Scale => scale::million(work)?,
             Suite::History => scale::history(work)?,
             Suite::Huge => scale::huge(work)?,

@@ -58,11 +58,13 @@ pub fn median(mut rounds: Vec<Measured>) -> Measured {
 }
 
 pub fn bytes_under(folder: &Path) -> Result<u64> {
-    let size = |entry: std::fs::DirEntry| match entry.metadata()? {
-        stat if stat.is_dir() => bytes_under(&entry.path()),
-        stat => Ok(stat.len()),
-    };
-    std::fs::read_dir(folder)?.map(|entry| size(entry?)).sum()
+    let mut total = 0;
+    for entry in std::fs::read_dir(folder)? {
+        let entry = entry?;
+        let stat = entry.metadata()?;
+        total += if stat.is_dir() { bytes_under(&entry.path())? } else { stat.len() };
+    }
+    Ok(total)
 }
 
 /// A folder for one round. ext4 is slow to make files just after many were deleted, so dropping it waits that out.
@@ -86,7 +88,7 @@ impl Drop for Scratch {
     }
 }
 
-/// In Markdown. The first row is the heading.
+/// Prints a Markdown table. The first row is the heading.
 pub fn print_table(title: &str, rows: &[Vec<String>]) {
     println!("\n{title}\n");
     for (at, row) in rows.iter().enumerate() {

@@ -59,7 +59,8 @@ fn table(work: &Path, title: &str, corpora: &[Corpus], tasks: &[(&str, &str)]) -
         for ((task, words), row) in tasks.iter().zip(&mut rows[1..]) {
             if *words == "plan.toml" && corpus.fits_in_memory() {
                 // A first pass from the disk can be slow enough for its early pages to be evicted again.
-                warm(&corpus.path).and_then(|()| warm(&corpus.path))?;
+                warm(&corpus.path)?;
+                warm(&corpus.path)?;
             }
             let measured = measure(&ours.command(words))?;
             eprintln!("{}: {task}: {measured}, {:.2} s of CPU", corpus.name, measured.cpu_seconds);

@@ -76,7 +76,9 @@ impl Contender {
         let this = Self { tool, home: scratch.join(tool.to_string()), source: source.to_owned() };
         fs::create_dir_all(this.restored())?;
         match tool {
-            Tool::AriusRun => drop(Ours::in_folder(&this.home, source)?),
+            Tool::AriusRun => {
+                Ours::in_folder(&this.home, source)?;
+            }
             Tool::Restic | Tool::Rustic => succeed(&mut this.peer("init"))?,
             Tool::Borg => succeed(&mut this.peer("init --encryption repokey"))?,
         }

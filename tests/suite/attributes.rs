@@ -9,8 +9,11 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use rustix::fs::FileType;
 
-use crate::support::files::*;
-use crate::support::sandbox::{Sandbox, noise};
+use crate::support::files::{
+    chmod, contents_under, grant, is_root, let_files_rest, make_node, mode_of, mtime_of, names_in, run_script,
+    run_unprivileged, set_mtime, set_xattr, snapshot_of,
+};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::tree::Tree;
 
 pub const ODD_NAMES: [&[u8]; 16] = [
@@ -65,7 +68,7 @@ fn modes_times_links_and_empty_folders_come_back() {
     }
     let step = sandbox.archive();
     assert_eq!((&step["report"]["symlinks"], &step["report"]["special_files"]), (&4.into(), &2.into()));
-    assert_eq!(step["counts"]["source_files_opened"], 7, "only regular files are opened");
+    assert_eq!(step["counts"]["source_files_opened"], 5, "only regular files are opened, and hard links once");
     assert_comes_back(&sandbox);
 }
 
@@ -227,7 +230,9 @@ fn a_change_of_attributes_makes_a_snapshot_and_one_of_folder_times_does_not() {
 #[test]
 fn one_change_among_many_files_rewrites_few_segments() {
     let sandbox = plain();
-    (0..8000).for_each(|index| sandbox.write(format!("{}/{index}", index / 500), ""));
+    for index in 0..8000 {
+        sandbox.write(format!("{}/{index}", index / 500), "");
+    }
     sandbox.archive();
     let segments = || names_in(sandbox.path("vault/arius-run/attributes")).len();
     let before = segments();
@@ -247,9 +252,10 @@ fn mutate(sandbox: &Sandbox, random: &mut Rng) {
     let folders = of_kind(fs::Metadata::is_dir).into_iter().filter(|path| path.as_os_str().len() < 2000);
     let folder = random.choice(folders.collect::<Vec<_>>()).unwrap();
     let file = random.choice(of_kind(fs::Metadata::is_file));
-    let name: Vec<_> = match random.bool() {
-        true => random.choice(ODD_NAMES).unwrap().to_vec(),
-        false => (0..random.usize(1..5)).map(|_| random.choice(*b"aZ ._-~\x01\xc3\xa9\xee\xf0").unwrap()).collect(),
+    let name: Vec<_> = if random.bool() {
+        random.choice(ODD_NAMES).unwrap().to_vec()
+    } else {
+        (0..random.usize(1..5)).map(|_| random.choice(*b"aZ ._-~\x01\xc3\xa9\xee\xf0").unwrap()).collect()
     };
     let new = folder.join(OsStr::from_bytes(&name));
     let any = random.choice(&paths).unwrap();
@@ -281,7 +287,9 @@ fn every_snapshot_of_a_random_tree_comes_back() {
         let mut random = Rng::with_seed(seed);
         let mut history = Vec::new();
         for round in 0..3 {
-            (0..50).for_each(|_| mutate(&sandbox, &mut random));
+            for _ in 0..50 {
+                mutate(&sandbox, &mut random);
+            }
             sandbox.write("round", round.to_string());
             let_files_rest();
             history.push((snapshot_of(&sandbox.archive()), Tree::read(&sandbox.source(""))));

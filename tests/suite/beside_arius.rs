@@ -6,31 +6,31 @@ use std::os::unix::fs::symlink;
 use arius_run::store::{Blob, Tier};
 
 use crate::changes::is_about_chunk;
-use crate::support::arius::{Forge, sha256_hex};
+use crate::support::arius::{AriusWriter, sha256_hex};
 use crate::support::container::Container;
-use crate::support::files::*;
+use crate::support::files::{mtime_of, snapshot_of, text_of};
 use crate::support::proxy::Fault;
-use crate::support::sandbox::{FOLDER, Sandbox, noise};
+use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, Sandbox, noise};
 
 const LARGE: usize = 1 << 20;
 
 /// A container with one snapshot of Arius's, and a source that has the same file.
-fn taken_over(container: &Container, repository: &str) -> (Sandbox, Forge) {
+fn taken_over(container: &Container, repository: &str) -> (Sandbox, AriusWriter) {
     let sandbox = Sandbox::with(&format!("{}tier = 'hot'\nencrypt = false\n{repository}", container.toml()), "");
-    let arius = Forge::new(container.store(), "");
+    let arius = AriusWriter::new(container.store(), "");
     arius.repository(2020, &[("old", "old")]);
     sandbox.write("old", "old");
     (sandbox, arius)
 }
 
-fn chunk_of(arius: &Forge, content: impl AsRef<[u8]>) -> Blob {
+fn chunk_of(arius: &AriusWriter, content: impl AsRef<[u8]>) -> Blob {
     arius.store.head(&format!("chunks/{}", arius.hash(content))).unwrap().unwrap()
 }
 
 #[test]
 fn trees_with_crlf_and_other_time_forms_restore() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let arius = Forge::in_vault(&sandbox, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
     arius.repository(2020, &[("a", "a"), ("b", "b")]);
     let inner = arius.tree(&arius.file_line("trailing space ", "a").replace('\n', "\r\n"));
     let dated = format!("{} F 2020-01-01T00:00:00Z 1970-01-01T02:00:01.5+02:00 b", arius.hash("b"));
@@ -45,7 +45,7 @@ fn trees_with_crlf_and_other_time_forms_restore() {
 #[test]
 fn with_no_config_the_passphrase_must_open_a_blob_before_any_write() {
     let sandbox = Sandbox::with(&format!("{FOLDER}\npassphrase = 'wrong'"), "");
-    let arius = Forge::in_vault(&sandbox, "right");
+    let arius = AriusWriter::in_vault(&sandbox, "right");
     arius.repository(2020, &[("old", "old")]);
     sandbox.write("old", "old");
     let before = arius.names("");
@@ -60,7 +60,7 @@ fn with_no_config_the_passphrase_must_open_a_blob_before_any_write() {
 #[test]
 fn symlinks_that_arius_followed_are_named_once() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    Forge::in_vault(&sandbox, "").repository(2020, &[("followed", "photo"), ("photo", "photo")]);
+    AriusWriter::in_vault(&sandbox, "").repository(2020, &[("followed", "photo"), ("photo", "photo")]);
     sandbox.write("photo", "photo");
     symlink("photo", sandbox.source("followed")).unwrap();
     symlink(".", sandbox.source("skipped")).unwrap();
@@ -75,7 +75,7 @@ fn thin_chunks_are_written_on_request_and_the_marker_where_they_are_not() {
         let sandbox = Sandbox::with(&format!("{PLAIN_FOLDER}{setting}"), "");
         sandbox.write("small", "small");
         sandbox.archive();
-        let arius = Forge::in_vault(&sandbox, "");
+        let arius = AriusWriter::in_vault(&sandbox, "");
         assert_eq!(arius.names("chunks/0-").is_empty(), has_thin);
         assert_eq!(arius.names(&format!("chunks/{}", sha256_hex("small"))).len(), usize::from(has_thin));
         if has_thin {
@@ -174,7 +174,9 @@ fn debris_is_replaced_and_a_thin_chunk_never_passes_for_a_large_one() {
     arius.put(&name(2), b"half an upload".into(), Tier::Archive, &[]);
     let parent = arius.hash("no such tar");
     arius.put(&name(3), Vec::new(), Tier::Cool, &[("arius_type", "thin"), ("parent_chunk_hash", &parent)]);
-    (1..=3).for_each(|seed| sandbox.write(seed.to_string(), noise(seed, LARGE)));
+    for seed in 1..=3 {
+        sandbox.write(seed.to_string(), noise(seed, LARGE));
+    }
     assert_eq!(sandbox.archive()["report"]["chunks"], 3);
     sandbox.assert_restores_source();
 }

@@ -18,7 +18,9 @@ fn columns(vault: &Vault, words: &str, keys: [&str; 2]) -> Vec<String> {
 #[test]
 fn ls_shows_pointer_local_file_and_repository() {
     let vault = Vault::in_folder(PLAIN, "write-pointers = true");
-    ["a/both", "a/deep/gone", "a/local", "pointer"].iter().for_each(|path| vault.write(path, path));
+    for path in ["a/both", "a/deep/gone", "a/local", "pointer"] {
+        vault.write(path, path);
+    }
     vault.snapshot();
     for path in ["a/deep/gone", "a/deep/gone.pointer.arius", "a/local.pointer.arius", "pointer"] {
         fs::remove_file(vault.source(path)).unwrap();
@@ -36,7 +38,9 @@ fn ls_shows_pointer_local_file_and_repository() {
 #[test]
 fn diff_tells_content_from_attributes() {
     let vault = Vault::in_folder(PLAIN, "");
-    ["chmod", "edited", "old/removed", "retyped", "same"].iter().for_each(|path| vault.write(path, path));
+    for path in ["chmod", "edited", "old/removed", "retyped", "same"] {
+        vault.write(path, path);
+    }
     let first = vault.snapshot();
     vault.run("diff plan.toml").exits(1).says("first snapshot");
     fs::set_permissions(vault.source("chmod"), fs::Permissions::from_mode(0o400)).unwrap();
@@ -81,7 +85,9 @@ fn find_shows_each_version_once() {
 fn stats_gives_sizes_by_job_and_tier_with_growth_and_costs() {
     let container = Container::in_memory();
     let vault = Vault::behind(&container, &container, PLAIN, "[job.twin]\nsource = 'source'\nrepository = 'main'");
-    ["a", "copy-of-a"].iter().for_each(|path| vault.write(path, noise(1, LARGE)));
+    for path in ["a", "copy-of-a"] {
+        vault.write(path, noise(1, LARGE));
+    }
     vault.snapshot();
     container.move_to_tier(&vault.names("chunks/").pop().unwrap(), "Cold");
     vault.write("b", noise(2, 2 * LARGE));

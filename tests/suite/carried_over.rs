@@ -4,8 +4,8 @@ use std::fs;
 
 use crate::removal::REMOVE;
 use crate::support::arius::sha256_hex;
-use crate::support::files::*;
-use crate::support::sandbox::Sandbox;
+use crate::support::files::{chmod, contents_under, names_in, run_unprivileged, snapshot_of, text_of};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox};
 
 fn restored_text(sandbox: &Sandbox, path: &str, exit_code: i32) -> String {
     let _ = fs::remove_dir_all(sandbox.path("back"));

@@ -3,8 +3,8 @@
 use std::fs;
 
 use crate::support::container::Container;
-use crate::support::files::*;
-use crate::support::proxy::{Proxy, Seen};
+use crate::support::files::{contents_under, flip_byte, make_node, names_in, snapshot_of};
+use crate::support::proxy::{LoggedRequest, Proxy};
 use crate::support::sandbox::{Sandbox, noise};
 
 /// Too big to be kept in memory, so it is read twice.
@@ -16,7 +16,12 @@ pub fn behind_proxy(job: &str) -> (Sandbox, Proxy) {
 }
 
 /// Runs `action` just before each of the first `times` requests that match.
-pub fn before(proxy: &Proxy, mut times: usize, matches: fn(&Seen) -> bool, mut action: impl FnMut() + Send + 'static) {
+pub fn before(
+    proxy: &Proxy,
+    mut times: usize,
+    matches: fn(&LoggedRequest) -> bool,
+    mut action: impl FnMut() + Send + 'static,
+) {
     proxy.inject(move |seen| {
         if times > 0 && matches(seen) {
             times -= 1;
@@ -27,7 +32,7 @@ pub fn before(proxy: &Proxy, mut times: usize, matches: fn(&Seen) -> bool, mut a
 }
 
 /// The first such request for a content comes after its hashing and before its upload.
-pub fn is_about_chunk(seen: &Seen) -> bool {
+pub fn is_about_chunk(seen: &LoggedRequest) -> bool {
     seen.blob.strip_prefix("chunks/").is_some_and(|name| name.len() == 64)
 }
 
@@ -84,7 +89,9 @@ fn the_second_of_two_identical_files_restores_when_the_first_is_emptied_and_dele
     sandbox.write("first", vec![7; STREAMED]);
     sandbox.write("second", vec![7; STREAMED]);
     // More than a run reads ahead, so the first file is the one whose upload begins.
-    (0..700).for_each(|number| fs::create_dir(sandbox.source(format!("gap {number}"))).unwrap());
+    for number in 0..700 {
+        fs::create_dir(sandbox.source(format!("gap {number}"))).unwrap();
+    }
     let first = sandbox.source("first");
     before(&proxy, 1, is_about_chunk, move || {
         fs::write(&first, "").and_then(|()| fs::remove_file(&first)).unwrap();
@@ -97,13 +104,17 @@ fn the_second_of_two_identical_files_restores_when_the_first_is_emptied_and_dele
 #[test]
 fn what_happens_between_the_scan_and_the_read_is_noticed() {
     let (sandbox, proxy) = behind_proxy("");
-    ["appended", "deleted", "now-a-fifo"].iter().for_each(|name| sandbox.write(name, "page one"));
+    for name in ["appended", "deleted", "now-a-fifo"] {
+        sandbox.write(name, "page one");
+    }
     // The search for this pointer's content is a request after the scan of the others, and before any read.
     sandbox.write("z.pointer.arius", "0".repeat(64));
     let source = sandbox.source("");
     let change = move || {
         fs::write(source.join("appended"), "page one, page two").unwrap();
-        ["deleted", "now-a-fifo"].iter().for_each(|name| fs::remove_file(source.join(name)).unwrap());
+        for name in ["deleted", "now-a-fifo"] {
+            fs::remove_file(source.join(name)).unwrap();
+        }
         make_node(source.join("now-a-fifo"), rustix::fs::FileType::Fifo, 0);
     };
     before(&proxy, 1, |seen| seen.blob == "arius-run/bundles/", change);

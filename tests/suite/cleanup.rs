@@ -7,11 +7,11 @@ use std::sync::mpsc;
 use arius_run::store::{Metadata, Tier};
 use serde_json::Value;
 
-use crate::support::calendar::Calendar;
+use crate::support::clock_proxy::ClockProxy;
 use crate::support::container::Container;
 use crate::support::forge::plain_hash;
 use crate::support::proxy::{Fault, Operation};
-use crate::support::sandbox::{Ran, noise};
+use crate::support::sandbox::{RunOutput, noise};
 use crate::support::vault::{DAY, LARGE, PLAIN, Vault};
 
 const NO_TRASH: &str = "encrypt = false\ntrash-for = '0s'\n";
@@ -112,7 +112,9 @@ fn a_snapshot_that_a_crash_left_in_both_places_goes_from_both() {
 #[test]
 fn keep_touches_only_its_own_job() {
     let vault = Vault::in_folder(NO_TRASH, &format!("{LAST}[job.other]\nsource = 'source'\nrepository = 'main'"));
-    (1..=3).for_each(|seed| drop(version(&vault, seed)));
+    for seed in 1..=3 {
+        version(&vault, seed);
+    }
     assert_eq!(vault.report("cleanup plan.toml")["purged"].as_array().unwrap().len(), 2);
     assert_eq!(vault.report("snapshots plan.toml --job other")["snapshots"].as_array().unwrap().len(), 3);
     vault.assert_whole();
@@ -131,7 +133,9 @@ fn incomplete_snapshots_take_no_place_from_complete_ones() {
     version(&vault, 1);
     incomplete(2);
     version(&vault, 3);
-    (4..=6).for_each(incomplete);
+    for seed in 4..=6 {
+        incomplete(seed);
+    }
     let found: Vec<_> = reasons(&vault.report("cleanup plan.toml")).into_values().collect();
     assert_eq!(found, ["last", "incomplete", "last, newest complete", "incomplete", "last", "last, newest"]);
 }
@@ -263,7 +267,9 @@ fn debris_goes_once_it_is_old_and_strangers_stay() {
 
 /// Two snapshots, of which the second needs one member of the first one's tar.
 fn leave_a_mostly_dead_tar(vault: &Vault) -> String {
-    (0..4).for_each(|seed| vault.write(format!("dead/{seed}.bin"), noise(seed, 2000)));
+    for seed in 0..4 {
+        vault.write(format!("dead/{seed}.bin"), noise(seed, 2000));
+    }
     vault.write("alive.bin", noise(9, 2000));
     vault.write("dead/large.bin", noise(9, LARGE));
     vault.snapshot();
@@ -276,7 +282,7 @@ fn leave_a_mostly_dead_tar(vault: &Vault) -> String {
 fn chunks_serve_their_minimum_stay_and_only_online_tars_are_repacked() {
     for (tier, days) in [("cool", 30), ("cold", 90), ("archive", 180)] {
         let container = Container::in_memory();
-        let calendar = Calendar::before(&container);
+        let calendar = ClockProxy::in_front_of(&container);
         let proxy = calendar.proxy();
         let vault = Vault::behind(&proxy, &container, &format!("{NO_TRASH}tier = '{tier}'"), LAST);
         let tar = leave_a_mostly_dead_tar(&vault);
@@ -335,7 +341,7 @@ fn a_young_or_damaged_tar_is_not_repacked() {
 #[test]
 fn a_rehydrated_copy_goes_after_a_week_of_being_ready() {
     let container = Container::in_memory();
-    let calendar = Calendar::before(&container);
+    let calendar = ClockProxy::in_front_of(&container);
     let proxy = calendar.proxy().like_azure();
     let vault = Vault::behind(&proxy, &container, PLAIN, "");
     version(&vault, 1);
@@ -398,13 +404,19 @@ fn maintenance_refuses_a_repository_that_is_gone_or_replaced() {
     version(&vault, 1);
     let other = Vault::in_folder(NO_TRASH, "");
     let writers = ["cleanup plan.toml", "repair plan.toml", "forget plan.toml 2"];
-    (2..=3).for_each(|seed| drop(version(&other, seed)));
+    for seed in 2..=3 {
+        version(&other, seed);
+    }
     std::fs::remove_dir_all(vault.path("vault")).unwrap();
-    writers.iter().for_each(|words| drop(vault.run(words).exits(1).says("there is no repository")));
+    for words in &writers {
+        vault.run(words).exits(1).says("there is no repository");
+    }
     assert!(!vault.path("vault").exists());
     std::fs::rename(other.path("vault"), vault.path("vault")).unwrap();
     let before = vault.etags();
-    writers.iter().for_each(|words| drop(vault.run(words).exits(1).says("is not the one that was here before")));
+    for words in &writers {
+        vault.run(words).exits(1).says("is not the one that was here before");
+    }
     vault.run("plan.toml").exits(1).says("--allow-new-repository");
     assert_eq!(vault.etags(), before);
     vault.run("plan.toml --allow-new-repository --allow-moved-source").ok();
@@ -429,7 +441,7 @@ fn cleanup_waits_for_an_archive_that_has_deduplicated_against_old_chunks() {
     });
     archiver.write("large.bin", noise(1, LARGE));
     let mut command = archiver.command("plan.toml");
-    let archive = std::thread::spawn(move || Ran::of(command.env("ARIUS_RUN_PATIENCE", "30s")));
+    let archive = std::thread::spawn(move || RunOutput::of(command.env("ARIUS_RUN_PATIENCE", "30s")));
     told.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
     let meanwhile = cleaner.run("cleanup plan.toml");
     drop(told);

@@ -7,13 +7,13 @@ use crate::support::sandbox::noise;
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
 #[derive(Clone, Copy, Debug)]
-enum Harm {
+enum Damage {
     Delete,
     Truncate,
     FlipBit,
 }
 
-impl Harm {
+impl Damage {
     /// All that an empty blob has to lose is its metadata.
     fn apply(self, vault: &Vault, name: &str) {
         match (self, vault.store.head(name).unwrap().unwrap().size) {
@@ -71,14 +71,16 @@ fn matrix(vault: &Vault, settings: &str) {
     std::fs::File::open(vault.source("")).unwrap().set_modified(time).unwrap();
 
     let checkpoint = vault.checkpoint();
-    for (victim, harm) in victims.iter().flat_map(|v| [Harm::Delete, Harm::Truncate, Harm::FlipBit].map(|h| (v, h))) {
+    for (victim, harm) in
+        victims.iter().flat_map(|v| [Damage::Delete, Damage::Truncate, Damage::FlipBit].map(|h| (v, h)))
+    {
         eprintln!("{harm:?} {victim}");
         harm.apply(vault, victim);
         let findings = findings(vault);
         // A snapshot that is gone is known by its name alone.
         let names = |finding: &&Value| {
             let blob = finding["blob"].as_str().unwrap();
-            blob == victim || matches!(harm, Harm::Delete) && blob == victim.replace("arius-run/trash/", "snapshots/")
+            blob == victim || matches!(harm, Damage::Delete) && blob == victim.replace("arius-run/trash/", "snapshots/")
         };
         let finding = findings.iter().find(names).unwrap_or_else(|| panic!("not named in {findings:#?}"));
         if finding["mend"].as_str().unwrap().contains("--drop-lost") {
@@ -150,7 +152,9 @@ fn a_share_of_the_data_rotates_through_all_of_it() {
     let container = Container::in_memory();
     let proxy = container.proxy();
     let vault = Vault::behind(&proxy, &container, &format!("{PLAIN}tier = 'hot'"), "");
-    (0..8).for_each(|seed| vault.write(format!("{seed}.bin"), noise(seed, LARGE)));
+    for seed in 0..8 {
+        vault.write(format!("{seed}.bin"), noise(seed, LARGE));
+    }
     vault.snapshot();
     proxy.forget_requests();
     for _ in 0..4 {
@@ -174,7 +178,9 @@ fn healing_mends_old_snapshots_and_names_what_is_gone_for_good() {
     let chunks = ["stays.bin", "old/left.bin"].map(|path| vault.chunk_of(path));
     std::fs::remove_dir_all(vault.source("old")).unwrap();
     vault.snapshot();
-    chunks.iter().for_each(|chunk| vault.flip_bit(chunk));
+    for chunk in &chunks {
+        vault.flip_bit(chunk);
+    }
     assert_eq!(findings(&vault).len(), 2);
     vault.run("check plan.toml").exits(1).says("an earlier check");
 
@@ -214,10 +220,9 @@ fn an_unchanged_source_brings_back_filetrees_and_attributes_that_were_lost_toget
     let vault = Vault::in_folder(PLAIN, "");
     vault.write("folder/file.txt", "one");
     let snapshot = vault.snapshot();
-    [vault.names("filetrees/"), vault.names("arius-run/attributes/")]
-        .concat()
-        .iter()
-        .for_each(|name| vault.delete(name));
+    for name in [vault.names("filetrees/"), vault.names("arius-run/attributes/")].concat().iter() {
+        vault.delete(name);
+    }
     vault.archive();
     vault.assert_whole();
     vault.assert_restores(&snapshot, &vault.source_tree());
@@ -226,11 +231,14 @@ fn an_unchanged_source_brings_back_filetrees_and_attributes_that_were_lost_toget
 #[test]
 fn the_good_members_of_a_damaged_tar_are_saved() {
     let vault = Vault::in_folder(PLAIN, "");
-    (100..300).for_each(|seed| vault.write(format!("{seed}.bin"), noise(seed, LARGE - 1)));
+    for seed in 100..300 {
+        vault.write(format!("{seed}.bin"), noise(seed, LARGE - 1));
+    }
     vault.snapshot();
     vault.edit(&vault.tars()[0], |body, _| body.truncate(body.len() * 3 / 4));
     let report = vault.report("repair plan.toml --drop-lost");
-    let [saved, lost] = ["salvaged_files", "lost_paths"].map(|key| report[key].as_u64().unwrap());
+    let saved = report["salvaged_files"].as_u64().unwrap();
+    let lost = report["lost_paths"].as_u64().unwrap();
     assert!(saved >= 100 && saved + lost == 200, "{report}");
     vault.run("restore plan.toml --path 100.bin --to out").ok();
     assert_eq!(vault.archive()["report"]["new_files"], lost);
@@ -275,7 +283,7 @@ fn a_snapshot_with_no_copy_is_given_up_only_when_asked() {
 
 #[test]
 fn after_an_archive_has_healed_by_itself_no_maintenance_fails() {
-    for harm in [Harm::Delete, Harm::FlipBit] {
+    for harm in [Damage::Delete, Damage::FlipBit] {
         let vault = Vault::in_folder(PLAIN, "");
         vault.write("small.bin", noise(1, 2000));
         vault.write("large.bin", noise(1, LARGE));

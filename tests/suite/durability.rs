@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::background::Background;
 use crate::support::files::{in_place_of_binary, names_in, text_of};
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::sandbox::{RunOutput, Sandbox, noise};
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
 const REMOVE: &str = "remove-local = true\nremove-after = '0s'";
@@ -57,7 +57,7 @@ impl Call {
 /// is those that are left at the end.
 fn replay(sandbox: &Sandbox, words: &str, mut watch: impl FnMut(&Call, &BTreeSet<PathBuf>)) -> BTreeSet<PathBuf> {
     let options = "-z -y -s0 -e trace=write,pwrite64,fsync,syncfs,/^rename,/^unlink";
-    Ran::of(&mut under_strace(sandbox, options, words)).ok();
+    RunOutput::of(&mut under_strace(sandbox, options, words)).ok();
     let root = sandbox.path("").canonicalize().unwrap();
     let mut bytes = BTreeSet::new();
     let mut names = BTreeSet::<PathBuf>::new();
@@ -101,11 +101,15 @@ fn all_that_a_snapshot_names_is_on_disk_before_it() {
     for folders in [0, 30] {
         let vault = with_files("", "");
         let mut snapshots = 0;
-        (0..folders).for_each(|number| vault.write(format!("{number}/file"), number.to_string()));
+        for number in 0..folders {
+            vault.write(format!("{number}/file"), number.to_string());
+        }
         let left = replay(&vault, "plan.toml", |call, unsynced| {
             if let Call::Rename(_, to) = call {
-                assert_eq!(snapshots * usize::from(to.starts_with("vault")), 0, "{to:?} came after the snapshot");
-                snapshots += usize::from(to.starts_with("vault/snapshots"));
+                assert!(snapshots == 0 || !to.starts_with("vault"), "{to:?} came after the snapshot");
+                if to.starts_with("vault/snapshots") {
+                    snapshots += 1;
+                }
                 assert!(!to.starts_with("vault/snapshots") || unsynced.is_empty(), "{unsynced:?}");
             }
         });
@@ -140,7 +144,9 @@ fn a_restored_file_is_on_disk_before_it_replaces_another() {
     vault.write("large.bin", "to be replaced");
     vault.write("folder/small.txt", "to be replaced");
     let left = replay(&vault, "restore plan.toml --to source --overwrite", |call, _| {
-        restored += usize::from(matches!(call, Call::Rename(_, to) if to.starts_with("source")));
+        if matches!(call, Call::Rename(_, to) if to.starts_with("source")) {
+            restored += 1;
+        }
     });
     assert_eq!((restored, left), (2, BTreeSet::new()));
 }

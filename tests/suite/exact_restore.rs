@@ -3,9 +3,12 @@
 use std::fs;
 use std::os::unix::fs::{lchown, symlink};
 
-use crate::support::files::*;
+use crate::support::files::{
+    NOBODY, chmod, contents_under, grant, make_node, mode_of, names_in, peak_memory, run_as_nobody, run_script,
+    run_unprivileged, set_mtime, set_xattr,
+};
 use crate::support::mounts::{Disk, Format, View};
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
 
 /// Each file holds its own path.
@@ -18,7 +21,7 @@ fn archived(job: &str, files: &[&str]) -> Sandbox {
     sandbox
 }
 
-fn restore(sandbox: &Sandbox, options: &str) -> Ran {
+fn restore(sandbox: &Sandbox, options: &str) -> RunOutput {
     sandbox.run(&format!("restore plan.toml --to back {options}"))
 }
 
@@ -28,7 +31,7 @@ fn assert_exact(sandbox: &Sandbox) {
 }
 
 /// Copies what has reached the disk, which is all that a power cut leaves, and runs `script` with that at `after/`.
-fn after_a_power_cut(sandbox: &Sandbox, disk: &Disk, script: &str) -> Ran {
+fn after_a_power_cut(sandbox: &Sandbox, disk: &Disk, script: &str) -> RunOutput {
     let mount = match disk.format {
         Format::Exfat => "mount.exfat-fuse",
         Format::Ntfs => "ntfs-3g",
@@ -229,18 +232,6 @@ fn an_ordinary_user_is_told_once_of_the_owners_that_only_root_can_give() {
     restore(&sandbox, "").ok();
 }
 
-/// In KiB, of a command that must succeed with few descriptors.
-fn peak_memory(sandbox: &Sandbox, words: &str) -> u64 {
-    // The kernel's figure for a child includes its parent's peak, so it cannot be the test's own child.
-    let measure = "import resource, subprocess, sys
-code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=open(\"errors\", \"w\"))
-print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
-    let printed = run_script(sandbox, &format!("ulimit -n 256; python3 -c '{measure}' $RUN {words}")).ok().stdout;
-    let (code, peak) = printed.trim().split_once(' ').unwrap();
-    assert_eq!(code, "0", "{words}: {:.300}", text_of(sandbox.path("errors")));
-    peak.parse().unwrap()
-}
-
 #[test]
 fn deep_folders_cost_few_descriptors_and_little_memory() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
@@ -255,7 +246,7 @@ fn deep_folders_cost_few_descriptors_and_little_memory() {
     sandbox.archive();
     let commands = ["restore --to back", "ls", "diff latest latest", "find file", "check"];
     for (command, arguments) in commands.map(|words| words.split_once(' ').unwrap_or((words, ""))) {
-        let peak = peak_memory(&sandbox, &format!("{command} plan.toml {arguments}"));
+        let peak = peak_memory(&sandbox, &format!("{command} plan.toml {arguments}"), Some(256));
         println!("{command} took {peak} KiB");
         assert!(peak < 75 << 10, "{command} took {peak} KiB");
     }

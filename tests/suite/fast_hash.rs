@@ -9,8 +9,10 @@ use arius_run::source::hash_cache::{HashCache, Row};
 use serde_json::{Value, json};
 
 use crate::support::container::Container;
-use crate::support::files::*;
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::files::{
+    chmod, contents_under, flip_byte, let_files_rest, mtime_of, names_in, run_script, set_mtime, snapshot_of,
+};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox, noise};
 
 const SIZE: u64 = 3 << 20;
 const SAMPLES: u64 = 1 << 20;
@@ -74,9 +76,9 @@ fn move_to_new_inode(sandbox: &Sandbox) {
     run_script(sandbox, "cp -p source/photo copy; mv copy source/photo").ok();
 }
 
-fn run_in(sandbox: &Sandbox, days: i64) -> Ran {
+fn run_in(sandbox: &Sandbox, days: i64) -> RunOutput {
     let now = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
-    Ran::of(sandbox.command("plan.toml --json").env("ARIUS_RUN_NOW", now.to_string()))
+    RunOutput::of(sandbox.command("plan.toml --json").env("ARIUS_RUN_NOW", now.to_string()))
 }
 
 #[test]
@@ -170,7 +172,9 @@ fn a_rewrite_within_a_tick_of_the_hashing_is_seen_by_the_next_run() {
     let photo = sandbox.source("photo");
     // The last request before the scan.
     proxy.inject(move |seen| {
-        (seen.blob == "arius-run/attributes/").then(|| fs::write(&photo, "fresh").unwrap());
+        if seen.blob == "arius-run/attributes/" {
+            fs::write(&photo, "fresh").unwrap();
+        }
         None
     });
     // On a busy machine a tick can pass between that write and the read.
@@ -211,7 +215,9 @@ fn a_corrupt_cache_is_rebuilt() {
 fn the_rows_of_vanished_files_go() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, FAST);
     let names = ["a", "b", "c/d", "e", "z"];
-    names.iter().for_each(|name| sandbox.write(name, name));
+    for name in &names {
+        sandbox.write(name, name);
+    }
     sandbox.archive();
     run_script(&sandbox, "cd source; rm -r a c z").ok();
     sandbox.archive();
@@ -231,7 +237,9 @@ fn each_verdict_is_explained_and_the_journal_keeps_the_totals() {
 #[test]
 fn the_audit_reads_every_file_once_a_period_and_few_in_each_run() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "fast-hash = true\nrehash-after = '10d'");
-    (0..200).for_each(|index| sandbox.write(index.to_string(), "x"));
+    for index in 0..200 {
+        sandbox.write(index.to_string(), "x");
+    }
     let_files_rest();
     sandbox.archive();
     let read =

@@ -14,7 +14,7 @@ use arius_run::store::{Condition, ErrorKind, Store};
 use crate::store::when;
 use crate::support::files::{NOBODY, contents_under, mtime_of, names_in, run_as_nobody, set_mtime, snapshot_of};
 use crate::support::mounts::{Disk, Format, View};
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::sandbox::{RunOutput, Sandbox, noise};
 
 const ON_DISK: &str = "path = 'disk/vault'\nencrypt = false\nbundle-below = '4KiB'\ntrash-for = '0s'\nlock-wait = '0s'";
 
@@ -40,7 +40,7 @@ impl SetUp {
 }
 
 fn give(owner: u32, path: &Path) {
-    Ran::of(Command::new("chown").args(["-hR", &format!("{owner}:{owner}")]).arg(path)).ok();
+    RunOutput::of(Command::new("chown").args(["-hR", &format!("{owner}:{owner}")]).arg(path)).ok();
 }
 
 /// Archives twice, cleans up, checks and restores, with the set-up at `point`.
@@ -118,7 +118,8 @@ fn the_clock_of_a_repository_on_exfat_moves() {
     sandbox.write("large.bin", noise(1, 10_000));
     sandbox.archive();
     // As if the repository had been made long ago.
-    Ran::of(Command::new("touch").args(["-d", "2020-01-01"]).arg(sandbox.path("disk/vault/.arius-run/lock"))).ok();
+    RunOutput::of(Command::new("touch").args(["-d", "2020-01-01"]).arg(sandbox.path("disk/vault/.arius-run/lock")))
+        .ok();
     sandbox.write("large.bin", noise(2, 10_001));
     sandbox.archive();
     let before = names_in(sandbox.path("disk/vault/chunks")).len();

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
 const PLAN: &str = include_str!("../fixtures/format-1/plan.toml");
@@ -17,7 +17,7 @@ const SNAPSHOTS: [(&str, &str); 4] =
 fn untar(archive: &Path, folder: &Path) {
     fs::create_dir_all(folder).unwrap();
     let mut tar = Command::new("tar");
-    Ran::of(tar.args(["--xattrs", "--xattrs-include=*", "-xpf"]).arg(archive).arg("-C").arg(folder)).ok();
+    RunOutput::of(tar.args(["--xattrs", "--xattrs-include=*", "-xpf"]).arg(archive).arg("-C").arg(folder)).ok();
 }
 
 fn unpacked() -> Sandbox {
@@ -39,7 +39,9 @@ fn it_checks_clean_and_restores_by_passphrase_and_by_recovery_key() {
         let sandbox = unpacked();
         sandbox.set_manifest(&PLAN.replace("the format 1 passphrase", secret));
         sandbox.run("check plan.toml --read-data").ok().says("no damage found");
-        SNAPSHOTS.iter().for_each(|(snapshot, _)| assert_restores(&sandbox, snapshot));
+        for (snapshot, _) in SNAPSHOTS.iter() {
+            assert_restores(&sandbox, snapshot);
+        }
         assert_eq!(sandbox.run("key export plan.toml").ok().stdout, RECOVERY_KEY);
     }
 }
@@ -73,7 +75,9 @@ fn it_can_be_archived_to_repaired_and_cleaned_up() {
     for words in ["repair plan.toml", "cleanup plan.toml", "check plan.toml --read-data"] {
         sandbox.run(words).ok();
     }
-    SNAPSHOTS.iter().for_each(|(snapshot, _)| assert_restores(&sandbox, snapshot));
+    for (snapshot, _) in SNAPSHOTS.iter() {
+        assert_restores(&sandbox, snapshot);
+    }
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::azurite::{ACCOUNT, KEY};
 use crate::support::container::Container;
-use crate::support::files::{PLAIN_FOLDER, run_script};
-use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox};
+use crate::support::files::run_script;
+use crate::support::sandbox::{FOLDER, PASSPHRASE, PLAIN_FOLDER, RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
 #[test]
@@ -15,7 +15,7 @@ fn it_writes_a_manifest_that_runs_and_a_private_passphrase() {
     sandbox.write("My \"Photos\"/a", "a");
     fs::create_dir(sandbox.path("etc")).unwrap();
     let mut init = sandbox.command("init etc/new.toml --path vault --schedule weekly --on-disk files-and-pointers");
-    Ran::of(init.args(["--fast-hash", "--source", "source/My \"Photos\""])).ok().says("recovery key");
+    RunOutput::of(init.args(["--fast-hash", "--source", "source/My \"Photos\""])).ok().says("recovery key");
     assert_eq!(sandbox.path("etc/new.pass").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let text = fs::read_to_string(sandbox.path("etc/new.toml")).unwrap();
     assert!(!text.contains(fs::read_to_string(sandbox.path("etc/new.pass")).unwrap().trim()));

@@ -42,8 +42,12 @@ impl Scene {
         let calls = Arc::new(AtomicUsize::new(0));
         let counted = calls.clone();
         self.proxy.inject(move |seen| {
-            let number = (!seen.is_about_lock()).then(|| counted.fetch_add(1, Relaxed) + 1)?;
-            (number == nth || number > nth && !alone).then_some(Fault::REFUSED)
+            if seen.is_about_lock() {
+                return None;
+            }
+            let number = counted.fetch_add(1, Relaxed) + 1;
+            let fails = if alone { number == nth } else { number >= nth };
+            fails.then_some(Fault::REFUSED)
         });
         calls
     }
@@ -118,7 +122,9 @@ fn repair() {
     let too_deep = format!("chunk-index/{}", &chunk[7..11]);
     vault.put(&too_deep, "hidden by its parent", Default::default(), arius_run::store::Tier::Cool);
     assert!(vault.has(&root));
-    [&manifest, "arius-run/keys/1", &vault.chunk_of("stays.txt")].iter().for_each(|name| vault.delete(name));
+    for name in &[&manifest, "arius-run/keys/1", &vault.chunk_of("stays.txt")] {
+        vault.delete(name);
+    }
     scene.sweep("repair plan.toml", |vault| !vault.has(&too_deep) && is_whole(vault));
 }
 
@@ -154,6 +160,15 @@ fn forget() {
     let scene = Scene::new();
     scene.sweep(&format!("forget plan.toml {}", scene.old), |vault| {
         vault.kept().len() == 1 && vault.names("arius-run/trash/").len() == 1 && is_whole(vault)
+    });
+}
+
+#[test]
+fn undoing_forget() {
+    let scene = Scene::new();
+    scene.vault.run(&format!("forget plan.toml {}", scene.old)).ok();
+    scene.sweep(&format!("forget plan.toml {} --undo", scene.old), |vault| {
+        vault.kept().len() == 2 && vault.names("arius-run/trash/").is_empty() && is_whole(vault)
     });
 }
 

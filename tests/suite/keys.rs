@@ -4,9 +4,9 @@ use std::fs;
 use std::process::Stdio;
 
 use crate::support::container::Container;
-use crate::support::files::*;
+use crate::support::files::{contents_under, text_of};
 use crate::support::proxy::{Fault, Operation};
-use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox};
+use crate::support::sandbox::{FOLDER, PASSPHRASE, PLAIN_FOLDER, RunOutput, Sandbox};
 
 fn archived(repository: &str) -> Sandbox {
     let sandbox = Sandbox::with(repository, "fast-hash = true");
@@ -156,11 +156,13 @@ fn creators_that_race_end_up_with_one_repository() {
         let start = |host: &Sandbox| {
             host.command("plan.toml --json").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
         };
-        let finish = |child: std::process::Child| Ran::from(child.wait_with_output().unwrap()).ok().first_step();
+        let finish = |child: std::process::Child| RunOutput::from(child.wait_with_output().unwrap()).ok().first_step();
         let reports = hosts.each_ref().map(start).map(finish).map(|step| step["report"].clone());
         assert_eq!(reports.iter().filter(|report| report["created_repository"] == true).count(), 1);
         assert!(reports.iter().all(|report| report["repository_id"] == reports[0]["repository_id"]));
-        hosts.iter().for_each(Sandbox::assert_restores_source);
+        for host in &hosts {
+            host.assert_restores_source();
+        }
     }
 }
 
@@ -192,7 +194,9 @@ fn the_passphrase_in_use_outlives_a_second_interrupted_change() {
         proxy.heal();
         proxy.inject(move |seen| {
             let writes_key = seen.operation == Operation::Put && seen.blob.starts_with("arius-run/keys/");
-            writes += usize::from(writes_key);
+            if writes_key {
+                writes += 1;
+            }
             (writes_key && writes == 2).then_some(Fault::REFUSED)
         });
         fs::write(sandbox.path("new.pass"), new).unwrap();
@@ -237,7 +241,9 @@ fn an_existing_passphrase_with_a_blank_line_still_opens() {
     let copies = ["1", "2"].map(|copy| sandbox.path("vault/arius-run/keys").join(copy));
     let config = WrappedKey::parse(&fs::read(&copies[0]).unwrap()).unwrap().config;
     let wrapped = WrappedKey::new(&key, "secret\n", config, 2).unwrap();
-    copies.iter().for_each(|copy| fs::write(copy, wrapped.to_bytes()).unwrap());
+    for copy in &copies {
+        fs::write(copy, wrapped.to_bytes()).unwrap();
+    }
     fs::write(sandbox.path("old.pass"), "secret\n\n").unwrap();
     sandbox.configure(&format!("{FOLDER}\npassphrase = {{ file = 'old.pass' }}"), "");
     sandbox.write("more", "more");

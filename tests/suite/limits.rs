@@ -10,10 +10,9 @@ use arius_run::store::Tier;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::support::arius;
-use crate::support::background::PLAIN_FOLDER;
 use crate::support::files::{names_in, set_xattr};
 use crate::support::forge::{Forge, plain_hash, with_checksum, without_checksum};
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox, noise};
 
 const MEMORY: u64 = 400 << 20;
 const CPU_SECONDS: u64 = 20;
@@ -25,15 +24,22 @@ const TIME: &str = "2023-11-14T22:13:20.0000000+00:00";
 
 /// Past any cap the process dies of a signal, which fails the test.
 #[track_caller]
-fn capped(sandbox: &Sandbox, words: &str) -> Ran {
+fn capped(sandbox: &Sandbox, words: &str) -> RunOutput {
     let mut command = sandbox.command(words);
     let caps = [(Resource::Data, MEMORY), (Resource::Cpu, CPU_SECONDS), (Resource::Fsize, LARGEST_FILE)];
     let cap = |(resource, most)| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
     // SAFETY: the closure makes only system calls.
-    unsafe { command.pre_exec(move || Ok(caps.into_iter().try_for_each(cap)?)) };
+    unsafe {
+        command.pre_exec(move || {
+            for limit in caps {
+                cap(limit)?;
+            }
+            Ok(())
+        })
+    };
     // Each thread's stack counts as memory, so the cap must not depend on the number of cores.
-    let ran = Ran::of(command.env("RAYON_NUM_THREADS", "2"));
-    let Ran { code, stderr, .. } = &ran;
+    let ran = RunOutput::of(command.env("RAYON_NUM_THREADS", "2"));
+    let RunOutput { code, stderr, .. } = &ran;
     assert!(matches!(code, Some(0 | 1 | 3)) && !stderr.contains("panicked"), "{words}: {code:?}\n{stderr:.2000}");
     ran
 }
@@ -109,7 +115,9 @@ fn a_bomb_in_place_of_any_metadata_is_refused() {
     let bomb = bomb();
     for prefix in [SNAPSHOTS, SHARDS, BUNDLES, SEGMENTS] {
         let forge = Forge::new();
-        forge.names(prefix).iter().for_each(|name| forge.set_body(name, &bomb));
+        for name in &forge.names(prefix) {
+            forge.set_body(name, &bomb);
+        }
         capped(&forge.0, CHECK).exits(1).says("more than the limit");
         every_command_ends(&forge.0);
     }
@@ -145,7 +153,9 @@ fn a_bomb_in_place_of_a_chunk_is_refused() {
         let forge = Forge::new();
         let body = [zstd::bulk::compress(&header, 1).unwrap(), bomb()].concat();
         let chunks = forge.names("chunks/").into_iter().filter(|name| !name.contains("repair"));
-        chunks.for_each(|name| forge.set_body(&name, &body));
+        for name in chunks {
+            forge.set_body(&name, &body);
+        }
         let ran = capped(&forge.0, RESTORE).exits(1).says(if header.is_empty() { "not restored" } else { "limit" });
         assert_eq!(fs::read_dir(forge.0.path("restored")).unwrap().count(), 0, "{ran:?}");
         every_command_ends(&forge.0);
@@ -169,7 +179,7 @@ fn a_bomb_in_place_of_a_large_chunk_is_refused_without_attributes() {
 #[test]
 fn a_large_chunk_whose_size_arius_understated_is_whole() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let arius = arius::Forge::in_vault(&sandbox, "");
+    let arius = arius::AriusWriter::in_vault(&sandbox, "");
     let content = noise(1, 1000).repeat(200);
     let hash = arius.hash(&content);
     let body = arius.encode(&content);
@@ -242,7 +252,9 @@ fn extended_attributes_are_kept_up_to_the_limit_and_named_past_it() {
     let value = [0xff; (64 << 10) - "user.000".len()];
     for name in ["at", "over"] {
         sandbox.write(name, name);
-        (0..128).for_each(|number| set_xattr(sandbox.source(name), &format!("user.{number:03}"), &value));
+        for number in 0..128 {
+            set_xattr(sandbox.source(name), &format!("user.{number:03}"), &value);
+        }
     }
     set_xattr(sandbox.source("over"), "user.x", b"");
     let ran = capped(&sandbox, "plan.toml").exits(3).says("over: its extended attributes were left out");
@@ -284,7 +296,9 @@ fn huge_sizes_in_shards_manifests_and_attributes_are_survived() {
     };
     for (prefix, fields) in [(SHARDS, &[1, 2][..]), (SHARDS, &[2]), (BUNDLES, &[0])] {
         let forge = Forge::new();
-        forge.names(prefix).iter().for_each(|name| forge.set_text(name, &inflate(forge.text(name), fields)));
+        for name in &forge.names(prefix) {
+            forge.set_text(name, &inflate(forge.text(name), fields));
+        }
         if prefix == BUNDLES {
             fs::remove_dir_all(forge.0.path("vault").join(SHARDS)).unwrap();
         }

@@ -15,7 +15,7 @@ use rustls::pki_types::PrivateKeyDer;
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::support::standin::wire::{self, SERVERS, Server};
+use crate::support::mock_azure::wire::{self, SERVERS, Server};
 
 const TOKEN: &str = "the-token";
 const EXPIRES_ON: u64 = 4_000_000_000;

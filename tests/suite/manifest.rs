@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use crate::support::background::PLAIN_FOLDER;
-use crate::support::sandbox::{FOLDER, Sandbox};
+use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, Sandbox};
 
 const AZURE: &str = "account = 'account'\ncontainer = 'photos'\nendpoint = 'http://127.0.0.1:1/account'\nkey = 'a2V5'";
 
@@ -219,13 +218,17 @@ fn a_first_day_s_slips_get_a_way_on() {
 }
 
 #[test]
-fn a_renamed_manifest_keeps_its_snapshots_and_starts_a_new_history() {
+fn a_renamed_manifest_keeps_its_snapshots_and_history_and_a_copy_starts_a_new_history() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "schedule = 'monthly'");
     sandbox.write("file", "content");
     sandbox.archive();
+    fs::copy(sandbox.path("plan.toml"), sandbox.path("copy.toml")).unwrap();
+    sandbox.run("history copy.toml").ok().says("No runs yet");
+    sandbox.run("status copy.toml").exits(1).says("overdue");
+    sandbox.run("--due copy.toml").ok().says("no change");
+    sandbox.run("status copy.toml").ok();
+
     fs::rename(sandbox.path("plan.toml"), sandbox.path("moved.toml")).unwrap();
-    sandbox.run("history moved.toml").ok().says("No runs yet");
-    sandbox.run("status moved.toml").exits(1).says("overdue");
-    sandbox.run("--due moved.toml").ok().says("no change");
+    sandbox.run("history moved.toml").ok().says("done");
     sandbox.run("status moved.toml").ok();
 }

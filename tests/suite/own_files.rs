@@ -3,9 +3,9 @@
 use std::fs;
 
 use crate::removal::REMOVE;
-use crate::support::files::*;
+use crate::support::files::{contents_under, names_in, text_of};
 use crate::support::mounts::View;
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox};
 
 #[test]
 #[ignore = "needs root"]
@@ -30,7 +30,7 @@ fn a_passphrase_and_a_manifest_that_are_named_through_a_mount_stay() {
 #[test]
 fn a_secret_stays_whichever_way_it_is_fetched() {
     let sandbox = Sandbox::with("path = 'vault'\npassphrase = { env = 'PASS' }", REMOVE);
-    let run = |words: &str| Ran::of(sandbox.command(words).env("PASS", "open sesame")).ok();
+    let run = |words: &str| RunOutput::of(sandbox.command(words).env("PASS", "open sesame")).ok();
     sandbox.write("copy.txt", "\u{feff}open sesame\r\n");
     sandbox.write("secrets.env", "OTHER=1\nexport PASS='open sesame'\n");
     sandbox.write("story.txt", "he said open sesame, and went in");

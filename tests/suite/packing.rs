@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::support::arius::sha256_hex;
-use crate::support::files::*;
-use crate::support::sandbox::Sandbox;
+use crate::support::files::run_script;
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox};
 
 const FILE_SIZE: usize = 512 << 10;
 
@@ -29,7 +29,9 @@ fn tars_that_are_packed_side_by_side_hold_each_content_once() {
     assert!((4..=4 + threads).contains(&report["chunks"].as_u64().unwrap()), "{report:#}");
     sandbox.run("check plan.toml --read-data").ok().says("no damage found");
 
-    (0..4).for_each(|folder| sandbox.write(format!("{folder}/new"), content(9000 + folder, FILE_SIZE)));
+    for folder in 0..4 {
+        sandbox.write(format!("{folder}/new"), content(9000 + folder, FILE_SIZE));
+    }
     assert_eq!(sandbox.archive()["report"]["chunks"], 1);
     sandbox.lose_state();
     sandbox.assert_restores_source();
@@ -38,7 +40,9 @@ fn tars_that_are_packed_side_by_side_hold_each_content_once() {
 #[test]
 fn many_folders_are_packed_within_the_usual_limit_of_open_files() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    (0..3000).for_each(|number| sandbox.write(format!("{number:04}/file"), content(number, 24 << 10)));
+    for number in 0..3000 {
+        sandbox.write(format!("{number:04}/file"), content(number, 24 << 10));
+    }
     let step = run_script(&sandbox, "ulimit -n 1024; $RUN plan.toml --json").ok().first_step();
     assert_eq!(step["report"]["new_files"], 3000);
     sandbox.assert_restores_source();
@@ -53,7 +57,9 @@ fn contents_whose_hashes_start_alike_are_told_apart() {
     // As large chunks, the first is in the index, unsaved, when the second is looked up.
     let sandbox = Sandbox::with(&format!("{PLAIN_FOLDER}bundle-below = '1B'"), "");
     sandbox.write("a", &first);
-    (0..300).for_each(|number| sandbox.write(format!("between/{number}"), format!("filler {number}")));
+    for number in 0..300 {
+        sandbox.write(format!("between/{number}"), format!("filler {number}"));
+    }
     sandbox.write("z/second", &second);
     assert_eq!(sandbox.archive()["report"]["new_files"], 302);
     sandbox.lose_state();

@@ -3,8 +3,8 @@
 use std::fs;
 
 use crate::support::arius::sha256_hex;
-use crate::support::files::*;
-use crate::support::sandbox::Sandbox;
+use crate::support::files::{chmod, contents_under, mode_of, mtime_of, names_in, set_mtime, text_of};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox};
 use crate::support::tree::Tree;
 
 fn with_photo(job: &str) -> Sandbox {

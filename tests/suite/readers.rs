@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::changes::before;
 use crate::support::container::Container;
-use crate::support::files::*;
+use crate::support::files::{contents_under, names_in, snapshot_of, text_of};
 use crate::support::forge::{Forge, plain_hash};
-use crate::support::proxy::{Operation, Seen};
-use crate::support::sandbox::{Ran, noise};
+use crate::support::proxy::{LoggedRequest, Operation};
+use crate::support::sandbox::{RunOutput, noise};
 use crate::support::vault::{PLAIN, Vault};
 
 fn column(rows: &[Value], key: &str) -> Vec<String> {
@@ -56,7 +56,7 @@ fn what_lost_filetrees_or_attributes_hide_is_not_called_absent() {
 
 #[test]
 fn a_restore_follows_contents_that_a_cleanup_moves_to_another_tar() {
-    let moments: [fn(&Seen) -> bool; 2] = [
+    let moments: [fn(&LoggedRequest) -> bool; 2] = [
         |seen| seen.operation == Operation::Get && seen.blob.starts_with("chunks/"),
         |seen| seen.operation != Operation::Get && seen.blob.starts_with("chunks/"),
     ];
@@ -80,7 +80,7 @@ fn a_restore_follows_contents_that_a_cleanup_moves_to_another_tar() {
         before(&proxy, 1, moment, move || {
             // The first moves the old snapshot to the trash, and the second empties that.
             for _ in 0..2 {
-                tokio::task::block_in_place(|| Ran::of(&mut cleanup).ok());
+                tokio::task::block_in_place(|| RunOutput::of(&mut cleanup).ok());
             }
         });
         let ran = vault.run(&format!("{reader} reader.toml"));
@@ -110,7 +110,7 @@ fn a_shard_that_splits_under_a_reader_loses_nothing() {
         vault.delete(&parent);
         let store = vault.store.clone();
         let mut listings = 0;
-        let lists_shards = |seen: &Seen| seen.operation == Operation::List && seen.blob == "chunk-index/";
+        let lists_shards = |seen: &LoggedRequest| seen.operation == Operation::List && seen.blob == "chunk-index/";
         before(&proxy, 2, lists_shards, move || {
             listings += 1;
             if listings == 2 {

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::attributes::ODD_NAMES;
-use crate::support::files::*;
-use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox, noise};
+use crate::support::files::{contents_under, flip_byte, mtime_of, names_in, set_mtime, snapshot_of, text_of};
+use crate::support::sandbox::{FOLDER, PASSPHRASE, PLAIN_FOLDER, RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
 
 #[test]
@@ -30,11 +30,11 @@ fn the_recovery_key_and_a_manifest_with_no_job_restore_from_bodies_alone() {
     Tree::read(&sandbox.source("")).assert_equals(&Tree::read(&sandbox.path("back")));
 }
 
-fn recover(sandbox: &Sandbox, secret: &str, words: &str) -> Ran {
+fn recover(sandbox: &Sandbox, secret: &str, words: &str) -> RunOutput {
     fs::write(sandbox.path("secret"), secret).unwrap();
     let mut script = Command::new("python3");
     script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/recover.py")).current_dir(sandbox.path(""));
-    Ran::of(script.args(["--secret-file", "secret", "vault"]).args(words.split_whitespace()))
+    RunOutput::of(script.args(["--secret-file", "secret", "vault"]).args(words.split_whitespace()))
 }
 
 #[test]

@@ -11,10 +11,10 @@ use arius_run::store::Tier;
 use serde_json::Value;
 
 use crate::attributes::ODD_NAMES;
-use crate::support::arius::{Forge, json_file, reference, sha256_hex};
+use crate::support::arius::{AriusWriter, json_file, reference, sha256_hex};
 use crate::support::container::Container;
-use crate::support::files::*;
-use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox, noise};
+use crate::support::files::{contents_under, mtime_of, names_in, text_of};
+use crate::support::sandbox::{FOLDER, PASSPHRASE, PLAIN_FOLDER, RunOutput, Sandbox, noise};
 
 const FIXTURES: [(&str, &str); 2] = [("plain", "encrypt = false"), ("encrypted", "passphrase = 'correct horse é'")];
 
@@ -25,13 +25,13 @@ fn fixture(name: &str, file: &str) -> PathBuf {
 fn bodies_alone(name: &str, secret: &str) -> Sandbox {
     let sandbox = Sandbox::with(&format!("{FOLDER}\n{secret}"), "");
     let mut copy = Command::new("cp");
-    Ran::of(copy.args(["-r", "--no-preserve=mode"]).arg(fixture(name, "blobs")).arg(sandbox.path("vault"))).ok();
+    RunOutput::of(copy.args(["-r", "--no-preserve=mode"]).arg(fixture(name, "blobs")).arg(sandbox.path("vault"))).ok();
     sandbox
 }
 
-fn on_azurite(name: &str, secret: &str) -> (Sandbox, Forge) {
+fn on_azurite(name: &str, secret: &str) -> (Sandbox, AriusWriter) {
     let container = Container::on_azurite();
-    let arius = Forge::new(container.store(), "");
+    let arius = AriusWriter::new(container.store(), "");
     for (blob, properties) in json_file(&fixture(name, "blobs.json")).as_object().unwrap() {
         let metadata = properties["metadata"].as_object().unwrap().iter().map(|(key, value)| (&**key, text(value)));
         let tier: Tier = text(&properties["tier"]).to_lowercase().parse().unwrap();
@@ -123,8 +123,8 @@ fn the_sample_chunks_of_every_envelope_and_compression_restore() {
     let sandbox = Sandbox::new();
     let container = Container::on_azurite();
     for (repository, arius) in [
-        (FOLDER.to_owned(), Forge::in_vault(&sandbox, "wouter")),
-        (container.toml(), Forge::new(container.store(), "wouter")),
+        (FOLDER.to_owned(), AriusWriter::in_vault(&sandbox, "wouter")),
+        (container.toml(), AriusWriter::new(container.store(), "wouter")),
     ] {
         let mut index = Vec::new();
         let mut texts = Vec::new();
@@ -161,7 +161,7 @@ fn read_as_arius(sandbox: &Sandbox, passphrase: &str) -> BTreeMap<PathBuf, Strin
     fs::write(sandbox.path("secret"), passphrase).unwrap();
     let mut reader = Command::new("python3");
     reader.arg(reference("tools/read-arius7")).arg(sandbox.path("vault")).env("PYTHONUTF8", "1");
-    let listing = Ran::of(reader.arg("--passphrase-file").arg(sandbox.path("secret"))).ok().stdout;
+    let listing = RunOutput::of(reader.arg("--passphrase-file").arg(sandbox.path("secret"))).ok().stdout;
     listing.lines().map(|line| (line[66..].into(), line[..64].into())).collect()
 }
 
@@ -197,7 +197,9 @@ fn the_independent_reader_reads_shards_that_we_split_or_added_to() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
     let mut crowded = (0..).map(|number: u32| number.to_string()).filter(|text| sha256_hex(text).starts_with("ab"));
     for (count, shards) in [(1024, 1), (1, 16)] {
-        crowded.by_ref().take(count).for_each(|text| sandbox.write(&text, &text));
+        for text in crowded.by_ref().take(count) {
+            sandbox.write(&text, &text);
+        }
         sandbox.archive();
         assert_eq!(names_in(sandbox.path("vault/chunk-index")).len(), shards);
         assert_eq!(read_as_arius(&sandbox, ""), digests_under(sandbox.source("")));
@@ -206,11 +208,9 @@ fn the_independent_reader_reads_shards_that_we_split_or_added_to() {
     let sandbox = bodies_alone("encrypted", FIXTURES[1].1);
     let passphrase = "correct horse é";
     let is_in_split_range = |text: &String| sha256_hex(format!("{passphrase}{text}")).starts_with("aa3");
-    (0..)
-        .map(|number: u32| number.to_string())
-        .filter(is_in_split_range)
-        .take(8)
-        .for_each(|text| sandbox.write(&text, &text));
+    for text in (0..).map(|number: u32| number.to_string()).filter(is_in_split_range).take(8) {
+        sandbox.write(&text, &text);
+    }
     sandbox.archive();
     assert_eq!(read_as_arius(&sandbox, passphrase), digests_under(sandbox.source("")));
     assert_matches_expected(&sandbox, "encrypted");

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::support::container::Container;
-use crate::support::proxy::{Fault, Operation, Proxy, Seen};
-use crate::support::sandbox::{Ran, noise};
+use crate::support::proxy::{Fault, LoggedRequest, Operation, Proxy};
+use crate::support::sandbox::{RunOutput, noise};
 use crate::support::tree::Tree;
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
@@ -120,7 +120,9 @@ fn only_restore_reads_or_rehydrates_an_archived_chunk() {
     vault.lose_state();
     proxy.forget_requests();
     let readers = ["snapshots", "ls", "diff", "stats", "check --read-data=all", "run --dry-run", "cleanup --dry-run"];
-    readers.iter().for_each(|words| drop(vault.run(&format!("{words} plan.toml")).ok()));
+    for words in &readers {
+        vault.run(&format!("{words} plan.toml")).ok();
+    }
     vault.run("find plan.toml *.bin").ok();
     vault.run("restore plan.toml --to out --dry-run").ok();
     assert!(proxy.requests().iter().all(|seen| !seen.operation.is_write()));
@@ -144,13 +146,13 @@ fn a_finished_restore_leaves_the_copies_of_another() {
 }
 
 /// Runs a restore with `--wait`, and calls `on_wait` when it first says that it is waiting.
-fn waiting(vault: &Vault, on_wait: impl FnOnce()) -> Ran {
+fn waiting(vault: &Vault, on_wait: impl FnOnce()) -> RunOutput {
     let mut command = vault.command(&format!("{RESTORE} --wait"));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains("waiting for the rehydration")));
     on_wait();
-    Ran { stderr: lines.collect(), ..child.wait_with_output().unwrap().into() }
+    RunOutput { stderr: lines.collect(), ..child.wait_with_output().unwrap().into() }
 }
 
 #[test]
@@ -169,7 +171,7 @@ fn a_remembered_tier_is_never_trusted() {
     container.move_to_tier(&vault.chunk_of("a.bin"), "Archive");
     // This one is archived between the look and the read.
     let late = vault.chunk_of("b.bin");
-    let is_late = move |seen: &Seen| seen.operation == Operation::Get && seen.blob == late;
+    let is_late = move |seen: &LoggedRequest| seen.operation == Operation::Get && seen.blob == late;
     proxy.times(usize::MAX, Fault::Answer(409, "BlobArchived"), is_late);
     vault.run(RESTORE).exits(75).says("pending: 2 files");
     proxy.heal();
@@ -199,7 +201,9 @@ fn archived_trees_shards_and_keys_are_offered_for_rehydration() {
     {
         eprintln!("{prefix}");
         let names = vault.names(prefix);
-        names.iter().for_each(|name| container.move_to_tier(name, "Archive"));
+        for name in &names {
+            container.move_to_tier(name, "Archive");
+        }
         let _ = ["state", "out"].map(|folder| std::fs::remove_dir_all(vault.path(folder)));
         vault.run("ls plan.toml").exits(1).says("Archive tier").says("restore");
         vault.run("restore plan.toml --to out").exits(1).says("must stay online").says("--max-cost");
@@ -223,7 +227,9 @@ fn max_cost_bounds_the_metadata_and_the_chunks_together() {
     let (_proxy, vault) = archived(&container, &format!("{PLAIN}{prices}"));
     // Without the proxy a rehydration takes no time, so one run gets to both.
     let direct = Vault::behind(&container, &container, &format!("{PLAIN}{prices}"), "");
-    vault.names("filetrees/").iter().for_each(|name| container.move_to_tier(name, "Archive"));
+    for name in &vault.names("filetrees/") {
+        container.move_to_tier(name, "Archive");
+    }
     direct.run("restore plan.toml --to out --max-cost 5").exits(1).says("EUR 6.00 is above --max-cost");
     direct.run("restore plan.toml --to out --max-cost 5").ok();
 }
@@ -262,7 +268,9 @@ fn the_state_of_many_chunks_comes_from_one_listing() {
     let container = Container::in_memory();
     let proxy = container.proxy();
     let vault = Vault::behind(&proxy, &container, PLAIN, "");
-    (0..510).for_each(|seed| vault.write(format!("{seed}.bin"), noise(seed, LARGE)));
+    for seed in 0..510 {
+        vault.write(format!("{seed}.bin"), noise(seed, LARGE));
+    }
     vault.snapshot();
     proxy.forget_requests();
     assert_eq!(states(&vault), ["archived"; 510]);

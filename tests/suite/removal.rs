@@ -9,11 +9,14 @@ use arius_run::store::{Condition, WriteOptions};
 
 use crate::changes::{before, behind_proxy, is_about_chunk};
 use crate::fast_hash::change_without_a_sign;
-use crate::support::arius::{Forge, sha256_hex};
-use crate::support::files::*;
+use crate::support::arius::{AriusWriter, sha256_hex};
+use crate::support::files::{
+    chmod, let_files_rest, mode_of, names_in, run_script, run_script_with_mounts, set_mtime, set_xattr, snapshot_of,
+    text_of,
+};
 use crate::support::mounts::{Disk, Format, View};
-use crate::support::proxy::{Fault, Seen};
-use crate::support::sandbox::{Ran, Sandbox, noise};
+use crate::support::proxy::{Fault, LoggedRequest};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
 
 pub const REMOVE: &str = "remove-local = true\nremove-after = '0s'\n";
@@ -24,7 +27,7 @@ fn with_photo(job: &str) -> Sandbox {
     sandbox
 }
 
-fn commits_snapshot(seen: &Seen) -> bool {
+fn commits_snapshot(seen: &LoggedRequest) -> bool {
     seen.blob.starts_with("snapshots/") && seen.bytes_up > 0
 }
 
@@ -85,7 +88,7 @@ fn a_file_stays_until_it_has_been_left_alone_so_a_scanner_can_append() {
     sandbox.run("plan.toml").ok().says("kept 1 file, 5 B: too recent");
     File::options().append(true).open(sandbox.source("photo")).unwrap().write_all(b", page two").unwrap();
     let later = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(11);
-    Ran::of(sandbox.command("plan.toml").env("ARIUS_RUN_NOW", later.to_string())).ok().says("removed 1 file");
+    RunOutput::of(sandbox.command("plan.toml").env("ARIUS_RUN_NOW", later.to_string())).ok().says("removed 1 file");
     sandbox.run("restore plan.toml --to back").ok();
     assert_eq!(text_of(sandbox.path("back/photo")), "photo, page two");
 }
@@ -172,7 +175,7 @@ fn an_edit_after_the_upload_survives() {
         sandbox.write("photo", "photo");
         let mut shell = std::process::Command::new("sh");
         shell.args(["-ec", edit]).current_dir(sandbox.source(""));
-        before(&proxy, 1, commits_snapshot, move || drop(Ran::of(&mut shell).ok()));
+        before(&proxy, 1, commits_snapshot, move || drop(RunOutput::of(&mut shell).ok()));
         sandbox.run("plan.toml").exits(3).says("changed after it was archived");
         let edited = text_of(sandbox.source("photo"));
         assert_eq!(edited == "edits", edit.contains("edits"));
@@ -261,7 +264,7 @@ fn a_file_on_a_full_disk_stays() {
 #[test]
 fn content_that_lies_only_in_a_tar_of_arius_is_stored_again_first() {
     let sandbox = with_photo(REMOVE);
-    let arius = Forge::in_vault(&sandbox, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
     arius.index(&arius.tar(&[("photo", "wrong")]));
     arius.snapshot(2020, &arius.tree(&arius.file_line("photo", "photo")));
     let step = sandbox.archive();

@@ -26,7 +26,9 @@ fn on_azure(settings: &str) -> (Container, Proxy, Vault) {
 }
 
 fn delete_under(vault: &Vault, prefix: &str) {
-    vault.names(prefix).iter().for_each(|name| vault.delete(name));
+    for name in &vault.names(prefix) {
+        vault.delete(name);
+    }
 }
 
 fn shard_text(vault: &Vault, name: &str) -> String {
@@ -72,7 +74,9 @@ fn any_one_source_of_evidence_is_enough_for_a_tar() {
     let thin = ["a/one.txt", "a/two.txt"].map(|path| vault.chunk_of(path)).to_vec();
     let sources = [thin, vault.names("chunk-index/"), vault.names("arius-run/bundles/")];
     for left in &sources {
-        sources.iter().filter(|source| *source != left).flatten().for_each(|name| vault.delete(name));
+        for name in sources.iter().filter(|source| *source != left).flatten() {
+            vault.delete(name);
+        }
         vault.run("repair plan.toml").ok();
         assert_eq!(index_text(&vault), index);
         assert!(sources.iter().flatten().all(|name| vault.has(name)));

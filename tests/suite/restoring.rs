@@ -8,15 +8,19 @@ use std::process::Stdio;
 use arius_run::store::Tier;
 
 use crate::changes::{before, behind_proxy};
-use crate::support::arius::{Forge, sha256_hex};
-use crate::support::files::*;
-use crate::support::proxy::{Fault, Operation, Seen};
-use crate::support::sandbox::{Sandbox, noise};
+use crate::support::arius::{AriusWriter, sha256_hex};
+use crate::support::files::{
+    chmod, contents_under, flip_byte, grant, mode_of, names_in, run_script, run_unprivileged, set_xattr, text_of,
+};
+use crate::support::proxy::{Fault, LoggedRequest, Operation};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::tree::Tree;
 
 fn archived(files: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    files.iter().for_each(|name| sandbox.write(name, name));
+    for name in files {
+        sandbox.write(name, name);
+    }
     sandbox.archive();
     sandbox
 }
@@ -25,7 +29,7 @@ fn files_in(sandbox: &Sandbox, folder: &str) -> Vec<String> {
     contents_under(sandbox.path(folder)).into_keys().map(|path| path.display().to_string()).collect()
 }
 
-fn downloads_chunk(seen: &Seen) -> bool {
+fn downloads_chunk(seen: &LoggedRequest) -> bool {
     seen.operation == Operation::Get && seen.blob.starts_with("chunks/")
 }
 
@@ -117,7 +121,7 @@ fn a_file_that_appears_during_the_restore_is_kept() {
 #[test]
 fn a_tree_that_names_a_way_out_writes_nothing_there() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let arius = Forge::in_vault(&sandbox, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
     arius.repository(2000, &[("escaped", "escaped")]);
     let inner = arius.tree(&arius.file_line("escaped", "escaped"));
     let absolute = sandbox.path("outer/escaped").display().to_string();
@@ -133,7 +137,7 @@ fn a_tree_that_names_a_way_out_writes_nothing_there() {
 #[test]
 fn a_swapped_filetree_is_named() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let arius = Forge::in_vault(&sandbox, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
     arius.repository(2000, &[("name", "content")]);
     let swapped = arius.encode(arius.file_line("another name", "content"));
     arius.put(&arius.names("filetrees/")[0], swapped, Tier::Cool, &[]);
@@ -144,7 +148,7 @@ fn a_swapped_filetree_is_named() {
 #[test]
 fn a_wrong_or_missing_tar_member_is_named_and_the_others_restore() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
-    let arius = Forge::in_vault(&sandbox, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
     let mut index = arius.tar(&[("bad", "BAD"), ("good", "good")]);
     index.push(index[0].replace(&arius.hash("bad"), &arius.hash("gone")));
     arius.index(&index);

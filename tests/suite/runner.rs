@@ -6,10 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::background::PLAIN_FOLDER;
 use crate::support::container::Container;
 use crate::support::proxy::Fault;
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
 /// Beside `photos`, a job for each other way in which a run can end.
@@ -201,23 +200,24 @@ fn a_closed_pipe_ends_output_quietly_and_hides_no_failure() {
     let sandbox = with_every_outcome();
     let closed = || std::io::pipe().unwrap().1;
     for words in ["plan.toml --job photos", "ls plan.toml --job photos", "history plan.toml", "schema", "--help"] {
-        assert_eq!(Ran::of(sandbox.command(words).stdout(closed())).ok().stderr, "");
+        assert_eq!(RunOutput::of(sandbox.command(words).stdout(closed())).ok().stderr, "");
     }
-    Ran::of(sandbox.command("plan.toml --json -v").stdout(closed()).stderr(closed())).exits(1);
+    RunOutput::of(sandbox.command("plan.toml --json -v").stdout(closed()).stderr(closed())).exits(1);
     assert_eq!(sandbox.recorded_outcomes().len(), 5);
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
-    Ran::of(sandbox.command("ls plan.toml --job photos").stdout(full)).exits(1).says("cannot write the output");
+    RunOutput::of(sandbox.command("ls plan.toml --job photos").stdout(full)).exits(1).says("cannot write the output");
 }
 
 #[test]
 fn the_state_folder_is_the_same_with_an_empty_environment() {
     let sandbox = Sandbox::new();
     sandbox.set_manifest(&format!("[repository.main]\n{PLAIN_FOLDER}"));
-    let state_dir = |command: &mut std::process::Command| Ran::of(command).ok().json()["state_dir"].clone();
+    let state_dir = |command: &mut std::process::Command| RunOutput::of(command).ok().json()["state_dir"].clone();
     let bare = state_dir(sandbox.command("validate plan.toml --json").env_clear());
-    let home = Ran::of(std::process::Command::new("bash").args(["--norc", "-c", "echo ~"]).env_clear()).ok().stdout;
+    let home =
+        RunOutput::of(std::process::Command::new("bash").args(["--norc", "-c", "echo ~"]).env_clear()).ok().stdout;
     assert_eq!(state_dir(sandbox.command("validate plan.toml --json").env("HOME", home.trim())), bare);
-    let expected = if arius_run::platform::is_root() { "/var/lib/arius-run" } else { ".local/state/arius-run" };
+    let expected = if crate::support::files::is_root() { "/var/lib/arius-run" } else { ".local/state/arius-run" };
     assert!(bare.as_str().unwrap().ends_with(expected), "{bare}");
 }
 

@@ -3,13 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{RunOutput, Sandbox};
 
 /// Brussels, with no need for a time zone database.
 const ZONE: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
 
 fn runs_at(sandbox: &Sandbox, now: &str) -> bool {
-    let ran = Ran::of(sandbox.command("plan.toml --due --json").env("TZ", ZONE).env("ARIUS_RUN_NOW", now));
+    let ran = RunOutput::of(sandbox.command("plan.toml --due --json").env("TZ", ZONE).env("ARIUS_RUN_NOW", now));
     ran.ok().json()["jobs"] != json!([])
 }
 
@@ -70,17 +70,17 @@ fn a_job_with_no_schedule_is_never_due() {
 #[test]
 fn validate_shows_the_next_runs() {
     let sandbox = Sandbox::plain_with_a_file("schedule = 'weekly'");
-    let ran = sandbox.run_when("2030-01-01T12:00Z", "validate plan.toml");
+    let ran = sandbox.run_at("2030-01-01T12:00Z", "validate plan.toml");
     ran.ok().says("2030-01-07 00:00, 2030-01-14 00:00, 2030-01-21 00:00");
 }
 
 #[test]
 fn a_job_that_runs_out_of_time_waits_for_its_next_scheduled_time() {
     let sandbox = Sandbox::plain_with_a_file("schedule = '0 2 * * *'\ntimeout = '1ns'");
-    sandbox.run_when("2030-01-01T02:00Z", "plan.toml --due").exits(75);
+    sandbox.run_at("2030-01-01T02:00Z", "plan.toml --due").exits(75);
     for now in ["2030-01-01T02:15Z", "2030-01-01T09:00Z", "2030-01-02T01:59Z"] {
-        sandbox.run_when(now, "plan.toml --due").ok().says("not due until 2030-01-02 02:00");
+        sandbox.run_at(now, "plan.toml --due").ok().says("not due until 2030-01-02 02:00");
     }
-    sandbox.run_when("2030-01-01T12:00Z", "status plan.toml").exits(1).says("next run      2030-01-02 02:00");
-    sandbox.run_when("2030-01-02T02:00Z", "plan.toml --due").exits(75);
+    sandbox.run_at("2030-01-01T12:00Z", "status plan.toml").exits(1).says("next run      2030-01-02 02:00");
+    sandbox.run_at("2030-01-02T02:00Z", "plan.toml --due").exits(75);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::azurite::KEY;
 use crate::support::container::Container;
 use crate::support::proxy::Fault;
-use crate::support::sandbox::{FOLDER, PASSPHRASE, Ran, Sandbox};
+use crate::support::sandbox::{FOLDER, PASSPHRASE, RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
 /// Nothing listens on this port.
@@ -33,7 +33,7 @@ fn every_form_gives_the_same_secret() {
     ] {
         sandbox.configure(&with_passphrase(form), "");
         let mut command = sandbox.command("snapshots plan.toml");
-        Ran::of(command.env("VAULT", PASSPHRASE).env("CREDENTIALS_DIRECTORY", sandbox.path(""))).ok();
+        RunOutput::of(command.env("VAULT", PASSPHRASE).env("CREDENTIALS_DIRECTORY", sandbox.path(""))).ok();
     }
 }
 
@@ -50,14 +50,14 @@ fn a_secret_that_cannot_be_had_is_named_by_its_source() {
     ] {
         let sandbox = Sandbox::with(&with_passphrase(form), "");
         sandbox.run("validate plan.toml").ok();
-        let ran = Ran::of(sandbox.command("plan.toml").env("CREDENTIALS_DIRECTORY", sandbox.path("credentials")));
+        let ran = RunOutput::of(sandbox.command("plan.toml").env("CREDENTIALS_DIRECTORY", sandbox.path("credentials")));
         ran.exits(1).says("cannot get the passphrase of repository main").says(message);
         assert!(!sandbox.path("vault").exists());
     }
 }
 
 #[track_caller]
-fn assert_one_message(ran: Ran, message: &str) {
+fn assert_one_message(ran: RunOutput, message: &str) {
     let ran = ran.exits(1).says(message);
     assert_eq!((ran.stderr.lines().count(), ran.stdout.as_str()), (1, ""), "{ran:?}");
 }
@@ -88,7 +88,7 @@ fn a_wrong_account_key_gives_one_message_and_writes_nothing() {
 fn an_unreachable_endpoint_gives_one_message() {
     let sandbox = Sandbox::with(&Container::in_memory().via(UNREACHABLE).toml(), "");
     sandbox.write("a", "a");
-    assert_one_message(Ran::of(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "300ms")), "127.0.0.1:1");
+    assert_one_message(RunOutput::of(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "300ms")), "127.0.0.1:1");
 }
 
 fn files_under(folder: &Path) -> Vec<(String, Vec<u8>)> {
@@ -119,7 +119,7 @@ fn no_secret_is_shown_or_kept_whatever_fails() {
              on-failure = ['env']\nping = '{endpoint}/{ping}'\n"
         ));
         let patience = if code == 0 { "10s" } else { "300ms" };
-        let ran = Ran::of(sandbox.command(words).env("ARIUS_RUN_PATIENCE", patience)).exits(code);
+        let ran = RunOutput::of(sandbox.command(words).env("ARIUS_RUN_PATIENCE", patience)).exits(code);
         shown.push((words.to_owned(), format!("{}{}", ran.stdout, ran.stderr).into_bytes()));
     };
     let right = format!("'{PASSPHRASE}'");
@@ -148,7 +148,9 @@ fn no_secret_is_shown_or_kept_whatever_fails() {
     for fault in [Fault::REFUSED, Fault::Reset] {
         proxy.heal();
         proxy.inject(move |_| Some(fault));
-        ways.into_iter().for_each(|repository| run(repository, &right, "ls plan.toml --json", 1));
+        for repository in ways {
+            run(repository, &right, "ls plan.toml --json", 1);
+        }
     }
     run(&by_sas, &right, "plan.toml", 1);
     run(&by_key, &right, "status plan.toml --json", 1);

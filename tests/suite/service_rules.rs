@@ -2,10 +2,11 @@
 
 use arius_run::store::{Block, Tier, UploadId};
 
+use crate::support::clock_proxy::ClockProxy;
 use crate::support::container::{Container, LOCK_BLOB};
-use crate::support::proxy::{Fault, Operation, Proxy, Seen};
-use crate::support::sandbox::noise;
-use crate::support::standin::{Network, StandIn};
+use crate::support::mock_azure::{MockAzure, Network};
+use crate::support::proxy::{Fault, LoggedRequest, Operation, Proxy};
+use crate::support::sandbox::{RunOutput, noise};
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
 const MIB: usize = 1 << 20;
@@ -13,15 +14,21 @@ const MIB: usize = 1 << 20;
 const THREE_BLOCKS: usize = 17 * MIB;
 const COPIES: &str = "chunks-rehydrated/";
 const REPLACEMENTS: &str = "arius-run/replacements/";
+const SHARED: &str = "encrypt = false\nshared-with-arius = true\n";
 const RESTORE: &str = "restore plan.toml --to out --max-cost 1";
 
 /// `photo.jpg` as a large chunk in the Archive tier, and that chunk's name.
 fn archived_photo(container: &Container) -> (Proxy, Vault, String) {
+    archived_photo_with(container, PLAIN)
+}
+
+fn archived_photo_with(container: &Container, settings: &str) -> (Proxy, Vault, String) {
     let proxy = container.proxy().like_azure();
-    let vault = Vault::behind(&proxy, container, PLAIN, "");
+    let vault = Vault::behind(&proxy, container, settings, "");
     vault.write("photo.jpg", noise(1, LARGE));
     vault.snapshot();
-    let chunk = vault.chunk_of("photo.jpg");
+    // A shared repository packs so small a file into a tar.
+    let chunk = vault.tars().pop().unwrap_or_else(|| vault.chunk_of("photo.jpg"));
     (proxy, vault, chunk)
 }
 
@@ -39,7 +46,7 @@ fn restore_photo(proxy: &Proxy, vault: &Vault, snapshot: &str) {
     assert_eq!(std::fs::read(vault.path("out/photo.jpg")).unwrap(), noise(1, LARGE));
 }
 
-fn uploads_data(seen: &Seen) -> bool {
+fn uploads_data(seen: &LoggedRequest) -> bool {
     seen.bytes_up >= LARGE
 }
 
@@ -91,10 +98,38 @@ fn the_good_copy_of_a_chunk_that_was_cut_since_is_read_and_not_replaced() {
     assert_eq!(std::fs::read(vault.path("out/photo.jpg")).unwrap(), noise(1, LARGE));
 }
 
+/// Rehydrates the photo, lets `damage` harm its chunk, and cleans up eight days later. Returns cleanup's output.
+fn clean_up_beside_the_only_good_copy(settings: &str, damage: impl FnOnce(&Vault, &str)) -> RunOutput {
+    let container = Container::in_memory();
+    let clock = ClockProxy::in_front_of(&container);
+    let (proxy, vault, chunk) = archived_photo_with(&clock, settings);
+    vault.run(RESTORE).exits(75);
+    assert_eq!(proxy.release(COPIES), 1);
+    damage(&vault, &chunk);
+    clock.set_day(8);
+
+    let cleanup = vault.run("cleanup plan.toml");
+    assert_eq!(vault.names(COPIES).len(), 1, "the only good copy is gone: {cleanup:#?}");
+    vault.run(RESTORE).ok();
+    assert_eq!(std::fs::read(vault.path("out/photo.jpg")).unwrap(), noise(1, LARGE));
+    cleanup
+}
+
+#[test]
+fn cleanup_keeps_an_old_rehydrated_copy_whose_chunk_is_missing_or_cut() {
+    clean_up_beside_the_only_good_copy(PLAIN, Vault::delete).exits(1).says("nothing was deleted");
+    clean_up_beside_the_only_good_copy(PLAIN, cut_archived_chunk).exits(1).says("nothing was deleted");
+}
+
+#[test]
+fn cleanup_of_a_shared_repository_keeps_an_old_rehydrated_copy_whose_chunk_is_missing() {
+    clean_up_beside_the_only_good_copy(SHARED, Vault::delete).ok();
+}
+
 #[test]
 fn a_run_that_times_out_on_a_slow_link_keeps_some_chunks() {
     // The link takes a second for each file, and twelve for all.
-    let container = Container::on(&StandIn::behind(Network { bits_per_second: Some(8 << 20), ..Network::default() }));
+    let container = Container::on(&MockAzure::behind(Network { bits_per_second: Some(8 << 20), ..Network::default() }));
     let vault = Vault::behind(&container, &container, PLAIN, "timeout = '2s'");
     for seed in 0..12 {
         vault.write(format!("{seed}.bin"), noise(seed, MIB));
@@ -119,9 +154,9 @@ fn under_an_upload_limit_one_large_chunk_commits_before_the_next_takes_the_link(
 
 #[test]
 fn the_blocks_of_earlier_tries_do_not_block_an_upload() {
-    let stand_in = StandIn::start();
-    stand_in.limit_uncommitted_blocks(4);
-    let container = Container::on(&stand_in);
+    let mock = MockAzure::start();
+    mock.limit_uncommitted_blocks(4);
+    let container = Container::on(&mock);
     let proxy = container.proxy();
     let vault = Vault::behind(&proxy, &container, PLAIN, "");
     vault.write("video.mp4", noise(1, THREE_BLOCKS));
@@ -130,22 +165,22 @@ fn the_blocks_of_earlier_tries_do_not_block_an_upload() {
     vault.archive();
     assert_eq!(proxy.count(Operation::PutBlock, "chunks/"), 6);
 
-    stand_in.limit_uncommitted_blocks(0);
+    mock.limit_uncommitted_blocks(0);
     let error = vault.store.stage("x", Block { upload: UploadId(1), index: 0, offset: 0 }, "x".into()).unwrap_err();
     assert!(error.message.contains("unfinished uploads"), "{error}");
 }
 
 #[test]
 fn blob_versioning_is_named_with_the_rule_that_mends_it() {
-    let stand_in = StandIn::start();
-    let container = Container::on(&stand_in);
+    let mock = MockAzure::start();
+    let container = Container::on(&mock);
     let (_proxy, vault, _) = archived_photo(&container);
     let commands = ["stats plan.toml", "restore plan.toml --to out --dry-run", "check plan.toml"];
     for words in commands {
         let ran = vault.run(words).ok();
         assert!(!ran.stdout.contains("versioning") && !ran.stderr.contains("versioning"), "{ran:?}");
     }
-    stand_in.enable_versioning();
+    mock.enable_versioning();
     let prefix = format!("[\"{}/\"]", container.name);
     for words in commands {
         vault.run(words).ok().says("blob versioning is on").says(&prefix).says("daysAfterCreationGreaterThan");
@@ -209,9 +244,9 @@ fn advice_on_lifecycle_rules_starts_the_prefix_with_the_container() {
 
 #[test]
 fn a_general_purpose_v1_account_is_told_to_upgrade() {
-    let stand_in = StandIn::start();
-    stand_in.become_v1_account();
-    let container = Container::on(&stand_in);
+    let mock = MockAzure::start();
+    mock.become_v1_account();
+    let container = Container::on(&mock);
     let vault = Vault::behind(&container, &container, &format!("{PLAIN}tier = 'hot'"), "");
     vault.write("photo.jpg", "photo");
     vault.run("plan.toml").exits(1).says("upgrade it to general-purpose v2");

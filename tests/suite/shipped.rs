@@ -9,7 +9,7 @@ use std::process::Command;
 use arius_run::manifest::Manifest;
 use serde_json::Value;
 
-use crate::support::sandbox::{Ran, Sandbox};
+use crate::support::sandbox::{RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
 fn shipped(relative: &str) -> PathBuf {
@@ -70,7 +70,7 @@ fn every_example_is_valid_and_fits_the_schema() {
     examples.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
     assert_eq!(examples.len(), 3);
     for example in examples {
-        Ran::of(sandbox.command("validate").arg(&example)).ok();
+        RunOutput::of(sandbox.command("validate").arg(&example)).ok();
         let text = fs::read_to_string(&example).unwrap();
         assert!(fits_schema(&text), "{example:?}");
         assert!(!fits_schema(&text.replace("\nsource =", "\nsauce =")));
@@ -102,7 +102,7 @@ fn the_first_example_runs_with_no_set_up_and_again_after_a_fresh_start() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("examples")).unwrap();
     let originals = ["examples/local.toml", "examples/sample"].map(shipped);
-    Ran::of(Command::new("cp").arg("-r").args(originals).arg(sandbox.path("examples"))).ok();
+    RunOutput::of(Command::new("cp").arg("-r").args(originals).arg(sandbox.path("examples"))).ok();
     sandbox.run("examples/local.toml").ok().says("4 files").says("key export examples/local.toml");
     sandbox.run("ls examples/local.toml").ok().says("recipes/tomato soup.md");
     sandbox.run("restore examples/local.toml --to examples/restored").ok();
@@ -113,7 +113,9 @@ fn the_first_example_runs_with_no_set_up_and_again_after_a_fresh_start() {
         let name = name.to_str().unwrap();
         assert!(["local.toml", "sample"].contains(&name) || ignored.contains(&format!("/{name}\n")), "{name}");
     }
-    ["examples/vault", "examples/state"].iter().for_each(|folder| fs::remove_dir_all(sandbox.path(folder)).unwrap());
+    for folder in ["examples/vault", "examples/state"] {
+        fs::remove_dir_all(sandbox.path(folder)).unwrap();
+    }
     sandbox.run("examples/local.toml").ok().says("stored 3 new files");
 }
 
@@ -135,7 +137,9 @@ fn the_reference_names_every_command_and_flag() {
     let flags = manual.split(|each: char| !each.is_ascii_lowercase() && each != '-').filter(|w| w.starts_with("--"));
     let words: Vec<_> = commands.map(|command| format!("`{command}")).chain(flags.map(String::from)).collect();
     assert!(words.len() > 50, "{words:?}");
-    words.iter().for_each(|word| assert!(page.contains(word), "docs/commands.md lacks {word}"));
+    for word in &words {
+        assert!(page.contains(word), "docs/commands.md lacks {word}");
+    }
 }
 
 #[test]

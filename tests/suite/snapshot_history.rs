@@ -69,7 +69,9 @@ fn the_numbers_of_forgotten_and_purged_snapshots_stay_taken() {
     let vault = Vault::in_folder(NO_TRASH, "");
     // Version 0.1.0 kept no mark.
     let lose_marks = || {
-        vault.names("arius-run/sequences/").iter().for_each(|name| vault.delete(name));
+        for name in &vault.names("arius-run/sequences/") {
+            vault.delete(name);
+        }
         vault.lose_state();
     };
     versions::<2>(&vault);
@@ -346,7 +348,8 @@ fn a_cleanup_at_any_stage_of_a_reader_does_not_look_like_damage() {
         ("cleanup --dry-run", Operation::Get, "filetrees/"),
     ] {
         // The store is too busy for that request until the cleanup has run.
-        let [arrived, cleaned] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+        let arrived = Arc::new(AtomicBool::new(false));
+        let cleaned = Arc::new(AtomicBool::new(false));
         let flags = (arrived.clone(), cleaned.clone());
         proxy.inject(move |seen| {
             let waits = seen.operation == operation && seen.blob.starts_with(prefix) && !flags.1.load(SeqCst);
@@ -375,7 +378,9 @@ fn a_missing_chunk_that_no_snapshot_needs_fails_nothing() {
         vault.run(&format!("forget plan.toml {old}")).ok();
         vault.age("arius-run/trash/", 15 * DAY);
         vault.run("cleanup plan.toml").ok();
-        chunks.iter().for_each(|chunk| vault.delete(chunk));
+        for chunk in &chunks {
+            vault.delete(chunk);
+        }
         let checkpoint = vault.checkpoint();
         vault.run("check plan.toml").ok().says("no snapshot needs it");
         for command in ["repair", "cleanup"] {

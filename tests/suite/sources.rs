@@ -4,9 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use crate::support::container::Container;
-use crate::support::files::*;
+use crate::support::files::{
+    chmod, contents_under, let_files_rest, names_in, peak_memory, run_script_with_mounts, run_unprivileged,
+    snapshot_of, text_of,
+};
 use crate::support::mounts::View;
-use crate::support::sandbox::{Sandbox, noise};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 
 fn plain(job: &str) -> Sandbox {
     Sandbox::with(PLAIN_FOLDER, job)
@@ -55,7 +58,9 @@ fn what_cannot_be_read_is_named_and_the_rest_is_archived() {
     for name in ["closed-file", "closed-folder/inner", "unsearchable/inner", "open"] {
         sandbox.write(name, name);
     }
-    closed.iter().for_each(|(name, mode)| chmod(sandbox.source(name), *mode));
+    for (name, mode) in &closed {
+        chmod(sandbox.source(name), *mode);
+    }
     for _ in 0..2 {
         let ran = run_unprivileged(&sandbox, "plan.toml --json").exits(3);
         let ran = ran.says("closed-file").says("closed-folder").says("unsearchable/inner").says("Permission denied");
@@ -65,7 +70,9 @@ fn what_cannot_be_read_is_named_and_the_rest_is_archived() {
     sandbox.run("restore plan.toml --to back").exits(3).says("closed-file");
     assert_eq!(text_of(sandbox.path("back/open")), "open");
 
-    closed.iter().for_each(|(name, _)| chmod(sandbox.source(name), 0o700));
+    for (name, _) in &closed {
+        chmod(sandbox.source(name), 0o700);
+    }
     chmod(sandbox.path("back/unsearchable"), 0o700);
     assert_eq!(run_unprivileged(&sandbox, "plan.toml --json").ok().first_step()["report"]["complete"], true);
     sandbox.assert_restores_source();
@@ -94,9 +101,13 @@ fn a_missing_or_empty_source_gets_no_snapshot_and_no_retention() {
 #[test]
 fn a_source_that_lost_many_files_needs_consent() {
     let sandbox = plain("");
-    (0..398).for_each(|index| sandbox.write(index.to_string(), ""));
+    for index in 0..398 {
+        sandbox.write(index.to_string(), "");
+    }
     let remove = |range: std::ops::Range<u32>| {
-        range.for_each(|index| fs::remove_file(sandbox.source(index.to_string())).unwrap())
+        for index in range {
+            fs::remove_file(sandbox.source(index.to_string())).unwrap();
+        }
     };
     sandbox.archive();
     remove(0..199);
@@ -172,7 +183,9 @@ fn an_emptied_container_is_refused_and_then_filled_again_despite_the_caches() {
     sandbox.archive();
     let store = container.store();
     let names = || store.list("").map(|blob| blob.unwrap().name).collect::<Vec<_>>();
-    names().iter().for_each(|name| store.delete(name).unwrap());
+    for name in &names() {
+        store.delete(name).unwrap();
+    }
 
     sandbox.run("plan.toml").exits(1).says("is gone").says("--allow-new-repository");
     assert_eq!(names(), [""; 0]);
@@ -265,12 +278,6 @@ fn memory_follows_the_depth_of_a_tree() {
         folder = rustix::fs::openat(&folder, &name, rustix::fs::OFlags::DIRECTORY, 0.into()).unwrap();
     }
     rustix::fs::openat(&folder, "file", rustix::fs::OFlags::CREATE, 0o644.into()).unwrap();
-    #[allow(clippy::zombie_processes, reason = "wait4 reaps it")]
-    let child = sandbox.command("plan.toml").stdout(std::process::Stdio::null()).spawn().unwrap();
-    let mut status = 0;
-    // SAFETY: all zeros are a valid rusage, and both pointers outlive the call.
-    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) };
-    assert_eq!(status, 0);
-    assert!(usage.ru_maxrss < 128 << 10, "{} KiB", usage.ru_maxrss);
+    let peak = peak_memory(&sandbox, "plan.toml", None);
+    assert!(peak < 128 << 10, "{peak} KiB");
 }

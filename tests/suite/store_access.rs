@@ -11,8 +11,8 @@ use crate::store::{TO_HOT, body, kind, names, put};
 use crate::store_faults::HASTY;
 use crate::support::azurite::{ACCOUNT, KEY};
 use crate::support::container::Container;
+use crate::support::mock_azure::wire::{self, Server};
 use crate::support::proxy::{Fault, Operation};
-use crate::support::standin::wire::{self, Server};
 
 fn sas(text: impl Into<String>) -> Credential {
     Credential::Sas(Secret::new(text))
@@ -46,7 +46,9 @@ fn exercise(store: &dyn Store) {
     put(store, "chunks/a", "body");
     store.copy("chunks/a", "chunks/b", TO_HOT, &Metadata::new()).unwrap();
     assert_eq!(body(store, "chunks/b"), b"body");
-    names(store, "chunks/").iter().for_each(|name| store.delete(name).unwrap());
+    for name in &names(store, "chunks/") {
+        store.delete(name).unwrap();
+    }
     store.confirm_lock().unwrap();
     store.unlock();
 }

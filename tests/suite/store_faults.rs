@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use crate::store::{TO_HOT, body, in_tier, kind, names, noise, put, stage, when};
 use crate::support::container::Container;
+use crate::support::mock_azure::{MockAzure, Network};
 use crate::support::proxy::{Fault, Operation, Proxy};
-use crate::support::standin::{Network, StandIn};
 
 /// Short pauses, yet no false stall on a busy machine.
 pub const BRISK: Patience = Patience(Duration::from_secs(10));
@@ -112,12 +112,12 @@ fn stalls_are_noticed_and_retried() {
 
 #[test]
 fn a_slow_transfer_is_no_stall() {
-    let stand_in = StandIn::behind(Network { bits_per_second: Some(16_000_000), ..Network::default() });
-    let (store, monitor) = open(&Container::on(&stand_in).created(), Patience(Duration::from_secs(1)));
+    let mock = MockAzure::behind(Network { bits_per_second: Some(16_000_000), ..Network::default() });
+    let (store, monitor) = open(&Container::on(&mock).created(), Patience(Duration::from_secs(1)));
     put(&*store, "a", noise(2_500_000));
     assert!(body(&*store, "a") == noise(2_500_000));
     assert_eq!(monitor.get(Counter::Retries), 0);
-    let traffic = stand_in.take_traffic();
+    let traffic = mock.take_traffic();
     assert_eq!((traffic.bytes_up, traffic.bytes_down, traffic.requests[&Operation::Put]), (2_500_000, 2_500_000, 1));
 }
 
@@ -179,12 +179,14 @@ fn a_damaged_upload_is_never_stored() {
 
 #[test]
 fn listings_go_on_past_empty_and_cut_pages() {
-    let stand_in = StandIn::start();
-    stand_in.set_page_size(3);
-    let proxy = Container::on(&stand_in).created().proxy();
+    let mock = MockAzure::start();
+    mock.set_page_size(3);
+    let proxy = Container::on(&mock).created().proxy();
     let (store, _) = open(&proxy, BRISK);
     let expected: Vec<_> = (0..10).map(|number| format!("chunks/{number}")).collect();
-    expected.iter().for_each(|name| drop(put(&*store, name, "x")));
+    for name in &expected {
+        put(&*store, name, "x");
+    }
     let mut faults = [Some(Fault::EmptyPage), Some(Fault::CutBody), None].into_iter().cycle();
     proxy.inject(move |_| faults.next().flatten());
     assert_eq!(names(&*store, "chunks/"), expected);
@@ -196,7 +198,7 @@ fn many_threads_ride_out_random_faults() {
     let proxy = Container::in_memory().created().proxy();
     let store = &*open(&proxy, BRISK).0;
     store.try_lock().unwrap();
-    proxy.at_random(1, 0.2, Fault::PASSING);
+    proxy.at_random(1, 0.2, Fault::TRANSIENT);
     std::thread::scope(|scope| {
         for size in 1..=128 {
             scope.spawn(move || {

@@ -7,8 +7,8 @@ use arius_run::store::{Block, ErrorKind, Metadata, Rehydration, Tier, UploadId, 
 use crate::store::{TO_HOT, kind, names, put};
 use crate::store_faults::{BRISK, HASTY, open};
 use crate::support::container::{Container, LOCK_BLOB};
+use crate::support::mock_azure::MockAzure;
 use crate::support::proxy::{Fault, Operation, Proxy};
-use crate::support::standin::StandIn;
 
 fn wait_until(condition: impl Fn() -> bool) {
     let came_true = (0..3000).any(|_| {
@@ -104,18 +104,18 @@ fn a_loss_is_noticed_in_the_background() {
 
 #[test]
 fn an_expired_lease_is_regained_only_if_nobody_else_held_it() {
-    let stand_in = StandIn::start();
-    let container = Container::on(&stand_in).created();
+    let mock = MockAzure::start();
+    let container = Container::on(&mock).created();
     let proxy = container.proxy();
     let store = proxy.store();
     let rival = container.store();
     store.try_lock().unwrap();
-    stand_in.expire_leases();
+    mock.expire_leases();
     store.confirm_lock().unwrap();
     assert_eq!(kind(rival.try_lock()), ErrorKind::Locked);
 
     proxy.inject(|_| Some(Fault::Reset));
-    stand_in.expire_leases();
+    mock.expire_leases();
     rival.try_lock().unwrap();
     rival.unlock();
     proxy.heal();
@@ -149,5 +149,5 @@ fn the_clock_of_the_lease_counts_time_spent_suspended() {
     let mut again = std::process::Command::new("unshare");
     again.args(["--time", "--fork", "--boottime", &SUSPENDED.to_string()]).arg(std::env::current_exe().unwrap());
     again.args(["--ignored", "counts_time_spent_suspended"]).env("WAS_SUSPENDED", "1");
-    crate::support::sandbox::Ran::of(&mut again).ok().says("1 passed");
+    crate::support::sandbox::RunOutput::of(&mut again).ok().says("1 passed");
 }

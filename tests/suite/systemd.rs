@@ -7,8 +7,8 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::support::background::{Background, PLAIN_FOLDER};
-use crate::support::sandbox::{FOLDER, Ran, Sandbox};
+use crate::support::background::Background;
+use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, RunOutput, Sandbox};
 
 const ODD_FOLDER: &str = "it's 100% \"odd\" $HOME \\ é;";
 const ODD_JOB: &str = "-a/b %n $x";
@@ -26,7 +26,7 @@ fn odd_units(flags: &str) -> (Sandbox, Vec<PathBuf>) {
     );
     fs::write(folder.join("my plan.toml"), text).unwrap();
     let mut command = sandbox.command(&format!("systemd --out units {flags}"));
-    Ran::of(command.arg(folder.join("my plan.toml"))).ok().says("enable --now");
+    RunOutput::of(command.arg(folder.join("my plan.toml"))).ok().says("enable --now");
     let units = files_in(&sandbox.path("units"));
     (sandbox, units)
 }
@@ -94,8 +94,8 @@ fn assert_watches(sandbox: &Sandbox, unit: &Path) {
 fn generated_command_lines_run_with_an_empty_environment() {
     let (sandbox, units) = odd_units("");
     let [service, _timer, watcher] = units.as_slice() else { panic!("{units:?}") };
-    Ran::of(&mut command_of(service)).ok().says(&format!("{ODD_JOB}: archive"));
-    Ran::of(&mut command_of(service)).ok().says("not due");
+    RunOutput::of(&mut command_of(service)).ok().says(&format!("{ODD_JOB}: archive"));
+    RunOutput::of(&mut command_of(service)).ok().says("not due");
     assert_watches(&sandbox, watcher);
 }
 
@@ -104,7 +104,7 @@ fn shipped_command_lines_run_with_an_empty_environment() {
     let sandbox = Sandbox::plain_with_a_file("schedule = 'monthly'\nwatch = true");
     let units = shipped_units(&sandbox);
     let [watcher, service, _timer] = units.as_slice() else { panic!("{units:?}") };
-    Ran::of(&mut command_of(service)).ok().says("snapshot");
+    RunOutput::of(&mut command_of(service)).ok().says("snapshot");
     assert_watches(&sandbox, watcher);
     assert_eq!(sandbox.recorded_outcomes(), ["done", "done"]);
 }
@@ -112,7 +112,7 @@ fn shipped_command_lines_run_with_an_empty_environment() {
 /// systemd only warns of a line that it ignores, so any word about our units is a failure.
 #[track_caller]
 fn assert_verified(units: &[PathBuf]) {
-    let ran = Ran::of(Command::new("systemd-analyze").args(["verify", "--man=no"]).args(units)).ok();
+    let ran = RunOutput::of(Command::new("systemd-analyze").args(["verify", "--man=no"]).args(units)).ok();
     assert!(!ran.stderr.contains("arius-run"), "{}", ran.stderr);
 }
 
@@ -126,7 +126,7 @@ fn units_pass_systemd_analyze_verify() {
     let sandbox = Sandbox::new();
     for example in ["azure-nas", "inbox"] {
         let manifest = format!("{}/examples/{example}.toml", env!("CARGO_MANIFEST_DIR"));
-        Ran::of(sandbox.command("systemd --out units").arg(manifest)).ok();
+        RunOutput::of(sandbox.command("systemd --out units").arg(manifest)).ok();
     }
     assert_verified(&files_in(&sandbox.path("units")));
 }
@@ -153,13 +153,14 @@ fn systemd_agrees_with_our_next_run_times() {
         "0 12 1-31 * mon",
     ] {
         let sandbox = Sandbox::with(FOLDER, &format!("schedule = '{schedule}'"));
-        let validated = sandbox.run_when("2030-01-30T16:30Z", "validate plan.toml --json").ok().json();
+        let validated = sandbox.run_at("2030-01-30T16:30Z", "validate plan.toml --json").ok().json();
         let ours: Vec<String> = serde_json::from_value(validated["jobs"][0]["next_runs"].clone()).unwrap();
         sandbox.run("systemd plan.toml --out units").ok();
         let timer = fs::read_to_string(sandbox.path("units/arius-run-plan-photos.timer")).unwrap();
         let mut analyze = Command::new("systemd-analyze");
         analyze.args(["calendar", "--iterations=3", "--base-time=2030-01-30 16:30:00"]).env("TZ", "UTC");
-        let answer = Ran::of(analyze.args(timer.lines().filter_map(|line| line.strip_prefix("OnCalendar=")))).ok();
+        let answer =
+            RunOutput::of(analyze.args(timer.lines().filter_map(|line| line.strip_prefix("OnCalendar=")))).ok();
         let times = answer.stdout.lines().filter_map(|line| line.strip_suffix(" UTC")?.rsplit_once(": "));
         let mut theirs: Vec<_> = times.map(|(_, time)| time[4..].replace(' ', "T") + "Z").collect();
         theirs.sort();

@@ -11,16 +11,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use crate::support::background::{Background, PLAIN_FOLDER};
+use crate::support::background::Background;
 use crate::support::container::Container;
-use crate::support::proxy::{Fault, Proxy, Seen};
-use crate::support::sandbox::{Ran, Sandbox, noise};
-use crate::support::standin::wire::{self, Server};
+use crate::support::mock_azure::wire::{self, Server};
+use crate::support::proxy::{Fault, LoggedRequest, Proxy};
+use crate::support::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox, noise};
 
 const CHUNKS: usize = 8;
 
 /// The marker, a small blob, is among the chunks too.
-fn stores_chunk(seen: &Seen) -> bool {
+fn stores_chunk(seen: &LoggedRequest) -> bool {
     seen.blob.starts_with("chunks/") && seen.bytes_up >= 4096
 }
 
@@ -28,10 +28,14 @@ fn stores_chunk(seen: &Seen) -> bool {
 fn stalling_upload(job: &str) -> (Sandbox, Proxy, Background) {
     let proxy = Container::in_memory().proxy();
     let sandbox = Sandbox::with(&(proxy.toml() + "encrypt = false\nbundle-below = '1KiB'\ntier = 'hot'"), job);
-    (0..CHUNKS).for_each(|index| sandbox.write(index.to_string(), noise(index as u64, 4096)));
+    for index in 0..CHUNKS {
+        sandbox.write(index.to_string(), noise(index as u64, 4096));
+    }
     let mut count = 0;
     proxy.inject(move |seen| {
-        count += usize::from(stores_chunk(seen));
+        if stores_chunk(seen) {
+            count += 1;
+        }
         (stores_chunk(seen) && count > 3).then_some(Fault::Stall)
     });
     let running = Background::start(sandbox.command("plan.toml --due").env("ARIUS_RUN_PATIENCE", "1h"));
@@ -44,7 +48,7 @@ fn assert_carries_on(sandbox: &Sandbox, proxy: &Proxy) {
         &(proxy.toml() + "encrypt = false\nbundle-below = '1KiB'\ntier = 'hot'\nlock-wait = '0s'"),
         "schedule = 'daily'",
     );
-    sandbox.run_when("2099-01-01T00:00Z", "plan.toml --due").ok();
+    sandbox.run_at("2099-01-01T00:00Z", "plan.toml --due").ok();
     assert_eq!(proxy.requests().iter().filter(|seen| stores_chunk(seen) && seen.fault.is_none()).count(), CHUNKS);
     assert_eq!(sandbox.recorded_outcomes(), ["postponed", "done"]);
     sandbox.assert_restores_source();
@@ -125,20 +129,20 @@ fn download_limit_follows_its_timetable() {
 fn an_absent_removable_disk_is_skipped_and_its_job_stays_due() {
     let sandbox = Sandbox::with("path = 'usb/vault'\nencrypt = false\nremovable = true", "schedule = 'daily'");
     sandbox.write("a", "a");
-    sandbox.run_when("2030-01-01T12:00Z", "plan.toml --due").ok().says("is absent");
+    sandbox.run_at("2030-01-01T12:00Z", "plan.toml --due").ok().says("is absent");
     assert!(!sandbox.path("usb").exists());
     fs::create_dir(sandbox.path("usb")).unwrap();
-    sandbox.run_when("2030-01-01T12:01Z", "plan.toml --due --allow-new-repository").ok().says("snapshot");
+    sandbox.run_at("2030-01-01T12:01Z", "plan.toml --due --allow-new-repository").ok().says("snapshot");
 
     // Unplugged, it leaves an empty mount point.
     fs::rename(sandbox.path("usb"), sandbox.path("drawer")).unwrap();
     fs::create_dir(sandbox.path("usb")).unwrap();
-    sandbox.run_when("2030-01-03T12:00Z", "plan.toml --due").ok().says("is absent");
+    sandbox.run_at("2030-01-03T12:00Z", "plan.toml --due").ok().says("is absent");
     assert!(!sandbox.path("usb/vault").exists());
-    sandbox.run_when("2030-01-03T12:01Z", "status plan.toml").exits(1).says("overdue");
+    sandbox.run_at("2030-01-03T12:01Z", "status plan.toml").exits(1).says("overdue");
 
     fs::rename(sandbox.path("drawer"), sandbox.path("usb")).unwrap();
-    sandbox.run_when("2030-01-03T12:02Z", "plan.toml --due").ok();
+    sandbox.run_at("2030-01-03T12:02Z", "plan.toml --due").ok();
     assert_eq!(sandbox.recorded_outcomes(), ["skipped", "done", "skipped", "done"]);
 }
 
@@ -182,7 +186,7 @@ fn hooks_run_in_order_and_hear_the_result() {
 #[test]
 fn a_hook_gets_its_arguments_as_they_are_and_runs_beside_the_manifest() {
     let sandbox = Sandbox::plain_with_a_file("before = ['touch', '$HOME; *']");
-    Ran::of(sandbox.command("../plan.toml").current_dir(sandbox.source(""))).ok();
+    RunOutput::of(sandbox.command("../plan.toml").current_dir(sandbox.source(""))).ok();
     assert!(sandbox.path("$HOME; *").exists());
 }
 
@@ -230,12 +234,12 @@ fn the_metrics_file_keeps_the_last_success_through_a_failure() {
         let text = fs::read_to_string(sandbox.path("arius.prom")).unwrap();
         text.lines().find_map(|line| line.strip_prefix(&start)).expect(&text).parse().unwrap()
     };
-    sandbox.run_when("2030-01-01T00:00Z", "plan.toml --job photos").ok();
+    sandbox.run_at("2030-01-01T00:00Z", "plan.toml --job photos").ok();
     assert_eq!([gauge("last_run_success", "photos"), gauge("source_bytes", "photos")], [1.0, 5.0]);
     assert_eq!(gauge("last_success_timestamp_seconds", "a \\\"b\\\""), 0.0);
 
     fs::remove_dir_all(sandbox.source("")).unwrap();
-    sandbox.run_when("2030-01-02T00:00Z", "plan.toml --job photos").exits(1);
+    sandbox.run_at("2030-01-02T00:00Z", "plan.toml --job photos").exits(1);
     assert_eq!(gauge("last_run_success", "photos"), 0.0);
     assert_eq!((gauge("last_success_timestamp_seconds", "photos") / 3600.0).floor() * 3600.0, 1_893_456_000.0);
 }
@@ -243,18 +247,18 @@ fn the_metrics_file_keeps_the_last_success_through_a_failure() {
 #[test]
 fn status_raises_the_alarm_for_a_job_that_fails_or_has_stopped() {
     let sandbox = Sandbox::plain_with_a_file("schedule = '0 3 * * *'");
-    let status = |now: &str| sandbox.run_when(now, "status plan.toml");
+    let status = |now: &str| sandbox.run_at(now, "status plan.toml");
     status("2030-01-01T12:00Z").exits(1).says("has never finished a run");
-    sandbox.run_when("2030-01-01T12:00Z", "plan.toml").ok();
+    sandbox.run_at("2030-01-01T12:00Z", "plan.toml").ok();
     status("2030-01-01T13:00Z").ok().says("photos: ok").says("next run      2030-01-02 03:00");
     status("2030-01-02T03:30Z").ok().says("due since");
     status("2030-01-02T04:30Z").exits(1).says("photos: overdue");
 
     fs::rename(sandbox.source(""), sandbox.path("away")).unwrap();
-    sandbox.run_when("2030-01-02T05:00Z", "plan.toml --due").exits(1);
+    sandbox.run_at("2030-01-02T05:00Z", "plan.toml --due").exits(1);
     status("2030-01-02T05:30Z").exits(1).says("photos: failing").says("last success  2030-01-01 12:0");
     fs::rename(sandbox.path("away"), sandbox.source("")).unwrap();
-    sandbox.run_when("2030-01-02T06:00Z", "plan.toml --due").ok();
+    sandbox.run_at("2030-01-02T06:00Z", "plan.toml --due").ok();
     status("2030-01-02T06:30Z").ok();
 }
 

@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::background::{Background, PLAIN_FOLDER};
+use crate::support::background::Background;
 use crate::support::container::Container;
 use crate::support::mounts::{Disk, Format};
 use crate::support::proxy::{Fault, Proxy};
-use crate::support::sandbox::{Sandbox, noise};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 
 const EAGER: &str = "watch = { settle = '200ms', min-interval = '0s' }\n";
 const WATCH: &str = "watch plan.toml --json";
@@ -78,7 +78,7 @@ fn one_edit_gives_one_run_and_an_idle_watcher_makes_no_request_and_holds_no_lock
     sandbox.run("cleanup plan.toml").ok();
     sandbox.run("status plan.toml").ok().says("watcher       running");
     watcher.end_with(Signal::TERM).ok();
-    sandbox.run_when("2099-01-01T00:00Z", "status plan.toml").exits(1).says("no watcher is running");
+    sandbox.run_at("2099-01-01T00:00Z", "status plan.toml").exits(1).says("no watcher is running");
 }
 
 #[test]
@@ -195,7 +195,9 @@ fn our_own_folders_and_excluded_files_are_left_out_and_start_no_run() {
          [job.photos]\nsource = 'source'\nrepository = 'main'\nexclude = ['*.tmp', 'cache/']\n{EAGER}"
     ));
     let watcher = watching(&sandbox);
-    ["a.tmp", "cache/deep/b", "@eaDir/c"].iter().for_each(|path| sandbox.write(path, "ignored"));
+    for path in ["a.tmp", "cache/deep/b", "@eaDir/c"] {
+        sandbox.write(path, "ignored");
+    }
     assert_rests_after(&watcher, 1);
     drop_in(&sandbox, "second.txt", "second");
     assert_rests_after(&watcher, 2);
@@ -212,7 +214,9 @@ fn an_overflowing_queue_is_reported_and_loses_nothing() {
     watcher.signal(Signal::STOP);
     sleep(Duration::from_millis(200));
     // The kernel merges an event with the one before if they are the same.
-    (0..queue * 2).for_each(|index| files[index % 2].write_all(b".").unwrap());
+    for index in 0..queue * 2 {
+        files[index % 2].write_all(b".").unwrap();
+    }
     sandbox.write("unseen/a", "unseen");
     watcher.signal(Signal::CONT);
     watcher.until_it_says("the inotify queue overflowed");
@@ -237,7 +241,9 @@ fn at_the_inotify_limit_it_says_so_and_polls() {
     for reached_at_start in [true, false] {
         let sandbox = Sandbox::plain_with_a_file(EAGER);
         let make_folders = || fs::create_dir_all(sandbox.source("a/b/c/d")).unwrap();
-        reached_at_start.then(make_folders);
+        if reached_at_start {
+            make_folders();
+        }
         let watcher = watching_after(&sandbox, "echo 2 > /proc/sys/user/max_inotify_watches");
         make_folders();
         watcher.until_it_says("the inotify limit is reached");
@@ -286,7 +292,7 @@ fn it_outlives_an_outage_and_tries_again_unasked() {
 #[test]
 fn it_runs_every_step_of_a_scheduled_job_when_that_is_due() {
     let sandbox = Sandbox::plain_with_a_file("schedule = '0 3 * * *'\nsteps = ['archive', 'check']");
-    sandbox.run_when("2030-01-01T12:00Z", "plan.toml").ok();
+    sandbox.run_at("2030-01-01T12:00Z", "plan.toml").ok();
     let watcher = Background::start(sandbox.command(WATCH).env("ARIUS_RUN_NOW", "2030-01-02T02:59:58Z"));
     let run = watcher.run(1);
     assert_eq!((&run["trigger"], &run["steps"][1]["step"]), (&"schedule".into(), &"check".into()));

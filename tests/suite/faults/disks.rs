@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::sandbox::Ran;
+use crate::support::mounts::enter_private_namespace;
+use crate::support::sandbox::RunOutput;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
@@ -28,10 +29,8 @@ pub struct Tmpfs(PathBuf);
 
 impl Tmpfs {
     pub fn mount(path: &Path) -> Self {
-        // SAFETY: it takes no pointer, and changes only the calling thread's view of the mounts.
-        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0, "this test needs root");
-        Ran::of(Command::new("mount").args(["--make-rprivate", "/"])).ok();
-        Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "tmpfs"]).arg(path)).ok();
+        enter_private_namespace();
+        RunOutput::of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "tmpfs"]).arg(path)).ok();
         Self(path.into())
     }
 
@@ -39,7 +38,7 @@ impl Tmpfs {
         let usage = rustix::fs::statvfs(&self.0).unwrap();
         // A size of zero would mean no limit.
         let size = (usage.f_blocks - usage.f_bfree + pages).max(1) * usage.f_frsize;
-        Ran::of(Command::new("mount").args(["-o", &format!("remount,size={size}")]).arg(&self.0)).ok();
+        RunOutput::of(Command::new("mount").args(["-o", &format!("remount,size={size}")]).arg(&self.0)).ok();
     }
 
     pub fn make_room(&self) {

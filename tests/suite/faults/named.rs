@@ -8,11 +8,11 @@ use arius_run::store::folder::FolderStore;
 use arius_run::store::{Condition, Store, Tier, WriteOptions};
 
 use super::disks::Disk;
-use super::strike::{finish, spawn};
+use super::inject::{finish, spawn};
 use super::world::{Place, Step, World};
 use crate::support::container::Container;
 use crate::support::forge::plain_hash;
-use crate::support::proxy::{Fault, Operation, Proxy, Seen};
+use crate::support::proxy::{Fault, LoggedRequest, Operation, Proxy};
 use crate::support::sandbox::{Sandbox, noise};
 
 /// A source with one large chunk and one tar.
@@ -25,7 +25,7 @@ fn on(container: &Container, tier: &str, job: &str) -> (Sandbox, Proxy) {
     (sandbox, proxy)
 }
 
-fn puts(prefix: &'static str) -> impl Fn(&Seen) -> bool + Copy {
+fn puts(prefix: &'static str) -> impl Fn(&LoggedRequest) -> bool + Copy {
     move |seen| seen.operation == Operation::Put && seen.blob.starts_with(prefix)
 }
 
@@ -34,9 +34,15 @@ fn count(container: &Container, prefix: &str) -> usize {
 }
 
 /// Kills an archive run while its first such request waits, which then never arrives.
-fn kill_at(sandbox: &Sandbox, proxy: &Proxy, matches: impl Fn(&Seen) -> bool + Send + 'static) {
+fn kill_at(sandbox: &Sandbox, proxy: &Proxy, matches: impl Fn(&LoggedRequest) -> bool + Send + 'static) {
     let (reached, wait) = mpsc::channel();
-    proxy.inject(move |seen| matches(seen).then(|| reached.send(())).map(|_| Fault::Stall));
+    proxy.inject(move |seen| {
+        if !matches(seen) {
+            return None;
+        }
+        let _ = reached.send(());
+        Some(Fault::Stall)
+    });
     let mut child = spawn(&mut sandbox.command("plan.toml"));
     let reached = wait.recv_timeout(Duration::from_secs(120));
     child.kill().unwrap();

@@ -16,7 +16,7 @@ use arius_run::store::{Blob, ETag, ErrorKind, Store};
 use super::disks::{Disk, Tmpfs};
 use crate::support::container::Container;
 use crate::support::proxy::{Operation, Proxy};
-use crate::support::sandbox::{PASSPHRASE, Ran, Sandbox, noise};
+use crate::support::sandbox::{PASSPHRASE, RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
 
 const KEPT: usize = 2;
@@ -38,6 +38,8 @@ pub enum Step {
     Repair,
     Cleanup,
     Check,
+    /// `forget --undo`.
+    Undo,
 }
 
 impl Step {
@@ -51,7 +53,7 @@ impl Step {
 }
 
 pub struct World {
-    /// Before the sandbox, so that they are unmounted before it is deleted.
+    /// This field comes before the sandbox, so that the disks are unmounted before the sandbox is deleted.
     disks: Vec<Tmpfs>,
     pub sandbox: Sandbox,
     pub random: fastrand::Rng,
@@ -64,24 +66,39 @@ pub struct World {
     /// The source, with the files that pointers stand for.
     source: Tree,
     snapshots: BTreeMap<String, Tree>,
+    /// The snapshot that `Step::Undo` takes out of the trash.
+    forgotten: String,
 }
 
 impl World {
     pub fn new(seed: u64, place: Place, own_disks: bool) -> Self {
         let sandbox = Sandbox::new();
         let mut random = fastrand::Rng::with_seed(seed);
-        let folders = Disk::ALL.map(|disk| sandbox.path(disk.folder()));
-        folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        let azure =
-            (place == Place::Azurite).then(Container::on_azurite).map(|direct| (direct.clone(), direct.proxy()));
+        let mut disks = Vec::new();
+        for disk in Disk::ALL {
+            let folder = sandbox.path(disk.folder());
+            fs::create_dir(&folder).unwrap();
+            if own_disks {
+                disks.push(Tmpfs::mount(&folder));
+            }
+        }
+        let mut store: Arc<dyn Store> = Arc::new(FolderStore::new(sandbox.path(VAULT)));
+        let mut azure = None;
+        if place == Place::Azurite {
+            let container = Container::on_azurite();
+            let proxy = container.proxy();
+            store = container.store();
+            azure = Some((container, proxy));
+        }
         let world = Self {
-            disks: folders.iter().filter(|_| own_disks).map(|folder| Tmpfs::mount(folder)).collect(),
-            store: azure.as_ref().map_or(Arc::new(FolderStore::new(sandbox.path(VAULT))), |azure| azure.0.store()),
+            disks,
+            store,
             secret: random.bool().then(|| PASSPHRASE.into()),
             removes_local: random.u8(..3) == 0,
             thin_chunks: random.u8(..4) == 0,
             source: Tree::default(),
             snapshots: BTreeMap::new(),
+            forgotten: String::new(),
             sandbox,
             random,
             azure,
@@ -92,11 +109,18 @@ impl World {
 
     /// `rival.toml` is the same job with a state folder of its own.
     fn write_manifests(&self) {
-        let place = self.azure.as_ref().map_or(format!("path = '{VAULT}'"), |(_, proxy)| proxy.toml() + "tier = 'hot'");
-        let secret = self.secret.as_ref().map_or("encrypt = false".into(), |secret| format!("passphrase = '{secret}'"));
-        let job = match self.removes_local {
-            true => "remove-local = true\nremove-after = '0s'".into(),
-            false => format!("keep = {{ last = {KEPT} }}"),
+        let place = match &self.azure {
+            Some((_, proxy)) => proxy.toml() + "tier = 'hot'",
+            None => format!("path = '{VAULT}'"),
+        };
+        let secret = match &self.secret {
+            Some(secret) => format!("passphrase = '{secret}'"),
+            None => "encrypt = false".to_owned(),
+        };
+        let job = if self.removes_local {
+            "remove-local = true\nremove-after = '0s'".to_owned()
+        } else {
+            format!("keep = {{ last = {KEPT} }}")
         };
         for (name, lock_wait) in [("plan", "1m"), ("rival", "0s")] {
             let text = format!(
@@ -124,11 +148,12 @@ impl World {
             Step::Repair => format!("repair {manifest}"),
             Step::Cleanup => format!("cleanup {manifest}"),
             Step::Check => format!("check {manifest} --read-data"),
+            Step::Undo => format!("forget {manifest} {} --undo", self.forgotten),
         })
     }
 
     /// Picks a step, and gives it work to do.
-    pub fn prepare_step(&mut self) -> Step {
+    pub fn prepare_random_step(&mut self) -> Step {
         let archive = if self.removes_local { Step::RemoveLocal } else { Step::Archive };
         let steps = [archive, archive, archive, Step::Restore, Step::Repair, Step::Cleanup, Step::Check];
         let step = if self.snapshots.is_empty() { Step::Create } else { self.random.choice(steps).unwrap() };
@@ -146,17 +171,32 @@ impl World {
                 }
             }
             Step::Repair => {
-                let shards = self.list(layout::SHARDS).into_iter().filter(|_| self.random.bool());
-                shards.for_each(|shard| self.store.delete(&shard.name).unwrap());
+                for shard in self.list(layout::SHARDS) {
+                    if self.random.bool() {
+                        self.store.delete(&shard.name).unwrap();
+                    }
+                }
+            }
+            Step::Undo => {
+                self.forgotten = self.snapshots.keys().next_back().unwrap().clone();
+                self.edit_source();
+                self.archive();
+                self.sandbox.run(&format!("forget plan.toml {} --yes", self.forgotten)).ok();
+                assert!(self.holds_forgotten(layout::TRASH) && !self.holds_forgotten(layout::SNAPSHOTS));
             }
             Step::Restore | Step::Check => {}
         }
     }
 
+    fn holds_forgotten(&self, prefix: &str) -> bool {
+        self.list(prefix).iter().any(|blob| blob.name.ends_with(&self.forgotten))
+    }
+
     fn edit_source(&mut self) {
-        let files = self.source.0.iter().filter(|(_, node)| node.content.is_some() && !self.removes_local);
-        for (path, _) in files.filter(|_| self.random.bool()) {
-            fs::remove_file(self.sandbox.source(path)).unwrap();
+        for (path, node) in &self.source.0 {
+            if node.content.is_some() && !self.removes_local && self.random.bool() {
+                fs::remove_file(self.sandbox.source(path)).unwrap();
+            }
         }
         for number in 0..self.random.usize(3..7) {
             let size = match self.random.u8(..150) {
@@ -184,8 +224,9 @@ impl World {
     }
 
     fn list(&self, prefix: &str) -> Vec<Blob> {
-        match self.store.list(prefix).collect() {
-            Err::<_, arius_run::store::Error>(error) if error.kind == ErrorKind::NoContainer => Vec::new(),
+        let listed: Result<Vec<Blob>, _> = self.store.list(prefix).collect();
+        match listed {
+            Err(error) if error.kind == ErrorKind::NoContainer => Vec::new(),
             listed => listed.unwrap(),
         }
     }
@@ -209,7 +250,9 @@ impl World {
     }
 
     pub fn assert_snapshots_restore(&self) {
-        self.snapshots.keys().for_each(|name| self.assert_restores(name));
+        for name in self.snapshots.keys() {
+            self.assert_restores(name);
+        }
     }
 
     /// What must hold straight after a fault.
@@ -241,12 +284,14 @@ impl World {
             fs::remove_dir_all(state).unwrap();
         }
         if step.archives() {
-            self.archive().iter().for_each(|name| self.assert_restores(name));
+            for name in &self.archive() {
+                self.assert_restores(name);
+            }
             let on_disk = Tree::read(&self.sandbox.source("")).0;
             assert!(on_disk.keys().all(|path| path.extension() != Some("partial".as_ref())), "{on_disk:#?}");
             self.source.assert_equals(self.snapshots.values().next_back().unwrap());
         } else {
-            Ran::of(&mut self.command(step, "plan.toml")).ok();
+            RunOutput::of(&mut self.command(step, "plan.toml")).ok();
             assert_eq!(self.note_snapshots(), [""; 0]);
         }
         match step {
@@ -257,7 +302,14 @@ impl World {
             }
             Step::Repair => self.assert_snapshots_restore(),
             Step::Check => {}
-            _ => drop(self.sandbox.run("check plan.toml").ok()),
+            Step::Undo => {
+                assert!(self.holds_forgotten(layout::SNAPSHOTS), "the snapshot is not back");
+                assert!(!self.holds_forgotten(layout::TRASH), "the snapshot is still in the trash");
+                self.sandbox.run("check plan.toml").ok();
+            }
+            Step::Create | Step::Archive | Step::RemoveLocal | Step::Cleanup => {
+                self.sandbox.run("check plan.toml").ok();
+            }
         }
     }
 
@@ -265,8 +317,10 @@ impl World {
     fn archive(&mut self) -> Vec<String> {
         self.note_source();
         let before = self.chunks();
-        self.azure.iter().for_each(|(_, proxy)| proxy.forget_requests());
-        let run = Ran::of(&mut self.command(Step::Archive, "plan.toml")).ok().first_step();
+        if let Some((_, proxy)) = &self.azure {
+            proxy.forget_requests();
+        }
+        let run = RunOutput::of(&mut self.command(Step::Archive, "plan.toml")).ok().first_step();
         for seen in self.azure.iter().flat_map(|(_, proxy)| proxy.requests()) {
             let is_again = layout::hash_in(&seen.blob, layout::CHUNKS).is_some_and(|hash| before.contains_key(&hash));
             let is_upload = matches!(seen.operation, Operation::Put | Operation::PutBlock);

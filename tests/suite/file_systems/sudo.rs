@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::give;
-use crate::support::files::{NOBODY, PLAIN_FOLDER, names_in, run_as_nobody, text_of};
-use crate::support::sandbox::{Sandbox, noise};
+use crate::support::files::{NOBODY, names_in, run_as_nobody, text_of};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::tree::Tree;
 
 fn users_sandbox() -> Sandbox {

@@ -38,7 +38,9 @@ fn envelopes() {
     let seal = |plain: &Vec<u8>| {
         let mut body = Vec::new();
         let mut sealer = keyring.sealer(&mut body);
-        plain.chunks(100).for_each(|block| sealer.seal(block, &mut body).unwrap());
+        for block in plain.chunks(100) {
+            sealer.seal(block, &mut body).unwrap();
+        }
         sealer.finish(&mut body).unwrap();
         body
     };
@@ -159,7 +161,9 @@ fn attribute_segments() {
         let Ok(lines) = attributes::parse_segment(text) else { return false };
         assert!(lines.iter().all(|line| stays_inside(&line.path)));
         let mut written = Vec::new();
-        lines.iter().for_each(|line| line.record.write(&line.path, &mut written));
+        for line in &lines {
+            line.record.write(&line.path, &mut written);
+        }
         assert_eq!(attributes::parse_segment(&written), Ok(lines));
         true
     });
@@ -175,7 +179,9 @@ fn attribute_lists() {
     fuzz("attribute list", texts(&["$a \n$b %00a%00b\n$a %00c\n"]), |text| {
         let Ok(segments) = attributes::parse_list(text) else { return false };
         let mut written = Vec::new();
-        segments.iter().for_each(|segment| segment.write(&mut written));
+        for segment in &segments {
+            segment.write(&mut written);
+        }
         assert_eq!(attributes::parse_list(&written), Ok(segments));
         true
     });

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use libc::{c_long, sock_filter};
 
-use crate::support::sandbox::Ran;
+use crate::support::sandbox::RunOutput;
 
 const SYNCS: [c_long; 4] = [libc::SYS_sync, libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_syncfs];
 const CHANGES: &[c_long] = &[
@@ -27,7 +27,7 @@ pub enum Syncs {
 }
 
 /// Kills the program just before its call number `last`, if it gets that far. Also returns the number of calls.
-pub fn run_until(command: &mut Command, last: usize, syncs: Syncs) -> (Ran, usize) {
+pub fn run_until(command: &mut Command, last: usize, syncs: Syncs) -> (RunOutput, usize) {
     let (mut child, listener) = spawn_filtered(command);
     let mut calls = 0;
     while child.try_wait().unwrap().is_none() {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use crate::support::files::{contents_under, let_files_rest, mtime_of, names_in};
 use crate::support::mounts::{Disk, Format, View};
-use crate::support::sandbox::{PASSPHRASE, Ran, Sandbox, noise};
+use crate::support::sandbox::{PASSPHRASE, RunOutput, Sandbox, noise};
 
 const SOURCE: &str = "source-disk/photos";
 const VAULT: &str = "repository-disk/vault";
@@ -92,7 +92,9 @@ impl Machine {
             let suffix = if matches!(set_up, SetUp::Pooled) { "branch" } else { "disk" };
             disks.insert(name, Disk::new(format, sandbox.path(format!("{name}-{suffix}"))));
         }
-        disks.values().for_each(Disk::sync);
+        for disk in disks.values() {
+            disk.sync();
+        }
         fs::write(sandbox.path("new.pass"), NEW_PASSPHRASE).unwrap();
         let mut machine = Self {
             set_up,
@@ -200,7 +202,9 @@ impl Machine {
 
     pub fn cut_power(&mut self) {
         self.views.clear();
-        self.disks.values_mut().for_each(Disk::cut_power);
+        for disk in self.disks.values_mut() {
+            disk.cut_power();
+        }
         self.mount_views();
     }
 
@@ -256,7 +260,7 @@ impl Machine {
     fn restored(&self, snapshot: &str) -> Result<Files> {
         let target = tempfile::tempdir_in(self.sandbox.path(""))?;
         let mut command = self.sandbox.command(&format!("restore plan.toml --no-pointers --snapshot {snapshot} --to"));
-        let ran = Ran::of(command.arg(target.path()));
+        let ran = RunOutput::of(command.arg(target.path()));
         ensure!(ran.code == Some(0), "rule 1: snapshot {snapshot} does not restore: {ran:#?}");
         Ok(contents_under(target.path()))
     }
@@ -314,8 +318,8 @@ impl Machine {
         Ok(())
     }
 
-    fn must_succeed(&self, mut command: Command) -> Result<Ran> {
-        let ran = Ran::of(&mut command);
+    fn must_succeed(&self, mut command: Command) -> Result<RunOutput> {
+        let ran = RunOutput::of(&mut command);
         ensure!(ran.code == Some(0), "{:?} failed afterwards: {ran:#?}", command.get_args());
         Ok(ran)
     }

@@ -9,7 +9,7 @@ use hyper::{HeaderMap, Method, Response};
 use parking_lot::Mutex;
 
 use super::container::Container;
-use super::standin::wire::{Call, Operation, escaped, refusal, reply};
+use super::mock_azure::wire::{Call, Operation, escaped, refusal, reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rehydration {
@@ -25,7 +25,7 @@ pub struct ArchiveTier {
     enabled: AtomicBool,
     rehydrations: Mutex<BTreeMap<String, Rehydration>>,
     /// The blobs whose latest rehydration has high priority.
-    hurried: Mutex<BTreeSet<String>>,
+    high_priority: Mutex<BTreeSet<String>>,
 }
 
 const PENDING: &str = "rehydrate-pending-to-hot";
@@ -36,7 +36,7 @@ impl ArchiveTier {
             upstream: upstream.clone(),
             enabled: AtomicBool::new(false),
             rehydrations: Mutex::default(),
-            hurried: Mutex::default(),
+            high_priority: Mutex::default(),
         }
     }
 
@@ -50,7 +50,10 @@ impl ArchiveTier {
 
     pub fn release(&self, prefix: &str) -> usize {
         let names = self.names(prefix, |state| state != Rehydration::CopyFailed);
-        names.iter().filter_map(|name| self.rehydrations.lock().remove(name)).count()
+        for name in &names {
+            self.rehydrations.lock().remove(name);
+        }
+        names.len()
     }
 
     /// A failed copy leaves an empty blob, with the copy's metadata.
@@ -68,7 +71,7 @@ impl ArchiveTier {
     }
 
     /// Answers `call`, by way of `forward` where Azure would act on it.
-    pub async fn around(
+    pub async fn intercept(
         &self,
         call: &Call,
         forward: impl Future<Output = io::Result<Response<Bytes>>>,
@@ -81,12 +84,12 @@ impl ArchiveTier {
         let is_pending = matches!(state, Some(Rehydration::Copying | Rehydration::InPlace));
         let changes = matches!(call.operation, Put | PutBlock | PutBlockList | SetMetadata | Copy);
         let to_online = call.header("x-ms-access-tier") != Some("Archive");
-        let is_hurried = call.header("x-ms-rehydrate-priority") == Some("High");
+        let is_high_priority = call.header("x-ms-rehydrate-priority") == Some("High");
         let started = match call.operation {
             // The priority can be raised, and not lowered.
             SetTier if is_pending && to_online => {
-                if is_hurried {
-                    self.hurried.lock().insert(call.blob.clone());
+                if is_high_priority {
+                    self.high_priority.lock().insert(call.blob.clone());
                 }
                 return Ok(reply(202, &[], ""));
             }
@@ -106,24 +109,26 @@ impl ArchiveTier {
             _ if !response.status().is_success() => {}
             (_, Some(started), _) => {
                 rehydrations.insert(call.blob.clone(), started);
-                if is_hurried {
-                    self.hurried.lock().insert(call.blob.clone());
+                if is_high_priority {
+                    self.high_priority.lock().insert(call.blob.clone());
                 } else {
-                    self.hurried.lock().remove(&call.blob);
+                    self.high_priority.lock().remove(&call.blob);
                 }
             }
-            (Put | PutBlockList | Copy | Delete, ..) => drop(rehydrations.remove(&call.blob)),
+            (Put | PutBlockList | Copy | Delete, ..) => {
+                rehydrations.remove(&call.blob);
+            }
             (Head, _, Some(state)) => {
-                for (header, _, value) in shown(state) {
+                for (header, _, value) in overrides(state) {
                     response.headers_mut().insert(*header, value.parse().unwrap());
                 }
                 if is_pending {
-                    let priority = if self.hurried.lock().contains(&call.blob) { "High" } else { "Standard" };
+                    let priority = if self.high_priority.lock().contains(&call.blob) { "High" } else { "Standard" };
                     response.headers_mut().insert("x-ms-rehydrate-priority", priority.parse().unwrap());
                 }
             }
             (List, ..) => {
-                response = response.map(|page| relisted(&String::from_utf8_lossy(&page), &rehydrations).into())
+                response = response.map(|page| with_overrides(&String::from_utf8_lossy(&page), &rehydrations).into())
             }
             _ => {}
         }
@@ -146,7 +151,7 @@ impl ArchiveTier {
 }
 
 /// The header, the listing's element and the value of each property that differs from the truth.
-fn shown(state: Rehydration) -> &'static [(&'static str, &'static str, &'static str)] {
+fn overrides(state: Rehydration) -> &'static [(&'static str, &'static str, &'static str)] {
     const TIER: (&str, &str, &str) = ("x-ms-access-tier", "AccessTier", "Archive");
     const STATUS: (&str, &str, &str) = ("x-ms-archive-status", "ArchiveStatus", PENDING);
     match state {
@@ -156,19 +161,29 @@ fn shown(state: Rehydration) -> &'static [(&'static str, &'static str, &'static 
     }
 }
 
-fn relisted(page: &str, rehydrations: &BTreeMap<String, Rehydration>) -> String {
+fn with_overrides(page: &str, rehydrations: &BTreeMap<String, Rehydration>) -> String {
     let states: BTreeMap<_, _> = rehydrations.iter().map(|(name, state)| (escaped(name), *state)).collect();
-    let edit = |entry: &str| {
+    let mut edited = String::new();
+    for entry in page.split_inclusive("</Blob>") {
+        let mut entry = entry.to_owned();
         let name = entry.split_once("<Name>").and_then(|(_, rest)| rest.split('<').next());
-        let properties = name.and_then(|name| states.get(name)).map_or(&[][..], |state| shown(*state));
-        properties.iter().fold(entry.to_owned(), |mut entry, (_, element, value)| {
-            let open = format!("<{element}>");
-            let close = format!("</{element}>");
-            if let (Some(start), Some(end)) = (entry.find(&open), entry.find(&close)) {
-                entry.replace_range(start..end + close.len(), "");
+        if let Some(&state) = name.and_then(|name| states.get(name)) {
+            for (_, element, value) in overrides(state) {
+                set_property(&mut entry, element, value);
             }
-            entry.replace("</Properties>", &format!("{open}{value}{close}</Properties>"))
-        })
-    };
-    page.split_inclusive("</Blob>").map(edit).collect()
+        }
+        edited.push_str(&entry);
+    }
+    edited
+}
+
+fn set_property(entry: &mut String, element: &str, value: &str) {
+    let open = format!("<{element}>");
+    let close = format!("</{element}>");
+    if let Some(start) = entry.find(&open)
+        && let Some(end) = entry.find(&close)
+    {
+        entry.replace_range(start..end + close.len(), "");
+    }
+    *entry = entry.replace("</Properties>", &format!("{open}{value}{close}</Properties>"));
 }

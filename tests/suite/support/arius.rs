@@ -26,18 +26,19 @@ pub fn json_file(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-/// Writes blobs with none of the code that archives.
-pub struct Forge {
+/// Writes a repository as Arius would, with none of the code that archives.
+pub struct AriusWriter {
     pub store: Arc<dyn Store>,
     passphrase: &'static str,
     keyring: Option<Keyring>,
 }
 
-impl Forge {
+impl AriusWriter {
     /// An empty passphrase makes a plain repository.
     pub fn new(store: Arc<dyn Store>, passphrase: &'static str) -> Self {
         store.create().unwrap();
-        Self { store, passphrase, keyring: (!passphrase.is_empty()).then(|| Keyring::new(passphrase.as_bytes())) }
+        let keyring = if passphrase.is_empty() { None } else { Some(Keyring::new(passphrase.as_bytes())) };
+        Self { store, passphrase, keyring }
     }
 
     pub fn in_vault(sandbox: &Sandbox, passphrase: &'static str) -> Self {
@@ -68,7 +69,7 @@ impl Forge {
         self.put(name, self.encode(text), Tier::Cool, &[]);
     }
 
-    /// A finished large chunk, with no index entry. Returns its line for a shard.
+    /// Stores a finished large chunk, with no index entry. Returns its line for a shard.
     pub fn large(&self, content: &[u8], tier: Tier) -> String {
         let hash = self.hash(content);
         let body = self.encode(content);
@@ -79,7 +80,8 @@ impl Forge {
         format!("{hash} {size} {stored} 1")
     }
 
-    /// A tar with its thin chunks. Each member is the content that names it, and the bytes that it has.
+    /// Stores a tar with its thin chunks, and returns their lines for a shard.
+    /// Each member is a pair: the content whose hash names it, and the bytes that it really holds.
     pub fn tar(&self, members: &[(&str, &str)]) -> Vec<String> {
         let mut builder = tar::Builder::new(Vec::new());
         for (named, bytes) in members {
@@ -92,7 +94,8 @@ impl Forge {
         let body = self.encode(&plain);
         let stored = body.len().to_string();
         self.put(&format!("chunks/{tar}"), body, Tier::Hot, &[("arius_type", "tar"), ("chunk_size", &stored)]);
-        let line = |(named, _): &(&str, &str)| {
+        let mut lines = Vec::new();
+        for (named, _) in members {
             let hash = self.hash(named);
             let size = named.len().to_string();
             let metadata = [
@@ -102,9 +105,9 @@ impl Forge {
                 ("chunk_size", &stored),
             ];
             self.put(&format!("chunks/{hash}"), Vec::new(), Tier::Cool, &metadata);
-            format!("{hash} {tar} {size} {stored} 1")
-        };
-        members.iter().map(line).collect()
+            lines.push(format!("{hash} {tar} {size} {stored} 1"));
+        }
+        lines
     }
 
     pub fn index(&self, lines: &[String]) {
@@ -124,7 +127,7 @@ impl Forge {
         hash
     }
 
-    /// Dated the first of January. Returns its name.
+    /// Stores a snapshot dated the first of January. Returns its name.
     pub fn snapshot(&self, year: u32, root: &str) -> String {
         let name = format!("{year}-01-01T000000.000Z");
         let time = format!("{year}-01-01T00:00:00+00:00");
@@ -134,7 +137,7 @@ impl Forge {
         name
     }
 
-    /// A whole repository of small files in one folder. They must be sorted by name.
+    /// Stores a whole repository of small files in one folder. They must be sorted by name.
     pub fn repository(&self, year: u32, files: &[(&str, &str)]) -> String {
         self.index(&self.tar(&files.iter().map(|(_, content)| (*content, *content)).collect::<Vec<_>>()));
         let lines: String = files.iter().map(|(name, content)| self.file_line(name, content)).collect();

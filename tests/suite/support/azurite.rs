@@ -13,7 +13,7 @@ const VERSION: &str = "3.35.0";
 pub const ACCOUNT: &str = "devstoreaccount1";
 pub const KEY: &str = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
 
-/// Its standard input closes however the test binary ends.
+/// Makes Node exit when its standard input closes, which happens however the test binary ends.
 const EXIT_WITH_PARENT: &str = "data:text/javascript,process.stdin.on('close',()=>process.exit()).resume()";
 
 pub struct Azurite {
@@ -23,7 +23,7 @@ pub struct Azurite {
 }
 
 impl Azurite {
-    /// A new one, with nothing stored.
+    /// Starts a new Azurite, with nothing stored.
     pub fn start() -> Result<Self, String> {
         install()
             .and_then(|folder| launch(&folder))
@@ -33,7 +33,8 @@ impl Azurite {
 
 impl Drop for Azurite {
     fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 

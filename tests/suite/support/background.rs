@@ -8,15 +8,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::sandbox::{Ran, Sandbox};
+use super::sandbox::{PLAIN_FOLDER, RunOutput, Sandbox};
 
-/// A folder repository that opens with no key derivation, for tests of what lies above it.
-pub const PLAIN_FOLDER: &str = "path = 'vault'\nencrypt = false";
-
-/// Only turns a hang into a failure.
+/// No passing test waits this long. The limit only turns a hang into a failure.
 const GIVE_UP: Duration = Duration::from_secs(90);
 
-/// Killed when dropped.
+/// A running process, which is killed when this is dropped.
 pub struct Background {
     child: Child,
     stdout: NamedTempFile,
@@ -25,7 +22,8 @@ pub struct Background {
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
         Self { child, stdout, stderr }
     }
@@ -67,11 +65,11 @@ impl Background {
     }
 
     #[track_caller]
-    pub fn wait(mut self) -> Ran {
+    pub fn wait(mut self) -> RunOutput {
         let start = Instant::now();
         loop {
             if let Some(status) = self.child.try_wait().unwrap() {
-                return Ran { code: status.code(), stdout: self.stdout(), stderr: self.stderr() };
+                return RunOutput { code: status.code(), stdout: self.stdout(), stderr: self.stderr() };
             }
             assert!(start.elapsed() < GIVE_UP, "it did not end\n{}", self.stderr());
             std::thread::sleep(Duration::from_millis(20));
@@ -79,7 +77,7 @@ impl Background {
     }
 
     #[track_caller]
-    pub fn end_with(self, signal: Signal) -> Ran {
+    pub fn end_with(self, signal: Signal) -> RunOutput {
         self.signal(signal);
         self.wait()
     }
@@ -97,7 +95,7 @@ impl Drop for Background {
 }
 
 impl Sandbox {
-    /// With one file in its source, and no encryption.
+    /// A sandbox with one file in its source, and no encryption.
     pub fn plain_with_a_file(job: &str) -> Self {
         let sandbox = Self::with(PLAIN_FOLDER, job);
         sandbox.write("first.txt", "first");
@@ -106,11 +104,6 @@ impl Sandbox {
 
     pub fn in_background(&self, words: &str) -> Background {
         Background::start(&mut self.command(words))
-    }
-
-    /// Runs with the clock set to `now`.
-    pub fn run_when(&self, now: &str, words: &str) -> Ran {
-        Ran::of(self.command(words).env("ARIUS_RUN_NOW", now))
     }
 
     /// The journal's outcomes, oldest first.

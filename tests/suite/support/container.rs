@@ -1,4 +1,4 @@
-//! A container of one test's own, on Azurite or on the stand-in.
+//! A container of one test's own, on Azurite or on the mock server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -10,19 +10,19 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::Method;
 
 use super::azurite::{self, ACCOUNT, KEY};
+use super::mock_azure::MockAzure;
 use super::proxy::Proxy;
-use super::standin::StandIn;
 
 pub const LOCK_BLOB: &str = "arius-run/lock";
 
-/// It does not exist until the program, or `created`, makes it.
+/// A handle to a container, which does not exist until the program or `created` makes it.
 #[derive(Clone)]
 pub struct Container {
     /// The account's URL.
     pub endpoint: String,
     pub name: String,
-    /// Lives as long as the container.
-    stand_in: Option<StandIn>,
+    /// Keeps the server running for as long as the container is in use.
+    _server: Option<MockAzure>,
     client: reqwest::Client,
 }
 
@@ -31,19 +31,19 @@ impl Container {
         Self::at(azurite::endpoint().to_owned(), None)
     }
 
-    /// On a stand-in of its own, with no latency.
+    /// A container on a mock server of its own, with no latency.
     pub fn in_memory() -> Self {
-        Self::on(&StandIn::start())
+        Self::on(&MockAzure::start())
     }
 
-    pub fn on(stand_in: &StandIn) -> Self {
-        Self::at(stand_in.endpoint(), Some(stand_in.clone()))
+    pub fn on(mock: &MockAzure) -> Self {
+        Self::at(mock.endpoint(), Some(mock.clone()))
     }
 
-    fn at(endpoint: String, stand_in: Option<StandIn>) -> Self {
+    fn at(endpoint: String, mock: Option<MockAzure>) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let client = store::http_client().tls_certs_only([]).no_proxy().build().unwrap();
-        Self { endpoint, name: format!("test-{}", COUNT.fetch_add(1, Relaxed)), stand_in, client }
+        Self { endpoint, name: format!("test-{}", COUNT.fetch_add(1, Relaxed)), _server: mock, client }
     }
 
     pub fn created(self) -> Self {
@@ -117,7 +117,11 @@ impl Container {
         headers: &[(&str, &str)],
     ) -> reqwest::Response {
         let url = format!("{}/{}/{blob}?{}&{query}", self.endpoint, self.name, self.sas("racwdl"));
-        let request = self.client.request(method, url).header("x-ms-version", "2025-11-05").header("content-length", 0);
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await.unwrap()
+        let mut request = self.client.request(method, url);
+        request = request.header("x-ms-version", "2025-11-05").header("content-length", 0);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        request.send().await.unwrap()
     }
 }

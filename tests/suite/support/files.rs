@@ -12,10 +12,8 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 use serde_json::Value;
 
-use super::sandbox::{Ran, Sandbox};
+use super::sandbox::{RunOutput, Sandbox};
 
-/// A folder without encryption, which spares each run the cost of Argon2.
-pub const PLAIN_FOLDER: &str = "path = 'vault'\nencrypt = false\n";
 pub const NOBODY: u32 = 65_534;
 
 pub fn is_root() -> bool {
@@ -40,7 +38,7 @@ pub fn mtime_of(path: impl AsRef<Path>) -> (i64, i64) {
     (stat.mtime(), stat.mtime_nsec())
 }
 
-/// Of a symlink itself.
+/// Does not follow a symlink.
 pub fn set_mtime(path: impl AsRef<Path>, (tv_sec, tv_nsec): (i64, i64)) {
     let time = Timespec { tv_sec, tv_nsec };
     let times = Timestamps { last_access: time, last_modification: time };
@@ -78,7 +76,7 @@ pub fn text_of(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
 }
 
-/// Sorted, and none if the folder is missing.
+/// Returns the names in order, and none if the folder is missing.
 pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let children = folder.as_ref().read_dir().into_iter().flatten();
     let mut names: Vec<_> = children.map(|child| child.unwrap().file_name().to_string_lossy().into_owned()).collect();
@@ -107,7 +105,7 @@ pub fn snapshot_of(step: &Value) -> String {
     step["report"]["snapshot"].as_str().unwrap_or_else(|| panic!("no snapshot in {step:#}")).to_owned()
 }
 
-/// Another program, in the binary's folder and environment.
+/// A command for another program, with the folder and the environment that the binary would get.
 pub fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
     let model = sandbox.command("");
     let mut command = Command::new(program);
@@ -117,28 +115,42 @@ pub fn in_place_of_binary(sandbox: &Sandbox, program: &str) -> Command {
 }
 
 /// Runs the binary without privileges. Under root, that hands the whole sandbox to `nobody`.
-pub fn run_unprivileged(sandbox: &Sandbox, words: &str) -> Ran {
+pub fn run_unprivileged(sandbox: &Sandbox, words: &str) -> RunOutput {
     if !is_root() {
         return sandbox.run(words);
     }
-    Ran::of(Command::new("chown").args(["-hR", "65534:65534"]).arg(sandbox.path(""))).ok();
+    RunOutput::of(Command::new("chown").args(["-hR", "65534:65534"]).arg(sandbox.path(""))).ok();
     run_as_nobody(sandbox, words)
 }
 
-pub fn run_as_nobody(sandbox: &Sandbox, words: &str) -> Ran {
+pub fn run_as_nobody(sandbox: &Sandbox, words: &str) -> RunOutput {
     // The binary's own path may lead through a folder that is closed to others.
     let binary = File::open(env!("CARGO_BIN_EXE_arius-run")).unwrap();
     let mut command = in_place_of_binary(sandbox, &format!("/proc/self/fd/{}", binary.as_raw_fd()));
-    Ran::of(command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY))
+    RunOutput::of(command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY))
 }
 
 /// Runs a bash script in the sandbox, with the binary as `$RUN`. It ends at the first command that fails.
-pub fn run_script(sandbox: &Sandbox, script: &str) -> Ran {
-    Ran::of(in_place_of_binary(sandbox, "bash").env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["-ec", script]))
+pub fn run_script(sandbox: &Sandbox, script: &str) -> RunOutput {
+    RunOutput::of(in_place_of_binary(sandbox, "bash").env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["-ec", script]))
 }
 
 /// The same, in a mount namespace of its own. It needs root.
-pub fn run_script_with_mounts(sandbox: &Sandbox, script: &str) -> Ran {
+pub fn run_script_with_mounts(sandbox: &Sandbox, script: &str) -> RunOutput {
     let mut command = in_place_of_binary(sandbox, "unshare");
-    Ran::of(command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["--mount", "bash", "-ec", script]))
+    RunOutput::of(command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["--mount", "bash", "-ec", script]))
+}
+
+/// Runs the binary, which must succeed, and returns its peak memory in KiB.
+#[track_caller]
+pub fn peak_memory(sandbox: &Sandbox, words: &str, most_open_files: Option<u32>) -> u64 {
+    // The kernel's figure for a child includes its parent's peak, so the binary cannot be the test's own child.
+    let measure = "import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=open(\"errors\", \"w\"))
+print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+    let limit = most_open_files.map_or(String::new(), |count| format!("ulimit -n {count};"));
+    let printed = run_script(sandbox, &format!("{limit} python3 -c '{measure}' $RUN {words}")).ok().stdout;
+    let (code, peak) = printed.trim().split_once(' ').unwrap();
+    assert_eq!(code, "0", "{words}: {:.300}", text_of(sandbox.path("errors")));
+    peak.parse().unwrap()
 }

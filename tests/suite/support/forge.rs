@@ -11,13 +11,16 @@ pub fn plain_hash(bytes: &[u8]) -> ContentHash {
     Hasher::new(b"").hash(bytes)
 }
 
-/// As the config and the key blobs have it.
+/// Adds the checksum field with which the config and the key blobs end.
 pub fn with_checksum(json: &[u8]) -> Vec<u8> {
-    [&json[..json.len().saturating_sub(1)], format!(",\"checksum\":\"{}\"}}\n", plain_hash(json)).as_bytes()].concat()
+    let unclosed = &json[..json.len().saturating_sub(1)];
+    let ending = format!(",\"checksum\":\"{}\"}}\n", plain_hash(json));
+    [unclosed, ending.as_bytes()].concat()
 }
 
 pub fn without_checksum(bytes: &[u8]) -> Vec<u8> {
-    [str::from_utf8(bytes).unwrap().rsplit_once(",\"checksum\"").unwrap().0.as_bytes(), b"}"].concat()
+    let (unclosed, _) = str::from_utf8(bytes).unwrap().rsplit_once(",\"checksum\"").unwrap();
+    [unclosed.as_bytes(), b"}"].concat()
 }
 
 /// A repository without encryption, whose one snapshot has a large chunk and a tar.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::sandbox::Ran;
+use super::sandbox::RunOutput;
 
 /// The smallest that `mkfs.xfs` accepts is 300 MiB. The image is sparse.
 const IMAGE_SIZE: u64 = 512 << 20;
@@ -100,7 +100,7 @@ impl Disk {
     pub fn unmount(&self) {
         // A program that another test is starting holds a copy of our descriptors for a moment.
         for _ in 0..250 {
-            if Ran::of(Command::new("umount").arg(&self.point)).code == Some(0) {
+            if RunOutput::of(Command::new("umount").arg(&self.point)).code == Some(0) {
                 return;
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -179,7 +179,11 @@ impl Disk {
         for size in [1 << 20, 4096] {
             while file.write_all(&vec![1; size]).is_ok() {}
         }
-        let _ = (0..2000).try_for_each(|number| File::create(folder.join(number.to_string())).map(drop));
+        for number in 0..2000 {
+            if File::create(folder.join(number.to_string())).is_err() {
+                break;
+            }
+        }
     }
 }
 
@@ -196,12 +200,12 @@ pub struct View {
 }
 
 impl View {
-    /// As a container gets its volumes.
+    /// A bind mount, which is how a container gets its volumes.
     pub fn bind(original: impl AsRef<Path>, point: impl AsRef<Path>) -> Self {
         Self::mount(Command::new("mount").arg("--bind"), original.as_ref(), point.as_ref())
     }
 
-    /// Through FUSE, as a pooled file system or sshfs shows it: with another device number, and locks of its own.
+    /// A FUSE view, like a pooled file system or sshfs. It has another device number, and locks of its own.
     pub fn bindfs(original: impl AsRef<Path>, point: impl AsRef<Path>) -> Self {
         Self::mount(&mut Command::new("bindfs"), original.as_ref(), point.as_ref())
     }
@@ -227,9 +231,10 @@ impl Drop for View {
 
 pub fn enter_private_namespace() {
     thread_local!(static IS_PRIVATE: Cell<bool> = const { Cell::new(false) });
-    if IS_PRIVATE.replace(true) {
+    if IS_PRIVATE.get() {
         return;
     }
+    IS_PRIVATE.set(true);
     // SAFETY: it takes no pointer, and changes only what this thread sees.
     let status = unsafe { libc::unshare(libc::CLONE_NEWNS) };
     assert_eq!(status, 0, "this test needs root: {}", std::io::Error::last_os_error());
@@ -246,5 +251,5 @@ fn detach(point: &Path) {
 
 #[track_caller]
 fn run(command: &mut Command) -> String {
-    Ran::of(command).ok().stdout
+    RunOutput::of(command).ok().stdout
 }

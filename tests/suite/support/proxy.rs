@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 
 use super::archive_tier::ArchiveTier;
 use super::container::{Container, LOCK_BLOB};
-pub use super::standin::wire::Operation;
-use super::standin::wire::{self, Body, Call, SERVERS, Server};
+pub use super::mock_azure::wire::Operation;
+use super::mock_azure::wire::{self, Body, Call, SERVERS, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -46,13 +46,13 @@ pub enum Fault {
 impl Fault {
     pub const ERROR_500: Self = Self::Answer(500, "InternalError");
     pub const BUSY_503: Self = Self::Answer(503, "ServerBusy");
-    /// Not retried.
+    /// The program does not retry this.
     pub const REFUSED: Self = Self::Answer(403, "AuthorizationFailure");
     /// The faults that a run should ride out and that need no timeout.
-    pub const PASSING: &[Self] =
+    pub const TRANSIENT: &[Self] =
         &[Self::ERROR_500, Self::BUSY_503, Self::Reset, Self::LoseResponse, Self::CutBody, Self::EmptyPage];
 
-    fn applies_to(self, seen: &Seen) -> bool {
+    fn applies_to(self, seen: &LoggedRequest) -> bool {
         match self {
             Self::CutBody | Self::StallBody => matches!(seen.operation, Operation::Get | Operation::List),
             Self::EmptyPage => seen.operation == Operation::List,
@@ -64,7 +64,7 @@ impl Fault {
 
 /// A request that reached the proxy. It also has the fields of a [`Call`]: `method`, `operation` and `blob`.
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct LoggedRequest {
     call: Call,
     pub bytes_up: usize,
     /// Zero until the request is answered.
@@ -72,7 +72,7 @@ pub struct Seen {
     pub fault: Option<Fault>,
 }
 
-impl Deref for Seen {
+impl Deref for LoggedRequest {
     type Target = Call;
 
     fn deref(&self) -> &Call {
@@ -80,16 +80,16 @@ impl Deref for Seen {
     }
 }
 
-impl Seen {
+impl LoggedRequest {
     /// Renewals come with time, so counts of requests should leave the lock out.
     pub fn is_about_lock(&self) -> bool {
         self.blob == LOCK_BLOB
     }
 }
 
-type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
+type Rule = Box<dyn FnMut(&LoggedRequest) -> Option<Fault> + Send>;
 
-/// It derefs to the container as seen through it, for `toml`, `options` and `store`.
+/// A running proxy. It derefs to the container as reached through the proxy, for `toml`, `options` and `store`.
 pub struct Proxy {
     through: Container,
     state: Arc<State>,
@@ -99,7 +99,7 @@ pub struct Proxy {
 struct State {
     upstream: Container,
     rules: Mutex<Vec<Rule>>,
-    log: Mutex<Vec<Arc<Mutex<Seen>>>>,
+    log: Mutex<Vec<Arc<Mutex<LoggedRequest>>>>,
     fired: AtomicUsize,
     archive_tier: ArchiveTier,
 }
@@ -114,25 +114,31 @@ impl Deref for Proxy {
 
 impl Proxy {
     pub(super) fn start(upstream: &Container) -> Self {
-        let (rules, log, fired) = Default::default();
-        let archive_tier = ArchiveTier::new(upstream);
-        let state = Arc::new(State { upstream: upstream.clone(), rules, log, fired, archive_tier });
+        let state = Arc::new(State {
+            upstream: upstream.clone(),
+            rules: Mutex::default(),
+            log: Mutex::default(),
+            fired: AtomicUsize::new(0),
+            archive_tier: ArchiveTier::new(upstream),
+        });
         let served = state.clone();
         let server = Server::start(move |request| served.clone().handle(request));
         Self { through: upstream.via(&server.origin), state, _server: server }
     }
 
     /// Adds a rule. The first rule that gives a fault which fits the request wins.
-    pub fn inject(&self, rule: impl FnMut(&Seen) -> Option<Fault> + Send + 'static) {
+    pub fn inject(&self, rule: impl FnMut(&LoggedRequest) -> Option<Fault> + Send + 'static) {
         self.state.rules.lock().push(Box::new(rule));
     }
 
     /// Hits the next `count` requests that match.
-    pub fn times(&self, mut count: usize, fault: Fault, matches: impl Fn(&Seen) -> bool + Send + 'static) {
+    pub fn times(&self, mut count: usize, fault: Fault, matches: impl Fn(&LoggedRequest) -> bool + Send + 'static) {
         self.inject(move |seen| {
-            let fires = count > 0 && fault.applies_to(seen) && matches(seen);
-            count -= usize::from(fires);
-            fires.then_some(fault)
+            if count == 0 || !fault.applies_to(seen) || !matches(seen) {
+                return None;
+            }
+            count -= 1;
+            Some(fault)
         });
     }
 
@@ -150,15 +156,6 @@ impl Proxy {
         });
     }
 
-    /// Refuses the `nth` request from now, counting from 1, and all later ones. The lock's requests are left alone.
-    pub fn refuse_from(&self, nth: usize) {
-        let mut count = 0;
-        self.inject(move |seen| {
-            count += usize::from(!seen.is_about_lock());
-            (count >= nth && !seen.is_about_lock()).then_some(Fault::REFUSED)
-        });
-    }
-
     /// Removes every rule.
     pub fn heal(&self) {
         self.state.rules.lock().clear();
@@ -169,15 +166,16 @@ impl Proxy {
         self.state.fired.load(Relaxed)
     }
 
-    /// In order of arrival.
-    pub fn requests(&self) -> Vec<Seen> {
+    /// Returns the requests in order of arrival.
+    pub fn requests(&self) -> Vec<LoggedRequest> {
         self.state.log.lock().iter().map(|seen| seen.lock().clone()).collect()
     }
 
     /// How many such requests named a blob under `prefix`. The lock's are left out.
     pub fn count(&self, operation: Operation, prefix: &str) -> usize {
-        let counts =
-            |seen: &&Seen| seen.operation == operation && seen.blob.starts_with(prefix) && !seen.is_about_lock();
+        let counts = |seen: &&LoggedRequest| {
+            seen.operation == operation && seen.blob.starts_with(prefix) && !seen.is_about_lock()
+        };
         self.requests().iter().filter(counts).count()
     }
 
@@ -212,18 +210,20 @@ impl State {
         let (parts, body) = request.into_parts();
         let mut body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let call = Call::of(&parts);
-        let mut seen = Seen { call: call.clone(), bytes_up: body.len(), bytes_down: 0, fault: None };
-        let fault = self.rules.lock().iter_mut().find_map(|rule| rule(&seen).filter(|fault| fault.applies_to(&seen)));
+        let mut seen = LoggedRequest { call: call.clone(), bytes_up: body.len(), bytes_down: 0, fault: None };
+        let fault = self.choose_fault(&seen);
         seen.fault = fault;
         let seen = Arc::new(Mutex::new(seen));
         self.log.lock().push(seen.clone());
-        self.fired.fetch_add(usize::from(fault.is_some()), Relaxed);
+        if fault.is_some() {
+            self.fired.fetch_add(1, Relaxed);
+        }
 
         match fault {
             Some(Fault::Answer(status, code)) => return Ok(wire::refusal(status, code).map(wire::whole)),
             Some(Fault::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
             Some(Fault::Stall) => std::future::pending().await,
-            // Behind us a marker is a name, and "!" sorts before all of ours.
+            // Both servers take a blob name as a marker, and "!" sorts before every name in a repository.
             Some(Fault::EmptyPage) => {
                 return Ok(wire::listing("", call.parameter("marker").unwrap_or("!")).map(wire::whole));
             }
@@ -232,14 +232,25 @@ impl State {
             Some(Fault::StealLease) => self.steal_lease().await?,
             _ => {}
         }
-        let response = self.archive_tier.around(&call, self.forward(parts, body)).await?;
+        let response = self.archive_tier.intercept(&call, self.forward(parts, body)).await?;
         seen.lock().bytes_down = response.body().len();
         match fault {
             Some(Fault::LoseResponse) => Err(io::ErrorKind::ConnectionReset.into()),
-            Some(Fault::CutBody) => Ok(halved(response, Duration::from_millis(10))),
-            Some(Fault::StallBody) => Ok(halved(response, Duration::from_secs(86_400))),
+            Some(Fault::CutBody) => Ok(cut_in_half(response, Duration::from_millis(10))),
+            Some(Fault::StallBody) => Ok(cut_in_half(response, Duration::from_secs(86_400))),
             _ => Ok(response.map(wire::whole)),
         }
+    }
+
+    fn choose_fault(&self, seen: &LoggedRequest) -> Option<Fault> {
+        for rule in self.rules.lock().iter_mut() {
+            if let Some(fault) = rule(seen)
+                && fault.applies_to(seen)
+            {
+                return Some(fault);
+            }
+        }
+        None
     }
 
     /// The signature covers the path and the headers, so they pass unchanged.
@@ -263,13 +274,17 @@ impl State {
     async fn steal_lease(&self) -> io::Result<()> {
         self.upstream.send_break().await;
         let thief = self.upstream.store();
-        let theft = move || thief.try_lock().map(|_| thief.unlock());
-        Ok(tokio::task::spawn_blocking(theft).await??)
+        let take_and_release = move || -> io::Result<()> {
+            thief.try_lock()?;
+            thief.unlock();
+            Ok(())
+        };
+        tokio::task::spawn_blocking(take_and_release).await?
     }
 }
 
 /// Promises the whole body, sends half, and breaks after `delay`.
-fn halved(mut response: Response<Bytes>, delay: Duration) -> Response<Body> {
+fn cut_in_half(mut response: Response<Bytes>, delay: Duration) -> Response<Body> {
     let length = response.body().len();
     response.headers_mut().insert("content-length", length.into());
     let broken = stream::once(async move {

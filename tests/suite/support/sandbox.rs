@@ -9,6 +9,8 @@ use tempfile::TempDir;
 
 pub const PASSPHRASE: &str = "the sandbox passphrase";
 pub const FOLDER: &str = "path = 'vault'";
+/// A folder repository without encryption, which spares each run the cost of Argon2.
+pub const PLAIN_FOLDER: &str = "path = 'vault'\nencrypt = false\n";
 
 /// `source/`, `state/`, `vault/` and `plan.toml`, whose job `photos` archives to the repository `main`.
 pub struct Sandbox {
@@ -20,7 +22,7 @@ impl Sandbox {
         Self::with(FOLDER, "")
     }
 
-    /// Lines for the repository's table and for the job's.
+    /// `repository` and `job` are lines for those two tables of the manifest.
     pub fn with(repository: &str, job: &str) -> Self {
         let sandbox = Self { root: tempfile::tempdir().unwrap() };
         fs::create_dir(sandbox.source("")).unwrap();
@@ -70,8 +72,13 @@ impl Sandbox {
         command
     }
 
-    pub fn run(&self, words: &str) -> Ran {
-        Ran::of(&mut self.command(words))
+    pub fn run(&self, words: &str) -> RunOutput {
+        RunOutput::of(&mut self.command(words))
+    }
+
+    /// Runs with the program's clock set to `now`.
+    pub fn run_at(&self, now: &str, words: &str) -> RunOutput {
+        RunOutput::of(self.command(words).env("ARIUS_RUN_NOW", now))
     }
 
     /// Runs the job, which must succeed, and returns its first step's record, with `report` and `counts`.
@@ -81,22 +88,23 @@ impl Sandbox {
     }
 }
 
+/// What a finished process printed, and how it ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct RunOutput {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<Output> for Ran {
+impl From<Output> for RunOutput {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 }
 
-impl Ran {
+impl RunOutput {
     pub fn of(command: &mut Command) -> Self {
         command.output().unwrap().into()
     }
@@ -112,7 +120,7 @@ impl Ran {
         self.exits(0)
     }
 
-    /// On stdout or on stderr.
+    /// Asserts that stdout or stderr contains the text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         let found = self.stdout.contains(text) || self.stderr.contains(text);

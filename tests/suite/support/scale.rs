@@ -1,5 +1,9 @@
 //! The size and the seed of a random test.
 
+/// Reads a number from an environment variable.
 pub fn number_from(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
+    match std::env::var(variable) {
+        Ok(text) => text.parse().unwrap_or_else(|_| panic!("{variable} is no number")),
+        Err(_) => default,
+    }
 }

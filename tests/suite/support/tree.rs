@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
-    /// With the bits for its kind.
+    /// The permissions, and the bits for the kind of file.
     pub mode: u32,
     pub owner: (u32, u32),
     pub mtime: (i64, i64),
@@ -19,7 +19,7 @@ pub struct Node {
     pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-/// By relative path. The root's is empty.
+/// Every node, by its relative path. The root has the empty path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tree(pub BTreeMap<PathBuf, Node>);
 
@@ -30,12 +30,13 @@ impl Tree {
         tree
     }
 
-    /// A change of folder times alone makes no snapshot.
+    /// Clears the times of folders, since a change of those alone makes no snapshot.
     pub fn without_folder_times(mut self) -> Self {
-        self.0
-            .values_mut()
-            .filter(|node| node.mode & libc::S_IFMT == libc::S_IFDIR)
-            .for_each(|node| node.mtime = (0, 0));
+        for node in self.0.values_mut() {
+            if node.mode & libc::S_IFMT == libc::S_IFDIR {
+                node.mtime = (0, 0);
+            }
+        }
         self
     }
 
@@ -49,21 +50,31 @@ impl Tree {
     fn add(&mut self, root: &Path, relative: &Path, inodes: &mut HashMap<u64, PathBuf>) {
         let path = root.join(relative);
         let stat = path.symlink_metadata().unwrap();
-        let first = stat.is_file().then(|| inodes.entry(stat.ino()).or_insert(relative.into()).clone());
+        let mut content = None;
+        let mut linked_to = None;
+        if stat.is_file() {
+            content = Some((stat.len(), xxhash_rust::xxh3::xxh3_128(&fs::read(&path).unwrap())));
+            let first = inodes.entry(stat.ino()).or_insert(relative.into());
+            if first != relative {
+                linked_to = Some(first.clone());
+            }
+        }
         let node = Node {
             mode: stat.mode(),
             owner: (stat.uid(), stat.gid()),
             mtime: (stat.mtime(), stat.mtime_nsec()),
-            content: stat.is_file().then(|| (stat.len(), xxhash_rust::xxh3::xxh3_128(&fs::read(&path).unwrap()))),
+            content,
             target: path.read_link().ok(),
-            linked_to: first.filter(|first| first != relative),
+            linked_to,
             xattrs: xattrs(&path),
         };
         self.0.insert(relative.into(), node);
         if stat.is_dir() {
             let mut names: Vec<_> = path.read_dir().unwrap().map(|child| child.unwrap().file_name()).collect();
             names.sort();
-            names.into_iter().for_each(|name| self.add(root, &relative.join(name), inodes));
+            for name in names {
+                self.add(root, &relative.join(name), inodes);
+            }
         }
     }
 }
@@ -72,11 +83,12 @@ fn xattrs(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let mut names = vec![0; 65536];
     let mut value = vec![0; 65536];
     let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap();
-    let read = |name: &[u8]| {
+    let mut found = BTreeMap::new();
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let length = rustix::fs::lgetxattr(path, name, &mut value[..]).unwrap();
-        (name.to_vec(), value[..length].to_vec())
-    };
-    names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(read).collect()
+        found.insert(name.to_vec(), value[..length].to_vec());
+    }
+    found
 }
 
 impl super::sandbox::Sandbox {
@@ -85,11 +97,11 @@ impl super::sandbox::Sandbox {
     pub fn restored(&self, snapshot: &str) -> Tree {
         let target = tempfile::tempdir_in(self.path("")).unwrap();
         let mut command = self.command(&format!("restore plan.toml --no-pointers --snapshot {snapshot} --to"));
-        super::sandbox::Ran::of(command.arg(target.path())).ok();
+        super::sandbox::RunOutput::of(command.arg(target.path())).ok();
         Tree::read(target.path())
     }
 
-    /// The latest snapshot restores to what the source is now.
+    /// Asserts that the latest snapshot restores to what the source is now.
     #[track_caller]
     pub fn assert_restores_source(&self) {
         Tree::read(&self.source(""))

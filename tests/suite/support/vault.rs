@@ -12,7 +12,7 @@ use arius_run::store::{Blob, Condition, Metadata, Store, Tier, WriteOptions};
 use serde_json::Value;
 
 use super::container::{Container, LOCK_BLOB};
-use super::sandbox::{FOLDER, Ran, Sandbox};
+use super::sandbox::{FOLDER, Sandbox};
 use super::tree::Tree;
 
 /// For tests that are not about keys, so that no command waits for Argon2.
@@ -35,10 +35,10 @@ impl Deref for Vault {
     }
 }
 
-/// Every blob. The state folder is copied beside it.
+/// A copy of every blob. The state folder is saved in the sandbox at the same time.
 pub struct Checkpoint {
     blobs: Vec<(Vec<u8>, Blob)>,
-    /// As of the last rewind.
+    /// The ETags after the last rewind, by which the next one finds what has changed.
     etags: RefCell<BTreeMap<String, String>>,
 }
 
@@ -82,10 +82,6 @@ impl Vault {
         self.run_at(time, "plan.toml --json").ok().first_step()["report"]["snapshot"].as_str().unwrap().to_owned()
     }
 
-    pub fn run_at(&self, time: &str, words: &str) -> Ran {
-        Ran::of(self.command(words).env("ARIUS_RUN_NOW", time))
-    }
-
     /// The report of a command that must succeed.
     #[track_caller]
     pub fn report(&self, words: &str) -> Value {
@@ -119,7 +115,7 @@ impl Vault {
         self.names("snapshots/").iter().map(|name| name.replace("snapshots/", "")).collect()
     }
 
-    /// Differs after any write.
+    /// The ETag of every blob. Any write changes the result.
     pub fn etags(&self) -> BTreeMap<String, String> {
         self.blobs("").into_iter().map(|blob| (blob.name, blob.etag.0)).collect()
     }
@@ -175,15 +171,19 @@ impl Vault {
         }
     }
 
-    /// The files anywhere in the state folder that have this name.
+    /// Counts the files anywhere in the state folder that have this name.
     pub fn state_files(&self, name: &str) -> usize {
         Tree::read(&self.path("state")).0.keys().filter(|path| path.ends_with(name)).count()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
         self.copy_folder("state", "saved-state");
-        let save = |blob: Blob| (if blob.size == 0 { Vec::new() } else { self.body(&blob.name) }, blob);
-        Checkpoint { blobs: self.blobs("").into_iter().map(save).collect(), etags: RefCell::new(self.etags()) }
+        let mut blobs = Vec::new();
+        for blob in self.blobs("") {
+            let body = if blob.size == 0 { Vec::new() } else { self.body(&blob.name) };
+            blobs.push((body, blob));
+        }
+        Checkpoint { blobs, etags: RefCell::new(self.etags()) }
     }
 
     /// Puts the repository and the state folder back.
@@ -191,10 +191,15 @@ impl Vault {
         self.copy_folder("saved-state", "state");
         let found = self.etags();
         let wanted = checkpoint.etags.take();
-        found.keys().filter(|name| !wanted.contains_key(*name)).for_each(|name| self.store.delete(name).unwrap());
-        for (body, blob) in checkpoint.blobs.iter().filter(|(_, blob)| found.get(&blob.name) != wanted.get(&blob.name))
-        {
-            self.put(&blob.name, body.clone(), blob.metadata.clone(), blob.tier);
+        for name in found.keys() {
+            if !wanted.contains_key(name) {
+                self.store.delete(name).unwrap();
+            }
+        }
+        for (body, blob) in &checkpoint.blobs {
+            if found.get(&blob.name) != wanted.get(&blob.name) {
+                self.put(&blob.name, body.clone(), blob.metadata.clone(), blob.tier);
+            }
         }
         checkpoint.etags.replace(self.etags());
     }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use crate::support::background::PLAIN_FOLDER;
 use crate::support::container::Container;
-use crate::support::sandbox::{Sandbox, noise};
-use crate::support::standin::wire::{self, Server};
+use crate::support::mock_azure::wire::{self, Server};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 
 /// A job with every kind of alarm set up.
 struct Alarmed {
@@ -62,23 +61,23 @@ fn a_timeout_that_stores_nothing_alarms_at_once() {
 fn a_job_that_stays_locked_out_alarms_until_it_gets_through() {
     let container = Container::in_memory();
     let job = Alarmed::new(&(container.toml() + "encrypt = false\nlock-wait = '0s'"), "");
-    job.sandbox.run_when("2030-01-01T12:00Z", "plan.toml").ok();
+    job.sandbox.run_at("2030-01-01T12:00Z", "plan.toml").ok();
     let other_writer = container.store();
     other_writer.try_lock().unwrap();
-    job.sandbox.run_when("2030-01-01T12:01Z", "plan.toml").exits(75);
-    job.sandbox.run_when("2030-01-01T12:02Z", "plan.toml").exits(75);
+    job.sandbox.run_at("2030-01-01T12:01Z", "plan.toml").exits(75);
+    job.sandbox.run_at("2030-01-01T12:02Z", "plan.toml").exits(75);
     job.assert_alarms(0);
-    job.sandbox.run_when("2030-01-01T12:03Z", "status plan.toml").ok();
-    job.sandbox.run_when("2030-01-02T12:00Z", "status plan.toml").exits(1).says("photos: overdue");
+    job.sandbox.run_at("2030-01-01T12:03Z", "status plan.toml").ok();
+    job.sandbox.run_at("2030-01-02T12:00Z", "status plan.toml").exits(1).says("photos: overdue");
 
-    job.sandbox.run_when("2030-01-01T12:04Z", "plan.toml").exits(75);
+    job.sandbox.run_at("2030-01-01T12:04Z", "plan.toml").exits(75);
     job.assert_alarms(1);
-    job.sandbox.run_when("2030-01-01T12:05Z", "status plan.toml").exits(1).says("3 runs in a row stored nothing");
+    job.sandbox.run_at("2030-01-01T12:05Z", "status plan.toml").exits(1).says("3 runs in a row stored nothing");
     assert!(!job.is_healthy_in_the_metrics());
 
     other_writer.unlock();
-    job.sandbox.run_when("2030-01-01T12:06Z", "plan.toml").ok();
-    job.sandbox.run_when("2030-02-01T12:00Z", "status plan.toml").ok();
+    job.sandbox.run_at("2030-01-01T12:06Z", "plan.toml").ok();
+    job.sandbox.run_at("2030-02-01T12:00Z", "status plan.toml").ok();
     job.assert_alarms(1);
     assert!(job.is_healthy_in_the_metrics());
 }
@@ -88,8 +87,8 @@ fn a_disk_that_stays_away_alarms_once_a_week() {
     for schedule in ["", "schedule = 'daily'"] {
         let job = Alarmed::new("path = 'usb/vault'\nencrypt = false\nremovable = true", schedule);
         for (day, alarms) in [(1, 0), (2, 0), (9, 1), (10, 1), (16, 2)] {
-            job.sandbox.run_when(&format!("2030-01-{day:02}T12:00Z"), "plan.toml").ok().says("is absent");
-            job.sandbox.run_when(&format!("2030-01-{day:02}T14:00Z"), "status plan.toml").exits(1).says("overdue");
+            job.sandbox.run_at(&format!("2030-01-{day:02}T12:00Z"), "plan.toml").ok().says("is absent");
+            job.sandbox.run_at(&format!("2030-01-{day:02}T14:00Z"), "status plan.toml").exits(1).says("overdue");
             job.assert_alarms(alarms);
         }
         assert!(!job.is_healthy_in_the_metrics());
@@ -121,7 +120,7 @@ fn a_run_that_hangs_before_its_first_step_does_not_pass_for_healthy() {
     let running = sandbox.in_background("plan.toml");
     running.until(|| sandbox.path("ready").exists());
     sandbox.run("status plan.toml").ok();
-    let much_later = sandbox.run_when("2099-01-01T00:00Z", "status plan.toml");
+    let much_later = sandbox.run_at("2099-01-01T00:00Z", "status plan.toml");
     running.end_with(Signal::TERM).exits(75);
     much_later.exits(1).says("has taken no step");
 }

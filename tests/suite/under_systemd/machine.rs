@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::support::sandbox::Ran;
+use crate::support::sandbox::RunOutput;
 
 /// Only turns a hang into a failure.
 const GIVE_UP: Duration = Duration::from_secs(45);
@@ -46,11 +46,11 @@ impl Machine {
     }
 
     /// Runs a shell script inside, as root. It ends at the first command that fails.
-    pub fn run(&self, script: &str) -> Ran {
+    pub fn run(&self, script: &str) -> RunOutput {
         let mut command = Command::new("nsenter");
         command.args(["--all", "--target", &self.init().unwrap().to_string(), "sh", "-ec", script]);
         command.env_clear().env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin").env("HOME", "/root");
-        Ran::of(command.stdin(Stdio::null()))
+        RunOutput::of(command.stdin(Stdio::null()))
     }
 
     #[track_caller]
@@ -72,7 +72,7 @@ impl Machine {
 
     /// Makes one of the host's loop devices appear at `path`.
     pub fn plug_in(&self, device: &str, path: &str) {
-        Ran::of(Command::new("cp").args(["-a", device]).arg(self.outside(path))).ok();
+        RunOutput::of(Command::new("cp").args(["-a", device]).arg(self.outside(path))).ok();
     }
 
     fn outside(&self, path: &str) -> PathBuf {
@@ -80,7 +80,7 @@ impl Machine {
     }
 
     fn init(&self) -> Option<i32> {
-        let children = Ran::of(Command::new("pgrep").args(["--parent", &self.unshare.id().to_string()]));
+        let children = RunOutput::of(Command::new("pgrep").args(["--parent", &self.unshare.id().to_string()]));
         children.stdout.trim().parse().ok()
     }
 
@@ -103,7 +103,8 @@ impl Drop for Machine {
 }
 
 fn own_control_group() -> PathBuf {
-    let mounts = Ran::of(Command::new("findmnt").args(["--noheadings", "--output=TARGET", "--types=cgroup2"])).ok();
+    let mounts =
+        RunOutput::of(Command::new("findmnt").args(["--noheadings", "--output=TARGET", "--types=cgroup2"])).ok();
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
     Path::new(mounts.stdout.lines().next().unwrap()).join(own)

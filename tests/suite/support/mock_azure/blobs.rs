@@ -1,4 +1,4 @@
-//! The stand-in's containers, and its answer to each request.
+//! The mock server's containers, and its answer to each request.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ const ARCHIVED: Refusal = (409, "BlobArchived");
 pub struct Account {
     containers: HashMap<String, Container>,
     pub page_size: Option<usize>,
-    /// In place of 100,000.
+    /// Overrides Azure's limit of 100,000.
     pub most_uncommitted_blocks: Option<usize>,
     pub keeps_versions: bool,
     /// A general-purpose v1 account has no tiers.
@@ -79,7 +79,9 @@ impl Account {
 
     pub fn expire_leases(&mut self) {
         let blobs = self.containers.values_mut().flat_map(|container| container.blobs.values_mut());
-        blobs.filter_map(|blob| blob.lease.as_mut()).for_each(|lease| lease.until = Instant::now());
+        for lease in blobs.filter_map(|blob| blob.lease.as_mut()) {
+            lease.until = Instant::now();
+        }
     }
 }
 
@@ -153,12 +155,15 @@ impl Container {
         let blobs = self.blobs.range(prefix.max(marker).to_owned()..).filter(|(name, _)| *name != marker);
         let mut blobs = blobs.take_while(|(name, _)| name.starts_with(prefix));
         let page: Vec<_> = blobs.by_ref().take(most).collect();
-        let next = blobs.next().and(page.last()).map_or("", |(name, _)| name);
+        let next = match page.last() {
+            Some((name, _)) if blobs.next().is_some() => name.as_str(),
+            _ => "",
+        };
         listing(&page.iter().map(|(name, blob)| blob.element(name)).collect::<String>(), next)
     }
 }
 
-/// The conditions, the tier and the lease that may stand in a request's way.
+/// Refuses a request that its conditions, the blob's tier or a lease forbid.
 fn check(call: &Call, blob: Option<&Blob>) -> Result<(), Refusal> {
     use Operation::{Copy, Delete, Get, Put, PutBlock, PutBlockList, SetMetadata};
     let expected = call.header("if-match").map(|etag| etag.trim_matches('"'));

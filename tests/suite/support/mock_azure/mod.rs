@@ -1,4 +1,4 @@
-//! A fast, in-memory stand-in for the part of Blob Storage that we use, behind a link of any speed.
+//! A fast, in-memory mock of the part of Blob Storage that we use, behind a link of any speed.
 //!
 //! It checks neither signatures nor checksums, and rehydrates at once. It needs nothing outside this folder, so a
 //! benchmark can include it with `#[path]`.
@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use blobs::Account;
 use wire::{Body, Call, Operation, Server};
 
-/// The network between the program and the stand-in.
+/// The network between the program and the mock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Network {
     /// Added to every request.
@@ -37,31 +37,34 @@ pub struct Traffic {
     pub bytes_down: u64,
 }
 
-/// Runs until its last clone is dropped.
+/// A server, which runs until its last clone is dropped.
 #[derive(Clone)]
-pub struct StandIn {
+pub struct MockAzure {
     state: Arc<State>,
     server: Arc<Server>,
 }
 
 struct State {
     latency: Duration,
-    up: Option<Lane>,
-    down: Option<Lane>,
+    up: Option<Link>,
+    down: Option<Link>,
     account: Mutex<Account>,
     traffic: Mutex<Traffic>,
 }
 
-impl StandIn {
+impl MockAzure {
     pub fn start() -> Self {
         Self::behind(Network::default())
     }
 
     pub fn behind(Network { latency, bits_per_second }: Network) -> Self {
-        let lane =
-            || bits_per_second.map(|bits_per_second| Lane { bits_per_second, free_at: Mutex::new(Instant::now()) });
-        let (account, traffic) = Default::default();
-        let state = Arc::new(State { latency, up: lane(), down: lane(), account, traffic });
+        let state = Arc::new(State {
+            latency,
+            up: bits_per_second.map(Link::new),
+            down: bits_per_second.map(Link::new),
+            account: Mutex::default(),
+            traffic: Mutex::default(),
+        });
         let served = state.clone();
         Self { state, server: Arc::new(Server::start(move |request| served.clone().handle(request))) }
     }
@@ -115,8 +118,8 @@ impl State {
             body.extend_from_slice(&piece);
         }
         let bytes_up = body.len() as u64;
-        let mut response =
-            self.account.lock().answer(&call, body.into()).unwrap_or_else(|(s, code)| wire::refusal(s, code));
+        let answer = self.account.lock().answer(&call, body.into());
+        let mut response = answer.unwrap_or_else(|(status, code)| wire::refusal(status, code));
         {
             let mut traffic = self.traffic.lock();
             *traffic.requests.entry(call.operation).or_default() += 1;
@@ -136,21 +139,29 @@ impl State {
 
     fn trickle(self: Arc<Self>, body: Bytes) -> Body {
         wire::streamed(futures::stream::unfold((self, body), |(state, mut rest)| async move {
-            let piece = Some(rest.split_to(rest.len().min(64 << 10))).filter(|piece| !piece.is_empty())?;
+            if rest.is_empty() {
+                return None;
+            }
+            let piece = rest.split_to(rest.len().min(64 << 10));
             state.down.as_ref()?.carry(piece.len()).await;
             Some((Ok(piece), (state, rest)))
         }))
     }
 }
 
-struct Lane {
+/// One direction of a network of limited speed.
+struct Link {
     bits_per_second: u64,
     free_at: Mutex<Instant>,
 }
 
-impl Lane {
+impl Link {
     /// Timers fire late, which must not leave the link idle.
     const SLACK: Duration = Duration::from_millis(3);
+
+    fn new(bits_per_second: u64) -> Self {
+        Self { bits_per_second, free_at: Mutex::new(Instant::now()) }
+    }
 
     async fn carry(&self, bytes: usize) {
         let done = {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::disks::Disk;
 use super::world::{Step, World};
 use crate::support::proxy::{Fault, Operation, Proxy};
-use crate::support::sandbox::Ran;
+use crate::support::sandbox::RunOutput;
 
 const HANG: Duration = Duration::from_secs(180);
 
@@ -17,7 +17,7 @@ const HANG: Duration = Duration::from_secs(180);
 pub enum Kind {
     Kill,
     /// 500, 503, resets, cut bodies, lost responses and empty pages.
-    Passing,
+    Transient,
     Stalls,
     LostLease,
     Full(Disk),
@@ -26,18 +26,20 @@ pub enum Kind {
 
 /// Learns how long each step takes, in time or in requests, so that faults fall all over it.
 #[derive(Default)]
-pub struct Striker {
+pub struct FaultInjector {
     seconds: BTreeMap<Step, f64>,
     requests: BTreeMap<Step, f64>,
 }
 
-impl Striker {
-    pub fn strike(&mut self, world: &mut World, step: Step, kind: Kind) -> Vec<String> {
+impl FaultInjector {
+    pub fn inject(&mut self, world: &mut World, step: Step, kind: Kind) -> Vec<String> {
         let mut command = world.command(step, "plan.toml");
         let seed = world.random.u64(..);
         let share = world.random.f64();
         let proxy = world.azure.as_ref().map(|(_, proxy)| proxy);
-        proxy.inspect(|proxy| proxy.forget_requests());
+        if let Some(proxy) = proxy {
+            proxy.forget_requests();
+        }
         let requests = self.requests.entry(step).or_insert(25.0);
         let own = match (kind, proxy) {
             (Kind::Kill, None) => {
@@ -55,8 +57,8 @@ impl Striker {
                 sleep(Duration::from_micros(seed % 3000));
                 adapt(requests, kill(child)).then(|| "kill -9".into())
             }
-            (Kind::Passing, Some(proxy)) => {
-                proxy.at_random(seed, 0.15, Fault::PASSING);
+            (Kind::Transient, Some(proxy)) => {
+                proxy.at_random(seed, 0.15, Fault::TRANSIENT);
                 finish(spawn(&mut command)).ok();
                 None
             }
@@ -83,13 +85,17 @@ impl Striker {
                 was_full.then(|| format!("full {}", disk.folder()))
             }
             (Kind::Rival, _) => {
-                // Both would remove the same files. And until the repair, others rightly refuse a damaged index.
-                let alike = matches!(step, Step::Create | Step::Repair) || seed % 2 == 0;
+                // The rival is a cleanup half the time, but not where that could rightly fail or spoil the step: there is
+                // no repository before Create, the index is damaged before Repair, and Undo needs the trash as it is.
+                let alike = matches!(step, Step::Create | Step::Repair | Step::Undo) || seed % 2 == 0;
                 let other = if alike { step } else { Step::Cleanup };
-                let children = [spawn(&mut world.command(other, "rival.toml")), spawn(&mut command)];
-                let [rival, own] = children.map(finish);
+                let rival = spawn(&mut world.command(other, "rival.toml"));
+                let own = spawn(&mut command);
+                let rival = finish(rival);
+                let own = finish(own);
                 assert!(matches!(rival.code, Some(0 | 75)), "{rival:#?}");
-                (own.ok().stderr.contains("waiting up to") || rival.code == Some(75)).then(|| "two writers".into())
+                let met_the_lock = own.ok().stderr.contains("waiting up to") || rival.code == Some(75);
+                met_the_lock.then(|| "two writers".into())
             }
             (_, None) => unreachable!("{kind:?} needs the proxy"),
         };
@@ -104,7 +110,7 @@ impl Striker {
     }
 }
 
-/// Settles where about four tries in five hit.
+/// Widens or narrows the range in which kills fall, so that about four in five hit. Returns `hit`.
 fn adapt(range: &mut f64, hit: bool) -> bool {
     *range *= if hit { 1.08 } else { 0.75 };
     hit
@@ -118,9 +124,10 @@ pub fn spawn(command: &mut Command) -> Child {
 fn spawn_until_request(command: &mut Command, proxy: &Proxy, mut count: usize) -> Child {
     let (reached, wait) = mpsc::channel();
     proxy.inject(move |_| {
-        match count.checked_sub(1) {
-            Some(left) => count = left,
-            None => drop(reached.send(())),
+        if count == 0 {
+            let _ = reached.send(());
+        } else {
+            count -= 1;
         }
         None
     });
@@ -134,7 +141,9 @@ fn once_locked(proxy: &Proxy, skipped: usize, fault: Fault) {
     let mut since_lock = None;
     proxy.inject(move |seen| {
         if seen.is_about_lock() {
-            since_lock = since_lock.or((seen.operation == Operation::SetMetadata).then_some(0));
+            if since_lock.is_none() && seen.operation == Operation::SetMetadata {
+                since_lock = Some(0);
+            }
             return None;
         }
         let count = since_lock.as_mut()?;
@@ -143,22 +152,22 @@ fn once_locked(proxy: &Proxy, skipped: usize, fault: Fault) {
     });
 }
 
-/// Whether the signal is what ended it.
+/// Returns whether the signal is what ended the process.
 fn kill(mut child: Child) -> bool {
     child.kill().unwrap();
-    let ran = Ran::from(child.wait_with_output().unwrap());
+    let ran = RunOutput::from(child.wait_with_output().unwrap());
     assert!(matches!(ran.code, None | Some(0)), "{ran:#?}");
     ran.code.is_none()
 }
 
 /// Waits for an end that is neither a panic nor a hang.
-pub fn finish(mut child: Child) -> Ran {
+pub fn finish(mut child: Child) -> RunOutput {
     let start = Instant::now();
     while child.try_wait().unwrap().is_none() && start.elapsed() < HANG {
         sleep(Duration::from_millis(5));
     }
     child.kill().unwrap();
-    let ran = Ran::from(child.wait_with_output().unwrap());
+    let ran = RunOutput::from(child.wait_with_output().unwrap());
     assert!(matches!(ran.code, Some(0 | 1 | 3 | 75)) && !ran.stderr.contains("panicked"), "{ran:#?}");
     ran
 }

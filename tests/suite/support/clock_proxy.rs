@@ -11,16 +11,16 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, Response};
 
 use super::container::Container;
-use super::standin::wire::{self, Body, SERVERS, Server};
+use super::mock_azure::wire::{self, Body, SERVERS, Server};
 
-/// A front for a container that puts the store's clock ahead, so that every blob seems older.
-pub struct Calendar {
+/// A proxy for a container that puts the store's clock ahead, so that every blob seems older.
+pub struct ClockProxy {
     through: Container,
     days: Arc<AtomicI64>,
     _server: Server,
 }
 
-impl Deref for Calendar {
+impl Deref for ClockProxy {
     type Target = Container;
 
     fn deref(&self) -> &Container {
@@ -28,8 +28,8 @@ impl Deref for Calendar {
     }
 }
 
-impl Calendar {
-    pub fn before(upstream: &Container) -> Self {
+impl ClockProxy {
+    pub fn in_front_of(upstream: &Container) -> Self {
         let days = Arc::new(AtomicI64::new(0));
         let served = upstream.clone();
         let shared = days.clone();
@@ -59,7 +59,7 @@ async fn relay(upstream: Container, days: i64, request: Request<Incoming>) -> io
 }
 
 impl Container {
-    /// As a lifecycle rule or a person would, behind the program's back.
+    /// Changes a blob's tier as a lifecycle rule or a person would, without the program knowing.
     pub fn move_to_tier(&self, blob: &str, tier: &str) {
         let headers = [("x-ms-access-tier", tier)];
         SERVERS.block_on(self.send(Method::PUT, blob, "comp=tier", &headers)).error_for_status().unwrap();

@@ -16,10 +16,10 @@ use tokio::task::{JoinHandle, JoinSet};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-/// Apart from the runtime of the code under test.
+/// The servers have a runtime of their own, apart from that of the code under test.
 pub static SERVERS: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// Stops when dropped.
+/// A server, which stops when it is dropped.
 pub struct Server {
     /// Such as `http://127.0.0.1:40000`.
     pub origin: String,
@@ -66,8 +66,11 @@ pub fn streamed(pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static) 
 }
 
 pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response<Bytes> {
-    let response = Response::builder().status(status);
-    headers.iter().fold(response, |response, (name, value)| response.header(*name, *value)).body(body.into()).unwrap()
+    let mut response = Response::builder().status(status);
+    for (name, value) in headers {
+        response = response.header(*name, *value);
+    }
+    response.body(body.into()).unwrap()
 }
 
 pub fn refusal(status: u16, code: &str) -> Response<Bytes> {
@@ -157,7 +160,7 @@ impl Call {
     }
 }
 
-/// From `/ACCOUNT/CONTAINER/BLOB`.
+/// Splits a path of the form `/ACCOUNT/CONTAINER/BLOB`.
 fn container_and_blob(path: &str) -> (String, String) {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     let mut parts = path.splitn(4, '/').skip(2).map(str::to_owned);
