@@ -37,7 +37,10 @@ fn campaign(set_up: SetUp) {
         let mut machine = Machine::new(set_up, seed);
         for step in Step::IN_ORDER {
             machine.prepare(step);
-            let moment = lengths.get(&step).map_or(AFTER_THE_END, |length| machine.random.usize(..=*length));
+            let moment = match lengths.get(&step) {
+                Some(&length) => machine.random.usize(..=length),
+                None => AFTER_THE_END,
+            };
             let place = format!("{set_up:?}, seed {seed}, {step:?}, call {moment}");
             let calls = cut(&mut machine, step, moment, Syncs::Real).context(place.clone()).unwrap();
             machine.finish(step).context(place).unwrap();
@@ -110,7 +113,7 @@ fn with_the_syncs_disabled_a_cut_breaks_the_rules() {
         (SetUp::Usb(Format::Ntfs), Step::Restore, "rule 8"),
     ];
     for (set_up, step, rule) in cases {
-        // Another program's sync of every disk can save a try.
+        // Another program may happen to sync every disk, and then nothing is lost. So there are several tries.
         let broken = (1..=8).find_map(|seed| cut_without_syncs(set_up, step, seed).err());
         let broken = broken.unwrap_or_else(|| panic!("{step:?} on {set_up:?} lost nothing")).to_string();
         assert!(broken.starts_with(rule), "{set_up:?}: {broken}");

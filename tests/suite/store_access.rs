@@ -142,11 +142,11 @@ fn an_endpoint_that_never_answered_fails_soon_and_shows_no_signature() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    // With the default patience, mistaking this for an outage would take ten minutes.
-    for (address, patience) in [(closed.local_addr(), Default::default()), (mute.local_addr(), HASTY)] {
+    // With the default timeouts, mistaking this for an outage would take ten minutes.
+    for (address, timeouts) in [(closed.local_addr(), Default::default()), (mute.local_addr(), HASTY)] {
         let container = Container::in_memory().via(&format!("http://{}", address.unwrap()));
         let options = container.options_with(sas("sv=1&sig=hunter2"));
-        let error = store::open_with(&options, &Monitor::default(), patience).unwrap().head("a").unwrap_err();
+        let error = store::open_with(&options, &Monitor::default(), timeouts).unwrap().head("a").unwrap_err();
         assert!(error.message.starts_with(&format!("cannot reach {}", container.endpoint)), "{error}");
         assert!(!format!("{error:?}").contains("hunter2"), "{error}");
     }

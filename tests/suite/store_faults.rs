@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arius_run::clock::{Clock, Stop, Stopped};
 use arius_run::monitor::{Counter, Event, Monitor, Observer};
-use arius_run::store::{self, Block, Condition, ErrorKind, Metadata, Patience, Store, Tier, UploadId, WriteOptions};
+use arius_run::store::{self, Block, Condition, ErrorKind, Metadata, Store, Tier, Timeouts, UploadId, WriteOptions};
 use arius_run::timetable::Timetable;
 use parking_lot::Mutex;
 
@@ -17,13 +17,13 @@ use crate::support::mock_azure::{MockAzure, Network};
 use crate::support::proxy::{Fault, Operation, Proxy};
 
 /// Short pauses, yet no false stall on a busy machine.
-pub const BRISK: Patience = Patience(Duration::from_secs(10));
+pub const BRISK: Timeouts = Timeouts(Duration::from_secs(10));
 /// For the tests that sit through a stall or a whole outage.
-pub const HASTY: Patience = Patience(Duration::from_millis(300));
+pub const HASTY: Timeouts = Timeouts(Duration::from_millis(300));
 
-pub fn open(container: &Container, patience: Patience) -> (Arc<dyn Store>, Monitor) {
+pub fn open(container: &Container, timeouts: Timeouts) -> (Arc<dyn Store>, Monitor) {
     let monitor = Monitor::default();
-    (store::open_with(&container.options(), &monitor, patience).unwrap(), monitor)
+    (store::open_with(&container.options(), &monitor, timeouts).unwrap(), monitor)
 }
 
 fn on_azurite() -> (Proxy, Arc<dyn Store>) {
@@ -113,7 +113,7 @@ fn stalls_are_noticed_and_retried() {
 #[test]
 fn a_slow_transfer_is_no_stall() {
     let mock = MockAzure::behind(Network { bits_per_second: Some(16_000_000), ..Network::default() });
-    let (store, monitor) = open(&Container::on(&mock).created(), Patience(Duration::from_secs(1)));
+    let (store, monitor) = open(&Container::on(&mock).created(), Timeouts(Duration::from_secs(1)));
     put(&*store, "a", noise(2_500_000));
     assert!(body(&*store, "a") == noise(2_500_000));
     assert_eq!(monitor.get(Counter::Retries), 0);
@@ -254,7 +254,7 @@ fn a_stop_ends_requests_pauses_and_downloads_but_not_unlock() {
     let monitor = Monitor::default();
     let mut options = proxy.options();
     options.upload_limit = limit(1);
-    let store = store::open_with(&options, &monitor, Patience::default()).unwrap();
+    let store = store::open_with(&options, &monitor, Timeouts::default()).unwrap();
     store.try_lock().unwrap();
     proxy.once(Fault::StallBody, Operation::Get);
     proxy.once(Fault::Stall, Operation::Head);
@@ -287,7 +287,7 @@ fn waiting_for_the_throttle_misses_no_deadline() {
     let mut options = container.options();
     options.upload_limit = limit(100_000);
     options.download_limit = limit(1_000_000);
-    let store = &*store::open_with(&options, &monitor, Patience(Duration::from_secs(1))).unwrap();
+    let store = &*store::open_with(&options, &monitor, Timeouts(Duration::from_secs(1))).unwrap();
     std::thread::scope(|scope| {
         for (name, size) in [("a", 150_000), ("b", 20_000), ("c", 20_000)] {
             scope.spawn(move || put(store, name, noise(size)));

@@ -68,7 +68,7 @@ impl FaultInjector {
                 None
             }
             (Kind::LostLease, Some(proxy)) => {
-                let fault = if seed % 2 == 0 { Fault::BreakLease } else { Fault::StealLease };
+                let fault = if seed.is_multiple_of(2) { Fault::BreakLease } else { Fault::StealLease };
                 once_locked(proxy, (*requests * share * 0.7) as usize, fault);
                 let ran = finish(spawn(&mut command));
                 let was_lost = proxy.requests().iter().any(|seen| seen.fault.is_some());
@@ -87,7 +87,7 @@ impl FaultInjector {
             (Kind::Rival, _) => {
                 // The rival is a cleanup half the time, but not where that could rightly fail or spoil the step: there is
                 // no repository before Create, the index is damaged before Repair, and Undo needs the trash as it is.
-                let alike = matches!(step, Step::Create | Step::Repair | Step::Undo) || seed % 2 == 0;
+                let alike = matches!(step, Step::Create | Step::Repair | Step::Undo) || seed.is_multiple_of(2);
                 let other = if alike { step } else { Step::Cleanup };
                 let rival = spawn(&mut world.command(other, "rival.toml"));
                 let own = spawn(&mut command);

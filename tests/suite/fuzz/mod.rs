@@ -7,7 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::support::scale::number_from;
 
+/// Limits on the accepted inputs that are kept for further mutation.
 const MOST_KEPT: usize = 500;
+const LONGEST_KEPT: usize = 8192;
 
 /// `check` says whether the parser accepted an input. Accepted ones are mutated further, which reaches deeper.
 fn fuzz(name: &str, mut corpus: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> bool) {
@@ -29,7 +31,9 @@ fn fuzz(name: &str, mut corpus: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> bool) {
             if corpus.len() == MOST_KEPT {
                 corpus.swap_remove(random.usize(valid..MOST_KEPT));
             }
-            corpus.extend(Some(input).filter(|input| input.len() < 8192));
+            if input.len() < LONGEST_KEPT {
+                corpus.push(input);
+            }
         }
     }
     println!("{name}: {cases} cases, {accepted} accepted");

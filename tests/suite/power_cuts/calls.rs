@@ -73,7 +73,7 @@ fn install_filter() -> OwnedFd {
     }
 }
 
-/// Waits a short while.
+/// Waits up to 10 ms for the program to stop at a call.
 fn next_call(listener: &OwnedFd) -> Option<libc::seccomp_notif> {
     let mut poll = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: both calls get an open descriptor and a structure of the right type, for which zeros are valid.
