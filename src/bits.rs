@@ -1,18 +1,47 @@
 //! A set of small numbers, at one bit each.
 
 #[derive(Default)]
-pub struct Bits(Vec<u64>);
+pub(crate) struct Bits {
+    words: Vec<u64>,
+}
 
 impl Bits {
-    pub fn contains(&self, number: u32) -> bool {
-        self.0.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+    pub(crate) fn contains(&self, number: u32) -> bool {
+        self.words.get(word_index(number)).is_some_and(|word| word & mask(number) != 0)
     }
 
-    /// Says whether the number is new.
-    pub fn insert(&mut self, number: u32) -> bool {
-        let (is_new, word) = (!self.contains(number), number as usize / 64);
-        self.0.resize(self.0.len().max(word + 1), 0);
-        self.0[word] |= 1 << (number % 64);
+    /// Returns whether the number is new.
+    pub(crate) fn insert(&mut self, number: u32) -> bool {
+        let is_new = !self.contains(number);
+        let index = word_index(number);
+        if index >= self.words.len() {
+            self.words.resize(index + 1, 0);
+        }
+        self.words[index] |= mask(number);
         is_new
+    }
+}
+
+fn word_index(number: u32) -> usize {
+    (number / u64::BITS) as usize
+}
+
+fn mask(number: u32) -> u64 {
+    1 << (number % u64::BITS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_at_the_edges_of_words_are_kept_apart() {
+        let mut set = Bits::default();
+        for number in [128, 0, 63] {
+            assert!(set.insert(number));
+            assert!(!set.insert(number));
+        }
+        let members: Vec<u32> = (0..1000).filter(|number| set.contains(*number)).collect();
+        assert_eq!(members, [0, 63, 128]);
     }
 }

@@ -10,7 +10,9 @@ use jiff::civil::Time;
 pub struct Timetable(pub BTreeMap<Time, Option<NonZeroU64>>);
 
 impl Timetable {
-    pub fn limit_at(&self, time: Time) -> Option<NonZeroU64> {
-        *self.0.range(..=time).next_back().or(self.0.last_key_value())?.1
+    pub(crate) fn limit_at(&self, time: Time) -> Option<NonZeroU64> {
+        let earlier_today = self.0.range(..=time).next_back();
+        let (_, limit) = earlier_today.or(self.0.last_key_value())?;
+        *limit
     }
 }

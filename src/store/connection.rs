@@ -10,6 +10,7 @@ use super::azure::AzureClient;
 use super::counting::Counting;
 use super::folder::FolderStore;
 use super::layer::Layer;
+use super::logging::Logging;
 use super::retry::{Contact, Retry};
 use super::throttle::{Limiter, Throttle};
 use super::timeouts::Timeouts;
@@ -60,8 +61,9 @@ impl Connection {
             Backend::Azure(client) => Arc::new(client.store(&monitor.stop, contact.clone(), upload_limit)),
         };
 
-        // Retry is outermost, so that every try is throttled and counted.
-        let store = Counting(monitor.clone()).wrap(backend);
+        // Retry is outermost, so that every try is throttled, counted and logged.
+        let store = Logging.wrap(backend);
+        let store = Counting { monitor: monitor.clone() }.wrap(store);
         let store = Throttle::new(self.uploads.clone(), self.downloads.clone(), monitor).wrap(store);
         Retry::new(monitor, self.timeouts, contact, store.location()).wrap(store)
     }
@@ -75,4 +77,75 @@ pub fn open(options: &StoreOptions, monitor: &Monitor) -> Result<Arc<dyn Store>>
 /// Like [`open`], with `timeouts` in place of those that the environment sets.
 pub fn open_with(options: &StoreOptions, monitor: &Monitor, timeouts: Timeouts) -> Result<Arc<dyn Store>> {
     Ok(Connection::with_timeouts(options, timeouts)?.store(monitor))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU64;
+    use std::time::{Duration, Instant};
+
+    use bytes::Bytes;
+    use jiff::civil::Time;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::monitor::Counter;
+    use crate::store::{ErrorKind, WriteOptions};
+    use crate::timetable::Timetable;
+
+    fn connect(folder: &TempDir, upload_limit: Timetable) -> Connection {
+        let location = Location::Folder(folder.path().to_owned());
+        Connection::new(&StoreOptions { location, upload_limit, download_limit: Timetable::default() }).unwrap()
+    }
+
+    fn bytes_a_second(rate: u64) -> Timetable {
+        Timetable([(Time::MIN, NonZeroU64::new(rate))].into())
+    }
+
+    fn put(store: &dyn Store, name: &str, length: usize) -> Result<()> {
+        store.put(name, Bytes::from(vec![0; length]), &WriteOptions::default())?;
+        Ok(())
+    }
+
+    #[test]
+    fn two_operations_exclude_each_other_from_the_lock() {
+        let folder = TempDir::new().unwrap();
+        let connection = connect(&folder, Timetable::default());
+        let first = connection.store(&Monitor::default());
+        let second = connection.store(&Monitor::default());
+
+        first.try_lock().unwrap();
+        assert_eq!(second.try_lock().unwrap_err().kind, ErrorKind::Locked);
+        second.unlock();
+        first.confirm_lock().unwrap();
+        first.unlock();
+        second.try_lock().unwrap();
+    }
+
+    #[test]
+    fn two_operations_share_one_bandwidth_limit() {
+        let folder = TempDir::new().unwrap();
+        let start = Instant::now();
+        let connection = connect(&folder, bytes_a_second(1000));
+        put(&*connection.store(&Monitor::default()), "a", 300).unwrap();
+        put(&*connection.store(&Monitor::default()), "b", 1).unwrap();
+        assert!(start.elapsed() >= Duration::from_millis(300));
+    }
+
+    #[test]
+    fn an_operation_counts_and_stops_alone() {
+        let folder = TempDir::new().unwrap();
+        let connection = connect(&folder, Timetable::default());
+        let stopped = Monitor::default();
+        let running = Monitor::default();
+        let stopped_store = connection.store(&stopped);
+        let running_store = connection.store(&running);
+
+        stopped.stop.request();
+        stopped.stop.sleep_with_grace(Duration::MAX).unwrap_err();
+        assert!(matches!(put(&*stopped_store, "a", 5).unwrap_err().kind, ErrorKind::Stopped(_)));
+        put(&*running_store, "b", 7).unwrap();
+        assert_eq!(stopped.get(Counter::BytesUploaded), 0);
+        assert_eq!(running.get(Counter::BytesUploaded), 7);
+    }
 }

@@ -4,27 +4,33 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::Result;
-use super::layer::{Call, Layer, Origin};
+use super::layer::{Call, Layer, Method, Origin};
 use crate::monitor::{Counter, Monitor};
 
-pub(super) struct Counting(pub Monitor);
+pub(super) struct Counting {
+    pub(super) monitor: Monitor,
+}
+
+/// `None` for calls about the whole store and its lock, which are not counted.
+fn counter_of(method: Method) -> Option<Counter> {
+    match method {
+        Method::ListPage => Some(Counter::ListRequests),
+        Method::Head | Method::RehydrationOf | Method::KeepsVersions => Some(Counter::HeadRequests),
+        Method::Read => Some(Counter::ReadRequests),
+        Method::Put | Method::Stage | Method::Commit => Some(Counter::WriteRequests),
+        Method::Delete => Some(Counter::DeleteRequests),
+        Method::Copy | Method::Rehydrate => Some(Counter::RehydrateRequests),
+        Method::Create | Method::Flush | Method::TryLock | Method::ConfirmLock => None,
+    }
+}
 
 impl Layer for Counting {
-    fn around<T>(&self, call: Call, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let counter = match call {
-            Call::Upkeep => return attempt(),
-            Call::List => Counter::ListRequests,
-            Call::Head => Counter::HeadRequests,
-            Call::Read => Counter::ReadRequests,
-            Call::Write { .. } => Counter::WriteRequests,
-            Call::Delete => Counter::DeleteRequests,
-            Call::Rehydrate => Counter::RehydrateRequests,
-        };
-        self.0.add(counter, 1);
-        let value = attempt()?;
-        if let Call::Write { bytes } = call {
-            self.0.add(Counter::BytesUploaded, bytes);
+    fn around<T>(&self, call: Call<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        if let Some(counter) = counter_of(call.method) {
+            self.monitor.add(counter, 1);
         }
+        let value = attempt()?;
+        self.monitor.add(Counter::BytesUploaded, call.upload_bytes);
         Ok(value)
     }
 
@@ -41,7 +47,7 @@ struct CountedBody {
 impl Read for CountedBody {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.body.read(buffer)?;
-        self.counting.0.add(Counter::BytesDownloaded, count as u64);
+        self.counting.monitor.add(Counter::BytesDownloaded, count as u64);
         Ok(count)
     }
 }

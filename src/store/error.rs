@@ -9,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
+    /// There is no such blob.
     NotFound,
     /// The folder or container itself does not exist.
     NoContainer,
@@ -16,20 +17,23 @@ pub enum ErrorKind {
     Conflict,
     /// The blob is in the Archive tier, or on its way out of it.
     Archived,
+    /// The blob is longer than the caller or the store allows.
     TooLarge,
     /// The disk cannot give this blob's bytes: a bad sector, or a checksum of the file system's own.
     BadMedium,
     /// The credentials are wrong, or do not allow this.
     Denied,
+    /// Another writer has the lock.
     Locked,
+    /// We had the lock, and another writer may have had it since.
     LockLost,
-    /// Worth trying again. A write may have landed all the same.
+    /// The call is worth trying again. A write may have landed all the same.
     Transient,
     Stopped(Stopped),
     Other,
 }
 
-/// Its text holds no secret.
+/// A store's failure. Its text holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -42,16 +46,18 @@ impl Error {
         Self { kind, message: format!("{subject}: {cause}") }
     }
 
-    /// Recovers the store error that travelled through a reader, or describes a plain I/O error.
+    /// Describes an I/O error. `Read` can only carry a store error inside an I/O error, so such a one is unwrapped.
     pub fn from_io(subject: &str, error: io::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| {
-            let kind = match error.kind() {
-                io::ErrorKind::NotFound => ErrorKind::NotFound,
-                io::ErrorKind::PermissionDenied => ErrorKind::Denied,
-                _ => ErrorKind::Other,
-            };
-            Self::new(kind, subject, error)
-        })
+        let error = match error.downcast::<Self>() {
+            Ok(store_error) => return store_error,
+            Err(error) => error,
+        };
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::PermissionDenied => ErrorKind::Denied,
+            _ => ErrorKind::Other,
+        };
+        Self::new(kind, subject, error)
     }
 }
 

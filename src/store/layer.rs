@@ -8,33 +8,58 @@ use jiff::Timestamp;
 
 use super::{Blob, Block, Download, ETag, Metadata, Page, Profile, Rehydration, Result, Store, UploadId, WriteOptions};
 
+/// The method of [`Store`] that is being called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    Create,
+    Head,
+    ListPage,
+    Read,
+    Put,
+    Stage,
+    Commit,
+    Delete,
+    Flush,
+    Copy,
+    Rehydrate,
+    RehydrationOf,
+    KeepsVersions,
+    TryLock,
+    ConfirmLock,
+}
+
 /// What a layer is told about a call.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Call {
-    /// Creating the store, flushing it, and the lock.
-    Upkeep,
-    List,
-    Head,
-    Read,
-    Write {
-        bytes: u64,
-    },
-    Delete,
-    Rehydrate,
+pub(super) struct Call<'a> {
+    pub(super) method: Method,
+    /// The blob's name or the listing's prefix. It is empty for a call about the whole store.
+    pub(super) name: &'a str,
+    pub(super) upload_bytes: u64,
+}
+
+impl<'a> Call<'a> {
+    fn new(method: Method, name: &'a str) -> Self {
+        Self { method, name, upload_bytes: 0 }
+    }
+
+    fn upload(method: Method, name: &'a str, body: &Bytes) -> Self {
+        Self { method, name, upload_bytes: body.len() as u64 }
+    }
 }
 
 /// Where a download came from.
 pub(super) struct Origin<'a> {
-    pub store: &'a Arc<dyn Store>,
-    pub name: &'a str,
-    pub offset: u64,
-    pub etag: &'a ETag,
+    pub(super) store: &'a Arc<dyn Store>,
+    pub(super) name: &'a str,
+    pub(super) offset: u64,
+    pub(super) etag: &'a ETag,
 }
 
 pub(super) trait Layer: Send + Sync + Sized + 'static {
     /// Makes a call by running `attempt`, which goes to the store below.
-    fn around<T>(&self, call: Call, attempt: impl FnMut() -> Result<T>) -> Result<T>;
+    fn around<T>(&self, call: Call<'_>, attempt: impl FnMut() -> Result<T>) -> Result<T>;
 
+    /// Wraps the body of a download, which is read after the call has returned.
     fn body(self: Arc<Self>, body: Box<dyn Read + Send>, origin: Origin<'_>) -> Box<dyn Read + Send>;
 
     fn wrap(self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
@@ -57,33 +82,34 @@ impl<L: Layer> Store for Layered<L> {
     }
 
     fn create(&self) -> Result<()> {
-        self.layer.around(Call::Upkeep, || self.inner.create())
+        self.layer.around(Call::new(Method::Create, ""), || self.inner.create())
     }
 
     fn head(&self, name: &str) -> Result<Option<Blob>> {
-        self.layer.around(Call::Head, || self.inner.head(name))
+        self.layer.around(Call::new(Method::Head, name), || self.inner.head(name))
     }
 
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
-        self.layer.around(Call::List, || self.inner.list_page(prefix, marker))
+        self.layer.around(Call::new(Method::ListPage, prefix), || self.inner.list_page(prefix, marker))
     }
 
     fn read(&self, name: &str, offset: u64, etag: Option<&ETag>) -> Result<Download> {
-        let Download { size, etag, body } = self.layer.around(Call::Read, || self.inner.read(name, offset, etag))?;
-        let body = self.layer.clone().body(body, Origin { store: &self.inner, name, offset, etag: &etag });
-        Ok(Download { size, etag, body })
+        let mut download = self.layer.around(Call::new(Method::Read, name), || self.inner.read(name, offset, etag))?;
+        let origin = Origin { store: &self.inner, name, offset, etag: &download.etag };
+        download.body = self.layer.clone().body(download.body, origin);
+        Ok(download)
     }
 
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
-        self.layer.around(Call::Write { bytes: body.len() as u64 }, || self.inner.put(name, body.clone(), options))
+        self.layer.around(Call::upload(Method::Put, name, &body), || self.inner.put(name, body.clone(), options))
     }
 
     fn stage(&self, name: &str, block: Block, body: Bytes) -> Result<()> {
-        self.layer.around(Call::Write { bytes: body.len() as u64 }, || self.inner.stage(name, block, body.clone()))
+        self.layer.around(Call::upload(Method::Stage, name, &body), || self.inner.stage(name, block, body.clone()))
     }
 
     fn commit(&self, name: &str, upload: UploadId, blocks: u32, options: &WriteOptions) -> Result<ETag> {
-        self.layer.around(Call::Write { bytes: 0 }, || self.inner.commit(name, upload, blocks, options))
+        self.layer.around(Call::new(Method::Commit, name), || self.inner.commit(name, upload, blocks, options))
     }
 
     fn abandon(&self, upload: UploadId) {
@@ -91,35 +117,35 @@ impl<L: Layer> Store for Layered<L> {
     }
 
     fn delete(&self, name: &str) -> Result<()> {
-        self.layer.around(Call::Delete, || self.inner.delete(name))
+        self.layer.around(Call::new(Method::Delete, name), || self.inner.delete(name))
     }
 
     fn flush(&self) -> Result<()> {
-        self.layer.around(Call::Upkeep, || self.inner.flush())
+        self.layer.around(Call::new(Method::Flush, ""), || self.inner.flush())
     }
 
     fn copy(&self, from: &str, to: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()> {
-        self.layer.around(Call::Rehydrate, || self.inner.copy(from, to, rehydration, metadata))
+        self.layer.around(Call::new(Method::Copy, to), || self.inner.copy(from, to, rehydration, metadata))
     }
 
     fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()> {
-        self.layer.around(Call::Rehydrate, || self.inner.rehydrate(name, rehydration))
+        self.layer.around(Call::new(Method::Rehydrate, name), || self.inner.rehydrate(name, rehydration))
     }
 
     fn rehydration_of(&self, name: &str) -> Result<Option<Rehydration>> {
-        self.layer.around(Call::Head, || self.inner.rehydration_of(name))
+        self.layer.around(Call::new(Method::RehydrationOf, name), || self.inner.rehydration_of(name))
     }
 
     fn keeps_versions(&self) -> Result<bool> {
-        self.layer.around(Call::Head, || self.inner.keeps_versions())
+        self.layer.around(Call::new(Method::KeepsVersions, ""), || self.inner.keeps_versions())
     }
 
     fn try_lock(&self) -> Result<Timestamp> {
-        self.layer.around(Call::Upkeep, || self.inner.try_lock())
+        self.layer.around(Call::new(Method::TryLock, ""), || self.inner.try_lock())
     }
 
     fn confirm_lock(&self) -> Result<()> {
-        self.layer.around(Call::Upkeep, || self.inner.confirm_lock())
+        self.layer.around(Call::new(Method::ConfirmLock, ""), || self.inner.confirm_lock())
     }
 
     fn unlock(&self) {

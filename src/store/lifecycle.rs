@@ -3,12 +3,12 @@
 use super::{Result, Store};
 
 /// The prefix that limits a rule to the chunks. Azure's prefixes start with the container's name.
-pub fn chunks_prefix(store: &dyn Store) -> String {
+pub(crate) fn chunks_prefix(store: &dyn Store) -> String {
     format!("{}/chunks/", container_name(store))
 }
 
-/// `None` unless the store keeps, and bills, the blobs that are deleted.
-pub fn versioning_warning(store: &dyn Store) -> Result<Option<String>> {
+/// A warning, if the store keeps, and bills, the blobs that are deleted.
+pub(crate) fn versioning_warning(store: &dyn Store) -> Result<Option<String>> {
     if !store.keeps_versions()? {
         return Ok(None);
     }

@@ -44,7 +44,7 @@ pub enum Location {
 
 #[derive(Clone, Debug)]
 pub struct AzureLocation {
-    /// A connection string can supply it.
+    /// It may be `None` if a connection string names the account.
     pub account: Option<String>,
     pub container: String,
     /// The account's URL, in place of `https://ACCOUNT.blob.core.windows.net`.

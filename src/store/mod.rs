@@ -1,55 +1,72 @@
 //! One blob interface, with a local folder and Azure behind it.
 //!
-//! Calls block, and may come from many threads at once. None may come from an async task.
+//! [`Store`] is the contract that a backend meets. [`Connection`] puts a backend under the wrappers that retry, throttle,
+//! count and log.
 
 mod azure;
+mod blob;
 mod connection;
 mod counting;
 mod error;
 pub mod folder;
 mod layer;
-pub mod lifecycle;
+pub(crate) mod lifecycle;
 mod list_lock;
 mod location;
+mod logging;
 mod network;
 mod retry;
 mod throttle;
 mod timeouts;
 
-use std::collections::BTreeMap;
 use std::io::Read;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
-use crate::platform;
+pub use blob::{Blob, Block, Condition, Download, ETag, Metadata, Page, Rehydration, UploadId, WriteOptions};
 pub use connection::{Connection, open, open_with};
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
 pub use network::{RUNTIME, http_client};
-pub use timeouts::{Timeouts, Timeouts as Patience};
+pub use timeouts::Timeouts;
 
-/// What a store promises: a blob is visible whole or not at all, and readable as soon as it is written.
+/// A flat space of named blobs, and one lock for its writer.
+///
+/// Every backend keeps these promises:
+///
+/// - A blob is visible whole or not at all. Unless the write was deferred, it is durable, readable and listed as soon
+///   as the write returns.
+/// - Calls block, and may come from many threads at once. None may come from an async task.
+/// - Each call is one try. A failure that may pass is `Transient`, and the same call is then made again. A repeated
+///   write that finds its own earlier try in the way succeeds.
+/// - While the lock is held, a write fails with `LockLost` once the lock is known to be lost.
+/// - No error holds a secret.
 pub trait Store: Send + Sync {
     /// The folder's path or the container's URL. It holds no secret.
     fn location(&self) -> &str;
 
+    /// How the store is best used. It makes no request.
     fn profile(&self) -> Profile;
 
     /// Creates the folder or container unless it exists. A folder's parent is never created.
     /// Until then, every other call but `head` fails with `NoContainer`; `head` may also answer `None`.
     fn create(&self) -> Result<()>;
 
+    /// Describes a blob, even an archived one. `None` means that there is no such blob.
     fn head(&self, name: &str) -> Result<Option<Blob>>;
 
-    /// One page of the blobs whose names start with `prefix`, in name order. A page may be empty and not the last.
+    /// One page of the blobs whose names start with `prefix`, in name order and with their metadata.
+    /// `marker` is the `next` of the page before. A page may be empty and not the last.
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page>;
 
-    /// The body from `offset` on. With `etag`, fails with `Conflict` if the blob has been replaced.
+    /// The body from `offset` on, which is empty past the end. Fails with `NotFound` or `Archived` if there is nothing
+    /// to read. With `etag`, fails with `Conflict` if the blob has been replaced.
     fn read(&self, name: &str, offset: u64, etag: Option<&ETag>) -> Result<Download>;
 
     /// Writes body, metadata and tier together, and returns the new ETag.
+    /// Fails with `Conflict`, and changes nothing, if the condition in `options` does not hold.
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag>;
 
     /// Stores one part of a big body, invisibly. Blocks may arrive in any order, and at the same time.
@@ -68,12 +85,14 @@ pub trait Store: Send + Sync {
     fn flush(&self) -> Result<()>;
 
     /// Starts a server-side copy with its own metadata. The source is left alone. One of the two must be online.
+    /// A store without tiers may refuse.
     fn copy(&self, from: &str, to: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()>;
 
     /// Starts bringing a blob online in place, or raises the priority of one that is on its way.
+    /// A store without tiers may refuse.
     fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()>;
 
-    /// Where to and how fast a blob is being brought online, if it is.
+    /// To which tier and how fast a blob is being brought online. `None` means that it is not.
     fn rehydration_of(&self, _name: &str) -> Result<Option<Rehydration>> {
         Ok(None)
     }
@@ -83,33 +102,22 @@ pub trait Store: Send + Sync {
         Ok(false)
     }
 
-    /// Takes the writer's lock, or fails with `Locked`. It is kept alive until `unlock`, and frees itself if
-    /// the process dies. Returns the time by the store's own clock.
+    /// Takes the writer's lock, and returns the time by the store's own clock. Fails with `Locked` if another store has
+    /// it, even one in this process. The lock is kept alive until `unlock`, and frees itself if the process dies.
+    /// A backend that has no leases can build it on `list_lock`.
     fn try_lock(&self) -> Result<Timestamp>;
 
     /// Fails with `LockLost` unless no other writer can have held the lock since `try_lock`.
     fn confirm_lock(&self) -> Result<()>;
 
-    /// Works even after a stop, and gives up quickly: an unreleased lock expires.
+    /// Releases the lock, if it is held. It works even after a stop, and gives up quickly, since a lock expires.
     fn unlock(&self);
 }
 
 impl dyn Store + '_ {
-    /// Every blob under `prefix`, a page at a time. It ends after the first error.
-    pub fn list(&self, prefix: &str) -> impl Iterator<Item = Result<Blob>> {
-        let mut blobs = Vec::new().into_iter();
-        let mut next = Some(None::<String>);
-        std::iter::from_fn(move || {
-            loop {
-                if let Some(blob) = blobs.next() {
-                    return Some(Ok(blob));
-                }
-                match self.list_page(prefix, next.take()?.as_deref()) {
-                    Ok(page) => (blobs, next) = (page.blobs.into_iter(), page.next.map(Some)),
-                    Err(error) => return Some(Err(error)),
-                }
-            }
-        })
+    /// Every blob under `prefix`, fetched a page at a time. It ends after the first error.
+    pub fn list<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Result<Blob>> {
+        Listing { store: self, prefix, blobs: Vec::new().into_iter(), marker: None, has_more_pages: true }
     }
 
     /// A whole body of at most `limit` bytes.
@@ -137,100 +145,32 @@ pub struct Profile {
     pub large_requests: usize,
 }
 
-/// Changes whenever a blob is rewritten. It has no quotes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ETag(pub String);
-
-/// Keys are in lower case.
-pub type Metadata = BTreeMap<String, String>;
-
-#[derive(Clone, Debug)]
-pub struct Blob {
-    pub name: String,
-    pub size: u64,
-    pub etag: ETag,
-    /// By the store's clock.
-    pub modified: Timestamp,
-    /// The latest of `modified`, the end of a copy and a change of tier.
-    pub settled: Timestamp,
-    /// Hot in a folder, and for online tiers that we do not know.
-    pub tier: Tier,
-    /// A copy or a change of tier is under way.
-    pub pending: bool,
-    /// The copy that made this blob failed or was aborted.
-    pub copy_failed: bool,
-    pub metadata: Metadata,
+struct Listing<'a> {
+    store: &'a dyn Store,
+    prefix: &'a str,
+    /// What is left of the current page.
+    blobs: std::vec::IntoIter<Blob>,
+    marker: Option<String>,
+    has_more_pages: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct Page {
-    pub blobs: Vec<Blob>,
-    pub next: Option<String>,
-}
+impl Iterator for Listing<'_> {
+    type Item = Result<Blob>;
 
-pub struct Download {
-    /// Of the whole blob, whatever the offset.
-    pub size: u64,
-    pub etag: ETag,
-    /// Its errors wrap an [`Error`], which [`Error::from_io`] recovers. It never ends early without one.
-    pub body: Box<dyn Read + Send>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Condition {
-    /// Fails with `Conflict` if the name is taken, even by an archived blob.
-    #[default]
-    Absent,
-    /// Fails with `Conflict` unless the blob exists with this ETag.
-    Matches(ETag),
-    Always,
-}
-
-#[derive(Clone, Debug)]
-pub struct WriteOptions {
-    pub condition: Condition,
-    pub content_type: &'static str,
-    pub tier: Tier,
-    pub metadata: Metadata,
-    /// The blob need not be visible or durable until `flush`, so that a folder can sync many at once.
-    pub deferred: bool,
-    /// While the lock is held, the request goes out only with a deadline inside the lease.
-    pub fenced: bool,
-}
-
-impl Default for WriteOptions {
-    fn default() -> Self {
-        Self {
-            condition: Condition::Absent,
-            content_type: "application/octet-stream",
-            tier: Tier::Cool,
-            metadata: Metadata::new(),
-            deferred: false,
-            fenced: false,
+    fn next(&mut self) -> Option<Result<Blob>> {
+        while self.blobs.len() == 0 && self.has_more_pages {
+            match self.store.list_page(self.prefix, self.marker.as_deref()) {
+                Ok(page) => {
+                    self.blobs = page.blobs.into_iter();
+                    self.has_more_pages = page.next.is_some();
+                    self.marker = page.next;
+                }
+                Err(error) => {
+                    self.has_more_pages = false;
+                    return Some(Err(error));
+                }
+            }
         }
+        self.blobs.next().map(Ok)
     }
-}
-
-/// Random, so that two uploads to one name never mix their blocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct UploadId(pub u128);
-
-impl UploadId {
-    pub fn random() -> Self {
-        Self(u128::from_le_bytes(platform::random()))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    pub upload: UploadId,
-    pub index: u32,
-    /// Where in the body the block starts.
-    pub offset: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rehydration {
-    pub tier: Tier,
-    pub priority: Priority,
 }

@@ -112,9 +112,11 @@ impl Direction {
 
     /// Runs `transfer` once it is the turn of its `bytes`.
     fn in_turn<T>(&self, bytes: u64, transfer: impl FnOnce() -> Result<T>) -> Result<T> {
-        let rate = match self.limit.current_rate() {
-            Some(rate) if bytes > 0 => rate,
-            _ => return transfer(),
+        if bytes == 0 {
+            return transfer();
+        }
+        let Some(rate) = self.limit.current_rate() else {
+            return transfer();
         };
         let turn = self.limiter.book(rate.time_for(bytes), Instant::now());
         let outcome = self.wait_until(turn.start).and_then(|()| transfer());
@@ -149,11 +151,8 @@ impl Throttle {
 }
 
 impl Layer for Throttle {
-    fn around<T>(&self, call: Call, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        match call {
-            Call::Write { bytes } => self.uploads.in_turn(bytes, attempt),
-            _ => attempt(),
-        }
+    fn around<T>(&self, call: Call<'_>, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.uploads.in_turn(call.upload_bytes, attempt)
     }
 
     fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: Origin<'_>) -> Box<dyn Read + Send> {

@@ -1,4 +1,7 @@
 //! A lease that we hold: keeping it alive, and knowing until when it is certain.
+//!
+//! A *fenced* request is one that must not land after the lease has ended, such as a delete. It carries a timeout for
+//! the server, and is sent only while the lease outlasts that timeout.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -7,6 +10,9 @@ use std::time::Duration;
 use azure_storage_blob::BlobClient;
 use azure_storage_blob::models::BlobClientRenewLeaseOptions;
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info, trace};
 
 use super::caller::Caller;
 use super::properties::quoted;
@@ -23,38 +29,38 @@ const LEASE: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A fenced request is dropped with this much of the lease left, since it may yet arrive and be worked on.
 const FENCE_MARGIN: Duration = Duration::from_secs(FENCED_DELIVERY_TIMEOUT.as_secs() + FENCED_SECONDS as u64 + 1);
 /// With less than this left, the lease is renewed before a fenced request starts.
-const ROOM: Duration = Duration::from_secs(23);
+const MIN_LEFT_TO_START: Duration = Duration::from_secs(23);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// What Azure gave us when we took the lock.
+pub(super) struct Grant {
+    pub(super) lease_id: String,
+    /// The lock blob as we left it. Every holder changes it, so a renewal on this condition proves there was no other.
+    pub(super) etag: ETag,
+    /// When the lease was asked for, on the boot clock.
+    pub(super) asked_at: Duration,
+}
 
 pub(super) struct Lease {
     blob: BlobClient,
     caller: Arc<Caller>,
-    id: String,
-    /// The lock blob as we left it. Every holder changes it, so a renewal on this condition proves there was no other.
-    etag: ETag,
+    grant: Grant,
     /// On the boot clock, counted from when the last successful request was sent.
     certain_until: Mutex<Duration>,
     lost: AtomicBool,
 }
 
 impl Lease {
-    /// Renews, every `interval` and for as long as the result lives, a lease that was asked for at `asked_at`.
-    pub fn keep(
-        blob: BlobClient,
-        caller: Arc<Caller>,
-        id: String,
-        etag: ETag,
-        asked_at: Duration,
-        interval: Duration,
-    ) -> Arc<Self> {
-        let certain_until = Mutex::new(asked_at + LEASE);
-        let lease = Arc::new(Self { blob, caller, id, etag, certain_until, lost: AtomicBool::new(false) });
+    /// Renews a lease every `interval`, for as long as the result lives.
+    pub(super) fn keep(blob: BlobClient, caller: Arc<Caller>, grant: Grant, interval: Duration) -> Arc<Self> {
+        let certain_until = Mutex::new(grant.asked_at + LEASE);
+        let lease = Arc::new(Self { blob, caller, grant, certain_until, lost: AtomicBool::new(false) });
         RUNTIME.spawn(keep_alive(Arc::downgrade(&lease), interval));
         lease
     }
 
     /// Fails once the lease is known to be lost.
-    pub fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         if self.lost.load(Relaxed) {
             let cause = "the lock was broken or taken by another writer; what was stored is kept";
             return Err(Error::new(ErrorKind::LockLost, &self.caller.wording.location, cause));
@@ -63,47 +69,56 @@ impl Lease {
     }
 
     /// Fails once a request under way could outlast the lease. The next try renews it, or finds it lost.
-    pub fn check_fence(&self) -> Result<()> {
+    pub(super) fn check_fence(&self) -> Result<()> {
         self.check()?;
-        if self.left() < FENCE_MARGIN {
+        if self.time_left() < FENCE_MARGIN {
             return Err(Error::new(ErrorKind::Transient, LOCK_BLOB, "the lock could not be renewed in time"));
         }
         Ok(())
     }
 
-    pub fn make_room(&self) -> Result<()> {
-        if self.left() < ROOM { self.confirm() } else { Ok(()) }
+    /// Renews the lease if too little of it is left for a fenced request to start.
+    pub(super) fn renew_if_short(&self) -> Result<()> {
+        if self.time_left() < MIN_LEFT_TO_START { self.confirm() } else { Ok(()) }
     }
 
-    pub fn confirm(&self) -> Result<()> {
+    /// Renews the lease now, which proves that it is still ours.
+    pub(super) fn confirm(&self) -> Result<()> {
         self.check()?;
         let renewal = self.caller.call(LOCK_BLOB, self.renew());
+        // A renewal that found the lease lost is reported as that, and not in Azure's words.
         self.check()?;
         Ok(renewal?)
     }
 
-    /// Renewals end, and so do writes that are still under way.
-    pub fn release(&self) {
+    /// Releases the lease. This also ends the renewals, and the writes that are still under way.
+    pub(super) fn release(&self) {
         self.lost.store(true, Relaxed);
-        let release =
-            async { tokio::time::timeout(RELEASE_DEADLINE, self.blob.release_lease(self.id.clone(), None)).await };
-        // An unreleased lease expires.
-        let _ = RUNTIME.block_on(release);
+        let request = self.blob.release_lease(self.grant.lease_id.clone(), None);
+        let outcome = RUNTIME.block_on(async { timeout(RELEASE_DEADLINE, request).await });
+        // A failure is not reported, since an unreleased lease expires.
+        info!(acknowledged = matches!(outcome, Ok(Ok(_))), "lock released");
     }
 
-    fn left(&self) -> Duration {
+    fn time_left(&self) -> Duration {
         self.certain_until.lock().saturating_sub(since_boot())
     }
 
     async fn renew(&self) -> azure_core::Result<()> {
         let asked_at = since_boot();
-        let options = BlobClientRenewLeaseOptions { if_match: Some(quoted(&self.etag)), ..Default::default() };
-        if let Err(error) = self.blob.renew_lease(self.id.clone(), Some(options)).await {
-            if error.http_status().is_some_and(|status| matches!(u16::from(status), 404 | 409 | 412)) {
+        let options = BlobClientRenewLeaseOptions { if_match: Some(quoted(&self.grant.etag)), ..Default::default() };
+        if let Err(error) = self.blob.renew_lease(self.grant.lease_id.clone(), Some(options)).await {
+            // Only the status is logged, since the SDK's message can quote a signature.
+            let status = error.http_status().map(u16::from);
+            if matches!(status, Some(404 | 409 | 412)) {
+                info!(status, "lock lost");
                 self.lost.store(true, Relaxed);
+            } else {
+                debug!(status, time_left = ?self.time_left(), "lock not renewed");
             }
             return Err(error);
         }
+        trace!("lock renewed");
         let mut certain_until = self.certain_until.lock();
         *certain_until = (asked_at + LEASE).max(*certain_until);
         Ok(())
@@ -112,12 +127,21 @@ impl Lease {
 
 /// Renewals overlap, so that one stuck on a crowded or dead connection does not hold up the next.
 async fn keep_alive(lease: Weak<Lease>, interval: Duration) {
-    let mut renewals = tokio::task::JoinSet::new();
+    let mut renewals = JoinSet::new();
     loop {
-        tokio::time::sleep(interval).await;
+        sleep(interval).await;
+        // The set keeps a finished task until it is joined.
         while renewals.try_join_next().is_some() {}
-        let Some(lease) = lease.upgrade().filter(|lease| lease.check().is_ok()) else { return };
-        renewals.spawn(async move { tokio::time::timeout(LEASE, lease.renew()).await.is_ok() });
+        let Some(lease) = lease.upgrade() else {
+            return;
+        };
+        if lease.check().is_err() {
+            return;
+        }
+        renewals.spawn(async move {
+            // A failure lets the lease run down, and the next fenced request reports it.
+            let _ = timeout(LEASE, lease.renew()).await;
+        });
     }
 }
 
@@ -141,12 +165,13 @@ mod tests {
             Default::default(),
         );
         let blob = store.container.blob_client(LOCK_BLOB);
-        let lease = Lease::keep(blob, store.caller.clone(), "id".into(), ETag("1".into()), since_boot(), LEASE);
+        let grant = Grant { lease_id: "id".into(), etag: ETag("1".into()), asked_at: since_boot() };
+        let lease = Lease::keep(blob, store.caller.clone(), grant, LEASE);
 
-        // Renewing fails here, so `make_room` succeeds only where it saw no need to.
+        // Renewing fails here, so `renew_if_short` succeeds only where it saw no need to.
         let may_start_and_go_on = [30, 22, 14].map(|seconds_left| {
             *lease.certain_until.lock() = since_boot() + Duration::from_secs(seconds_left);
-            (lease.make_room().is_ok(), lease.check_fence().is_ok())
+            (lease.renew_if_short().is_ok(), lease.check_fence().is_ok())
         });
         assert_eq!(may_start_and_go_on, [(true, true), (false, true), (false, false)]);
         assert!(lease.check().is_ok(), "an outage alone does not lose the lease");

@@ -12,9 +12,11 @@ use azure_storage_blob::{BlobClient, BlobContainerClient};
 use bytes::Bytes;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tracing::info;
 
 use super::caller::Caller;
-use super::lease::{LEASE_SECONDS, LOCK_BLOB, Lease};
+use super::failure::Code;
+use super::lease::{Grant, LEASE_SECONDS, LOCK_BLOB, Lease};
 use super::properties::{Properties, etag_header, header, incomplete, quoted, time_header};
 use crate::monitor::printable;
 use crate::platform::{host_name, random, since_boot};
@@ -24,39 +26,45 @@ pub(super) struct Lock {
     container: Arc<BlobContainerClient>,
     caller: Arc<Caller>,
     renewal_interval: Duration,
-    /// The id to ask for. It stays until it has won, since Azure grants a lease again to the id that holds it: that
-    /// settles a lost response. Its mutex also keeps two threads from both winning.
+    /// The lease id to ask for. It changes only after a success: Azure grants a lease again to the id that holds it, so
+    /// a retry after a lost response succeeds. The mutex also keeps two threads from both taking the lock.
     next_id: Mutex<[u8; 16]>,
     lease: Mutex<Option<Arc<Lease>>>,
 }
 
 impl Lock {
-    pub fn new(container: Arc<BlobContainerClient>, caller: Arc<Caller>, renewal_interval: Duration) -> Self {
+    pub(super) fn new(container: Arc<BlobContainerClient>, caller: Arc<Caller>, renewal_interval: Duration) -> Self {
         Self { container, caller, renewal_interval, next_id: Mutex::new(random()), lease: Mutex::new(None) }
     }
 
     /// The lease, if the lock was taken. Fails if it has been lost since.
-    pub fn lease(&self) -> Result<Option<Arc<Lease>>> {
+    pub(super) fn lease(&self) -> Result<Option<Arc<Lease>>> {
         let lease = self.lease.lock().clone();
-        lease.map(|lease| lease.check().map(|()| lease)).transpose()
+        if let Some(lease) = &lease {
+            lease.check()?;
+        }
+        Ok(lease)
     }
 
-    pub fn confirm(&self) -> Result<()> {
-        let not_held = || Error::new(ErrorKind::LockLost, &self.caller.wording.location, "the lock is not held");
-        self.lease()?.ok_or_else(not_held)?.confirm()
+    pub(super) fn confirm(&self) -> Result<()> {
+        match self.lease()? {
+            Some(lease) => lease.confirm(),
+            None => Err(Error::new(ErrorKind::LockLost, &self.caller.wording.location, "the lock is not held")),
+        }
     }
 
-    pub fn release(&self) {
+    pub(super) fn release(&self) {
         let lease = self.lease.lock().take();
         if let Some(lease) = lease {
             lease.release();
         }
     }
 
-    pub fn acquire(&self) -> Result<Timestamp> {
+    pub(super) fn acquire(&self) -> Result<Timestamp> {
         let mut next_id = self.next_id.lock();
         let id = azure_core::Uuid::from_bytes(*next_id).to_string();
         let now = match self.take(&id) {
+            Ok(now) => now,
             Err(error) if error.kind == ErrorKind::NotFound => {
                 self.create_blob()?;
                 self.take(&id)?
@@ -70,36 +78,44 @@ impl Lock {
                 self.create_blob()?;
                 self.take(&id)?
             }
-            outcome => outcome?,
+            Err(error) => return Err(error),
         };
         *next_id = random();
         Ok(now)
     }
 
+    /// Takes the lease, and writes our name on the blob, which gives it an ETag that only we know.
     fn take(&self, id: &str) -> Result<Timestamp> {
-        let (blob, asked_at) = (self.blob(), since_boot());
+        let blob = self.blob();
+        let asked_at = since_boot();
         let options = BlobClientAcquireLeaseOptions { proposed_lease_id: Some(id.to_owned()), ..Default::default() };
-        match self.caller.call(LOCK_BLOB, blob.acquire_lease(LEASE_SECONDS, Some(options))) {
-            Err(failure) if failure.code.starts_with("Lease") => return Err(self.locked()),
-            outcome => outcome?,
-        };
+        self.call_with_lease(blob.acquire_lease(LEASE_SECONDS, Some(options)))?;
 
         // A header can carry only ASCII.
         let holder = format!("process {} on {}", std::process::id(), host_name().as_bytes().escape_ascii());
         let metadata = HashMap::from([("holder".to_owned(), holder)]);
         let options = BlobClientSetMetadataOptions { lease_id: Some(id.to_owned()), ..Default::default() };
-        let response = match self.caller.call(LOCK_BLOB, blob.set_metadata(&metadata, Some(options))) {
-            Err(failure) if failure.code.starts_with("Lease") => return Err(self.locked()),
-            outcome => outcome?,
-        };
+        let response = self.call_with_lease(blob.set_metadata(&metadata, Some(options)))?;
         let etag = etag_header(LOCK_BLOB, response.headers())?;
         let now = time_header(response.headers(), "date").ok_or_else(|| incomplete(LOCK_BLOB))?;
-        let lease = Lease::keep(blob, self.caller.clone(), id.to_owned(), etag, asked_at, self.renewal_interval);
-        *self.lease.lock() = Some(lease);
+
+        let grant = Grant { lease_id: id.to_owned(), etag, asked_at };
+        *self.lease.lock() = Some(Lease::keep(blob, self.caller.clone(), grant, self.renewal_interval));
+        info!(location = self.caller.wording.location, "lock taken");
         Ok(now)
     }
 
-    /// A lifecycle rule can archive the blob, which can then be deleted but not changed. Says whether one had.
+    /// Fails with `Locked` if Azure objects to our lease id.
+    fn call_with_lease<T>(&self, request: impl Future<Output = azure_core::Result<T>>) -> Result<T> {
+        match self.caller.call(LOCK_BLOB, request) {
+            Ok(response) => Ok(response),
+            Err(failure) if failure.code.is_about_lease() => Err(self.locked()),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    /// A lifecycle rule can archive the blob, which can then be deleted but not changed. Returns whether it was
+    /// archived.
     fn delete_if_archived(&self, id: &str) -> Result<bool> {
         let response = match self.caller.call(LOCK_BLOB, self.blob().get_properties(None)) {
             Err(failure) if failure.error.kind == ErrorKind::Transient => return Err(failure.error),
@@ -112,31 +128,36 @@ impl Lock {
         }
         // The lease may have been granted or refused, and Azure wants its id only if we hold it.
         for lease_id in [None, Some(id.to_owned())] {
-            // The condition spares a new blob that a rival has made meanwhile.
+            // The condition spares a new blob that another writer has made meanwhile.
             let if_match = Some(quoted(&found.etag));
             let options = BlobClientDeleteOptions { lease_id, if_match, ..Default::default() };
             match self.caller.call(LOCK_BLOB, self.blob().delete(Some(options))) {
-                Err(failure) if failure.code.starts_with("Lease") => {}
-                Err(failure) if !matches!(failure.error.kind, ErrorKind::NotFound | ErrorKind::Conflict) => {
-                    return Err(failure.error);
+                Ok(_) => return Ok(true),
+                Err(failure) if failure.code.is_about_lease() => continue,
+                Err(failure) if matches!(failure.error.kind, ErrorKind::NotFound | ErrorKind::Conflict) => {
+                    return Ok(true);
                 }
-                _ => return Ok(true),
+                Err(failure) => return Err(failure.error),
             }
         }
         Err(self.locked())
     }
 
     fn create_blob(&self) -> Result<()> {
-        let (if_none_match, tier) = (Some("*".into()), Some(AccessTier::Hot));
-        let options = BlockBlobClientUploadOptions { if_none_match, tier, ..Default::default() };
+        let options = BlockBlobClientUploadOptions {
+            if_none_match: Some("*".into()),
+            tier: Some(AccessTier::Hot),
+            ..Default::default()
+        };
         match self.caller.call(LOCK_BLOB, self.blob().upload(Bytes::new().into(), Some(options))) {
-            Err(failure) if failure.error.kind != ErrorKind::Conflict && failure.code != "LeaseIdMissing" => {
-                Err(failure.error)
-            }
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            // Another writer created it first, and may have leased it already.
+            Err(failure) if failure.error.kind == ErrorKind::Conflict || failure.code == Code::LeaseIdMissing => Ok(()),
+            Err(failure) => Err(failure.error),
         }
     }
 
+    /// The error for a lock that another writer has. It names that writer if it can.
     fn locked(&self) -> Error {
         let properties = self.caller.call(LOCK_BLOB, self.blob().get_properties(None)).ok();
         let holder = properties.as_ref().and_then(|response| header(response.headers(), "x-ms-meta-holder"));

@@ -24,18 +24,21 @@ use parking_lot::Mutex;
 
 use self::caller::Caller;
 pub(super) use self::client::AzureClient;
+use self::failure::Code;
 use self::lock::Lock;
+use self::write::PutId;
 use super::{
     Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
     WriteOptions,
 };
 
+/// One operation's view of the container.
 pub(super) struct AzureStore {
     container: Arc<BlobContainerClient>,
     caller: Arc<Caller>,
     lock: Lock,
-    /// The name and MD5 of each put that may or may not have landed.
-    unsettled_puts: Mutex<HashSet<(String, [u8; 16])>>,
+    /// The puts that failed in a way that leaves open whether they landed.
+    uncertain_puts: Mutex<HashSet<PutId>>,
 }
 
 impl AzureStore {
@@ -43,7 +46,21 @@ impl AzureStore {
         let container = Arc::new(container);
         let caller = Arc::new(caller);
         let lock = Lock::new(container.clone(), caller.clone(), renewal_interval);
-        Self { container, caller, lock, unsettled_puts: Mutex::default() }
+        Self { container, caller, lock, uncertain_puts: Mutex::default() }
+    }
+
+    /// A credential for one container may use it, but may neither create it nor ask about it. A listing shows whether
+    /// it exists.
+    fn require_container(&self) -> Result<()> {
+        match self.page("", None, Some(1)) {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind == ErrorKind::NoContainer => {
+                let credential = self.caller.wording.credential;
+                let cause = format!("no such container, and {credential} may not create one; create it first");
+                Err(Error::new(ErrorKind::Denied, self.location(), cause))
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -59,16 +76,8 @@ impl Store for AzureStore {
     fn create(&self) -> Result<()> {
         match self.caller.call("creating the container", self.container.create(None)) {
             Ok(_) => Ok(()),
-            Err(failure) if failure.code == "ContainerAlreadyExists" => Ok(()),
-            // A credential for one container may use it, but neither create it nor ask about it.
-            Err(failure) if failure.error.kind == ErrorKind::Denied => match self.page("", None, Some(1)) {
-                Err(error) if error.kind == ErrorKind::NoContainer => {
-                    let credential = self.caller.wording.credential;
-                    let cause = format!("no such container, and {credential} may not create one; create it first");
-                    Err(Error::new(ErrorKind::Denied, self.location(), cause))
-                }
-                outcome => outcome.map(drop),
-            },
+            Err(failure) if failure.code == Code::ContainerAlreadyExists => Ok(()),
+            Err(failure) if failure.error.kind == ErrorKind::Denied => self.require_container(),
             Err(failure) => Err(failure.error),
         }
     }
@@ -121,16 +130,17 @@ impl Store for AzureStore {
         Ok(self.properties(name)?.and_then(|properties| properties.rehydration))
     }
 
-    /// Only a blob that was written while versioning was on has a version, and every writer rewrites the lock's.
+    /// Only a blob that was written while versioning was on has a version, so this asks about a recent one.
     fn keeps_versions(&self) -> Result<bool> {
-        let mut witness = self.properties(lease::LOCK_BLOB)?;
+        // Every writer of ours rewrites the lock's blob.
+        let mut recent = self.properties(lease::LOCK_BLOB)?;
         // Arius takes no lock, so a repository that only Arius wrote to has none.
-        if witness.is_none()
+        if recent.is_none()
             && let Some(newest) = self.page("snapshots/", None, None)?.blobs.last()
         {
-            witness = self.properties(&newest.name)?;
+            recent = self.properties(&newest.name)?;
         }
-        Ok(witness.is_some_and(|properties| properties.has_version))
+        Ok(recent.is_some_and(|properties| properties.has_version))
     }
 
     fn try_lock(&self) -> Result<Timestamp> {

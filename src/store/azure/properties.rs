@@ -15,30 +15,33 @@ const WRITE_ID: &str = "ariusrunwrite";
 
 /// What Get Blob Properties says.
 pub(super) struct Properties {
-    pub blob: Blob,
+    pub(super) blob: Blob,
     /// In Base64.
-    pub md5: Option<String>,
-    pub rehydration: Option<Rehydration>,
-    pub has_version: bool,
+    pub(super) md5: Option<String>,
+    pub(super) rehydration: Option<Rehydration>,
+    pub(super) has_version: bool,
     write_id: Option<u128>,
 }
 
 impl Properties {
-    pub fn from_headers(name: &str, headers: &Headers) -> Result<Self> {
-        let mut metadata: Metadata = headers
-            .iter()
-            .filter_map(|(key, value)| Some((key.as_str().strip_prefix("x-ms-meta-")?.into(), value.as_str().into())))
-            .collect();
+    pub(super) fn from_headers(name: &str, headers: &Headers) -> Result<Self> {
+        let mut metadata = Metadata::new();
+        for (header, value) in headers.iter() {
+            if let Some(key) = header.as_str().strip_prefix("x-ms-meta-") {
+                metadata.insert(key.to_owned(), value.as_str().to_owned());
+            }
+        }
         let write_id = metadata.remove(WRITE_ID).and_then(|id| u128::from_str_radix(&id, 16).ok());
         let modified = time_header(headers, "last-modified").ok_or_else(|| incomplete(name))?;
-        let changes = ["x-ms-copy-completion-time", "x-ms-access-tier-change-time"];
+        let copied = time_header(headers, "x-ms-copy-completion-time");
+        let tier_changed = time_header(headers, "x-ms-access-tier-change-time");
         let copy_status = header(headers, "x-ms-copy-status");
         let blob = Blob {
             name: name.to_owned(),
-            size: header(headers, "content-length").and_then(|n| n.parse().ok()).ok_or_else(|| incomplete(name))?,
+            size: content_length(headers).ok_or_else(|| incomplete(name))?,
             etag: etag_header(name, headers)?,
             modified,
-            settled: changes.iter().filter_map(|change| time_header(headers, change)).fold(modified, Ord::max),
+            settled: latest(modified, [copied, tier_changed]),
             tier: tier(header(headers, "x-ms-access-tier")),
             pending: copy_status == Some("pending") || header(headers, "x-ms-archive-status").is_some(),
             copy_failed: matches!(copy_status, Some("failed" | "aborted")),
@@ -53,31 +56,32 @@ impl Properties {
         })
     }
 
-    pub fn was_written_by(&self, write_id: u128) -> bool {
+    pub(super) fn was_written_by(&self, write_id: u128) -> bool {
         self.write_id == Some(write_id)
     }
 }
 
 /// `None` for the folders that an account with a hierarchical namespace lists among its blobs.
 pub(super) fn listed_blob(item: BlobItem) -> Result<Option<Blob>> {
-    let (Some(name), Some(properties)) = (item.name, item.properties) else { return Err(incomplete("a listing")) };
+    let name = item.name.ok_or_else(|| incomplete("a listing"))?;
+    let properties = item.properties.ok_or_else(|| incomplete("a listing"))?;
     let pairs = item.metadata.and_then(|metadata| metadata.values).unwrap_or_default();
     let mut metadata: Metadata = pairs.into_iter().map(|(key, value)| (key.to_ascii_lowercase(), value)).collect();
     metadata.remove(WRITE_ID);
     if metadata.get("hdi_isfolder").is_some_and(|value| value == "true") {
         return Ok(None);
     }
-    let modified = properties.last_modified.and_then(timestamp);
-    let (Some(size), Some(etag), Some(modified)) = (properties.content_length, properties.etag, modified) else {
-        return Err(incomplete(&name));
-    };
-    let changes = [properties.copy_completion_time, properties.access_tier_change_time];
+    let size = properties.content_length.ok_or_else(|| incomplete(&name))?;
+    let etag = properties.etag.ok_or_else(|| incomplete(&name))?;
+    let modified = properties.last_modified.and_then(timestamp).ok_or_else(|| incomplete(&name))?;
+    let copied = properties.copy_completion_time.and_then(timestamp);
+    let tier_changed = properties.access_tier_change_time.and_then(timestamp);
     Ok(Some(Blob {
         name,
         size,
         etag: unquoted(etag.as_ref()),
         modified,
-        settled: changes.into_iter().flatten().filter_map(timestamp).fold(modified, Ord::max),
+        settled: latest(modified, [copied, tier_changed]),
         tier: tier(properties.access_tier.as_ref().map(AsRef::as_ref)),
         pending: properties.copy_status == Some(CopyStatus::Pending) || properties.archive_status.is_some(),
         copy_failed: matches!(properties.copy_status, Some(CopyStatus::Failed | CopyStatus::Aborted)),
@@ -86,7 +90,11 @@ pub(super) fn listed_blob(item: BlobItem) -> Result<Option<Blob>> {
 }
 
 pub(super) fn sent_metadata(metadata: &Metadata, write_id: Option<u128>) -> HashMap<String, String> {
-    metadata.clone().into_iter().chain(write_id.map(|id| (WRITE_ID.to_owned(), format!("{id:032x}")))).collect()
+    let mut sent = HashMap::from_iter(metadata.clone());
+    if let Some(id) = write_id {
+        sent.insert(WRITE_ID.to_owned(), format!("{id:032x}"));
+    }
+    sent
 }
 
 pub(super) fn header<'a>(headers: &'a Headers, name: &'static str) -> Option<&'a str> {
@@ -94,7 +102,12 @@ pub(super) fn header<'a>(headers: &'a Headers, name: &'static str) -> Option<&'a
 }
 
 pub(super) fn time_header(headers: &Headers, name: &'static str) -> Option<Timestamp> {
-    timestamp(parse_rfc7231(header(headers, name)?).ok()?)
+    let text = header(headers, name)?;
+    timestamp(parse_rfc7231(text).ok()?)
+}
+
+pub(super) fn content_length(headers: &Headers) -> Option<u64> {
+    header(headers, "content-length")?.parse().ok()
 }
 
 pub(super) fn etag_header(name: &str, headers: &Headers) -> Result<ETag> {
@@ -116,21 +129,29 @@ pub(super) fn access_tier(tier: Tier) -> AccessTier {
 
 /// `None` for a move into the Archive tier, which has no priority.
 pub(super) fn rehydrate_priority(rehydration: Rehydration) -> Option<RehydratePriority> {
+    if !rehydration.tier.is_online() {
+        return None;
+    }
     match rehydration.priority {
-        _ if !rehydration.tier.is_online() => None,
         Priority::Standard => Some(RehydratePriority::Standard),
         Priority::High => Some(RehydratePriority::High),
     }
 }
 
+/// The error for an answer that lacks a required field.
 pub(super) fn incomplete(subject: &str) -> Error {
     Error::new(ErrorKind::Other, subject, "the answer lacks a field that Azure always sends; check the endpoint")
 }
 
 fn rehydration(headers: &Headers) -> Option<Rehydration> {
-    let tier = header(headers, "x-ms-archive-status")?.strip_prefix("rehydrate-pending-to-")?.parse().ok()?;
+    let status = header(headers, "x-ms-archive-status")?;
+    let tier = status.strip_prefix("rehydrate-pending-to-")?.parse().ok()?;
     let priority = header(headers, "x-ms-rehydrate-priority").and_then(|priority| priority.parse().ok());
     Some(Rehydration { tier, priority: priority.unwrap_or_default() })
+}
+
+fn latest(modified: Timestamp, changes: [Option<Timestamp>; 2]) -> Timestamp {
+    changes.into_iter().flatten().fold(modified, Ord::max)
 }
 
 fn unquoted(etag: &str) -> ETag {

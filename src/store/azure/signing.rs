@@ -1,9 +1,9 @@
 //! Shared Key authorisation, which the SDK does not have.
 
+use std::cmp::Ordering;
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use azure_core::http::headers::HeaderName;
 use azure_core::http::policies::{Policy, PolicyResult};
 use azure_core::http::{Context, Request};
 use azure_core::time::{OffsetDateTime, to_rfc7231};
@@ -11,6 +11,8 @@ use data_encoding::BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use zeroize::Zeroizing;
+
+use super::properties::header;
 
 const SIGNED_HEADERS: [&str; 11] = [
     "content-encoding",
@@ -32,34 +34,40 @@ pub(super) struct SharedKey {
 }
 
 impl SharedKey {
-    pub fn new(account: &str, key: &str) -> Result<Self, &'static str> {
-        let key = BASE64.decode(key.trim().as_bytes()).ok().filter(|key| !key.is_empty()).map(Zeroizing::new);
-        let mac = key.and_then(|key| Hmac::new_from_slice(&key).ok());
-        let mac = mac.ok_or("the account key is not Base64; copy all of it from the account's access keys")?;
+    pub(super) fn new(account: &str, key: &str) -> Result<Self, &'static str> {
+        const NOT_A_KEY: &str = "the account key is not Base64; copy all of it from the account's access keys";
+        let key = BASE64.decode(key.trim().as_bytes()).map_err(|_| NOT_A_KEY)?;
+        let key = Zeroizing::new(key);
+        if key.is_empty() {
+            return Err(NOT_A_KEY);
+        }
+        let mac = Hmac::new_from_slice(&key).map_err(|_| NOT_A_KEY)?;
         Ok(Self { account: account.to_owned(), mac })
+    }
+
+    fn signature(&self, request: &Request) -> String {
+        let text = self.string_to_sign(request).expect("writing to a string cannot fail");
+        let mut mac = self.mac.clone();
+        mac.update(text.as_bytes());
+        BASE64.encode(&mac.finalize().into_bytes())
     }
 
     fn string_to_sign(&self, request: &Request) -> Result<String, fmt::Error> {
         let mut text = String::with_capacity(512);
         writeln!(text, "{}", request.method().as_str())?;
         for name in SIGNED_HEADERS {
-            match (name, request.body().len()) {
-                // The SDK leaves this header off some requests that have a body.
-                ("content-length", Some(length @ 1..)) => writeln!(text, "{length}")?,
-                ("content-length", _) => writeln!(text)?,
-                _ => writeln!(
-                    text,
-                    "{}",
-                    request.headers().get_optional_str(&HeaderName::from_static(name)).unwrap_or("")
-                )?,
+            if name != "content-length" {
+                text.push_str(header(request.headers(), name).unwrap_or_default());
+            } else if let Some(length @ 1..) = request.body().len() {
+                // The SDK leaves this header off some requests that have a body. A length of zero is signed as empty.
+                write!(text, "{length}")?;
             }
+            text.push('\n');
         }
 
         let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let mut headers: Vec<_> = headers.filter(|(name, _)| name.starts_with("x-ms-")).collect();
-        // Azure sorts an underscore before hyphens and digits.
-        let rank = |byte| if byte == b'_' { 0 } else { byte };
-        headers.sort_unstable_by(|a, b| a.0.bytes().map(rank).cmp(b.0.bytes().map(rank)));
+        headers.sort_unstable_by(|(a, _), (b, _)| compare_header_names(a, b));
         for (name, value) in headers {
             writeln!(text, "{name}:{}", value.trim())?;
         }
@@ -74,6 +82,12 @@ impl SharedKey {
     }
 }
 
+/// Azure sorts an underscore before hyphens and digits.
+fn compare_header_names(a: &str, b: &str) -> Ordering {
+    let rank = |byte| if byte == b'_' { 0 } else { byte };
+    a.bytes().map(rank).cmp(b.bytes().map(rank))
+}
+
 impl fmt::Debug for SharedKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("SharedKey").field("account", &self.account).finish_non_exhaustive()
@@ -84,8 +98,7 @@ impl fmt::Debug for SharedKey {
 impl Policy for SharedKey {
     async fn send(&self, context: &Context, request: &mut Request, next: &[Arc<dyn Policy>]) -> PolicyResult {
         request.insert_header("x-ms-date", to_rfc7231(&OffsetDateTime::now_utc()));
-        let text = self.string_to_sign(request).expect("writing to a string cannot fail");
-        let signature = BASE64.encode(&self.mac.clone().chain_update(text).finalize().into_bytes());
+        let signature = self.signature(request);
         request.insert_header("authorization", format!("SharedKey {}:{signature}", self.account));
         next[0].send(context, request, &next[1..]).await
     }

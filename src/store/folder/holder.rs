@@ -1,12 +1,9 @@
 //! Who holds a folder's lock, and when it is certain that they are dead.
 
 use std::fmt;
-use std::fs;
 use std::time::Duration;
 
-use rustix::process::{Pid, test_kill_process};
-
-use crate::platform;
+use crate::platform::{self, FileId, process};
 
 /// Each part but the process id is a hash, so that it fits a file name and tells a stranger nothing.
 #[derive(Clone, Copy, Debug)]
@@ -20,36 +17,38 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    /// `flocked` is a device and an inode.
-    pub fn this_process(flocked: Option<(u64, u64)>) -> Self {
-        let machine_id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
-        let pid_namespace = fs::read_link("/proc/self/ns/pid").ok();
+    pub(super) fn this_process(flocked: Option<FileId>) -> Self {
+        let machine_id = process::machine_id().unwrap_or_default();
         Self {
             machine: fingerprint(Some(format!("{machine_id} {}", platform::host_name()))),
-            boot: fingerprint(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()),
-            pid_namespace: fingerprint(pid_namespace.map(|link| link.display().to_string())),
+            boot: fingerprint(process::boot_id()),
+            pid_namespace: fingerprint(process::pid_namespace()),
             pid: std::process::id().into(),
-            flocked: fingerprint(flocked.map(|(device, inode)| format!("{device} {inode}"))),
+            flocked: fingerprint(flocked.map(|file| format!("{} {}", file.device, file.inode))),
         }
     }
 
-    pub fn parse(text: &str) -> Option<Self> {
-        let parts: Option<Vec<u64>> = text.split('-').map(|part| u64::from_str_radix(part, 16).ok()).collect();
-        let [machine, boot, pid_namespace, pid, flocked] = parts?.try_into().ok()?;
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let mut numbers = Vec::new();
+        for part in text.split('-') {
+            numbers.push(u64::from_str_radix(part, 16).ok()?);
+        }
+        let [machine, boot, pid_namespace, pid, flocked] = numbers.try_into().ok()?;
         Some(Self { machine, boot, pid_namespace, pid, flocked })
     }
 
     /// Whether this process can be sure that `other`, which has been `silent` for so long, is dead.
-    pub fn has_outlived(&self, other: &Self, silent: Duration) -> bool {
+    pub(super) fn has_outlived(&self, other: &Self, silent: Duration) -> bool {
         if other.boot != self.boot {
-            // A clone of this machine has the same id and name, but has been heard from since we started.
+            // This machine has restarted, unless the holder was heard from since our boot. Then it is a clone, with
+            // the same id and name.
             return other.machine == self.machine && silent >= platform::since_boot();
         }
         // We hold the very flock that it held. This also works from one container to the next.
         if other.flocked == self.flocked {
             return true;
         }
-        other.pid_namespace == self.pid_namespace && is_gone(other.pid)
+        other.pid_namespace == self.pid_namespace && process::is_gone(other.pid)
     }
 }
 
@@ -60,17 +59,12 @@ impl fmt::Display for Holder {
     }
 }
 
-/// What is unknown equals nothing else.
+/// An unknown value gets a random fingerprint, so that it equals no other.
 fn fingerprint(text: Option<String>) -> u64 {
     match text {
         Some(text) => xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
         None => u64::from_le_bytes(platform::random()),
     }
-}
-
-fn is_gone(pid: u64) -> bool {
-    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
-    pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
 }
 
 #[cfg(test)]
@@ -81,8 +75,9 @@ mod tests {
 
     #[test]
     fn only_proof_counts_as_death() {
-        let own = Holder::this_process(Some((1, 1)));
-        let other_view = Holder::parse(&Holder::this_process(Some((2, 1))).to_string()).unwrap();
+        let own = Holder::this_process(Some(FileId { device: 1, inode: 1 }));
+        let other_view =
+            Holder::parse(&Holder::this_process(Some(FileId { device: 2, inode: 1 })).to_string()).unwrap();
         let just_now = Duration::ZERO;
         let before_boot = platform::since_boot() + Duration::from_secs(3600);
 

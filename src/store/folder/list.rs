@@ -1,58 +1,72 @@
-//! Listing and describing the blobs in a folder.
+//! Listing the blobs in a folder.
 
 use std::{fs, io};
 
-use super::{FolderStore, PRIVATE, blame_medium, has_fixed_content, if_present, modified};
-use crate::store::{Blob, Page, Result, Tier};
+use super::FolderStore;
+use super::root::{PRIVATE_FOLDER, has_fixed_content};
+use crate::store::{Blob, Metadata, Page, Result};
 
-const PAGE: usize = 5000;
-/// What operating systems put at the top of a disk.
+const PAGE_SIZE: usize = 5000;
+/// Operating systems put these at the top of a disk.
 const SYSTEM_FOLDERS: [&str; 6] =
     ["lost+found", "System Volume Information", "$RECYCLE.BIN", ".Trashes", ".Spotlight-V100", ".fseventsd"];
 
+/// Where a listing goes on.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct ListingPosition {
+    prefix: String,
+    marker: String,
+}
+
+impl ListingPosition {
+    fn new(prefix: &str, marker: &str) -> Self {
+        Self { prefix: prefix.to_owned(), marker: marker.to_owned() }
+    }
+}
+
 impl FolderStore {
+    /// The marker is the last name of the page before.
     pub(super) fn page(&self, prefix: &str, marker: Option<&str>) -> Result<Page> {
-        let folder = &prefix[..prefix.rfind('/').map_or(0, |at| at + 1)];
-        let resumed = marker.and_then(|marker| self.listings.lock().remove(&(prefix.to_owned(), marker.to_owned())));
-        let mut names = match resumed {
-            Some(names) => names,
-            None => {
-                let mut names = Vec::new();
-                self.names_under(folder, prefix, &mut names).map_err(|error| self.error(prefix, error))?;
-                names.retain(|name| Some(name.as_str()) > marker);
-                names.sort_unstable();
-                names.into_iter()
-            }
-        };
-        let page: Vec<String> = names.by_ref().take(PAGE).collect();
-        let next = page.last().filter(|_| names.len() > 0).cloned();
-        if let Some(next) = &next {
-            self.listings.lock().insert((prefix.to_owned(), next.clone()), names);
+        let mut remaining = self.names_after(prefix, marker).map_err(|error| self.root.error(prefix, error))?;
+        let names: Vec<String> = remaining.by_ref().take(PAGE_SIZE).collect();
+        let next = if remaining.len() > 0 { names.last().cloned() } else { None };
+        if let Some(marker) = &next {
+            self.listings.lock().insert(ListingPosition::new(prefix, marker), remaining);
         }
-        let may_have_metadata = self.metadata_path(folder).exists();
-        let mut blobs = Vec::with_capacity(page.len());
-        for name in page {
-            let stat = if has_fixed_content(&name) { self.cached_stat(&name)? } else { self.stat(&name)? };
-            if let Some(stat) = stat {
-                blobs.push(self.describe(name, &stat, may_have_metadata)?);
-            }
-        }
+        let blobs = self.describe_all(folder_of(prefix), names)?;
         Ok(Page { blobs, next })
     }
 
-    fn names_under(&self, folder: &str, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
-        let children = match fs::read_dir(self.root.join(folder)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.root.exists() => return Ok(()),
-            other => other?,
+    /// The sorted names that start with `prefix` and come after `marker`.
+    fn names_after(&self, prefix: &str, marker: Option<&str>) -> io::Result<std::vec::IntoIter<String>> {
+        if let Some(marker) = marker
+            && let Some(names) = self.listings.lock().remove(&ListingPosition::new(prefix, marker))
+        {
+            return Ok(names);
+        }
+        let mut names = Vec::new();
+        self.collect_names(folder_of(prefix), prefix, &mut names)?;
+        if let Some(marker) = marker {
+            names.retain(|name| name.as_str() > marker);
+        }
+        names.sort_unstable();
+        Ok(names.into_iter())
+    }
+
+    fn collect_names(&self, folder: &str, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
+        let children = match fs::read_dir(self.root.path.join(folder)) {
+            Ok(children) => children,
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.root.path.exists() => return Ok(()),
+            Err(error) => return Err(error),
         };
         for child in children {
             let child = child?;
             let name = format!("{folder}{}", child.file_name().to_string_lossy());
-            if !name.starts_with(prefix) || name == PRIVATE || SYSTEM_FOLDERS.contains(&name.as_str()) {
+            if !name.starts_with(prefix) || name == PRIVATE_FOLDER || SYSTEM_FOLDERS.contains(&name.as_str()) {
                 continue;
             }
             if child.file_type()?.is_dir() {
-                self.names_under(&format!("{name}/"), prefix, names)?;
+                self.collect_names(&format!("{name}/"), prefix, names)?;
             } else {
                 names.push(name);
             }
@@ -60,24 +74,27 @@ impl FolderStore {
         Ok(())
     }
 
-    pub(super) fn describe(&self, name: String, stat: &fs::Metadata, may_have_metadata: bool) -> Result<Blob> {
-        let json = if may_have_metadata { if_present(fs::read(self.metadata_path(&name))) } else { Ok(None) };
-        let json = json.or_else(|error| blame_medium(&self.root, &error, &name).map(|_| None).ok_or(error));
-        // Damaged metadata reads as none, as in a folder of bodies alone.
-        let metadata =
-            json.map_err(|error| self.error(&name, error))?.and_then(|json| serde_json::from_slice(&json).ok());
-        let modified = modified(stat);
-        let etag = self.etag(&name, stat);
-        Ok(Blob {
-            name,
-            size: stat.len(),
-            etag,
-            modified,
-            settled: modified,
-            tier: Tier::Hot,
-            pending: false,
-            copy_failed: false,
-            metadata: metadata.unwrap_or_default(),
-        })
+    /// A blob that was deleted since its name was read is left out.
+    fn describe_all(&self, folder: &str, names: Vec<String>) -> Result<Vec<Blob>> {
+        // Where no blob has metadata, this one call saves one for each blob.
+        let may_have_metadata = self.root.metadata_path(folder).exists();
+        let mut blobs = Vec::with_capacity(names.len());
+        for name in names {
+            let stat = if has_fixed_content(&name) { self.root.cached_stat(&name)? } else { self.root.stat(&name)? };
+            let Some(stat) = stat else {
+                continue;
+            };
+            let metadata = if may_have_metadata { self.read_metadata(&name)? } else { Metadata::new() };
+            blobs.push(self.describe(name, &stat, metadata));
+        }
+        Ok(blobs)
+    }
+}
+
+/// The part of `prefix` up to and including its last slash.
+fn folder_of(prefix: &str) -> &str {
+    match prefix.rfind('/') {
+        Some(slash) => &prefix[..=slash],
+        None => "",
     }
 }

@@ -9,18 +9,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tracing::debug;
 
+use super::FolderStore;
 use super::holder::Holder;
-use super::{FolderStore, if_present, modified};
-use crate::platform::{Stat, owner};
+use super::root::{FIXED_CONTENT_FOLDERS, if_present, modified, sync_folder};
+use crate::platform::{self, FileId, Stat, owner};
 use crate::store::list_lock::{Entries, Entry, ListLock, Timing};
 use crate::store::{Error, ErrorKind, Result};
 
 const FLOCK_FILE: &str = "lock";
 /// Entries lie beside the `flock` file, since a full disk has no room for a new folder.
 const ENTRY_PREFIX: &str = "lock.";
+/// With [`FIXED_CONTENT_FOLDERS`], these are the folders that a writer changes.
+const MUTABLE_FOLDERS: [&str; 4] = ["", "arius-run/", "arius-run/trash/", "chunk-index/"];
 
-/// The fields are released in this order: whoever gets the `flock` next takes our claim for a dead one.
+/// The `flock` must be released last, as the order of the fields ensures: whoever gets it next takes our claim for a
+/// dead one.
 pub(super) struct FolderLock {
     list_lock: ListLock,
     flock: Flock,
@@ -28,13 +33,11 @@ pub(super) struct FolderLock {
 
 struct Flock {
     file: File,
-    /// False where the file system has no `flock`.
-    is_held: bool,
 }
 
 impl Drop for Flock {
     fn drop(&mut self) {
-        // A child process that is being started may still hold a copy of the descriptor.
+        // Closing is not enough, since a child process that is being started may hold a copy of the descriptor.
         let _ = self.file.unlock();
     }
 }
@@ -42,49 +45,72 @@ impl Drop for Flock {
 impl FolderStore {
     /// Returns the time by the file system's clock.
     pub(super) fn take_lock(&self) -> Result<Timestamp> {
-        let failed = |error| self.error(".arius-run/lock", error);
-        let locked = || Error::new(ErrorKind::Locked, &self.location, "locked by another run");
+        let failed = |error| self.root.error(".arius-run/lock", error);
+        let locked = || Error::new(ErrorKind::Locked, &self.root.location, "locked by another run");
 
-        let path = self.private(FLOCK_FILE);
-        let file = self.with_parent(&path, || owner::open_or_create_file(&path)).map_err(failed)?;
-        let flock = match file.try_lock() {
+        let path = self.flock_path();
+        let file = self.root.with_parent(&path, || owner::open_or_create_file(&path)).map_err(failed)?;
+        let has_flock = match file.try_lock() {
+            Ok(()) => true,
             Err(TryLockError::WouldBlock) => return Err(locked()),
-            outcome => Flock { file, is_held: outcome.is_ok() },
+            // This file system has no `flock`, so the list lock works alone.
+            Err(TryLockError::Error(_)) => false,
         };
-        let identity = Stat::of(&flock.file).map_err(failed)?.identity();
+        let flock = Flock { file };
+        let flock_id = file_id(&flock.file).map_err(failed)?;
         let entries = EntryFiles {
-            folder: self.private(""),
-            location: format!("{}/.arius-run/lock", self.location),
-            holder: Holder::this_process(flock.is_held.then_some(identity)),
+            folder: self.root.private_folder(),
+            location: format!("{}/.arius-run/lock", self.root.location),
+            holder: Holder::this_process(has_flock.then_some(flock_id)),
         };
-        let list_lock = self.waiter.lock().try_lock(Arc::new(entries), Timing::DEFAULT)?.ok_or_else(locked)?;
+        let Some(list_lock) = self.waiter.lock().try_lock(Arc::new(entries), Timing::DEFAULT)? else {
+            return Err(locked());
+        };
+        debug!(location = self.root.location, has_flock, mount = ?self.root.mount(), "folder locked");
         let taken_at = list_lock.taken_at();
         *self.lock.write() = Some(FolderLock { list_lock, flock });
         Ok(taken_at)
     }
 
+    /// A killed writer leaves temporary files, and perhaps names that are not yet durable. A writer on another mount
+    /// leaves this mount's caches out of date.
+    pub(super) fn recover_from_last_writer(&self) -> io::Result<()> {
+        if let Ok(leftovers) = fs::read_dir(self.root.temporary_folder()) {
+            for leftover in leftovers.flatten() {
+                let _ = self.root.remove(&leftover.path());
+            }
+        }
+        for folder in MUTABLE_FOLDERS.into_iter().chain(FIXED_CONTENT_FOLDERS) {
+            let path = self.root.path.join(folder);
+            if !self.root.mount().is_native {
+                platform::refresh_folder(&path);
+            }
+            if_present(sync_folder(&path))?;
+        }
+        self.commit_file_system_log()
+    }
+
     /// Asks the file system whether the lock is still ours.
     pub(super) fn verify_lock(&self) -> Result<()> {
-        let lost = || Error::new(ErrorKind::LockLost, &self.location, "the lock was lost; was the disk unplugged?");
-        let lock = self.lock.read();
-        let lock = lock.as_ref().ok_or_else(lost)?;
-        let identity = |file: &File| Stat::of(file).ok().map(|stat| stat.identity());
-        let named = File::open(self.private(FLOCK_FILE)).map_err(|_| lost())?;
-        if identity(&named).is_none() || identity(&named) != identity(&lock.flock.file) {
-            return Err(lost());
-        }
+        let lost = |cause| Error::new(ErrorKind::LockLost, &self.root.location, cause);
+        let guard = self.lock.read();
+        let lock = match &*guard {
+            Some(lock) if is_same_file(&self.flock_path(), &lock.flock.file) => lock,
+            _ => return Err(lost("the lock was lost; was the disk unplugged?")),
+        };
         // Unlike a stat, an open is never answered from a cache.
-        if File::open(entry_path(&self.private(""), lock.list_lock.claim())).is_err() {
-            return Err(Error::new(ErrorKind::LockLost, &self.location, "the lock was lost to another run"));
+        let claim = entry_path(&self.root.private_folder(), lock.list_lock.claim());
+        if File::open(claim).is_err() {
+            return Err(lost("the lock was lost to another run"));
         }
         lock.list_lock.confirm()
     }
 
-    /// For mounts that ignore the sync of a folder: the sync of a file that has just changed makes the file system
-    /// behind the mount commit its log, and so the names that changed earlier.
-    pub(super) fn commit_log(&self) -> io::Result<()> {
+    /// Makes changed names durable on a mount that ignores the sync of a folder. The sync of a file that has just
+    /// changed makes the file system behind the mount commit its log, and with it the names that changed earlier.
+    pub(super) fn commit_file_system_log(&self) -> io::Result<()> {
         match &*self.lock.read() {
-            Some(lock) if !self.mount().is_native => {
+            Some(lock) if !self.root.mount().is_native => {
                 lock.flock.file.set_len(0)?;
                 lock.flock.file.sync_all()
             }
@@ -92,7 +118,7 @@ impl FolderStore {
         }
     }
 
-    /// Call just before a delete or a snapshot.
+    /// Verifies the lock, if it was taken. Call it just before a delete or a snapshot.
     pub(super) fn fence(&self) -> Result<()> {
         if self.lock.read().is_none() {
             return Ok(());
@@ -100,16 +126,36 @@ impl FolderStore {
         self.verify_lock()
     }
 
-    /// Call just before any other write. It only looks at the clock.
+    /// Call this just before any other write. It only looks at the clock.
     pub(super) fn check_lease(&self) -> Result<()> {
         match &*self.lock.read() {
             Some(lock) => lock.list_lock.confirm(),
             None => Ok(()),
         }
     }
+
+    fn flock_path(&self) -> PathBuf {
+        self.root.private_folder().join(FLOCK_FILE)
+    }
 }
 
-/// Empty files, which need no free block. Creating one also empties a mount's cached listing of the folder.
+fn file_id(file: &File) -> io::Result<FileId> {
+    Ok(Stat::of(file)?.id())
+}
+
+/// Whether `path` still leads to `file`. Any failure counts as no.
+fn is_same_file(path: &Path, file: &File) -> bool {
+    let Ok(named) = File::open(path) else {
+        return false;
+    };
+    match (file_id(&named), file_id(file)) {
+        (Ok(named), Ok(held)) => named == held,
+        _ => false,
+    }
+}
+
+/// The entries of the list lock are empty files, which need no free block.
+/// Creating one also empties a mount's cached listing of the folder.
 struct EntryFiles {
     folder: PathBuf,
     location: String,
@@ -123,10 +169,11 @@ impl EntryFiles {
 
     fn create(&self, path: &Path) -> io::Result<()> {
         match owner::create_file(path) {
+            Ok(_) => Ok(()),
             Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
                 self.link(path).map_err(|_| error)
             }
-            created => created.map(drop),
+            Err(error) => Err(error),
         }
     }
 

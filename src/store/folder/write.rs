@@ -1,178 +1,154 @@
 //! Durable writes. A body goes under a temporary name, is synced, and is then renamed. Its metadata goes first.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::FolderStore;
-use crate::platform::{Dir, owner};
-use crate::store::{Condition, ETag, Error, ErrorKind, Result, Store, UploadId, WriteOptions};
+use super::root::{if_present, sync_parent};
+use crate::platform::{self, FileExt};
+use crate::store::{Block, Condition, ETag, Error, ErrorKind, Result, Store, UploadId, WriteOptions};
 
-/// Up to this many deferred files are synced one by one, since a sync of the file system also waits for other
-/// programs' writes.
-const FEW: usize = 24;
-/// Settling in rounds lets the syncs overlap other work.
-const MOST_DEFERRED: usize = 2000;
+/// The step that makes a temporary file visible.
+pub(super) struct Rename {
+    pub(super) from: PathBuf,
+    pub(super) to: PathBuf,
+}
 
-#[derive(Default)]
-pub(super) struct Deferred {
-    /// Temporary name and final name, in order.
-    pub renames: Vec<(PathBuf, PathBuf)>,
-    pub deleted: Vec<PathBuf>,
+/// A body or its metadata, written but still under its temporary name.
+struct Unpublished<'a> {
+    file: &'a File,
+    rename: Rename,
 }
 
 impl FolderStore {
-    /// Creates the missing folders above `path`, durably. The root is never among them.
-    fn create_parent(&self, path: &Path) -> io::Result<()> {
-        let Some(parent) = path.parent().filter(|parent| *parent != self.root && !parent.is_dir()) else {
-            return Ok(());
-        };
-        self.create_parent(parent)?;
-        match owner::create_folder(parent) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => sync_parent(parent),
-        }
-    }
-
-    pub(super) fn with_parent<T>(&self, path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        match action() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.create_parent(path).and_then(|()| action()),
-            other => other,
-        }
-    }
-
-    pub(super) fn create_temporary(&self, upload: UploadId) -> io::Result<File> {
-        let path = self.temporary_path(upload);
-        if self.mount().is_foreign {
-            return self.with_parent(&path, || owner::create_file(&path));
-        }
-        // Without encryption, a blob that others could read would show them a private file.
-        self.with_parent(&path, || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path))
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        if self.mount().is_foreign {
-            return self.with_parent(to, || owner::rename_beneath(&self.root, from, to));
-        }
-        self.with_parent(to, || fs::rename(from, to))
-    }
-
-    pub(super) fn remove(&self, path: &Path) -> io::Result<()> {
-        if self.mount().is_foreign {
-            return owner::remove_beneath(&self.root, path);
-        }
-        fs::remove_file(path)
-    }
-
     pub(super) fn write_temporary(&self, upload: UploadId, bytes: &[u8]) -> io::Result<File> {
-        let mut file = self.create_temporary(upload)?;
-        file.write_all(bytes).inspect_err(|_| self.abandon(upload))?;
+        let mut file = self.root.create_file(&self.root.temporary_path(upload))?;
+        if let Err(error) = file.write_all(bytes) {
+            self.abandon(upload);
+            return Err(error);
+        }
         Ok(file)
     }
 
-    fn check(&self, name: &str, condition: &Condition) -> Result<()> {
-        let holds = match condition {
-            Condition::Always => true,
-            Condition::Absent => self.stat(name)?.is_none(),
-            Condition::Matches(expected) => self.stat(name)?.is_some_and(|stat| self.etag(name, &stat) == *expected),
-        };
-        holds.then_some(()).ok_or_else(|| Error::new(ErrorKind::Conflict, name, "another write came first"))
+    pub(super) fn write_block(&self, block: Block, bytes: &[u8]) -> io::Result<()> {
+        let file = self.file_of_upload(block.upload)?;
+        file.write_all_at(bytes, block.offset)?;
+        platform::write_behind(&file, block.offset, bytes.len() as u64);
+        Ok(())
     }
 
-    /// Gives a finished temporary file its blob name, now or at the next flush.
+    /// The first block to arrive creates the file.
+    fn file_of_upload(&self, upload: UploadId) -> io::Result<Arc<File>> {
+        let mut uploads = self.uploads.lock();
+        if let Some(file) = uploads.get(&upload) {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(self.root.create_file(&self.root.temporary_path(upload))?);
+        uploads.insert(upload, file.clone());
+        Ok(file)
+    }
+
+    /// Gives a finished temporary file its blob name, now or at the next flush. A failure leaves no temporary file.
     pub(super) fn publish(&self, name: &str, upload: UploadId, body: &File, options: &WriteOptions) -> Result<ETag> {
-        let mut written = vec![upload];
-        let outcome = self.try_publish(name, body, options, &mut written);
+        let metadata_upload = self.needs_metadata_file(name, options).then(UploadId::random);
+        let outcome = self.try_publish(name, upload, body, metadata_upload, options);
         if outcome.is_err() {
-            written.into_iter().for_each(|upload| self.abandon(upload));
+            self.abandon(upload);
+            if let Some(upload) = metadata_upload {
+                self.abandon(upload);
+            }
         }
         outcome
+    }
+
+    fn needs_metadata_file(&self, name: &str, options: &WriteOptions) -> bool {
+        if !options.metadata.is_empty() {
+            return true;
+        }
+        // A blob that is replaced must not keep its old metadata.
+        options.condition != Condition::Absent && self.root.metadata_path(name).exists()
     }
 
     fn try_publish(
         &self,
         name: &str,
+        body_upload: UploadId,
         body: &File,
+        metadata_upload: Option<UploadId>,
         options: &WriteOptions,
-        written: &mut Vec<UploadId>,
     ) -> Result<ETag> {
-        let failed = |error| self.error(name, error);
-        let deferred = options.deferred && !options.fenced && self.mount().syncs_as_a_whole;
-        let sync = |file: &File| if deferred { Ok(()) } else { file.sync_all().map_err(failed) };
-        let mut renames = vec![(self.temporary_path(written[0]), self.body_path(name)?)];
-        // A blob that is replaced must not keep its old metadata.
-        let replaces_metadata = || options.condition != Condition::Absent && self.metadata_path(name).exists();
-        let mut metadata = None;
-        if !options.metadata.is_empty() || replaces_metadata() {
-            let upload = UploadId::random();
-            written.push(upload);
+        let failed = |error| self.root.error(name, error);
+        let body_rename = Rename { from: self.root.temporary_path(body_upload), to: self.root.body_path(name)? };
+
+        let metadata_file;
+        let mut files = Vec::new();
+        if let Some(upload) = metadata_upload {
             let json = serde_json::to_vec(&options.metadata).expect("a map of strings is valid JSON");
-            sync(metadata.insert(self.write_temporary(upload, &json).map_err(failed)?))?;
-            renames.insert(0, (self.temporary_path(upload), self.metadata_path(name)));
+            metadata_file = self.write_temporary(upload, &json).map_err(failed)?;
+            let rename = Rename { from: self.root.temporary_path(upload), to: self.root.metadata_path(name) };
+            files.push(Unpublished { file: &metadata_file, rename });
         }
-        sync(body)?;
-        if deferred {
-            self.check(name, &options.condition)?;
-            let mut queue = self.deferred.lock();
-            queue.renames.extend(renames);
-            let is_full = queue.renames.len() >= MOST_DEFERRED;
-            drop(queue);
-            if is_full && !self.settling.is_locked() {
-                self.flush()?;
-            }
+        files.push(Unpublished { file: body, rename: body_rename });
+
+        if options.deferred && !options.fenced && self.root.mount().syncs_as_a_whole {
+            self.check_condition(name, &options.condition)?;
+            self.defer(files.into_iter().map(|file| file.rename))?;
         } else {
-            let _publishing = self.publishing.lock();
-            self.check(name, &options.condition)?;
-            for ((from, to), file) in renames.iter().zip(metadata.iter().chain([body])) {
-                if options.fenced {
-                    self.fence()?;
-                } else {
-                    self.check_lease()?;
-                }
-                self.rename(from, to).and_then(|()| sync_parent(to)).map_err(failed)?;
-                if !self.mount().is_native {
-                    // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
-                    file.sync_all().map_err(failed)?;
-                }
-            }
+            self.publish_now(name, &files, options)?;
         }
         let stat = body.metadata().map_err(failed)?;
-        self.etag_of_file(name, body, &stat).map_err(failed)
+        self.root.etag_of_file(name, body, &stat).map_err(failed)
     }
 
-    fn sync_temporaries(&self, renames: &[(PathBuf, PathBuf)]) -> io::Result<()> {
-        if renames.len() > FEW {
-            return Dir::open(&self.root)?.sync_file_system();
+    fn publish_now(&self, name: &str, files: &[Unpublished<'_>], options: &WriteOptions) -> Result<()> {
+        let failed = |error| self.root.error(name, error);
+        for Unpublished { file, .. } in files {
+            file.sync_all().map_err(failed)?;
         }
-        renames.iter().try_for_each(|(from, _)| File::open(from)?.sync_all())
-    }
 
-    pub(super) fn settle(&self, Deferred { renames, deleted }: Deferred) -> Result<()> {
-        let failed = |error| self.error("", error);
-        self.sync_temporaries(&renames).map_err(failed)?;
-        if !deleted.is_empty() {
-            self.commit_log().map_err(failed)?;
-        }
-        let mut folders = deleted;
-        let private = self.private("");
-        let (metadata, bodies): (Vec<_>, Vec<_>) = renames.into_iter().partition(|(_, to)| to.starts_with(&private));
-        for group in [metadata, bodies] {
-            for (from, to) in group {
+        let _publishing = self.publishing.lock();
+        self.check_condition(name, &options.condition)?;
+        for Unpublished { file, rename } in files {
+            if options.fenced {
+                self.fence()?;
+            } else {
                 self.check_lease()?;
-                self.rename(&from, &to).map_err(failed)?;
-                note_parent(&mut folders, &to);
             }
-            folders.drain(..).try_for_each(|folder| Dir::open(&folder)?.sync()).map_err(failed)?;
+            self.root.rename(&rename.from, &rename.to).map_err(failed)?;
+            sync_parent(&rename.to).map_err(failed)?;
+            if !self.root.mount().is_native {
+                // bindfs and sshfs ignore the sync of a folder. A sync of the file makes its new name durable too.
+                file.sync_all().map_err(failed)?;
+            }
         }
         Ok(())
     }
-}
 
-pub(super) fn note_parent(folders: &mut Vec<PathBuf>, path: &Path) {
-    folders.extend(path.parent().filter(|parent| !folders.iter().any(|known| known == parent)).map(Path::to_owned));
-}
+    fn check_condition(&self, name: &str, condition: &Condition) -> Result<()> {
+        let holds = match condition {
+            Condition::Always => true,
+            Condition::Absent => self.root.stat(name)?.is_none(),
+            Condition::Matches(expected) => {
+                self.root.stat(name)?.is_some_and(|stat| self.root.etag(name, &stat) == *expected)
+            }
+        };
+        if !holds {
+            return Err(Error::new(ErrorKind::Conflict, name, "another write came first"));
+        }
+        Ok(())
+    }
 
-pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| Dir::open(parent)?.sync())
+    /// The delete becomes durable at the next flush.
+    pub(super) fn delete_blob(&self, name: &str) -> Result<()> {
+        self.fence()?;
+        for path in [self.root.body_path(name)?, self.root.metadata_path(name)] {
+            let removed = if_present(self.root.remove(&path)).map_err(|error| self.root.error(name, error))?;
+            if removed.is_some() {
+                self.deferred.lock().folders_with_deletes.add_parent_of(&path);
+            }
+        }
+        Ok(())
+    }
 }

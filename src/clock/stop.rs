@@ -1,35 +1,7 @@
-//! The calendar clock, and the signal that tells work to stop.
+//! The signal that tells work to stop.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
-use jiff::{SignedDuration, Timestamp};
-
-/// Where snapshots, schedules, retention and audits get the date.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Clock {
-    offset: SignedDuration,
-}
-
-impl Clock {
-    /// Starts the clock at another instant, to rehearse schedules and retention.
-    pub const VARIABLE: &str = "ARIUS_RUN_NOW";
-
-    pub fn from_environment() -> Result<Self> {
-        let Ok(text) = std::env::var(Self::VARIABLE) else { return Ok(Self::default()) };
-        let start = text.parse().with_context(|| format!("{} is not an RFC 3339 time", Self::VARIABLE))?;
-        Ok(Self::starting_at(start))
-    }
-
-    pub fn starting_at(start: Timestamp) -> Self {
-        Self { offset: start.duration_since(Timestamp::now()) }
-    }
-
-    pub fn now(&self) -> Timestamp {
-        Timestamp::now().checked_add(self.offset).unwrap_or(Timestamp::MAX)
-    }
-}
 
 /// The error of work that was cut short, and will carry on next time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +13,7 @@ pub enum Stopped {
 }
 
 /// Tells work to stop. New work ends at once; requests under way get a short grace to finish.
+/// Clones share their state.
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     requested_at: Arc<OnceLock<Instant>>,
@@ -63,43 +36,62 @@ impl Stop {
 
     /// Fails once no new work should start.
     pub fn check(&self) -> Result<(), Stopped> {
-        self.fired_before(Duration::ZERO)
+        self.check_after(Duration::ZERO)
     }
 
     /// Fails once even requests under way should be abandoned.
     pub fn check_grace(&self) -> Result<(), Stopped> {
-        self.fired_before(Self::GRACE)
+        self.check_after(Self::GRACE)
     }
 
     /// Sleeps, but wakes to fail as `check` does.
     pub fn sleep(&self, duration: Duration) -> Result<(), Stopped> {
-        self.sleep_within(Duration::ZERO, duration)
+        self.sleep_checking(duration, Duration::ZERO)
     }
 
     /// Sleeps as part of a request under way, and so wakes to fail as `check_grace` does.
     pub fn sleep_with_grace(&self, duration: Duration) -> Result<(), Stopped> {
-        self.sleep_within(Self::GRACE, duration)
+        self.sleep_checking(duration, Self::GRACE)
     }
 
-    fn sleep_within(&self, margin: Duration, duration: Duration) -> Result<(), Stopped> {
+    fn sleep_checking(&self, duration: Duration, grace: Duration) -> Result<(), Stopped> {
         let start = Instant::now();
         loop {
-            self.fired_before(margin)?;
-            match duration.saturating_sub(start.elapsed()) {
-                Duration::ZERO => return Ok(()),
-                left => std::thread::sleep(left.min(Self::POLL)),
+            self.check_after(grace)?;
+            let left = duration.saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Ok(());
             }
+            std::thread::sleep(left.min(Self::POLL));
         }
     }
 
-    fn fired_before(&self, margin: Duration) -> Result<(), Stopped> {
-        let passed = |at: &Instant| Instant::now().checked_duration_since(*at).is_some_and(|age| age >= margin);
-        if self.requested_at.get().is_some_and(passed) {
+    /// Fails if the signal fired at least `grace` ago.
+    fn check_after(&self, grace: Duration) -> Result<(), Stopped> {
+        let has_passed = |at: Instant| Instant::now().checked_duration_since(at).is_some_and(|age| age >= grace);
+        if self.requested_at.get().copied().is_some_and(has_passed) {
             Err(Stopped::Requested)
-        } else if self.deadline.as_ref().is_some_and(passed) {
+        } else if self.deadline.is_some_and(has_passed) {
             Err(Stopped::TimedOut)
         } else {
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_reaches_derived_signals_and_a_timeout_stays_with_its_own() {
+        let stop = Stop::default();
+        let timed = stop.with_timeout(Some(Duration::ZERO));
+        assert_eq!(timed.check(), Err(Stopped::TimedOut));
+        assert_eq!(stop.check(), Ok(()));
+
+        let endless = stop.with_timeout(Some(Duration::MAX));
+        stop.request();
+        assert_eq!(endless.sleep(Duration::MAX), Err(Stopped::Requested));
     }
 }
