@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::output::{ClosedPipe, Output};
 use crate::journal::Outcome;
-use crate::manifest::Invalid;
+use crate::manifest::InvalidManifest;
 use crate::monitor::{Monitor, printable};
 use crate::runner::NothingUnattended;
 use crate::runner::systemd::NeedsEnvFile;
@@ -55,7 +55,7 @@ impl Exit {
 
     fn of_error(error: &anyhow::Error) -> Self {
         let is_usage = error.is::<Usage>()
-            || error.is::<Invalid>()
+            || error.is::<InvalidManifest>()
             || error.is::<NeedsEnvFile>()
             || error.is::<NothingUnattended>();
         if is_usage { Self::Usage } else { Outcome::of_error(error).into() }

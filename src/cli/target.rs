@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::context::Context;
 use super::exit::Usage;
-use crate::manifest::{Job, Manifest, Repository};
+use crate::manifest::{Job, Manifest, RepositorySpec};
 use crate::repository;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct TargetArguments {
 
 pub struct Target {
     pub manifest: Manifest,
-    pub repository: Repository,
+    pub repository: RepositorySpec,
     /// The job that was named, or else the manifest's only job in this repository.
     pub job_name: Option<String>,
 }

@@ -1,77 +1,94 @@
-//! Contradictions between tables.
+//! Finds contradictions between tables that are each valid on their own.
 
 use std::path::Path;
 
-use super::diagnostics::{Fault, require};
-use super::{Job, Manifest, Repository, SecretSource, resolved};
+use super::error::{FieldError, require};
+use super::{Job, Manifest, SecretSource, resolved};
 
-pub(super) fn check(manifest: &Manifest) -> Result<(), Fault> {
-    manifest.jobs.iter().try_for_each(|job| {
-        let checked = check_source(manifest, job)
-            .and_then(|()| check_sharing(manifest, job))
-            .and_then(|()| check_pointers(manifest, job))
-            .and_then(|()| check_removal(manifest, job));
-        checked.map_err(|fault| fault.under(&job.name).under("job"))
-    })
+pub(super) fn check(manifest: &Manifest) -> Result<(), FieldError> {
+    for job in &manifest.jobs {
+        check_job(manifest, job).map_err(|error| error.under(&job.name).under("job"))?;
+    }
+    Ok(())
 }
 
-fn check_source(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
+fn check_job(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
+    check_source(manifest, job)?;
+    check_sharing(manifest, job)?;
+    if job.writes_pointers() {
+        check_pointers(manifest, job)?;
+    }
+    if job.removes_files() {
+        check_removal(manifest, job)?;
+    }
+    Ok(())
+}
+
+fn check_source(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     let source = resolved(&job.source);
     require(source != resolved(&manifest.state_dir), "source", "it is the state folder")?;
-    // A job may copy another repository's folder, but must not write into it.
-    let guarded = |repository: &&Repository| job.writes_pointers() || repository.is_same_as(&job.repository);
-    for repository in manifest.repositories.iter().filter(guarded) {
+    for repository in &manifest.repositories {
+        // A job may copy another repository's folder, but must not write into it.
+        if !job.writes_pointers() && !repository.is_same_as(&job.repository) {
+            continue;
+        }
         let is_inside = repository.folder().is_some_and(|folder| source.starts_with(resolved(folder)));
         require(!is_inside, "source", format!("it lies in the folder of repository `{}`", repository.name))?;
     }
     Ok(())
 }
 
-fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
-    let is_ours = |repository: &Repository| repository.is_same_as(&job.repository);
-    if !manifest.repositories.iter().any(|each| each.policy.shared_with_arius == Some(true) && is_ours(each)) {
+fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
+    let is_shared = manifest
+        .repositories
+        .iter()
+        .any(|repository| repository.policy.shared_with_arius == Some(true) && repository.is_same_as(&job.repository));
+    if !is_shared {
         return Ok(());
     }
     require(job.keep.is_none(), "keep", "nothing is deleted from a repository with `shared-with-arius`")?;
-    match manifest.jobs.iter().find(|other| is_ours(&other.repository)) {
-        Some(first) if first.name != job.name => Err(Fault::at(
-            "repository",
-            format!("a repository with `shared-with-arius` takes one job, and `{}` already uses it", first.name),
-        )),
-        _ => Ok(()),
+    if let Some(first) = manifest.jobs.iter().find(|other| other.repository.is_same_as(&job.repository))
+        && first.name != job.name
+    {
+        let message =
+            format!("a repository with `shared-with-arius` takes one job, and `{}` already uses it", first.name);
+        return Err(FieldError::at("repository", message));
     }
+    Ok(())
 }
 
-fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
-    if !job.writes_pointers() {
-        return Ok(());
-    }
-    let overlaps = |other: &Job| reads(job, &other.source, true) || reads(other, &job.source, true);
-    match manifest.jobs.iter().find(|other| !other.repository.is_same_as(&job.repository) && overlaps(other)) {
-        Some(other) => Err(Fault::at(
-            if job.removes_files() { "remove-local" } else { "write-pointers" },
-            format!(
+fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
+    for other in &manifest.jobs {
+        if other.repository.is_same_as(&job.repository) {
+            continue;
+        }
+        if reads(job, &other.source, true) || reads(other, &job.source, true) {
+            let key = if job.removes_files() { "remove-local" } else { "write-pointers" };
+            let message = format!(
                 "job `{}` reads the same files into another repository, where these pointers would mean nothing",
                 other.name
-            ),
-        )),
-        None => Ok(()),
+            );
+            return Err(FieldError::at(key, message));
+        }
     }
+    Ok(())
 }
 
-/// Removing the manifest or a passphrase would lock the key inside the safe.
-fn check_removal(manifest: &Manifest, job: &Job) -> Result<(), Fault> {
-    if !job.removes_files() {
-        return Ok(());
-    }
-    let secrets = manifest.repositories.iter().flat_map(Repository::secrets);
-    let secret_files = secrets.chain(manifest.jobs.iter().flat_map(|job| &job.ping)).filter_map(SecretSource::file);
-    secret_files.chain([manifest.path.as_path()]).try_for_each(|path| {
+/// If the job removed the manifest or a passphrase, what opens the archive would exist only inside the archive.
+fn check_removal(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
+    let mut needed: Vec<&Path> = manifest.secrets().filter_map(SecretSource::file).collect();
+    needed.push(&manifest.path);
+    for path in needed {
         let message = format!("it would remove {}; move that file out of the source, or exclude it", path.display());
-        require(!reads(job, path, false), "remove-local", message)
-    })
+        require(!reads(job, path, false), "remove-local", message)?;
+    }
+    Ok(())
 }
 
+/// Whether `path` lies in the job's source, and is not excluded.
 fn reads(job: &Job, path: &Path, is_dir: bool) -> bool {
-    resolved(path).strip_prefix(resolved(&job.source)).is_ok_and(|relative| !job.leaves_out(relative, is_dir))
+    match resolved(path).strip_prefix(resolved(&job.source)) {
+        Ok(relative) => !job.leaves_out(relative, is_dir),
+        Err(_) => false,
+    }
 }

@@ -1,38 +1,48 @@
 //! A validated `[job.NAME]` table.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 use strum::{Display, EnumString, VariantNames};
 
-use super::diagnostics::{Fault, require};
-use super::paths::{Base, Program, home, resolved};
-use super::values::{FromText, ShortOr, Text};
-use super::{Repository, SecretSource, document, suggestion};
+use super::error::{FieldError, require};
+use super::hints::suggestion;
+use super::paths::{BaseFolder, home, resolved};
+use super::values::FromText;
+use super::wrappers::{Quoted, ShortOr};
+use super::{Program, RepositorySpec, SecretSource, document};
 use crate::schedule::Schedule;
 use crate::source::{Excludes, Rules};
 use crate::steps::archive::OnDisk;
 use crate::steps::cleanup::Keep;
+use crate::store::Secret;
+
+const DEFAULT_REHASH_AFTER: Duration = Duration::from_hours(90 * 24);
+const DEFAULT_REMOVE_AFTER: Duration = Duration::from_mins(10);
+const DEFAULT_MAX_SHRINK: f64 = 0.5;
+const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
+const DEFAULT_MIN_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
 pub struct Job {
-    pub name: String,
+    pub(crate) name: String,
     pub source: PathBuf,
-    pub repository: Repository,
+    pub repository: RepositorySpec,
     /// Never empty.
     pub steps: Vec<Step>,
     pub schedule: Option<Schedule>,
-    pub watch: Option<Watch>,
-    pub fast_hash: bool,
-    pub rehash_after: Duration,
-    pub on_disk: OnDisk,
-    pub excludes: Excludes,
-    pub keep: Option<Keep>,
+    pub(crate) watch: Option<Watch>,
+    pub(crate) fast_hash: bool,
+    pub(crate) rehash_after: Duration,
+    pub(crate) on_disk: OnDisk,
+    pub(crate) excludes: Excludes,
+    pub(crate) keep: Option<Keep>,
     pub max_shrink: f64,
     pub timeout: Option<Duration>,
-    pub hooks: Hooks,
-    pub ping: Option<SecretSource>,
+    pub(crate) hooks: Hooks,
+    pub(crate) ping: Option<SecretSource>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, EnumString, VariantNames)]
@@ -46,147 +56,190 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Watch {
-    pub settle: Duration,
-    pub min_interval: Duration,
+pub(crate) struct Watch {
+    pub(crate) settle: Duration,
+    pub(crate) min_interval: Duration,
 }
 
 #[derive(Clone, Debug)]
-pub struct Hooks {
-    pub before: Option<Program>,
-    pub after: Option<Program>,
-    pub on_failure: Option<Program>,
+pub(crate) struct Hooks {
+    pub(crate) before: Option<Program>,
+    pub(crate) after: Option<Program>,
+    pub(crate) on_failure: Option<Program>,
 }
 
 impl Job {
     pub(super) fn validate(
         name: String,
         table: document::Job,
-        repositories: &[Repository],
-        base: &Base,
-    ) -> Result<Self, Fault> {
-        let repository = repositories.iter().find(|each| each.name == table.repository).ok_or_else(|| {
-            let nearest = suggestion(&table.repository, repositories.iter().map(|each| each.name.as_str()));
-            Fault::at("repository", format!("no repository has this name{nearest}"))
-        })?;
+        repositories: &[RepositorySpec],
+        base: &BaseFolder,
+    ) -> Result<Self, FieldError> {
+        let repository = find_repository(repositories, &table.repository)?.clone();
         let on_disk = on_disk(&table)?;
-        let keep = table.keep.map(keep).transpose()?;
-        if keep.is_some() {
-            let reason = "with `remove-local` a snapshot may hold a file's only copy, so none may expire";
-            require(!matches!(on_disk, OnDisk::Pointers { .. }), "keep", reason)?;
-        }
-        let steps = table.steps.map_or(vec![Step::Archive], |steps| steps.iter().map(|step| step.0).collect());
+        let keep = match table.keep {
+            Some(counts) => Some(keep(counts, on_disk)?),
+            None => None,
+        };
+        let steps = match table.steps {
+            Some(steps) => steps.into_iter().map(|Quoted(step)| step).collect(),
+            None => vec![Step::Archive],
+        };
         require(!steps.is_empty(), "steps", "a job needs at least one step")?;
         let watch = watch(table.watch);
         require(watch.is_none() || steps.contains(&Step::Archive), "watch", "`steps` must include \"archive\"")?;
-        let timeout = table.timeout.map(|Text(time)| time);
+        let timeout = table.timeout.map(|Quoted(time)| time);
         require(timeout != Some(Duration::ZERO), "timeout", "zero leaves no time; remove the key for no limit")?;
         let source = base.path("source", &table.source)?;
-        let excludes = Excludes::new(&Rules {
-            patterns: &table.exclude.unwrap_or_default(),
-            source_paths: &[source.clone(), resolved(&source)],
-            home: home().as_deref(),
-            default_list: table.default_excludes.unwrap_or(true),
-            one_file_system: table.one_file_system.unwrap_or(false),
-        });
-        let program = |key, argv: Option<Vec<String>>| argv.map(|argv| base.program(key, argv)).transpose();
         let ping = SecretSource::validate("ping", table.ping, base)?;
         if let Some(SecretSource::Literal(url)) = &ping {
-            Self::ping_url(url).map_err(|error| Fault::at("ping", error))?;
+            Self::ping_url(url).map_err(|error| FieldError::at("ping", error))?;
         }
+        let home = home();
+        let rules = Rules {
+            patterns: &table.exclude.unwrap_or_default(),
+            source_paths: &[source.clone(), resolved(&source)],
+            home: home.as_deref(),
+            default_list: table.default_excludes.unwrap_or(true),
+            one_file_system: table.one_file_system.unwrap_or(false),
+        };
+        let excludes = Excludes::new(&rules).map_err(|error| FieldError::at("exclude", format!("{error:#}")))?;
+        let hooks = Hooks {
+            before: hook("before", table.before, base)?,
+            after: hook("after", table.after, base)?,
+            on_failure: hook("on-failure", table.on_failure, base)?,
+        };
         Ok(Self {
             name,
             source,
-            repository: repository.clone(),
+            repository,
             steps,
-            schedule: table.schedule.map(|Text(schedule)| schedule),
+            schedule: table.schedule.map(|Quoted(schedule)| schedule),
             watch,
             fast_hash: table.fast_hash.unwrap_or(false),
-            rehash_after: table.rehash_after.map_or(Duration::from_hours(90 * 24), |Text(time)| time),
+            rehash_after: table.rehash_after.map_or(DEFAULT_REHASH_AFTER, |Quoted(time)| time),
             on_disk,
-            excludes: excludes.map_err(|error| Fault::at("exclude", format!("{error:#}")))?,
+            excludes,
             keep,
-            max_shrink: table.max_shrink.map_or(0.5, |Text(share)| share.0),
+            max_shrink: table.max_shrink.map_or(DEFAULT_MAX_SHRINK, |Quoted(share)| share.0),
             timeout,
-            hooks: Hooks {
-                before: program("before", table.before)?,
-                after: program("after", table.after)?,
-                on_failure: program("on-failure", table.on_failure)?,
-            },
+            hooks,
             ping,
         })
     }
 
-    pub fn writes_pointers(&self) -> bool {
+    pub(crate) fn writes_pointers(&self) -> bool {
         !matches!(self.on_disk, OnDisk::Files)
     }
 
-    pub fn removes_files(&self) -> bool {
+    pub(crate) fn removes_files(&self) -> bool {
         matches!(self.on_disk, OnDisk::Pointers { .. })
     }
 
     /// Whether the patterns leave out this path below the source, or a folder above it.
-    pub fn leaves_out(&self, relative: &Path, is_dir: bool) -> bool {
-        let mut entries = relative.ancestors().take_while(|path| !path.as_os_str().is_empty()).enumerate();
-        entries.any(|(height, path)| self.excludes.excludes(path, is_dir || height > 0))
+    pub(crate) fn leaves_out(&self, relative: &Path, is_dir: bool) -> bool {
+        if relative.as_os_str().is_empty() {
+            return false;
+        }
+        let mut folders_above = relative.ancestors().skip(1).take_while(|folder| !folder.as_os_str().is_empty());
+        self.excludes.excludes(relative, is_dir) || folders_above.any(|folder| self.excludes.excludes(folder, true))
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         self.repository.secrets().chain(&self.ping)
     }
 
     /// Reads the value of `ping`. The error does not show it.
-    pub fn ping_url(secret: &crate::store::Secret) -> anyhow::Result<url::Url> {
+    pub(crate) fn ping_url(secret: &Secret) -> anyhow::Result<url::Url> {
         url::Url::from_text(secret.expose()).map_err(anyhow::Error::msg)
     }
 
-    pub(super) fn notices(&self) -> impl Iterator<Item = &'static str> {
-        let only_archives = self.steps.iter().all(|step| *step == Step::Archive);
-        let notices = [
-            (
-                self.keep.is_some() && !self.steps.contains(&Step::Cleanup),
+    pub(super) fn notices(&self) -> Vec<&'static str> {
+        let mut notices = Vec::new();
+        if self.keep.is_some() && !self.steps.contains(&Step::Cleanup) {
+            notices.push(
                 "`keep` applies only when you run `arius-run cleanup`; add \"cleanup\" to `steps` to apply it every run",
-            ),
-            (
-                self.watch.is_some() && self.schedule.is_none() && !only_archives,
-                "a change runs only the archive step; add a `schedule` for the other steps",
-            ),
-            (!self.source.is_dir(), "the source is not a folder at present"),
-        ];
-        notices.into_iter().filter_map(|(applies, notice)| applies.then_some(notice))
+            );
+        }
+        let has_other_steps = self.steps.iter().any(|step| *step != Step::Archive);
+        if self.watch.is_some() && self.schedule.is_none() && has_other_steps {
+            notices.push("a change runs only the archive step; add a `schedule` for the other steps");
+        }
+        if !self.source.is_dir() {
+            notices.push("the source is not a folder at present");
+        }
+        notices
     }
 }
 
-impl std::fmt::Debug for Job {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Hooks {
+    pub(crate) fn programs(&self) -> impl Iterator<Item = &Program> {
+        [&self.before, &self.after, &self.on_failure].into_iter().flatten()
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Job").field("name", &self.name).finish_non_exhaustive()
     }
 }
 
-fn on_disk(table: &document::Job) -> Result<OnDisk, Fault> {
-    let remove_after = table.remove_after.map_or(Duration::from_mins(10), |Text(time)| time);
-    match (table.remove_local.unwrap_or(false), table.write_pointers) {
-        (true, Some(false)) => Err(Fault::at("write-pointers", "`remove-local` needs pointers; remove this key")),
-        (true, _) => Ok(OnDisk::Pointers { remove_after }),
-        (false, Some(true)) => Ok(OnDisk::FilesAndPointers),
-        (false, _) => Ok(OnDisk::Files),
+fn find_repository<'a>(repositories: &'a [RepositorySpec], name: &str) -> Result<&'a RepositorySpec, FieldError> {
+    if let Some(repository) = repositories.iter().find(|repository| repository.name == name) {
+        return Ok(repository);
+    }
+    let nearest = suggestion(name, repositories.iter().map(|repository| repository.name.as_str()));
+    Err(FieldError::at("repository", format!("no repository has this name{nearest}")))
+}
+
+fn on_disk(table: &document::Job) -> Result<OnDisk, FieldError> {
+    if table.remove_local == Some(true) {
+        require(
+            table.write_pointers != Some(false),
+            "write-pointers",
+            "`remove-local` needs pointers; remove this key",
+        )?;
+        let remove_after = table.remove_after.map_or(DEFAULT_REMOVE_AFTER, |Quoted(time)| time);
+        Ok(OnDisk::Pointers { remove_after })
+    } else if table.write_pointers == Some(true) {
+        Ok(OnDisk::FilesAndPointers)
+    } else {
+        Ok(OnDisk::Files)
     }
 }
 
-fn keep(table: document::Keep) -> Result<Keep, Fault> {
-    let counts = [table.last, table.hourly, table.daily, table.weekly, table.monthly, table.yearly];
-    let counts @ [last, hourly, daily, weekly, monthly, yearly] = counts.map(Option::unwrap_or_default);
-    require(counts != [0; 6], "keep", "this keeps nothing; give a count, or remove the key to keep everything")?;
-    Ok(Keep { last, hourly, daily, weekly, monthly, yearly })
+fn keep(table: document::Keep, on_disk: OnDisk) -> Result<Keep, FieldError> {
+    let keep = Keep {
+        last: table.last.unwrap_or(0),
+        hourly: table.hourly.unwrap_or(0),
+        daily: table.daily.unwrap_or(0),
+        weekly: table.weekly.unwrap_or(0),
+        monthly: table.monthly.unwrap_or(0),
+        yearly: table.yearly.unwrap_or(0),
+    };
+    let counts = [keep.last, keep.hourly, keep.daily, keep.weekly, keep.monthly, keep.yearly];
+    let keeps_something = counts.iter().any(|count| *count > 0);
+    require(keeps_something, "keep", "this keeps nothing; give a count, or remove the key to keep everything")?;
+    let reason = "with `remove-local` a snapshot may hold a file's only copy, so none may expire";
+    require(!matches!(on_disk, OnDisk::Pointers { .. }), "keep", reason)?;
+    Ok(keep)
 }
 
 fn watch(written: Option<ShortOr<document::Watch>>) -> Option<Watch> {
     let table = match written? {
-        ShortOr::Short(on) => on.then(document::Watch::default)?,
+        ShortOr::Short(false) => return None,
+        ShortOr::Short(true) => document::Watch::default(),
         ShortOr::Table(table) => table,
     };
     Some(Watch {
-        settle: table.settle.map_or(Duration::from_secs(10), |Text(time)| time),
-        min_interval: table.min_interval.map_or(Duration::from_mins(5), |Text(time)| time),
+        settle: table.settle.map_or(DEFAULT_SETTLE, |Quoted(time)| time),
+        min_interval: table.min_interval.map_or(DEFAULT_MIN_INTERVAL, |Quoted(time)| time),
     })
+}
+
+fn hook(key: &str, words: Option<Vec<String>>, base: &BaseFolder) -> Result<Option<Program>, FieldError> {
+    match words {
+        Some(words) => Ok(Some(Program::validate(key, words, base)?)),
+        None => Ok(None),
+    }
 }

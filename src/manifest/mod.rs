@@ -2,116 +2,138 @@
 
 mod azure;
 mod conflicts;
-mod diagnostics;
 mod document;
+mod error;
+mod hints;
 mod job;
 mod paths;
 mod prices;
+mod program;
 mod repository;
 mod secret;
+mod syntax;
 mod values;
+mod wrappers;
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use azure::{Azure, SignIn};
-use diagnostics::{Fault, Source};
-pub use diagnostics::{Invalid, suggestion};
+pub(crate) use azure::{Azure, SignIn};
 use document::Document;
-pub use job::{Hooks, Job, Step, Watch};
-pub use paths::{Program, default_state_dir, resolved};
-pub use repository::{Place, Repository};
-pub use secret::SecretSource;
-pub use values::{FromText, Share};
+use error::FieldError;
+pub use error::InvalidManifest;
+use hints::suggestion;
+pub(crate) use job::Watch;
+pub use job::{Job, Step};
+use paths::BaseFolder;
+pub(crate) use paths::resolved;
+pub(crate) use program::Program;
+pub(crate) use repository::Place;
+pub use repository::RepositorySpec;
+pub(crate) use secret::SecretSource;
+use syntax::TomlFile;
+pub(crate) use values::{FromText, Share};
 
+use crate::monitor::printable;
 use crate::platform;
 
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_NAME_BYTES: usize = 128;
 
 /// A manifest with no contradiction in it. Every path is absolute. No secret has been fetched.
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    /// It identifies the manifest in the journal.
-    pub path: PathBuf,
-    pub state_dir: PathBuf,
-    pub host: String,
-    pub metrics_file: Option<PathBuf>,
-    /// In the order of the file, as are the jobs.
-    pub repositories: Vec<Repository>,
+    /// The journal identifies the manifest by this path.
+    pub(crate) path: PathBuf,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) host: String,
+    pub(crate) metrics_file: Option<PathBuf>,
+    /// In the order of the file.
+    pub(crate) repositories: Vec<RepositorySpec>,
+    /// In the order of the file.
     pub jobs: Vec<Job>,
 }
 
 impl Manifest {
-    pub fn load(path: &Path) -> Result<Self, Invalid> {
+    pub fn load(path: &Path) -> Result<Self, InvalidManifest> {
         let text = read(path).map_err(|error| {
-            let hint = if error.kind() == ErrorKind::NotFound { "; `arius-run init` writes one" } else { "" };
-            Invalid::in_file(path, format!("cannot read the manifest: {error}{hint}"))
+            let hint = if error.kind() == io::ErrorKind::NotFound { "; `arius-run init` writes one" } else { "" };
+            InvalidManifest::in_file(path, format!("cannot read the manifest: {error}{hint}"))
         })?;
         Self::parse(&text, path)
     }
 
     /// Reads `text` as if it were the file at `path`, whose folder must exist.
-    pub fn parse(text: &str, path: &Path) -> Result<Self, Invalid> {
-        let source = Source::parse(path, text.strip_prefix('\u{feff}').unwrap_or(text))?;
-        let absolute =
-            paths::locate(path).map_err(|error| Invalid::in_file(path, format!("cannot find its folder: {error}")))?;
-        Self::validate(source.deserialize()?, absolute, &source).map_err(|fault| source.describe(fault))
+    pub fn parse(text: &str, path: &Path) -> Result<Self, InvalidManifest> {
+        let file = TomlFile::parse(path, without_byte_order_mark(text))?;
+        let absolute = paths::locate(path)
+            .map_err(|error| InvalidManifest::in_file(path, format!("cannot find its folder: {error}")))?;
+        let document = file.deserialize()?;
+        Self::validate(document, absolute, &file).map_err(|error| file.locate(error))
     }
 
-    fn validate(document: Document, path: PathBuf, source: &Source<'_>) -> Result<Self, Fault> {
-        let base = paths::Base::of(&path);
+    fn validate(document: Document, path: PathBuf, file: &TomlFile<'_>) -> Result<Self, FieldError> {
+        let base = BaseFolder::of(&path);
         if document.repository.is_empty() {
-            return Err(Fault::new("the manifest needs a [repository.NAME] table"));
+            return Err(FieldError::new("the manifest needs a [repository.NAME] table"));
         }
-        let state_dir = match base.optional("state-dir", document.state_dir)? {
+        let state_dir = match base.optional_path("state-dir", document.state_dir)? {
             Some(folder) => folder,
-            None => default_state_dir().ok_or_else(|| Fault::new("there is no home folder, so set `state-dir`"))?,
+            None => paths::default_state_dir().ok_or(FieldError::new("there is no home folder, so set `state-dir`"))?,
         };
         let host = document.host.unwrap_or_else(platform::host_name);
-        check_name(&host).map_err(|fault| fault.under("host"))?;
-        let repositories = source.each_table("repository", document.repository, |name, table| {
+        check_name(&host).map_err(|error| error.under("host"))?;
+        let repositories = file.validate_tables("repository", document.repository, |name, table| {
             check_name(&name)?;
-            Repository::validate(name, table, &base)
+            RepositorySpec::validate(name, table, &base)
         })?;
-        let jobs = source.each_table("job", document.job, |name, table| {
+        let jobs = file.validate_tables("job", document.job, |name, table| {
             check_name(&name)?;
             Job::validate(name, table, &repositories, &base)
         })?;
-        let metrics_file = base.optional("metrics-file", document.metrics_file)?;
+        let metrics_file = base.optional_path("metrics-file", document.metrics_file)?;
         let manifest = Self { path, state_dir, host, metrics_file, repositories, jobs };
         conflicts::check(&manifest)?;
         Ok(manifest)
     }
 
-    pub fn job(&self, name: &str) -> Result<&Job, Invalid> {
-        let names = self.jobs.iter().map(|job| job.name.as_str());
-        self.jobs.iter().find(|job| job.name == name).ok_or_else(|| self.unknown("job", name, names))
+    pub(crate) fn job(&self, name: &str) -> Result<&Job, InvalidManifest> {
+        match self.jobs.iter().find(|job| job.name == name) {
+            Some(job) => Ok(job),
+            None => Err(self.unknown_name("job", name, self.jobs.iter().map(|job| job.name.as_str()))),
+        }
     }
 
-    pub fn repository(&self, name: &str) -> Result<&Repository, Invalid> {
-        let names = self.repositories.iter().map(|repository| repository.name.as_str());
-        self.repositories.iter().find(|each| each.name == name).ok_or_else(|| self.unknown("repository", name, names))
+    pub(crate) fn repository(&self, name: &str) -> Result<&RepositorySpec, InvalidManifest> {
+        match self.repositories.iter().find(|repository| repository.name == name) {
+            Some(repository) => Ok(repository),
+            None => Err(self.unknown_name("repository", name, self.repositories.iter().map(|each| each.name.as_str()))),
+        }
     }
 
     /// The jobs with these names in the manifest's order, or all of them if none is named.
-    pub fn select_jobs(&self, names: &[String]) -> Result<Vec<&Job>, Invalid> {
-        names.iter().try_for_each(|name| self.job(name).map(drop))?;
+    pub(crate) fn select_jobs(&self, names: &[String]) -> Result<Vec<&Job>, InvalidManifest> {
+        for name in names {
+            self.job(name)?;
+        }
         Ok(self.jobs.iter().filter(|job| names.is_empty() || names.contains(&job.name)).collect())
     }
 
-    /// The state folder and the folder repositories, but for those that hold the job's whole source.
-    pub fn leave_out(&self, job: &Job) -> Vec<PathBuf> {
+    /// The folders that a job never archives: the state folder and the folder repositories.
+    /// A folder that holds the job's whole source is not among them, since the job is there to copy it.
+    pub(crate) fn leave_out(&self, job: &Job) -> Vec<PathBuf> {
         let source = resolved(&job.source);
-        let folders = self.repositories.iter().filter_map(Repository::folder).chain([self.state_dir.as_path()]);
-        folders.filter(|folder| !source.starts_with(resolved(folder))).map(Path::to_path_buf).collect()
+        let mut folders: Vec<&Path> = self.repositories.iter().filter_map(RepositorySpec::folder).collect();
+        folders.push(&self.state_dir);
+        folders.retain(|folder| !source.starts_with(resolved(folder)));
+        folders.into_iter().map(Path::to_path_buf).collect()
     }
 
-    /// The files that a run needs: the manifest, those that secrets come from, and the hooks' programs.
-    pub fn own_files(&self) -> Vec<PathBuf> {
+    /// The files that a run needs: the manifest, those that secrets come from, the hooks' programs and this program.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.path.clone()];
-        let pings = self.jobs.iter().flat_map(|job| &job.ping);
-        for secret in self.repositories.iter().flat_map(Repository::secrets).chain(pings) {
+        for secret in self.secrets() {
             match secret {
                 SecretSource::File(path) => files.push(path.clone()),
                 SecretSource::Command(program) => files.extend(program.paths()),
@@ -119,21 +141,33 @@ impl Manifest {
                 SecretSource::Literal(_) | SecretSource::Env(_) => {}
             }
         }
-        for Hooks { before, after, on_failure } in self.jobs.iter().map(|job| &job.hooks) {
-            files.extend([before, after, on_failure].into_iter().flatten().map(|hook| hook.path.clone()));
+        for job in &self.jobs {
+            files.extend(job.hooks.programs().map(|hook| hook.path.clone()));
         }
-        files.extend(std::env::current_exe());
+        if let Ok(executable) = std::env::current_exe() {
+            files.push(executable);
+        }
         files
     }
 
     /// What is allowed, but probably not what was meant.
-    pub fn notices(&self) -> Vec<String> {
-        let of_job = |job: &Job| job.notices().map(|text| format!("job {}: {text}", job.name)).collect::<Vec<_>>();
-        self.jobs.iter().flat_map(of_job).collect()
+    pub(crate) fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        for job in &self.jobs {
+            for notice in job.notices() {
+                notices.push(format!("job {}: {notice}", job.name));
+            }
+        }
+        notices
     }
 
-    fn unknown<'a>(&self, kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Invalid {
-        Invalid::in_file(&self.path, format!("there is no {kind} `{name}`{}", suggestion(name, known)))
+    fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+        let pings = self.jobs.iter().flat_map(|job| &job.ping);
+        self.repositories.iter().flat_map(RepositorySpec::secrets).chain(pings)
+    }
+
+    fn unknown_name<'a>(&self, kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> InvalidManifest {
+        InvalidManifest::in_file(&self.path, format!("there is no {kind} `{name}`{}", suggestion(name, known)))
     }
 }
 
@@ -142,18 +176,23 @@ pub fn schema() -> schemars::Schema {
     schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Document>()
 }
 
-fn read(path: &Path) -> std::io::Result<String> {
+fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(std::io::Error::other("it is larger than 1 MiB"));
+        return Err(io::Error::other("it is larger than 1 MiB"));
     }
-    String::from_utf8(bytes).map_err(|_| std::io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
 }
 
-fn check_name(name: &str) -> Result<(), Fault> {
-    if name.trim().is_empty() || name.len() > 128 || crate::monitor::printable(name) != name {
-        return Err(Fault::new("a name is 1 to 128 bytes long, with no control characters"));
+/// Some editors start a UTF-8 file with this mark.
+fn without_byte_order_mark(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+fn check_name(name: &str) -> Result<(), FieldError> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || printable(name) != name {
+        return Err(FieldError::new("a name is 1 to 128 bytes long, with no control characters"));
     }
     Ok(())
 }

@@ -1,82 +1,56 @@
-//! Where a manifest's paths and programs are.
+//! What the paths in a manifest mean.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::process::Command;
 
-use super::diagnostics::{Fault, require};
+use super::error::{FieldError, require};
 use crate::platform;
 
-/// The manifest's folder, at which relative paths start.
-pub(super) struct Base(PathBuf);
+/// The manifest's folder, at which relative paths start. Its own path holds no symlink.
+pub(super) struct BaseFolder(PathBuf);
 
-impl Base {
-    pub fn of(manifest: &Path) -> Self {
+impl BaseFolder {
+    pub(super) fn of(manifest: &Path) -> Self {
         Self(manifest.parent().unwrap_or(manifest).into())
     }
 
-    pub fn path(&self, key: &str, text: &str) -> Result<PathBuf, Fault> {
+    pub(super) fn as_path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes the value of `key` an absolute path.
+    pub(super) fn path(&self, key: &str, text: &str) -> Result<PathBuf, FieldError> {
         require(!text.is_empty(), key, "the path is empty")?;
         let hint = "the path holds a control character; in \"double quotes\" a backslash starts an escape";
         require(!text.contains(char::is_control), key, hint)?;
-        let (mut path, rest) = match Path::new(text).strip_prefix("~") {
-            Ok(rest) => (home().ok_or_else(|| Fault::at(key, "there is no home folder for `~`"))?, rest),
-            Err(_) => (self.0.clone(), Path::new(text)),
-        };
+        let mut path = self.0.clone();
+        let mut rest = Path::new(text);
+        if let Ok(below_home) = rest.strip_prefix("~") {
+            path = home().ok_or(FieldError::at(key, "there is no home folder for `~`"))?;
+            rest = below_home;
+        }
         for component in rest.components() {
             match component {
                 Component::CurDir => {}
-                // The base holds no symlink, so only there does `..` surely mean the name before.
-                Component::ParentDir if self.0.starts_with(&path) => drop(path.pop()),
+                // After a symlink, `..` is not the folder written before it. Only the base surely has no symlink.
+                Component::ParentDir if self.0.starts_with(&path) => {
+                    path.pop();
+                }
                 other => path.push(other),
             }
         }
         Ok(path)
     }
 
-    pub fn optional(&self, key: &str, text: Option<String>) -> Result<Option<PathBuf>, Fault> {
-        text.map(|text| self.path(key, &text)).transpose()
-    }
-
-    pub fn program(&self, key: &str, mut argv: Vec<String>) -> Result<Program, Fault> {
-        require(argv.first().is_some_and(|name| !name.is_empty()), key, "expected a program and its arguments")?;
-        require(!argv.iter().any(|word| word.contains('\0')), key, "an argument holds a NUL character")?;
-        let name = argv.remove(0);
-        let path = if name.contains('/') { self.path(key, &name)? } else { name.into() };
-        Ok(Program { path, arguments: argv, folder: self.0.clone() })
+    pub(super) fn optional_path(&self, key: &str, text: Option<String>) -> Result<Option<PathBuf>, FieldError> {
+        match text {
+            Some(text) => Ok(Some(self.path(key, &text)?)),
+            None => Ok(None),
+        }
     }
 }
 
-/// A program that runs in the manifest's folder, with no shell.
-#[derive(Clone)]
-pub struct Program {
-    pub path: PathBuf,
-    arguments: Vec<String>,
-    folder: PathBuf,
-}
-
-impl Program {
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command.args(&self.arguments).current_dir(&self.folder);
-        command
-    }
-
-    /// The program, and each argument taken as a path.
-    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        let arguments = self.arguments.iter().map(|argument| self.folder.join(argument));
-        arguments.chain([self.path.clone()])
-    }
-}
-
-/// The arguments may hold a token.
-impl std::fmt::Debug for Program {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.path.fmt(formatter)
-    }
-}
-
-/// One spelling of the manifest's path. If the file itself is a symlink, it is the link's folder that counts.
+/// The one spelling of the manifest's path. If the file itself is a symlink, the link's folder counts.
 pub(super) fn locate(manifest: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(manifest)?;
     match (absolute.parent(), absolute.file_name()) {
@@ -86,23 +60,49 @@ pub(super) fn locate(manifest: &Path) -> io::Result<PathBuf> {
 }
 
 /// An absolute path with the symlinks followed in as much of it as exists.
-pub fn resolved(path: &Path) -> PathBuf {
-    let through = |known: &Path| {
-        let rest = path.strip_prefix(known).ok()?;
-        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
-    };
-    path.ancestors().find_map(through).unwrap_or_else(|| path.into())
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    for ancestor in path.ancestors() {
+        if let Ok(mut real) = ancestor.canonicalize()
+            && let Ok(rest) = path.strip_prefix(ancestor)
+        {
+            real.extend(rest.components());
+            return real;
+        }
+    }
+    path.into()
 }
 
-pub fn default_state_dir() -> Option<PathBuf> {
+pub(super) fn default_state_dir() -> Option<PathBuf> {
     if platform::is_root() {
         return Some("/var/lib/arius-run".into());
     }
-    let chosen = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(chosen.or_else(|| Some(home()?.join(".local/state")))?.join("arius-run"))
+    let state_home = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
+        Some(folder) if folder.is_absolute() => folder,
+        _ => home()?.join(".local/state"),
+    };
+    Some(state_home.join("arius-run"))
 }
 
 /// Without `HOME`, as under cron or systemd, this comes from the user database.
 pub(super) fn home() -> Option<PathBuf> {
     std::env::home_dir().filter(|folder| folder.is_absolute())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_up_is_taken_only_where_no_symlink_can_be() {
+        let base = BaseFolder::of(Path::new("/etc/backup/plan.toml"));
+        assert_eq!(base.path("source", "./../photos").unwrap(), Path::new("/etc/photos"));
+        assert_eq!(base.path("source", "link/../photos").unwrap(), Path::new("/etc/backup/link/../photos"));
+    }
+
+    #[test]
+    fn the_missing_end_of_a_path_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let real = folder.path().canonicalize().unwrap();
+        assert_eq!(resolved(&folder.path().join("not/there")), real.join("not/there"));
+    }
 }

@@ -1,51 +1,62 @@
-//! A region's built-in prices, under those that the manifest gives.
+//! The prices of a repository: those that the manifest gives, and its region's built-in ones for the rest.
 
-use super::diagnostics::Fault;
-use super::{document, suggestion};
+use super::document;
+use super::error::FieldError;
+use super::hints::suggestion;
 use crate::cost::{Prices, REGIONS, Tier, TierPrices};
 
-pub(super) fn validate(region: &str, written: document::Prices) -> Result<Prices, Fault> {
-    // The portal shows "West Europe".
+pub(super) fn validate(region: &str, written: document::Prices) -> Result<Prices, FieldError> {
+    // The portal shows "West Europe" for westeurope.
     let built_in = Prices::for_region(&region.replace(' ', ""));
-    let price = |key: &str, written: Option<f64>, built_in: Option<f64>| match written.or(built_in) {
-        Some(price) if price.is_finite() && price >= 0.0 => Ok(price),
-        Some(_) => Err(Fault::at("prices", format!("`{key}` must be zero or more"))),
-        None => Err(Fault::at(
-            "region",
-            format!(
-                "there are no built-in prices for this region, and `prices.{key}` is not set. \
-                 Set every price, or name another region{}",
-                suggestion(region, REGIONS)
-            ),
-        )),
-    };
-    let tier = |tier: Tier, written: Option<document::TierPrices>| {
-        let (written, known) = (written.unwrap_or_default(), built_in.as_ref().map(|all| all.tiers[tier as usize]));
-        Ok(TierPrices {
-            storage: price(&format!("{tier}.storage"), written.storage, known.map(|known| known.storage))?,
-            write: price(&format!("{tier}.write"), written.write, known.map(|known| known.write))?,
-            read: price(&format!("{tier}.read"), written.read, known.map(|known| known.read))?,
-            retrieval: price(&format!("{tier}.retrieval"), written.retrieval, known.map(|known| known.retrieval))?,
-        })
-    };
-    let known = built_in.as_ref();
+    let built_in = built_in.as_ref();
+    let tiers = [
+        tier_prices(region, Tier::Hot, written.hot, built_in)?,
+        tier_prices(region, Tier::Cool, written.cool, built_in)?,
+        tier_prices(region, Tier::Cold, written.cold, built_in)?,
+        tier_prices(region, Tier::Archive, written.archive, built_in)?,
+    ];
+    let read = written.high_priority_read.or(built_in.map(|prices| prices.high_priority_read));
+    let retrieval = written.high_priority_retrieval.or(built_in.map(|prices| prices.high_priority_retrieval));
+    let egress = written.egress.or(built_in.map(|prices| prices.egress));
     Ok(Prices {
-        tiers: [
-            tier(Tier::Hot, written.hot)?,
-            tier(Tier::Cool, written.cool)?,
-            tier(Tier::Cold, written.cold)?,
-            tier(Tier::Archive, written.archive)?,
-        ],
-        high_priority_read: price(
-            "high-priority-read",
-            written.high_priority_read,
-            known.map(|known| known.high_priority_read),
-        )?,
-        high_priority_retrieval: price(
-            "high-priority-retrieval",
-            written.high_priority_retrieval,
-            known.map(|known| known.high_priority_retrieval),
-        )?,
-        egress: price("egress", written.egress, known.map(|known| known.egress))?,
+        tiers,
+        high_priority_read: check_price(region, "high-priority-read", read)?,
+        high_priority_retrieval: check_price(region, "high-priority-retrieval", retrieval)?,
+        egress: check_price(region, "egress", egress)?,
     })
+}
+
+fn tier_prices(
+    region: &str,
+    tier: Tier,
+    written: Option<document::TierPrices>,
+    built_in: Option<&Prices>,
+) -> Result<TierPrices, FieldError> {
+    let written = written.unwrap_or_default();
+    let built_in = built_in.map(|prices| prices.tiers[tier as usize]);
+    let storage = written.storage.or(built_in.map(|prices| prices.storage));
+    let write = written.write.or(built_in.map(|prices| prices.write));
+    let read = written.read.or(built_in.map(|prices| prices.read));
+    let retrieval = written.retrieval.or(built_in.map(|prices| prices.retrieval));
+    Ok(TierPrices {
+        storage: check_price(region, &format!("{tier}.storage"), storage)?,
+        write: check_price(region, &format!("{tier}.write"), write)?,
+        read: check_price(region, &format!("{tier}.read"), read)?,
+        retrieval: check_price(region, &format!("{tier}.retrieval"), retrieval)?,
+    })
+}
+
+fn check_price(region: &str, key: &str, price: Option<f64>) -> Result<f64, FieldError> {
+    let Some(price) = price else {
+        let message = format!(
+            "there are no built-in prices for this region, and `prices.{key}` is not set. \
+             Set every price, or name another region{}",
+            suggestion(region, REGIONS)
+        );
+        return Err(FieldError::at("region", message));
+    };
+    if !price.is_finite() || price < 0.0 {
+        return Err(FieldError::at("prices", format!("`{key}` must be zero or more")));
+    }
+    Ok(price)
 }

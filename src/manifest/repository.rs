@@ -1,150 +1,163 @@
 //! A validated `[repository.NAME]` table.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::civil::Time;
 
-use super::azure::{self, Azure, SignIn};
-use super::diagnostics::{Fault, require};
-use super::paths::{Base, resolved};
-use super::values::{FromText, ShortOr, Text};
+use super::azure::{Azure, SignIn};
+use super::error::{FieldError, require};
+use super::paths::{BaseFolder, resolved};
+use super::values::FromText;
+use super::wrappers::{Quoted, ShortOr};
 use super::{SecretSource, document};
 use crate::clock::Stop;
 use crate::cost::Tier;
 use crate::repository::{Options, Policy};
-use crate::store::{AzureLocation, Credential, Location, StoreOptions};
+use crate::store::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
 use crate::timetable::Timetable;
 
 const MIB: u64 = 1 << 20;
+const DEFAULT_TRASH_FOR: Duration = Duration::from_hours(14 * 24);
+const DEFAULT_LOCK_WAIT: Duration = Duration::from_mins(1);
 
+/// Where a repository is, and how to open and write it. Its secrets are named, but not yet fetched.
 #[derive(Clone, Debug)]
-pub struct Repository {
-    pub name: String,
-    pub place: Place,
+pub struct RepositorySpec {
+    pub(crate) name: String,
+    pub(crate) place: Place,
     /// `None` where `encrypt = false`.
-    pub passphrase: Option<SecretSource>,
-    pub policy: Policy,
-    pub upload_limit: Timetable,
-    pub download_limit: Timetable,
+    pub(crate) passphrase: Option<SecretSource>,
+    pub(super) policy: Policy,
+    upload_limit: Timetable,
+    download_limit: Timetable,
 }
 
 #[derive(Clone, Debug)]
-pub enum Place {
+pub(crate) enum Place {
     Folder { path: PathBuf, removable: bool },
     Azure(Box<Azure>),
 }
 
-impl Repository {
-    pub(super) fn validate(name: String, mut table: document::Repository, base: &Base) -> Result<Self, Fault> {
-        let place = match base.optional("path", table.path.take())? {
+impl RepositorySpec {
+    pub(super) fn validate(
+        name: String,
+        mut table: document::Repository,
+        base: &BaseFolder,
+    ) -> Result<Self, FieldError> {
+        let place = match base.optional_path("path", table.path.take())? {
             Some(path) => folder(path, &table)?,
-            None => Place::Azure(Box::new(azure::validate(&mut table, base)?)),
+            None => Place::Azure(Box::new(Azure::validate(&mut table, base)?)),
         };
-        let passphrase = SecretSource::validate("passphrase", table.passphrase, base)?;
-        match (&passphrase, table.encrypt.unwrap_or(true)) {
-            (None, true) => return Err(Fault::new("set `passphrase`, or `encrypt = false` to store in the clear")),
-            (Some(_), false) => return Err(Fault::at("encrypt", "false contradicts `passphrase`; remove one of them")),
-            _ => {}
+        let passphrase = SecretSource::validate("passphrase", table.passphrase.take(), base)?;
+        let encrypt = table.encrypt.unwrap_or(true);
+        if encrypt && passphrase.is_none() {
+            return Err(FieldError::new("set `passphrase`, or `encrypt = false` to store in the clear"));
         }
-        let level_is_valid = table.compression.is_none_or(|level| (1..=19).contains(&level));
-        require(level_is_valid, "compression", "expected a zstd level from 1 to 19")?;
-        let bundle_below = table.bundle_below.map(|Text(size)| size.as_u64());
-        require(bundle_below.is_none_or(|size| size <= 64 * MIB), "bundle-below", "it is at most \"64MiB\"")?;
-        if table.shared_with_arius == Some(true) {
-            require(table.thin_chunks != Some(false), "thin-chunks", "`shared-with-arius` needs thin chunks")?;
-            let as_arius = bundle_below.is_none_or(|size| size == MIB);
-            require(as_arius, "bundle-below", "`shared-with-arius` fixes it at \"1MiB\"")?;
-        }
-        Ok(Self {
-            name,
-            place,
-            passphrase,
-            policy: Policy {
-                compression: table.compression,
-                bundle_below,
-                thin_chunks: table.thin_chunks,
-                shared_with_arius: table.shared_with_arius,
-                trash_for: table.trash_for.map_or(Duration::from_hours(14 * 24), |Text(time)| time),
-                lock_wait: table.lock_wait.map_or(Duration::from_mins(1), |Text(time)| time),
-            },
-            upload_limit: timetable(table.upload_limit).map_err(|fault| fault.under("upload-limit"))?,
-            download_limit: timetable(table.download_limit).map_err(|fault| fault.under("download-limit"))?,
-        })
+        require(encrypt || passphrase.is_none(), "encrypt", "false contradicts `passphrase`; remove one of them")?;
+        let policy = policy(&table)?;
+        let upload_limit = timetable(table.upload_limit).map_err(|error| error.under("upload-limit"))?;
+        let download_limit = timetable(table.download_limit).map_err(|error| error.under("download-limit"))?;
+        Ok(Self { name, place, passphrase, policy, upload_limit, download_limit })
     }
 
-    /// What the repository layer needs. This fetches the secrets.
-    pub fn options(&self, state_dir: &Path, stop: &Stop) -> Result<Options> {
-        let fetch = |key: &str, source: &SecretSource| {
-            source.fetch(stop).with_context(|| format!("cannot get the {key} of repository {}", self.name))
+    /// Fetches the secrets, and returns all that the repository layer needs.
+    pub(crate) fn options(&self, state_dir: &Path, stop: &Stop) -> Result<Options> {
+        let store = StoreOptions {
+            location: self.location(stop)?,
+            upload_limit: self.upload_limit.clone(),
+            download_limit: self.download_limit.clone(),
         };
-        let (location, tier, rehydrate_to, prices) = match &self.place {
-            Place::Folder { path, .. } => (Location::Folder(path.clone()), Tier::Hot, Tier::Hot, None),
-            Place::Azure(azure) => {
-                let Azure { account, container, endpoint, sign_in, tier, rehydrate_to, prices } = *azure.clone();
-                let credential = match &sign_in {
-                    SignIn::Key(source) => Credential::Key(fetch("key", source)?),
-                    SignIn::Sas(source) => Credential::Sas(fetch("SAS", source)?),
-                    SignIn::ConnectionString(source) => {
-                        Credential::ConnectionString(fetch("connection string", source)?)
-                    }
-                    SignIn::Login(login) => Credential::Login(*login),
-                };
-                let location = Location::Azure(AzureLocation { account, container, endpoint, credential });
-                (location, tier, rehydrate_to, Some(prices))
-            }
+        let passphrase = match &self.passphrase {
+            Some(source) => Some(self.fetch("passphrase", source, stop)?),
+            None => None,
         };
-        let (upload_limit, download_limit) = (self.upload_limit.clone(), self.download_limit.clone());
+        // A folder has no tiers, and counts as Hot.
+        let azure = self.azure();
         Ok(Options {
-            store: StoreOptions { location, upload_limit, download_limit },
-            passphrase: self.passphrase.as_ref().map(|source| fetch("passphrase", source)).transpose()?,
+            store,
+            passphrase,
             state_dir: state_dir.into(),
-            tier,
-            rehydrate_to,
-            prices,
+            tier: azure.map_or(Tier::Hot, |azure| azure.tier),
+            rehydrate_to: azure.map_or(Tier::Hot, |azure| azure.rehydrate_to),
+            prices: azure.map(|azure| azure.prices.clone()),
             policy: self.policy,
         })
     }
 
-    pub fn folder(&self) -> Option<&Path> {
+    fn location(&self, stop: &Stop) -> Result<Location> {
+        let azure = match &self.place {
+            Place::Folder { path, .. } => return Ok(Location::Folder(path.clone())),
+            Place::Azure(azure) => azure,
+        };
+        let credential = match &azure.sign_in {
+            SignIn::Key(source) => Credential::Key(self.fetch("key", source, stop)?),
+            SignIn::Sas(source) => Credential::Sas(self.fetch("SAS", source, stop)?),
+            SignIn::ConnectionString(source) => {
+                Credential::ConnectionString(self.fetch("connection string", source, stop)?)
+            }
+            SignIn::Login(login) => Credential::Login(*login),
+        };
+        Ok(Location::Azure(AzureLocation {
+            account: azure.account.clone(),
+            container: azure.container.clone(),
+            endpoint: azure.endpoint.clone(),
+            credential,
+        }))
+    }
+
+    fn fetch(&self, what: &str, source: &SecretSource, stop: &Stop) -> Result<Secret> {
+        tracing::debug!(repository = self.name, "fetching the {what}");
+        source.fetch(stop).with_context(|| format!("cannot get the {what} of repository {}", self.name))
+    }
+
+    fn azure(&self) -> Option<&Azure> {
+        match &self.place {
+            Place::Folder { .. } => None,
+            Place::Azure(azure) => Some(azure),
+        }
+    }
+
+    /// The kind of Microsoft Entra sign-in, if the repository uses one.
+    pub(crate) fn login(&self) -> Option<Login> {
+        match self.azure()?.sign_in {
+            SignIn::Login(login) => Some(login),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
         match &self.place {
             Place::Folder { path, .. } => Some(path),
             Place::Azure(_) => None,
         }
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
-        let sign_in = match &self.place {
-            Place::Azure(azure) => match &azure.sign_in {
-                SignIn::Key(source) | SignIn::Sas(source) | SignIn::ConnectionString(source) => Some(source),
-                SignIn::Login(_) => None,
-            },
-            Place::Folder { .. } => None,
-        };
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+        let sign_in = self.azure().and_then(|azure| azure.sign_in.secret());
         self.passphrase.iter().chain(sign_in)
     }
 
     /// Whether two tables surely name the same storage.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        if self.name == other.name {
+            return true;
+        }
         match (&self.place, &other.place) {
-            _ if self.name == other.name => true,
             (Place::Folder { path: ours, .. }, Place::Folder { path: theirs, .. }) => {
                 resolved(ours) == resolved(theirs)
             }
-            (Place::Azure(ours), Place::Azure(theirs)) => {
-                ours.account.is_some()
-                    && (&ours.account, &ours.container, &ours.endpoint)
-                        == (&theirs.account, &theirs.container, &theirs.endpoint)
-            }
+            (Place::Azure(ours), Place::Azure(theirs)) => ours.is_same_as(theirs),
             _ => false,
         }
     }
 }
 
-impl std::fmt::Display for Place {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder { path, .. } => path.display().fmt(formatter),
             Self::Azure(azure) => {
@@ -155,7 +168,7 @@ impl std::fmt::Display for Place {
     }
 }
 
-fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, Fault> {
+fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, FieldError> {
     let azure_keys = [
         ("account", table.account.is_some()),
         ("container", table.container.is_some()),
@@ -175,15 +188,38 @@ fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, Fault> {
     Ok(Place::Folder { path, removable: table.removable.unwrap_or(false) })
 }
 
-fn timetable(written: Option<ShortOr<document::Timetable>>) -> Result<Timetable, Fault> {
+fn policy(table: &document::Repository) -> Result<Policy, FieldError> {
+    let level_is_valid = table.compression.is_none_or(|level| (1..=19).contains(&level));
+    require(level_is_valid, "compression", "expected a zstd level from 1 to 19")?;
+    let bundle_below = table.bundle_below.map(|Quoted(size)| size.as_u64());
+    require(bundle_below.is_none_or(|size| size <= 64 * MIB), "bundle-below", "it is at most \"64MiB\"")?;
+    if table.shared_with_arius == Some(true) {
+        require(table.thin_chunks != Some(false), "thin-chunks", "`shared-with-arius` needs thin chunks")?;
+        let bundles_as_arius = bundle_below.is_none_or(|size| size == MIB);
+        require(bundles_as_arius, "bundle-below", "`shared-with-arius` fixes it at \"1MiB\"")?;
+    }
+    Ok(Policy {
+        compression: table.compression,
+        bundle_below,
+        thin_chunks: table.thin_chunks,
+        shared_with_arius: table.shared_with_arius,
+        trash_for: table.trash_for.map_or(DEFAULT_TRASH_FOR, |Quoted(time)| time),
+        lock_wait: table.lock_wait.map_or(DEFAULT_LOCK_WAIT, |Quoted(time)| time),
+    })
+}
+
+fn timetable(written: Option<ShortOr<document::Timetable>>) -> Result<Timetable, FieldError> {
     let mut rates = BTreeMap::new();
     match written {
         None => {}
-        Some(ShortOr::Short(Text(rate))) => drop(rates.insert(Time::midnight(), rate.0)),
+        Some(ShortOr::Short(Quoted(rate))) => {
+            rates.insert(Time::midnight(), rate.0);
+        }
         Some(ShortOr::Table(table)) => {
-            for (key, Text(rate)) in table.0 {
-                let time = Time::from_text(key.trim()).map_err(|message| Fault::at(&key, message))?;
-                require(rates.insert(time, rate.0).is_none(), &key, "this time is given twice")?;
+            for (key, Quoted(rate)) in table.0 {
+                let time = Time::from_text(key.trim()).map_err(|message| FieldError::at(&key, message))?;
+                require(!rates.contains_key(&time), &key, "this time is given twice")?;
+                rates.insert(time, rate.0);
             }
         }
     }

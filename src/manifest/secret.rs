@@ -7,22 +7,24 @@ use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use zeroize::Zeroizing;
 
-use super::diagnostics::{Fault, require};
-use super::document;
-use super::paths::{Base, Program};
-use super::values::ShortOr;
+use super::error::{FieldError, require};
+use super::paths::BaseFolder;
+use super::wrappers::ShortOr;
+use super::{Program, document, without_byte_order_mark};
 use crate::clock::Stop;
 use crate::platform;
 use crate::store::Secret;
 
 const MAX_BYTES: u64 = 64 << 10;
-const COMMAND_TIME: Duration = Duration::from_secs(300);
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(5);
+/// How long the output may stay open after the command has ended.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub enum SecretSource {
+pub(crate) enum SecretSource {
     Literal(Secret),
     Env(String),
     File(PathBuf),
@@ -31,48 +33,51 @@ pub enum SecretSource {
 }
 
 impl SecretSource {
-    pub const CREDENTIAL_STORE: &str = "/etc/credstore";
+    pub(crate) const CREDENTIAL_STORE: &str = "/etc/credstore";
 
     pub(super) fn validate(
         key: &str,
         written: Option<ShortOr<document::Secret>>,
-        base: &Base,
-    ) -> Result<Option<Self>, Fault> {
-        let validate = |written: ShortOr<document::Secret>| match written {
-            ShortOr::Short(text) => tidy(&Zeroizing::<String>::new(text)).map(Self::Literal).map_err(Fault::new),
-            ShortOr::Table(table) => Self::from_table(table, base),
+        base: &BaseFolder,
+    ) -> Result<Option<Self>, FieldError> {
+        let source = match written {
+            None => return Ok(None),
+            Some(ShortOr::Short(text)) => Self::from_literal(&Zeroizing::new(text)),
+            Some(ShortOr::Table(table)) => Self::from_table(table, base),
         };
-        written.map(validate).transpose().map_err(|fault| fault.under(key))
+        source.map(Some).map_err(|error| error.under(key))
     }
 
-    fn from_table(table: document::Secret, base: &Base) -> Result<Self, Fault> {
-        let made_of = |name: &str, marks: &str| {
-            !name.is_empty() && name.chars().all(|each| each.is_ascii_alphanumeric() || marks.contains(each))
-        };
+    fn from_literal(text: &Zeroizing<String>) -> Result<Self, FieldError> {
+        let secret = secret_from_text(text).map_err(FieldError::new)?;
+        Ok(Self::Literal(secret))
+    }
+
+    fn from_table(table: document::Secret, base: &BaseFolder) -> Result<Self, FieldError> {
         match (table.env, table.file, table.command, table.credential) {
             (Some(name), None, None, None) => {
-                require(made_of(&name, "_"), "env", "expected the name of a variable, without `$`")?;
+                require(is_name(&name, "_"), "env", "expected the name of a variable, without `$`")?;
                 Ok(Self::Env(name))
             }
             (None, Some(path), None, None) => base.path("file", &path).map(Self::File),
-            (None, None, Some(argv), None) => base.program("command", argv).map(Self::Command),
+            (None, None, Some(words), None) => Program::validate("command", words, base).map(Self::Command),
             (None, None, None, Some(name)) => {
-                let valid = made_of(&name, "_-.") && !name.starts_with('.');
-                require(valid, "credential", "expected a name made of letters, digits, `_`, `-` and `.`")?;
+                let is_valid = is_name(&name, "_-.") && !name.starts_with('.');
+                require(is_valid, "credential", "expected a name made of letters, digits, `_`, `-` and `.`")?;
                 Ok(Self::Credential(name))
             }
-            _ => Err(Fault::new("give exactly one of `env`, `file`, `command` and `credential`")),
+            _ => Err(FieldError::new("give exactly one of `env`, `file`, `command` and `credential`")),
         }
     }
 
-    pub fn file(&self) -> Option<&Path> {
+    pub(crate) fn file(&self) -> Option<&Path> {
         match self {
             Self::File(path) => Some(path),
             _ => None,
         }
     }
 
-    pub fn fetch(&self, stop: &Stop) -> Result<Secret> {
+    pub(crate) fn fetch(&self, stop: &Stop) -> Result<Secret> {
         match self {
             Self::Literal(secret) => Ok(secret.clone()),
             Self::Env(name) => {
@@ -80,13 +85,21 @@ impl SecretSource {
                 read(value.as_encoded_bytes()).with_context(|| format!("the variable {name}"))
             }
             Self::File(path) => read_file(path),
-            Self::Command(program) => run(program, stop).with_context(|| format!("`{}`", program.path.display())),
+            Self::Command(program) => {
+                run_command(program, stop).with_context(|| format!("`{}`", program.path.display()))
+            }
             Self::Credential(name) => read_file(&credential_file(name)),
         }
     }
 }
 
-/// Outside a unit, the user's own store stands in for the system's.
+/// Whether `name` is made of ASCII letters, digits and the given punctuation.
+fn is_name(name: &str, punctuation: &str) -> bool {
+    !name.is_empty()
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || punctuation.contains(character))
+}
+
+/// Outside a systemd unit, the user's own store is used for a credential that the system's store lacks.
 fn credential_file(name: &str) -> PathBuf {
     if let Some(folder) = std::env::var_os("CREDENTIALS_DIRECTORY") {
         return Path::new(&folder).join(name);
@@ -99,11 +112,13 @@ fn credential_file(name: &str) -> PathBuf {
 }
 
 fn read_file(path: &Path) -> Result<Secret> {
-    File::open(path).map_err(Into::into).and_then(read).with_context(|| path.display().to_string())
+    let name = || path.display().to_string();
+    let file = File::open(path).with_context(name)?;
+    read(file).with_context(name)
 }
 
-fn run(program: &Program, stop: &Stop) -> Result<Secret> {
-    // A person may need to see its prompt. A log must not get whatever it lets slip.
+fn run_command(program: &Program, stop: &Stop) -> Result<Secret> {
+    // A person may need to see the command's prompt, but a log must not get a secret that it prints on stderr.
     let stderr = if std::io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() };
     let mut command = program.command();
     command.stdout(Stdio::piped()).stderr(stderr);
@@ -112,26 +127,38 @@ fn run(program: &Program, stop: &Stop) -> Result<Secret> {
     let stdout = child.stdout.take().context("it has no output")?;
     let (sender, printed) = mpsc::channel();
     std::thread::spawn(move || sender.send(read(stdout)));
-    let limit = stop.with_timeout(Some(COMMAND_TIME));
+    let limit = stop.with_timeout(Some(COMMAND_TIMEOUT));
     let status = platform::wait_for_child(child, || stop.check().and(limit.check()));
     stop.check()?;
-    let status = status.map_err(|_| anyhow!("it did not finish in {}", humantime::format_duration(COMMAND_TIME)))?;
+    let status = status.map_err(|_| anyhow!("it did not finish in {}", humantime::format_duration(COMMAND_TIMEOUT)))?;
     ensure!(status.success(), "it failed ({status})");
-    printed.recv_timeout(Duration::from_secs(5)).context("it left a process behind that holds its output open")?
+    printed.recv_timeout(OUTPUT_TIMEOUT).context("it left a process behind that holds its output open")?
 }
 
 fn read(from: impl Read) -> Result<Secret> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(1024));
     from.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "the secret is longer than 64 KiB");
-    tidy(str::from_utf8(&bytes).map_err(|_| anyhow!("the secret is not UTF-8 text"))?)
+    let text = str::from_utf8(&bytes).map_err(|_| anyhow!("the secret is not UTF-8 text"))?;
+    secret_from_text(text)
 }
 
 /// Drops what an editor adds: a byte order mark, and one final line ending.
-fn tidy(text: &str) -> Result<Secret> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    match text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text) {
-        "" => bail!("the secret is empty"),
-        text => Ok(Secret::new(text)),
+fn secret_from_text(text: &str) -> Result<Secret> {
+    let text = without_byte_order_mark(text);
+    let text = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text);
+    ensure!(!text.is_empty(), "the secret is empty");
+    Ok(Secret::new(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_an_editor_adds_is_dropped() {
+        assert_eq!(read("\u{feff} two words \r\n".as_bytes()).unwrap().expose(), " two words ");
+        assert_eq!(read("word\n\n".as_bytes()).unwrap().expose(), "word\n");
+        assert!(read("\u{feff}\n".as_bytes()).is_err());
     }
 }

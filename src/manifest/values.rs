@@ -1,123 +1,30 @@
 //! Values that a manifest writes as text: durations, sizes, rates, shares and choices.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use jiff::civil::Time;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserialize, Deserializer, Error, IntoDeserializer, MapAccess, Visitor};
 use strum::VariantNames;
 use url::Url;
 
-use super::{Step, suggestion};
+use super::Step;
+use super::hints::suggestion;
 use crate::cost::Tier;
 use crate::schedule::Schedule;
 use crate::store::Login;
 
-const LONGEST_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
+const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
+const LOWEST_BYTES_A_SECOND: u64 = 1000;
 
-pub trait FromText: Sized {
+pub(crate) trait FromText: Sized {
+    /// What an error says was expected.
     const EXPECTED: &'static str;
+    /// Every valid value, for the schema, where they can be listed.
     const CHOICES: &'static [&'static str] = &[];
 
     fn from_text(text: &str) -> Result<Self, String>;
-}
-
-/// A value that is read from a TOML string.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Text<T>(pub T);
-
-impl<'de, T: FromText> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Parse<T>(PhantomData<T>);
-        impl<T: FromText> Visitor<'_> for Parse<T> {
-            type Value = T;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str(T::EXPECTED)
-            }
-
-            fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
-                T::from_text(text.trim()).map_err(E::custom)
-            }
-        }
-        deserializer.deserialize_str(Parse(PhantomData)).map(Self)
-    }
-}
-
-impl<T: FromText> JsonSchema for Text<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        T::EXPECTED.into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        match T::CHOICES {
-            [] => json_schema!({ "type": "string" }),
-            choices => json_schema!({ "type": "string", "enum": choices }),
-        }
-    }
-}
-
-/// A table that has a short form: a string or a boolean.
-pub trait Shorthand {
-    type Short;
-    const EXPECTED: &'static str;
-}
-
-/// Unlike an untagged enum, it keeps the error of the form that was written.
-pub enum ShortOr<T: Shorthand> {
-    Short(T::Short),
-    Table(T),
-}
-
-impl<'de, T: Shorthand<Short: Deserialize<'de>> + Deserialize<'de>> Deserialize<'de> for ShortOr<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either<T>(PhantomData<T>);
-        impl<'de, T: Shorthand<Short: Deserialize<'de>> + Deserialize<'de>> Visitor<'de> for Either<T> {
-            type Value = ShortOr<T>;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.write_str(T::EXPECTED)
-            }
-
-            fn visit_bool<E: Error>(self, value: bool) -> Result<Self::Value, E> {
-                T::Short::deserialize(value.into_deserializer()).map(ShortOr::Short)
-            }
-
-            fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-                T::Short::deserialize(text.into_deserializer()).map(ShortOr::Short)
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map)).map(ShortOr::Table)
-            }
-        }
-        deserializer.deserialize_any(Either(PhantomData))
-    }
-}
-
-impl<T: Shorthand<Short: JsonSchema> + JsonSchema> JsonSchema for ShortOr<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        T::EXPECTED.into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [generator.subschema_for::<T::Short>(), generator.subschema_for::<T>()] })
-    }
 }
 
 fn expected<T: FromText>() -> String {
@@ -132,7 +39,10 @@ impl FromText for Duration {
             return Err("`M` could mean minutes or months; write `min` or `months`".into());
         }
         let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|_| expected::<Self>())?;
-        if duration > LONGEST_DURATION { Err("a duration is at most 100 years".into()) } else { Ok(duration) }
+        if duration > LONGEST_DURATION {
+            return Err("a duration is at most 100 years".into());
+        }
+        Ok(duration)
     }
 }
 
@@ -146,7 +56,7 @@ impl FromText for ByteSize {
 
 /// Bytes a second, or no limit.
 #[derive(Clone, Copy)]
-pub struct Rate(pub Option<NonZeroU64>);
+pub(super) struct Rate(pub(super) Option<NonZeroU64>);
 
 impl FromText for Rate {
     const EXPECTED: &'static str = "a rate such as \"1.5MB/s\" or \"20Mbit/s\", or \"off\"";
@@ -160,26 +70,31 @@ impl FromText for Rate {
         if ["Kb", "Mb", "Gb"].iter().any(|unit| text[..amount.len()].ends_with(unit)) {
             return Err("a small `b` could mean bits or bytes; write `MB/s` or `Mbit/s`".into());
         }
-        let (amount, per_byte) = amount.strip_suffix("bit").map_or((amount, 1), |bits| (bits, 8));
-        let bytes = amount.parse::<ByteSize>().map_err(|_| expected::<Self>())?.as_u64() / per_byte;
-        if bytes < 1000 {
+        let bytes = match amount.strip_suffix("bit") {
+            Some(bits) => bits.parse().map(|ByteSize(bits)| bits / 8),
+            None => amount.parse().map(|ByteSize(bytes)| bytes),
+        };
+        let bytes = bytes.map_err(|_| expected::<Self>())?;
+        if bytes < LOWEST_BYTES_A_SECOND {
             return Err("a limit is at least 1kB/s; \"off\" means no limit".into());
         }
         Ok(Self(NonZeroU64::new(bytes)))
     }
 }
 
-/// From 0 to 1.
+/// A fraction from 0 to 1, which is written as a percentage.
 #[derive(Clone, Copy)]
-pub struct Share(pub f64);
+pub(crate) struct Share(pub(crate) f64);
 
 impl FromText for Share {
     const EXPECTED: &'static str = "a share from \"0%\" to \"100%\"";
 
     fn from_text(text: &str) -> Result<Self, String> {
-        let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse::<f64>().ok());
-        let percent = percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or_else(expected::<Self>)?;
-        Ok(Self(percent / 100.0))
+        let number = text.strip_suffix('%').ok_or_else(expected::<Self>)?;
+        match number.trim_end().parse::<f64>() {
+            Ok(percent) if (0.0..=100.0).contains(&percent) => Ok(Self(percent / 100.0)),
+            _ => Err(expected::<Self>()),
+        }
     }
 }
 
@@ -195,7 +110,10 @@ impl FromText for Url {
     const EXPECTED: &'static str = "a URL that starts with https:// or http://";
 
     fn from_text(text: &str) -> Result<Self, String> {
-        Self::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(expected::<Self>)
+        match Self::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+            _ => Err(expected::<Self>()),
+        }
     }
 }
 
@@ -208,7 +126,7 @@ impl FromText for Schedule {
 }
 
 /// One of a few words, in any letter case.
-pub trait Choice: FromStr + VariantNames {
+trait Choice: FromStr + VariantNames {
     const KIND: &'static str;
 }
 
@@ -230,5 +148,32 @@ impl<T: Choice> FromText for T {
 
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| format!("not {}{}", T::KIND, suggestion(text, T::VARIANTS.iter().copied())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes_a_second(text: &str) -> Result<Option<u64>, String> {
+        Rate::from_text(text).map(|Rate(rate)| rate.map(NonZeroU64::get))
+    }
+
+    #[test]
+    fn a_rate_tells_bits_from_bytes() {
+        assert_eq!(bytes_a_second("20Mbit/s"), Ok(Some(2_500_000)));
+        assert_eq!(bytes_a_second("1.5 MB/s"), Ok(Some(1_500_000)));
+        assert_eq!(bytes_a_second("OFF"), Ok(None));
+        for refused in ["20Mb/s", "999B/s", "7kbit/s", "1MB", "/s", "é/s"] {
+            assert!(bytes_a_second(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn a_share_is_a_percentage_in_range() {
+        assert_eq!(Share::from_text("50 %").map(|Share(share)| share), Ok(0.5));
+        for refused in ["0.5", "101%", "-1%", "NaN%"] {
+            assert!(Share::from_text(refused).is_err(), "{refused}");
+        }
     }
 }
