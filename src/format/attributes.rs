@@ -2,25 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::path::{DEEPEST, PathKey, escape, unescape};
-use super::{Malformed, SegmentHash, parse_lines, push_digits, push_field};
-use crate::platform::{Attributes, FileTime, Kind, Xattr};
+use super::path::{DEEPEST, PathKey, TreePath, escape, unescape};
+use super::text::{parse_lines, push_digits, push_field};
+use super::{Malformed, SegmentHash};
+use crate::platform::{Attributes, FileTime, Kind, UnixAttributes, Xattr};
 
-/// For a segment, and for a list of segments.
+/// The longest segment, and the longest list of segments, that is read.
 pub const LIMIT: u64 = 32 << 20;
-/// For one line, so that a segment always stays inside `LIMIT`.
+/// The most bytes of extended attributes in one line, so that a segment always stays inside `LIMIT`.
 pub const XATTRS_LIMIT: usize = 8 << 20;
-const MEAN_LINES: u64 = 1024;
-const LONGEST_SEGMENT: usize = 1 << 20;
-const LETTERS: [(Kind, u8); 7] = [
-    (Kind::File, b'f'),
-    (Kind::Folder, b'd'),
-    (Kind::Symlink, b'l'),
-    (Kind::Fifo, b'p'),
-    (Kind::Socket, b's'),
-    (Kind::CharacterDevice, b'c'),
-    (Kind::BlockDevice, b'b'),
-];
+const MEAN_LINES_PER_SEGMENT: u64 = 1024;
+/// A segment ends once it is this long, whatever its last path.
+const FULL_SEGMENT: usize = 1 << 20;
+/// Every line has a mode, an owner and a group. A record that lacks them is written, and read back, with these.
+static ABSENT_UNIX: UnixAttributes = UnixAttributes { mode: 0, uid: 0, gid: 0, xattrs: Vec::new() };
 
 /// What is recorded of one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,92 +51,131 @@ impl Record {
         Self { kind, attributes, size: 0, target: Vec::new(), link: None, sparse: false, only_copy: false, mark: None }
     }
 
-    /// `path` has the true bytes of each name, and is empty for the root.
+    /// Appends the record's line. `path` has the true bytes of each name, and is empty for the root.
     pub fn write(&self, path: &[u8], text: &mut Vec<u8>) {
-        let Attributes { mode, uid, gid, mtime, xattrs } = &self.attributes;
-        text.extend([LETTERS[self.kind as usize].1, b' ']);
-        push_digits::<4>(text, *mode, 8);
-        push_field(text, *uid);
-        push_field(text, *gid);
-        push_field(text, mtime.seconds);
-        push_field(text, mtime.nanos);
+        let unix = self.attributes.unix.as_ref().unwrap_or(&ABSENT_UNIX);
+        text.push(letter_of(self.kind));
+        text.push(b' ');
+        push_digits::<4>(text, unix.mode, 8);
+        push_field(text, unix.uid);
+        push_field(text, unix.gid);
+        push_field(text, self.attributes.mtime.seconds);
+        push_field(text, self.attributes.mtime.nanos);
         push_field(text, self.size);
-        let mut push = |label: &str, bytes: &[u8]| {
-            text.extend_from_slice(label.as_bytes());
-            text.extend_from_slice(escape(bytes).as_bytes());
-        };
-        push(" ", if path.is_empty() { b"." } else { path });
+        push_escaped(text, " ", if path.is_empty() { b"." } else { path });
+
         if self.kind == Kind::Symlink {
-            push(" target=", &self.target);
+            push_escaped(text, " target=", &self.target);
         }
         if let Some(link) = self.link {
-            push(" link=", format!("{link:032x}").as_bytes());
+            text.extend_from_slice(format!(" link={link:032x}").as_bytes());
         }
         if self.sparse {
-            push(" sparse=", b"1");
+            text.extend_from_slice(b" sparse=1");
         }
         if self.only_copy {
-            push(" only=", b"1");
+            text.extend_from_slice(b" only=1");
         }
         match &self.mark {
-            Some(Mark::CarriedOver { from }) => push(" carried=", from.as_bytes()),
-            Some(Mark::LeftOut) => push(" lacks=", b"all"),
-            Some(Mark::XattrsLeftOut) => push(" lacks=", b"xattrs"),
+            Some(Mark::CarriedOver { from }) => push_escaped(text, " carried=", from.as_bytes()),
+            Some(Mark::LeftOut) => text.extend_from_slice(b" lacks=all"),
+            Some(Mark::XattrsLeftOut) => text.extend_from_slice(b" lacks=xattrs"),
             None => {}
         }
-        for xattr in xattrs {
-            push(" xattr=", &xattr.name);
-            push("=", &xattr.value);
+        for xattr in &unix.xattrs {
+            push_escaped(text, " xattr=", &xattr.name);
+            push_escaped(text, "=", &xattr.value);
         }
         text.push(b'\n');
     }
 
-    fn parse(line: &str) -> Option<(Vec<u8>, Self)> {
-        let mut fields = line.split(' ');
-        let letter = fields.next()?.as_bytes();
-        let kind = LETTERS.into_iter().find(|pair| [pair.1] == letter)?.0;
-        let attributes = Attributes {
-            mode: u32::from_str_radix(fields.next()?, 8).ok().filter(|mode| *mode <= 0o7777)?,
-            uid: fields.next()?.parse().ok().filter(|uid| *uid != u32::MAX)?,
-            gid: fields.next()?.parse().ok().filter(|gid| *gid != u32::MAX)?,
-            mtime: FileTime {
-                seconds: fields.next()?.parse().ok()?,
-                nanos: fields.next()?.parse().ok().filter(|nanos| *nanos < 1_000_000_000)?,
-            },
-            xattrs: Vec::new(),
-        };
-        let mut record = Self { size: fields.next()?.parse().ok()?, ..Self::new(kind, attributes) };
-        let path = match fields.next()? {
-            "." if kind == Kind::Folder => Vec::new(),
-            path => Some(unescape(path)).filter(|path| is_plain_relative(path))?,
-        };
-        for field in fields {
-            match field.split_once('=')? {
-                ("target", target) if kind == Kind::Symlink => record.target = unescape(target),
-                ("link", link) => record.link = Some(u128::from_str_radix(link, 16).ok()?),
-                ("sparse", "1") => record.sparse = true,
-                ("only", "1") => record.only_copy = true,
-                ("carried", from) => {
-                    record.mark = Some(Mark::CarriedOver { from: String::from_utf8(unescape(from)).ok()? });
-                }
-                ("lacks", "all") => record.mark = Some(Mark::LeftOut),
-                ("lacks", "xattrs") => record.mark = Some(Mark::XattrsLeftOut),
-                ("xattr", pair) => {
-                    let (name, value) = pair.split_once('=')?;
-                    record.attributes.xattrs.push(Xattr { name: unescape(name), value: unescape(value) });
-                }
-                _ => return None,
+    /// Takes in one of the `name=value` fields that follow the path. Returns `None` if it is malformed or unknown.
+    fn parse_optional_field(&mut self, field: &str) -> Option<()> {
+        match field.split_once('=')? {
+            ("target", target) if self.kind == Kind::Symlink => self.target = unescape(target),
+            ("link", link) => self.link = Some(u128::from_str_radix(link, 16).ok()?),
+            ("sparse", "1") => self.sparse = true,
+            ("only", "1") => self.only_copy = true,
+            ("carried", from) => {
+                let from = String::from_utf8(unescape(from)).ok()?;
+                self.mark = Some(Mark::CarriedOver { from });
             }
+            ("lacks", "all") => self.mark = Some(Mark::LeftOut),
+            ("lacks", "xattrs") => self.mark = Some(Mark::XattrsLeftOut),
+            ("xattr", pair) => {
+                let (name, value) = pair.split_once('=')?;
+                let unix = self.attributes.unix.as_mut()?;
+                unix.xattrs.push(Xattr { name: unescape(name), value: unescape(value) });
+            }
+            _ => return None,
         }
-        Some((path, record))
+        Some(())
     }
 }
 
-fn is_plain_relative(path: &[u8]) -> bool {
-    let mut names = path.split(|&byte| byte == b'/').enumerate();
-    !path.contains(&0) && names.all(|(depth, name)| depth <= DEEPEST && !matches!(name, b"" | b"." | b".."))
+fn push_escaped(text: &mut Vec<u8>, label: &str, bytes: &[u8]) {
+    text.extend_from_slice(label.as_bytes());
+    text.extend_from_slice(escape(bytes).as_bytes());
 }
 
+fn letter_of(kind: Kind) -> u8 {
+    match kind {
+        Kind::File => b'f',
+        Kind::Folder => b'd',
+        Kind::Symlink => b'l',
+        Kind::Fifo => b'p',
+        Kind::Socket => b's',
+        Kind::CharacterDevice => b'c',
+        Kind::BlockDevice => b'b',
+    }
+}
+
+fn parse_kind(letter: &str) -> Option<Kind> {
+    match letter {
+        "f" => Some(Kind::File),
+        "d" => Some(Kind::Folder),
+        "l" => Some(Kind::Symlink),
+        "p" => Some(Kind::Fifo),
+        "s" => Some(Kind::Socket),
+        "c" => Some(Kind::CharacterDevice),
+        "b" => Some(Kind::BlockDevice),
+        _ => None,
+    }
+}
+
+/// Parses the five fields from the mode to the nanoseconds.
+fn parse_attributes<'a>(fields: &mut impl Iterator<Item = &'a str>) -> Option<Attributes> {
+    let mode = u32::from_str_radix(fields.next()?, 8).ok()?;
+    let uid: u32 = fields.next()?.parse().ok()?;
+    let gid: u32 = fields.next()?.parse().ok()?;
+    let seconds: i64 = fields.next()?.parse().ok()?;
+    let nanos: u32 = fields.next()?.parse().ok()?;
+    // To `chown`, the highest id means "leave it as it is".
+    if mode > 0o7777 || uid == u32::MAX || gid == u32::MAX || nanos >= 1_000_000_000 {
+        return None;
+    }
+    let unix = UnixAttributes { mode, uid, gid, xattrs: Vec::new() };
+    Some(Attributes { mtime: FileTime { seconds, nanos }, unix: Some(unix) })
+}
+
+/// Refuses a path that could lead outside the folder that it is restored into, or that is too deep.
+fn parse_path(field: &str, kind: Kind) -> Option<Vec<u8>> {
+    if field == "." && kind == Kind::Folder {
+        return Some(TreePath::ROOT.to_vec());
+    }
+    let path = unescape(field);
+    if path.contains(&0) {
+        return None;
+    }
+    for (depth, name) in path.split(|&byte| byte == b'/').enumerate() {
+        if depth > DEEPEST || matches!(name, b"" | b"." | b"..") {
+            return None;
+        }
+    }
+    Some(path)
+}
+
+/// One line of a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     pub key: PathKey,
@@ -149,23 +183,40 @@ pub struct Line {
     pub record: Record,
 }
 
+impl Line {
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.split(' ');
+        let kind = parse_kind(fields.next()?)?;
+        let attributes = parse_attributes(&mut fields)?;
+        let mut record = Record::new(kind, attributes);
+        record.size = fields.next()?.parse().ok()?;
+        let path = parse_path(fields.next()?, kind)?;
+        for field in fields {
+            record.parse_optional_field(field)?;
+        }
+        let key = PathKey::of(&path, kind == Kind::Folder);
+        Some(Self { key, path, record })
+    }
+}
+
 pub fn parse_segment(text: &[u8]) -> Result<Vec<Line>, Malformed> {
-    let lines = parse_lines(text, |line| {
-        let (path, record) = Record::parse(line)?;
-        Some(Line { key: PathKey::of(&path, record.kind == Kind::Folder), path, record })
-    })?;
-    in_order(lines, |line| &line.key)
+    let lines = parse_lines(text, Line::parse)?;
+    check_order(lines.iter().map(|line| &line.key))?;
+    Ok(lines)
 }
 
-/// Cuts depend on the path alone, so a change to one line leaves every other segment as it was.
+/// Whether a segment ends after this path.
+///
+/// That depends on the path alone unless the segment is full, so a change to one line leaves the others as they were.
 pub fn ends_segment(key: &PathKey, segment_length: usize) -> bool {
-    segment_length >= LONGEST_SEGMENT || xxhash_rust::xxh3::xxh3_64(&key.0).is_multiple_of(MEAN_LINES)
+    segment_length >= FULL_SEGMENT || xxhash_rust::xxh3::xxh3_64(&key.0).is_multiple_of(MEAN_LINES_PER_SEGMENT)
 }
 
-/// A line of the list that a snapshot names.
+/// One line of the list of segments that a snapshot names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub hash: SegmentHash,
+    /// The key of the segment's first line.
     pub first: PathKey,
 }
 
@@ -173,17 +224,23 @@ impl Segment {
     pub fn write(&self, text: &mut Vec<u8>) {
         text.extend_from_slice(format!("{} {}\n", self.hash, escape(&self.first.0)).as_bytes());
     }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (hash, first) = line.split_once(' ')?;
+        Some(Self { hash: SegmentHash::parse(hash)?, first: PathKey(unescape(first)) })
+    }
 }
 
 pub fn parse_list(text: &[u8]) -> Result<Vec<Segment>, Malformed> {
-    let segments = parse_lines(text, |line| {
-        let (hash, first) = line.split_once(' ')?;
-        Some(Segment { hash: SegmentHash::parse(hash)?, first: PathKey(unescape(first)) })
-    })?;
-    in_order(segments, |segment| &segment.first)
+    let segments = parse_lines(text, Segment::parse)?;
+    check_order(segments.iter().map(|segment| &segment.first))?;
+    Ok(segments)
 }
 
-fn in_order<T>(items: Vec<T>, key: impl Fn(&T) -> &PathKey) -> Result<Vec<T>, Malformed> {
-    let sorted = items.is_sorted_by(|left, right| key(left) < key(right));
-    if sorted { Ok(items) } else { Err(Malformed::new("its lines are out of order")) }
+/// The keys must ascend, with no repeat.
+fn check_order<'a>(keys: impl Iterator<Item = &'a PathKey>) -> Result<(), Malformed> {
+    if !keys.is_sorted_by(|left, right| left < right) {
+        return Err(Malformed::new("its lines are out of order"));
+    }
+    Ok(())
 }

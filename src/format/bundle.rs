@@ -2,16 +2,20 @@
 
 use bytes::Bytes;
 
-use super::{ChunkHash, ContentHash, Malformed, parse_lines, push_field};
+use super::text::{parse_lines, push_field};
+use super::{ChunkHash, ContentHash, Malformed};
 
 /// A tar is closed once it is this long.
 pub const TAR_SIZE: u64 = 64 << 20;
-/// A member that is not wanted must be decoded to be skipped, so its size needs a bound too.
+/// The longest tar that is read. Even a member that is skipped must be decoded, so the whole needs a bound.
 pub const TAR_LIMIT: u64 = 4 << 30;
+/// The longest manifest that is read.
 pub const MANIFEST_LIMIT: u64 = 16 << 20;
+/// A tar is made of records of this size.
 const RECORD: usize = 512;
 static ZEROS: [u8; 2 * RECORD] = [0; 2 * RECORD];
 
+/// One content in a tar. Its name there is its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub content: ContentHash,
@@ -31,8 +35,15 @@ impl Member {
         Bytes::copy_from_slice(header.as_bytes())
     }
 
+    /// The zeros that fill up the member's last record.
     pub fn padding(&self) -> Bytes {
-        Bytes::from_static(&ZEROS[..(self.size.next_multiple_of(RECORD as u64) - self.size) as usize])
+        let length = self.size.next_multiple_of(RECORD as u64) - self.size;
+        Bytes::from_static(&ZEROS[..length as usize])
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (content, size) = line.split_once(' ')?;
+        Some(Self { content: ContentHash::parse(content)?, size: size.parse().ok()? })
     }
 }
 
@@ -41,13 +52,13 @@ pub fn room_for(size: u64) -> u64 {
     RECORD as u64 + size.next_multiple_of(RECORD as u64)
 }
 
+/// The two empty records that end a tar.
 pub fn tar_end() -> Bytes {
     Bytes::from_static(&ZEROS)
 }
 
-/// The manifest names its tar, so that one stored under another's name is noticed.
 pub fn write_manifest(tar: ChunkHash, members: &[Member]) -> Vec<u8> {
-    let mut text = format!("tar {tar}\n").into_bytes();
+    let mut text = manifest_heading(tar);
     for member in members {
         text.extend_from_slice(&member.content.digits());
         push_field(&mut text, member.size);
@@ -57,9 +68,13 @@ pub fn write_manifest(tar: ChunkHash, members: &[Member]) -> Vec<u8> {
 }
 
 pub fn parse_manifest(tar: ChunkHash, text: &[u8]) -> Result<Vec<Member>, Malformed> {
-    let members = text.strip_prefix(format!("tar {tar}\n").as_bytes());
-    parse_lines(members.ok_or_else(|| Malformed::new("it is not this tar's manifest"))?, |line| {
-        let (content, size) = line.split_once(' ')?;
-        Some(Member { content: ContentHash::parse(content)?, size: size.parse().ok()? })
-    })
+    let Some(lines) = text.strip_prefix(manifest_heading(tar).as_slice()) else {
+        return Err(Malformed::new("it is not this tar's manifest"));
+    };
+    parse_lines(lines, Member::parse)
+}
+
+/// A manifest names its tar, so that one stored under another's name is noticed.
+fn manifest_heading(tar: ChunkHash) -> Vec<u8> {
+    format!("tar {tar}\n").into_bytes()
 }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 
-use anyhow::{Result, anyhow, ensure};
 use bytes::{Buf, Bytes};
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, InBuffer, OutBuffer, ResetDirective};
@@ -12,25 +11,40 @@ use super::Malformed;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// 128 MiB, the most that Arius reads.
-const LARGEST_WINDOW_LOG: u32 = 27;
-const BUFFER: usize = 128 * 1024;
+/// A window of 128 MiB is the most that Arius reads.
+const MAX_WINDOW_LOG: u32 = 27;
+const BUFFER_SIZE: usize = 128 * 1024;
 /// What one compression thread takes at a time. Memory in flight is a small multiple of this for each thread.
-const JOB: u32 = 1 << 20;
+const JOB_SIZE: u32 = 1 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CompressError {
+    #[error("zstd: {0}")]
+    Zstd(&'static str),
+    #[error("compressed data did not decode to the original, so it was not stored; test this machine's memory")]
+    Mismatch,
+}
+
+fn zstd_error(code: zstd_safe::ErrorCode) -> CompressError {
+    CompressError::Zstd(zstd_safe::get_error_name(code))
+}
+
+/// Decodes zstd or gzip, whichever `body` starts as. An empty body decodes to nothing.
 pub fn decompress<'a>(mut body: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
-    body.by_ref().take(4).read_to_end(&mut magic)?;
-    let (is_empty, is_zstd, is_gzip) = (magic.is_empty(), magic == ZSTD_MAGIC, magic.starts_with(&GZIP_MAGIC));
+    body.by_ref().take(ZSTD_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    if magic.is_empty() {
+        return Ok(Box::new(io::empty()));
+    }
+    let is_zstd = magic == ZSTD_MAGIC;
+    let is_gzip = magic.starts_with(&GZIP_MAGIC);
     let body = Read::chain(io::Cursor::new(magic), body);
     if is_zstd {
         let mut decoder = zstd::Decoder::with_buffer(body)?;
-        decoder.window_log_max(LARGEST_WINDOW_LOG)?;
+        decoder.window_log_max(MAX_WINDOW_LOG)?;
         Ok(Box::new(decoder))
     } else if is_gzip {
         Ok(Box::new(flate2::bufread::MultiGzDecoder::new(body)))
-    } else if is_empty {
-        Ok(Box::new(io::empty()))
     } else {
         Err(Malformed::new("neither zstd nor gzip").into())
     }
@@ -55,26 +69,33 @@ pub struct Compressor {
 
 impl Default for Compressor {
     fn default() -> Self {
-        Self { context: CCtx::create(), output: Vec::with_capacity(BUFFER + 1024), verifier: Verifier::default() }
+        Self { context: CCtx::create(), output: Vec::with_capacity(BUFFER_SIZE + 1024), verifier: Verifier::default() }
     }
 }
 
 impl Compressor {
-    pub fn begin(&mut self, options: FrameOptions) -> Result<()> {
-        checked(self.context.reset(ResetDirective::SessionOnly))?;
-        for parameter in [
+    /// Starts a frame, and abandons any that is under way.
+    pub fn begin(&mut self, options: FrameOptions) -> Result<(), CompressError> {
+        self.context.reset(ResetDirective::SessionOnly).map_err(zstd_error)?;
+        let parameters = [
             CParameter::CompressionLevel(options.level),
             CParameter::ChecksumFlag(options.checksum),
             CParameter::NbWorkers(options.threads),
-            CParameter::JobSize(JOB),
-        ] {
-            checked(self.context.set_parameter(parameter))?;
+            CParameter::JobSize(JOB_SIZE),
+        ];
+        for parameter in parameters {
+            self.context.set_parameter(parameter).map_err(zstd_error)?;
         }
-        checked(self.context.set_pledged_src_size(options.size))?;
+        self.context.set_pledged_src_size(options.size).map_err(zstd_error)?;
         self.verifier.reset()
     }
 
-    pub fn write(&mut self, input: Bytes, sink: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// Compresses `input`, and gives `sink` whatever output is ready.
+    pub fn write<E: From<CompressError>>(
+        &mut self,
+        input: Bytes,
+        sink: &mut impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.verifier.expect(input.clone());
         let mut input = InBuffer::around(&input);
         while input.pos() < input.src.len() {
@@ -84,22 +105,33 @@ impl Compressor {
     }
 
     /// Writes the last of the input, and fails unless the frame decodes to all the input and nothing else.
-    pub fn finish(&mut self, input: Bytes, sink: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn finish<E: From<CompressError>>(
+        &mut self,
+        input: Bytes,
+        sink: &mut impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.verifier.expect(input.clone());
         let mut input = InBuffer::around(&input);
-        while self.step(&mut input, Directive::ZSTD_e_end, sink)? > 0 {}
-        self.verifier.finish()
+        loop {
+            let unflushed = self.step(&mut input, Directive::ZSTD_e_end, sink)?;
+            if unflushed == 0 {
+                break;
+            }
+        }
+        self.verifier.finish()?;
+        Ok(())
     }
 
-    fn step(
+    /// Fills the output buffer once. Returns how much output zstd still holds, at the least.
+    fn step<E: From<CompressError>>(
         &mut self,
         input: &mut InBuffer<'_>,
         directive: Directive,
-        sink: &mut impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<usize> {
+        sink: &mut impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<usize, E> {
         self.output.clear();
-        let unflushed =
-            checked(self.context.compress_stream2(&mut OutBuffer::around(&mut self.output), input, directive))?;
+        let mut output = OutBuffer::around(&mut self.output);
+        let unflushed = self.context.compress_stream2(&mut output, input, directive).map_err(zstd_error)?;
         if !self.output.is_empty() {
             self.verifier.verify(&self.output)?;
             sink(&self.output)?;
@@ -108,6 +140,7 @@ impl Compressor {
     }
 }
 
+/// Decodes a frame while it is being written, and compares the result with the input.
 struct Verifier {
     context: DCtx<'static>,
     /// The input that has not come back out of the decoder yet.
@@ -121,57 +154,68 @@ impl Default for Verifier {
         Self {
             context: DCtx::create(),
             expected: VecDeque::new(),
-            decoded: Vec::with_capacity(BUFFER),
+            decoded: Vec::with_capacity(BUFFER_SIZE),
             frame_ended: false,
         }
     }
 }
 
 impl Verifier {
-    const MISMATCH: &str =
-        "compressed data did not decode to the original, so it was not stored; test this machine's memory";
-
-    fn reset(&mut self) -> Result<()> {
+    fn reset(&mut self) -> Result<(), CompressError> {
         self.expected.clear();
         self.frame_ended = false;
-        checked(self.context.reset(ResetDirective::SessionOnly)).map(drop)
+        self.context.reset(ResetDirective::SessionOnly).map_err(zstd_error)?;
+        Ok(())
     }
 
     fn expect(&mut self, input: Bytes) {
-        self.expected.extend(Some(input).filter(|input| !input.is_empty()));
+        if !input.is_empty() {
+            self.expected.push_back(input);
+        }
     }
 
-    fn verify(&mut self, compressed: &[u8]) -> Result<()> {
+    fn verify(&mut self, compressed: &[u8]) -> Result<(), CompressError> {
         let mut input = InBuffer::around(compressed);
         loop {
-            ensure!(!self.frame_ended, Self::MISMATCH);
-            self.decoded.clear();
-            let hint = self.context.decompress_stream(&mut OutBuffer::around(&mut self.decoded), &mut input);
-            self.frame_ended = hint.map_err(|_| anyhow!(Self::MISMATCH))? == 0;
-            let mut decoded = self.decoded.as_slice();
-            while !decoded.is_empty() {
-                let original = self.expected.front_mut().ok_or_else(|| anyhow!(Self::MISMATCH))?;
-                let length = original.len().min(decoded.len());
-                ensure!(original[..length] == decoded[..length], Self::MISMATCH);
-                original.advance(length);
-                decoded.advance(length);
-                self.expected.pop_front_if(|original| original.is_empty());
+            // No byte may follow the end of the frame.
+            if self.frame_ended {
+                return Err(CompressError::Mismatch);
             }
-            let drained = self.frame_ended || self.decoded.len() < self.decoded.capacity();
-            if drained && input.pos() == compressed.len() {
+            self.decoded.clear();
+            let mut output = OutBuffer::around(&mut self.decoded);
+            let Ok(input_wanted) = self.context.decompress_stream(&mut output, &mut input) else {
+                return Err(CompressError::Mismatch);
+            };
+            self.frame_ended = input_wanted == 0;
+            self.compare_decoded()?;
+            let is_drained = self.frame_ended || self.decoded.len() < self.decoded.capacity();
+            if is_drained && input.pos() == compressed.len() {
                 return Ok(());
             }
         }
     }
 
-    fn finish(&self) -> Result<()> {
-        ensure!(self.frame_ended && self.expected.is_empty(), Self::MISMATCH);
+    /// Takes the decoded bytes off the front of the expected ones, and fails if they differ.
+    fn compare_decoded(&mut self) -> Result<(), CompressError> {
+        let mut decoded = self.decoded.as_slice();
+        while !decoded.is_empty() {
+            let original = self.expected.front_mut().ok_or(CompressError::Mismatch)?;
+            let length = original.len().min(decoded.len());
+            if original[..length] != decoded[..length] {
+                return Err(CompressError::Mismatch);
+            }
+            original.advance(length);
+            decoded.advance(length);
+            if original.is_empty() {
+                self.expected.pop_front();
+            }
+        }
         Ok(())
     }
-}
 
-fn checked(outcome: zstd_safe::SafeResult) -> Result<usize> {
-    outcome.map_err(|code| anyhow!("zstd: {}", zstd_safe::get_error_name(code)))
+    fn finish(&self) -> Result<(), CompressError> {
+        if self.frame_ended && self.expected.is_empty() { Ok(()) } else { Err(CompressError::Mismatch) }
+    }
 }
 
 #[cfg(test)]
@@ -186,8 +230,8 @@ mod tests {
             let mut compressor = Compressor::default();
             compressor.begin(OPTIONS).unwrap();
             compressor.verifier.expect(Bytes::from(stray));
-            let error = compressor.finish(Bytes::from("the input"), &mut |_| Ok(())).unwrap_err();
-            assert_eq!(error.to_string(), Verifier::MISMATCH);
+            let error: CompressError = compressor.finish(Bytes::from("the input"), &mut |_| Ok(())).unwrap_err();
+            assert_eq!(error, CompressError::Mismatch);
         }
     }
 
@@ -195,20 +239,23 @@ mod tests {
     fn one_wrong_byte_is_noticed_before_any_output_is_handed_on() {
         let mut compressor = Compressor::default();
         compressor.begin(OPTIONS).unwrap();
-        let mut sink = |_: &[u8]| panic!("unverified output");
+        let mut sink = |_: &[u8]| -> Result<(), CompressError> { panic!("unverified output") };
         compressor.write(Bytes::from("the input"), &mut sink).unwrap();
         compressor.verifier.expected[0] = Bytes::from("the inpuT");
-        assert_eq!(compressor.finish(Bytes::new(), &mut sink).unwrap_err().to_string(), Verifier::MISMATCH);
+        assert_eq!(compressor.finish(Bytes::new(), &mut sink), Err(CompressError::Mismatch));
     }
 
     #[test]
     fn frames_round_trip_with_and_without_threads() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut compressor = Compressor::default();
-        for (threads, length) in [(0, 0), (0, BUFFER), (2, 0), (2, 5 << 20), (0, 3 * BUFFER + 1)] {
+        for (threads, length) in [(0, 0), (0, BUFFER_SIZE), (2, 0), (2, 5 << 20), (0, 3 * BUFFER_SIZE + 1)] {
             let input: Bytes = (0..length).map(|_| random.u8(..4)).collect();
             let mut frame = Vec::new();
-            let mut sink = |piece: &[u8]| Ok(std::io::Write::write_all(&mut frame, piece)?);
+            let mut sink = |piece: &[u8]| -> Result<(), CompressError> {
+                frame.extend_from_slice(piece);
+                Ok(())
+            };
             compressor.begin(FrameOptions { threads, ..OPTIONS }).unwrap();
             compressor.write(input.slice(..length / 3), &mut sink).unwrap();
             compressor.finish(input.slice(length / 3..), &mut sink).unwrap();

@@ -1,15 +1,14 @@
 //! The config blob, which gives a repository its identity.
 
 use hmac::{Hmac, KeyInit, Mac};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::key::iterations_for;
-use super::{ContentHash, Hasher, Malformed};
+use super::{Malformed, checked_json};
 
 pub const FORMAT: u32 = 1;
-/// For the config and for a wrapped key.
+/// The longest config, and the longest wrapped key, that is read.
 pub const LIMIT: u64 = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +19,12 @@ pub struct Config {
     pub id: [u8; 16],
     pub secret: SecretKind,
     pub arius_first: bool,
-    /// Proves `P`, and authenticates the other fields.
+    /// A MAC of the other fields. It also shows whether a secret is the repository's.
     #[serde(with = "hex")]
     key_check: [u8; 32],
 }
 
-/// What `P` is.
+/// What the repository's secret is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -59,31 +58,16 @@ impl Config {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        with_checksum(self)
+        checked_json::write(self)
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
-        parse_with_checksum(bytes)
+        checked_json::parse(bytes)
     }
 
     /// The format that a config names, whatever else a later version has put in it.
     pub fn format_of(bytes: &[u8]) -> Option<u64> {
-        serde_json::from_slice::<serde_json::Value>(bytes).ok()?.get("format")?.as_u64()
+        let json: serde_json::Value = serde_json::from_slice(bytes).ok()?;
+        json.get("format")?.as_u64()
     }
-}
-
-/// JSON with a last key `checksum`, the SHA-256 of the JSON without it. It tells damage from a wrong passphrase.
-pub(super) fn with_checksum(value: &impl Serialize) -> Vec<u8> {
-    let mut json = serde_json::to_vec(value).expect("a struct of plain fields is valid JSON");
-    let checksum: ContentHash = Hasher::new(&[]).hash(&json);
-    json.pop();
-    json.extend_from_slice(format!(",\"checksum\":\"{checksum}\"}}\n").as_bytes());
-    json
-}
-
-pub(super) fn parse_with_checksum<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    let mut object: serde_json::Map<_, _> = serde_json::from_slice(bytes).map_err(Malformed::new)?;
-    object.remove("checksum");
-    let value = serde_json::from_value(object.into()).map_err(Malformed::new)?;
-    if with_checksum(&value) == bytes { Ok(value) } else { Err(Malformed::new("its checksum is wrong")) }
 }

@@ -4,11 +4,13 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::path::is_forbidden;
-use super::{ContentHash, Malformed, TreeHash, push_digits};
+use super::text::push_digits;
+use super::{ContentHash, Malformed, TreeHash};
 use crate::platform::FileTime;
 
-/// The text of one folder. This is room for about seven million entries.
+/// The longest filetree that is read. This is room for about seven million entries.
 pub const LIMIT: u64 = 1 << 30;
+/// The longest line that is read.
 pub const LINE_LIMIT: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,7 @@ pub struct FileLine {
     pub modified: FileTime,
 }
 
+/// What one line says about a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Child {
     File(FileLine),
@@ -32,6 +35,7 @@ impl Child {
                 text.extend_from_slice(b" F ");
                 let start = text.len();
                 push_time(text, file.created);
+                // The two are usually equal, and copying is quicker than formatting.
                 if file.modified == file.created {
                     text.extend_from_within(start..);
                 } else {
@@ -49,22 +53,29 @@ impl Child {
         text.push(b'\n');
     }
 
-    /// A child and its name.
+    /// Returns the child and its stored name.
     pub fn parse(line: &[u8]) -> Result<(Self, &str), Malformed> {
-        let fields = str::from_utf8(line).ok().and_then(|text| Self::parse_fields(text.trim_end_matches(['\n', '\r'])));
-        fields.filter(|(_, name)| !is_forbidden(name)).ok_or_else(|| Malformed::line(line))
+        if let Ok(text) = str::from_utf8(line)
+            && let Some((child, name)) = Self::parse_fields(text.trim_end_matches(['\n', '\r']))
+            && !is_forbidden(name)
+        {
+            return Ok((child, name));
+        }
+        Err(Malformed::line(line))
     }
 
     fn parse_fields(line: &str) -> Option<(Self, &str)> {
         let (hash, rest) = line.split_at_checked(64)?;
         if let Some(name) = rest.strip_prefix(" D ") {
-            return Some((Self::Folder(TreeHash::parse(hash)?), name.strip_suffix('/')?));
+            let tree = TreeHash::parse(hash)?;
+            return Some((Self::Folder(tree), name.strip_suffix('/')?));
         }
         let (created_text, rest) = rest.strip_prefix(" F ")?.split_once(' ')?;
         let (modified_text, name) = rest.split_once(' ')?;
         let created = parse_time(created_text)?;
         let modified = if modified_text == created_text { created } else { parse_time(modified_text)? };
-        Some((Self::File(FileLine { content: ContentHash::parse(hash)?, created, modified }), name))
+        let file = FileLine { content: ContentHash::parse(hash)?, created, modified };
+        Some((Self::File(file), name))
     }
 }
 
@@ -79,19 +90,52 @@ fn push_time(text: &mut Vec<u8>, time: FileTime) {
     let time = stored_time(time);
     let civil = Offset::UTC.to_datetime(Timestamp::from_second(time.seconds).unwrap_or_default());
     push_digits::<4>(text, civil.year() as u32, 10);
-    let fields = [civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()];
-    for (separator, field) in b"--T::".iter().zip(fields) {
-        text.push(*separator);
-        push_digits::<2>(text, field as u32, 10);
-    }
+    text.push(b'-');
+    push_digits::<2>(text, civil.month() as u32, 10);
+    text.push(b'-');
+    push_digits::<2>(text, civil.day() as u32, 10);
+    text.push(b'T');
+    push_digits::<2>(text, civil.hour() as u32, 10);
+    text.push(b':');
+    push_digits::<2>(text, civil.minute() as u32, 10);
+    text.push(b':');
+    push_digits::<2>(text, civil.second() as u32, 10);
     text.push(b'.');
     push_digits::<7>(text, time.nanos / 100, 10);
     text.extend_from_slice(b"+00:00 ");
 }
 
 fn parse_time(text: &str) -> Option<FileTime> {
-    // The last day of the year 9999 is valid to Arius and beyond jiff.
-    let time: Timestamp = text.parse().ok().or_else(|| text.starts_with("9999-12-3").then_some(Timestamp::MAX))?;
-    let nanos = time.subsec_nanosecond();
-    Some(FileTime { seconds: time.as_second() - i64::from(nanos < 0), nanos: nanos.rem_euclid(1_000_000_000) as u32 })
+    const NANOS_PER_SECOND: i32 = 1_000_000_000;
+    let time = match text.parse::<Timestamp>() {
+        Ok(time) => time,
+        // The end of the year 9999 is valid to Arius, and beyond the range of jiff.
+        Err(_) if text.starts_with("9999-12-3") => Timestamp::MAX,
+        Err(_) => return None,
+    };
+    let mut seconds = time.as_second();
+    let mut nanos = time.subsec_nanosecond();
+    // Before 1970 jiff's fraction is negative, and a file time's never is.
+    if nanos < 0 {
+        seconds -= 1;
+        nanos += NANOS_PER_SECOND;
+    }
+    Some(FileTime { seconds, nanos: nanos as u32 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_at_the_edges_come_back_as_they_are_stored() {
+        for seconds in [i64::MIN, -1, 0, i64::MAX] {
+            let time = FileTime { seconds, nanos: 123_456_789 };
+            let line_with =
+                |time| Child::File(FileLine { content: ContentHash([1; 32]), created: time, modified: time });
+            let mut text = Vec::new();
+            line_with(time).write("a b", &mut text);
+            assert_eq!(Child::parse(&text), Ok((line_with(stored_time(time)), "a b")));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! `H(x) = SHA-256(P ‖ x)`, with a type for each thing that it names.
+//! The hash that names stored things, with a type for each of them: SHA-256 of the repository's secret, then the bytes.
 
 use std::fmt;
 
@@ -15,8 +15,13 @@ macro_rules! hash_type {
         impl $name {
             /// From 64 hex digits in either case.
             pub fn parse(digits: impl AsRef<[u8]>) -> Option<Self> {
-                let (digits, mut bytes) = (digits.as_ref(), [0; 32]);
-                (digits.len() == 64 && HEXLOWER_PERMISSIVE.decode_mut(digits, &mut bytes).is_ok()).then_some(Self(bytes))
+                let digits = digits.as_ref();
+                if digits.len() != 64 {
+                    return None;
+                }
+                let mut bytes = [0; 32];
+                HEXLOWER_PERMISSIVE.decode_mut(digits, &mut bytes).ok()?;
+                Some(Self(bytes))
             }
 
             pub fn digits(&self) -> [u8; 64] {
@@ -55,14 +60,15 @@ macro_rules! hash_type {
                 if !deserializer.is_human_readable() {
                     return Deserialize::deserialize(deserializer).map(Self);
                 }
-                Self::parse(String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a hash"))
+                let digits = String::deserialize(deserializer)?;
+                Self::parse(digits).ok_or_else(|| serde::de::Error::custom("not a hash"))
             }
         }
     };
 }
 
 hash_type!(
-    /// Of a file's bytes.
+    /// The hash of a file's bytes.
     ContentHash
 );
 hash_type!(
@@ -70,11 +76,11 @@ hash_type!(
     ChunkHash
 );
 hash_type!(
-    /// Of a filetree's text.
+    /// The hash of a filetree's text.
     TreeHash
 );
 hash_type!(
-    /// Of an attribute segment, or of a list of segments.
+    /// The hash of an attribute segment, or of a list of segments.
     SegmentHash
 );
 
@@ -92,7 +98,7 @@ impl ChunkHash {
     }
 }
 
-/// Clone it for each hash: it has already taken in `P`.
+/// It has already taken in the secret, so clone it for each hash.
 #[derive(Clone)]
 pub struct Hasher(Sha256);
 
@@ -110,6 +116,8 @@ impl Hasher {
     }
 
     pub fn hash<H: From<[u8; 32]>>(&self, bytes: &[u8]) -> H {
-        Self(self.0.clone().chain_update(bytes)).finish()
+        let mut hasher = self.clone();
+        hasher.update(bytes);
+        hasher.finish()
     }
 }

@@ -8,36 +8,50 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::Malformed;
-use super::config::{Config, parse_with_checksum, with_checksum};
+use super::config::Config;
+use super::{Malformed, checked_json};
 use crate::platform::random;
 
-const PREFIX: &str = "ARIUS1-";
-const CHECKSUM: usize = 3;
+const SECRET_SIZE: usize = 32;
+/// The checksum catches a typing mistake.
+const CHECKSUM_SIZE: usize = 3;
+/// The PBKDF2 iterations that Arius gives a passphrase.
+const ARIUS_ITERATIONS: u32 = 100_000;
 
-/// 256 random bits. Its text is `P`, and is 63 bytes: HMAC would reduce over 64 to `H("")`, which is a blob name.
+/// 256 random bits, as text. That text is the repository's secret.
+///
+/// It is 63 bytes long, and must not exceed 64. HMAC replaces a longer key with its SHA-256, which is also the
+/// content hash of an empty file, and so can be seen as a blob's name.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RecoveryKey(Zeroizing<String>);
 
 impl RecoveryKey {
+    pub const PREFIX: &str = "ARIUS1-";
+
     pub fn generate() -> Self {
-        Self::from_secret(&Zeroizing::new(random::<32>())[..])
+        let secret = Zeroizing::new(random::<SECRET_SIZE>());
+        Self::from_secret(secret.as_slice())
     }
 
     fn from_secret(secret: &[u8]) -> Self {
-        let bytes = Zeroizing::new([secret, &Sha256::digest(secret)[..CHECKSUM]].concat());
-        Self(Zeroizing::new(format!("{PREFIX}{}", BASE32_NOPAD.encode(&bytes))))
+        let digest = Sha256::digest(secret);
+        let bytes = Zeroizing::new([secret, &digest[..CHECKSUM_SIZE]].concat());
+        Self(Zeroizing::new(format!("{}{}", Self::PREFIX, BASE32_NOPAD.encode(&bytes))))
     }
 
     /// Accepts a key as typed from paper: in any case, and with white space anywhere.
     pub fn parse(text: &str) -> Option<Self> {
         let text = Zeroizing::new(text.split_whitespace().collect::<String>().to_ascii_uppercase());
-        let bytes = Zeroizing::new(BASE32_NOPAD.decode(text.strip_prefix(PREFIX)?.as_bytes()).ok()?);
-        Some(Self::from_secret(bytes.get(..32)?)).filter(|key| key.0 == text)
+        let digits = text.strip_prefix(Self::PREFIX)?;
+        let bytes = Zeroizing::new(BASE32_NOPAD.decode(digits.as_bytes()).ok()?);
+        // Writing the key out again checks its checksum and its length.
+        let key = Self::from_secret(bytes.get(..SECRET_SIZE)?);
+        if key.0 == text { Some(key) } else { None }
     }
 
+    /// Whether the text starts as a recovery key does, and is none.
     pub fn is_mistyped(text: &str) -> bool {
-        text.trim_start().to_ascii_uppercase().starts_with(PREFIX) && Self::parse(text).is_none()
+        text.trim_start().to_ascii_uppercase().starts_with(Self::PREFIX) && Self::parse(text).is_none()
     }
 
     pub fn as_str(&self) -> &str {
@@ -45,10 +59,11 @@ impl RecoveryKey {
     }
 }
 
-/// A random `P` needs no stretching. Any other gets what Arius gives it.
+/// How many PBKDF2 iterations a secret gets. A recovery key is random, so it needs no stretching.
 pub fn iterations_for(secret: &[u8]) -> u32 {
     let key = str::from_utf8(secret).ok().and_then(RecoveryKey::parse);
-    if key.is_some_and(|key| key.as_str().as_bytes() == secret) { 1 } else { 100_000 }
+    let is_recovery_key = key.is_some_and(|key| key.as_str().as_bytes() == secret);
+    if is_recovery_key { 1 } else { ARIUS_ITERATIONS }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,10 +77,11 @@ struct Argon2Cost {
 impl Argon2Cost {
     /// The choice of RFC 9106 for machines with little memory.
     const DEFAULT: Self = Self { memory_kib: 64 * 1024, passes: 3, lanes: 4 };
-    const MOST: Self = Self { memory_kib: 256 * 1024, passes: 10, lanes: 16 };
+    /// A key blob that asks for more is refused, since it could exhaust the machine.
+    const MAX: Self = Self { memory_kib: 256 * 1024, passes: 10, lanes: 16 };
 
     fn params(self) -> Result<Params, Malformed> {
-        if self.memory_kib > Self::MOST.memory_kib || self.passes > Self::MOST.passes || self.lanes > Self::MOST.lanes {
+        if self.memory_kib > Self::MAX.memory_kib || self.passes > Self::MAX.passes || self.lanes > Self::MAX.lanes {
             return Err(Malformed::new("its Argon2 cost is over the limit of 256 MiB, 10 passes and 16 lanes"));
         }
         Params::new(self.memory_kib, self.passes, self.lanes, Some(32)).map_err(Malformed::new)
@@ -79,6 +95,7 @@ impl Argon2Cost {
     }
 }
 
+/// The recovery key, encrypted under a passphrase.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct WrappedKey {
@@ -97,27 +114,35 @@ pub struct WrappedKey {
 
 impl WrappedKey {
     pub fn new(key: &RecoveryKey, passphrase: &str, config: Config, generation: u32) -> Result<Self, Malformed> {
-        let (argon2id, salt, nonce) = (Argon2Cost::DEFAULT, random(), random());
+        let argon2id = Argon2Cost::DEFAULT;
+        let salt: [u8; 16] = random();
+        let nonce: [u8; 12] = random();
+        let cipher = argon2id.cipher(passphrase, &salt)?;
         let payload = Payload { msg: key.as_str().as_bytes(), aad: &config.id };
-        let sealed = argon2id.cipher(passphrase, &salt)?.encrypt(&nonce.into(), payload).map_err(Malformed::new)?;
+        let sealed = cipher.encrypt(&nonce.into(), payload).map_err(Malformed::new)?;
         Ok(Self { config, generation, argon2id, salt, nonce, sealed })
     }
 
-    /// `None` for a wrong passphrase.
+    /// Returns `None` for a wrong passphrase.
     pub fn open(&self, passphrase: &str) -> Result<Option<RecoveryKey>, Malformed> {
+        let cipher = self.argon2id.cipher(passphrase, &self.salt)?;
         let payload = Payload { msg: &self.sealed, aad: &self.config.id };
-        let text =
-            self.argon2id.cipher(passphrase, &self.salt)?.decrypt(&self.nonce.into(), payload).map(Zeroizing::new);
-        Ok(text.ok().and_then(|text| RecoveryKey::parse(str::from_utf8(&text).ok()?)))
+        let Ok(plain) = cipher.decrypt(&self.nonce.into(), payload) else {
+            return Ok(None);
+        };
+        let plain = Zeroizing::new(plain);
+        Ok(str::from_utf8(&plain).ok().and_then(RecoveryKey::parse))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        with_checksum(self)
+        checked_json::write(self)
     }
 
+    /// Also refuses a cost that is over the limit.
     pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
-        let wrapped: Self = parse_with_checksum(bytes)?;
-        wrapped.argon2id.params().map(|_| wrapped)
+        let wrapped: Self = checked_json::parse(bytes)?;
+        wrapped.argon2id.params()?;
+        Ok(wrapped)
     }
 }
 

@@ -1,7 +1,6 @@
-//! Blob names, and the metadata of chunks.
+//! The names and content types of a repository's blobs.
 
-use std::collections::BTreeMap;
-
+pub use super::chunk_metadata::{ChunkKind, ChunkMetadata};
 use super::{ChunkHash, SegmentHash, TreeHash, shard};
 
 pub const CHUNKS: &str = "chunks/";
@@ -32,13 +31,6 @@ pub const LOST: &str = "arius-run/lost/";
 pub const MARKER: &str =
     "chunks/0-use-arius-run-repair-not-arius-repair/0000000000000000000000000000000000000000000000000000000000000000";
 
-const TYPE: &str = "arius_type";
-const ORIGINAL_SIZE: &str = "original_size";
-const CHUNK_SIZE: &str = "chunk_size";
-const PARENT: &str = "parent_chunk_hash";
-/// On a tar that has a bundle manifest.
-const BUNDLE: &str = "bundle";
-
 pub fn chunk(hash: ChunkHash) -> String {
     format!("{CHUNKS}{hash}")
 }
@@ -55,18 +47,27 @@ pub fn bundle(tar: ChunkHash) -> String {
     format!("{BUNDLES}{tar}")
 }
 
-/// The hash that follows `prefix` in a blob's name, written as we would write it.
+/// The hash that follows `prefix` in a blob's name. It must be in lower case, as we write it.
 pub fn hash_in<H: From<[u8; 32]>>(name: &str, prefix: &str) -> Option<H> {
-    let digits = name.strip_prefix(prefix).filter(|digits| !digits.bytes().any(|digit| digit.is_ascii_uppercase()))?;
-    ChunkHash::parse(digits).map(|hash| hash.0.into())
+    let digits = name.strip_prefix(prefix)?;
+    if digits.bytes().any(|digit| digit.is_ascii_uppercase()) {
+        return None;
+    }
+    let hash = ChunkHash::parse(digits)?;
+    Some(H::from(hash.0))
 }
 
 /// The snapshot's name that `text` starts with. Arius writes the date in the user's calendar, so only the form counts.
 pub fn leading_snapshot_name(text: &str) -> Option<&str> {
     const FORM: &str = "0000-00-00T000000.000Z";
     let name = text.get(..FORM.len())?;
-    let fits = |(byte, model): (u8, u8)| if model == b'0' { byte.is_ascii_digit() } else { byte == model };
-    name.bytes().zip(FORM.bytes()).all(fits).then_some(name)
+    for (byte, expected) in name.bytes().zip(FORM.bytes()) {
+        let fits = if expected == b'0' { byte.is_ascii_digit() } else { byte == expected };
+        if !fits {
+            return None;
+        }
+    }
+    Some(name)
 }
 
 /// Whether a blob is a snapshot, filetree, shard, chunk or attribute segment by its name, and not a stranger's file.
@@ -96,7 +97,8 @@ pub fn is_litter(name: &str) -> bool {
         "desktop.ini",
         ".TemporaryItems",
     ];
-    name.split('/').any(|part| part.starts_with("._") || NAMES.iter().any(|litter| litter.eq_ignore_ascii_case(part)))
+    let is_listed = |part: &str| NAMES.iter().any(|litter| litter.eq_ignore_ascii_case(part));
+    name.split('/').any(|part| part.starts_with("._") || is_listed(part))
 }
 
 pub fn content_type(encrypted: bool, tar: bool) -> &'static str {
@@ -109,55 +111,3 @@ pub fn content_type(encrypted: bool, tar: bool) -> &'static str {
 }
 
 pub const EMPTY_CONTENT_TYPE: &str = "text/plain; charset=utf-8";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChunkKind {
-    Large {
-        size: Option<u64>,
-    },
-    /// `ours` says that it was verified when packed, and should have a bundle manifest.
-    Tar {
-        ours: bool,
-    },
-    Thin {
-        parent: ChunkHash,
-        size: u64,
-    },
-    /// Committed by someone, as something that we cannot read.
-    Unknown,
-}
-
-/// What a committed chunk's metadata says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ChunkMetadata {
-    pub kind: ChunkKind,
-    /// The stored length of the blob that holds the data.
-    pub stored_size: Option<u64>,
-}
-
-impl ChunkMetadata {
-    /// `None` where `arius_type`, the mark of a finished upload, is missing.
-    pub fn parse(metadata: &BTreeMap<String, String>) -> Option<Self> {
-        let number = |key| metadata.get(key).and_then(|text| text.parse().ok());
-        let parent = metadata.get(PARENT).and_then(ChunkHash::parse);
-        let kind = match (metadata.get(TYPE)?.as_str(), parent, number(ORIGINAL_SIZE)) {
-            ("large", _, size) => ChunkKind::Large { size },
-            ("tar", ..) => ChunkKind::Tar { ours: metadata.contains_key(BUNDLE) },
-            ("thin", Some(parent), Some(size)) => ChunkKind::Thin { parent, size },
-            _ => ChunkKind::Unknown,
-        };
-        Some(Self { kind, stored_size: number(CHUNK_SIZE) })
-    }
-
-    pub fn to_map(self) -> BTreeMap<String, String> {
-        let (kind, size, extra) = match self.kind {
-            ChunkKind::Large { size } => ("large", size, None),
-            ChunkKind::Tar { ours } => ("tar", None, ours.then(|| (BUNDLE, "1".to_owned()))),
-            ChunkKind::Thin { parent, size } => ("thin", Some(size), Some((PARENT, parent.to_string()))),
-            ChunkKind::Unknown => ("unknown", None, None),
-        };
-        let sizes = [(ORIGINAL_SIZE, size), (CHUNK_SIZE, self.stored_size)];
-        let sizes = sizes.into_iter().filter_map(|(key, size)| Some((key, size?.to_string())));
-        sizes.chain(extra).chain([(TYPE, kind.to_owned())]).map(|(key, value)| (key.to_owned(), value)).collect()
-    }
-}

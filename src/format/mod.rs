@@ -1,7 +1,9 @@
-//! The stored format, as bytes with no I/O. `docs/format.md` describes it.
+//! The stored format, as bytes with no I/O. `docs/format.md` describes it, and calls the repository's secret `P`.
 
 pub mod attributes;
 pub mod bundle;
+mod checked_json;
+mod chunk_metadata;
 pub mod compression;
 pub mod config;
 pub mod envelope;
@@ -13,6 +15,7 @@ pub mod path;
 pub mod pointer;
 pub mod shard;
 pub mod snapshot;
+mod text;
 pub mod unicode;
 
 pub use hash::{ChunkHash, ContentHash, Hasher, SegmentHash, TreeHash};
@@ -29,7 +32,9 @@ impl Malformed {
 
     /// Quotes only the start of the line, which may be of any length.
     fn line(line: &[u8]) -> Self {
-        Self(format!("malformed line \"{}\"", line[..line.len().min(200)].escape_ascii()))
+        const MAX_QUOTED: usize = 200;
+        let start = &line[..line.len().min(MAX_QUOTED)];
+        Self(format!("malformed line \"{}\"", start.escape_ascii()))
     }
 }
 
@@ -37,26 +42,4 @@ impl From<Malformed> for std::io::Error {
     fn from(malformed: Malformed) -> Self {
         Self::new(std::io::ErrorKind::InvalidData, malformed)
     }
-}
-
-/// Parses each line that is not empty.
-fn parse_lines<T>(text: &[u8], parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>, Malformed> {
-    let lines = str::from_utf8(text).map_err(Malformed::new)?.lines().filter(|line| !line.is_empty());
-    lines.map(|line| parse(line).ok_or_else(|| Malformed::line(line.as_bytes()))).collect()
-}
-
-/// Appends a space and a decimal number.
-fn push_field(text: &mut Vec<u8>, number: impl itoa::Integer) {
-    text.push(b' ');
-    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-/// Appends exactly `N` digits.
-fn push_digits<const N: usize>(text: &mut Vec<u8>, mut number: u32, radix: u32) {
-    let mut digits = [0; N];
-    for digit in digits.iter_mut().rev() {
-        *digit = b'0' + (number % radix) as u8;
-        number /= radix;
-    }
-    text.extend_from_slice(&digits);
 }

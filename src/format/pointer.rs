@@ -9,24 +9,27 @@ pub const LIMIT: u64 = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pointer {
     pub content: ContentHash,
-    /// In the JSON form of Arius 5.
+    /// It has the JSON form of Arius 5.
     pub legacy: bool,
 }
 
 /// The name without its pointer suffix, which may be in any case.
 pub fn target_name(name: &[u8]) -> Option<&[u8]> {
-    let (target, suffix) = name.split_at_checked(name.len().checked_sub(SUFFIX.len())?)?;
+    let target_length = name.len().checked_sub(SUFFIX.len())?;
+    let (target, suffix) = name.split_at(target_length);
     suffix.eq_ignore_ascii_case(SUFFIX).then_some(target)
 }
 
 impl Pointer {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
+        // This follows a byte order mark, which may also say UTF-16.
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         if let Some(content) = ContentHash::parse(text.trim()) {
             return Some(Self { content, legacy: false });
         }
         let object: serde_json::Map<_, _> = serde_json::from_str(&text).ok()?;
         let (_, hash) = object.iter().find(|(key, _)| key.eq_ignore_ascii_case("BinaryHash"))?;
-        Some(Self { content: ContentHash::parse(hash.as_str()?.trim())?, legacy: true })
+        let content = ContentHash::parse(hash.as_str()?.trim())?;
+        Some(Self { content, legacy: true })
     }
 }

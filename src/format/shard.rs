@@ -2,13 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChunkHash, ContentHash, Malformed, parse_lines, push_field};
+use super::text::{lines_of, push_field};
+use super::{ChunkHash, ContentHash, Malformed};
 use crate::cost::Tier;
 
 /// A shard with more entries is split.
 pub const MOST_ENTRIES: usize = 1024;
+/// The longest shard that is read.
 pub const LIMIT: u64 = 16 << 20;
+/// In the order of `Tier`. A line numbers them from one.
 const TIERS: [Tier; 4] = [Tier::Hot, Tier::Cool, Tier::Cold, Tier::Archive];
+/// The most bytes that gzip can make of one stored byte.
+const MAX_GZIP_RATIO: u64 = 1032;
+const TYPICAL_LINE_LENGTH: usize = 152;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexEntry {
@@ -16,9 +22,9 @@ pub struct IndexEntry {
     pub chunk: ChunkHash,
     /// Arius records a symlink's own length here, so it is not always exact.
     pub size: u64,
-    /// Of the whole chunk.
+    /// The stored length of the whole chunk.
     pub stored_size: u64,
-    /// As it was when the entry was written.
+    /// The chunk's tier when the entry was written.
     pub tier: Tier,
 }
 
@@ -33,13 +39,14 @@ impl IndexEntry {
     /// Where to stop decoding a large chunk. Arius may record too small a `size`, for a link or a growing file, so
     /// this adds the most that gzip could make of the stored bytes.
     pub fn size_bound(&self) -> u64 {
-        self.size.saturating_add(self.stored_size.saturating_mul(1032))
+        self.size.saturating_add(self.stored_size.saturating_mul(MAX_GZIP_RATIO))
     }
 
     pub fn pack(&self, out: &mut Vec<u8>) {
-        for field in [&self.content.0[..], &self.chunk.0, &self.size.to_le_bytes(), &self.stored_size.to_le_bytes()] {
-            out.extend_from_slice(field);
-        }
+        out.extend_from_slice(&self.content.0);
+        out.extend_from_slice(&self.chunk.0);
+        out.extend_from_slice(&self.size.to_le_bytes());
+        out.extend_from_slice(&self.stored_size.to_le_bytes());
         out.push(self.tier as u8);
     }
 
@@ -56,26 +63,43 @@ impl IndexEntry {
         }
     }
 
+    /// A line is `content [chunk] size stored_size tier`. A large chunk is named after its content, and is left out.
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.split_ascii_whitespace();
         let content = ContentHash::parse(fields.next()?)?;
-        let tier = *TIERS.get(fields.next_back()?.parse::<usize>().ok()?.checked_sub(1)?)?;
-        let (stored_size, size) = (fields.next_back()?.parse().ok()?, fields.next_back()?.parse().ok()?);
-        let chunk = fields.next().map_or(Some(content.own_chunk()), ChunkHash::parse)?;
-        fields.next().is_none().then_some(Self { content, chunk, size, stored_size, tier })
+        let tier_number: usize = fields.next_back()?.parse().ok()?;
+        let tier = *TIERS.get(tier_number.checked_sub(1)?)?;
+        let stored_size = fields.next_back()?.parse().ok()?;
+        let size = fields.next_back()?.parse().ok()?;
+        let chunk = match fields.next() {
+            Some(digits) => ChunkHash::parse(digits)?,
+            None => content.own_chunk(),
+        };
+        if fields.next().is_some() {
+            return None;
+        }
+        Some(Self { content, chunk, size, stored_size, tier })
     }
 }
 
-/// The entries, sorted by content.
+/// The entries, sorted by content. A byte order mark, blank lines and comments are passed over.
 pub fn parse(text: &[u8]) -> Result<Vec<IndexEntry>, Malformed> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let is_remark = |line: &str| matches!(line.trim_start().chars().next(), None | Some('#'));
-    let lines = parse_lines(text, |line| if is_remark(line) { Some(None) } else { IndexEntry::parse(line).map(Some) })?;
-    Ok(normalised(lines.into_iter().flatten().collect()))
+    let mut entries = Vec::new();
+    for line in lines_of(text)? {
+        let trimmed = line.trim_start();
+        if trimmed.is_empty() || trimmed.starts_with('#') {
+            continue;
+        }
+        let entry = IndexEntry::parse(line).ok_or_else(|| Malformed::line(line.as_bytes()))?;
+        entries.push(entry);
+    }
+    Ok(normalised(entries))
 }
 
 /// Sorts by content. Where a content repeats, the last entry wins.
 pub fn normalised(mut entries: Vec<IndexEntry>) -> Vec<IndexEntry> {
+    // The sort is stable and `dedup` keeps the first, so reversing makes it keep the last.
     entries.reverse();
     entries.sort_by_key(|entry| entry.content);
     entries.dedup_by_key(|entry| entry.content);
@@ -83,16 +107,16 @@ pub fn normalised(mut entries: Vec<IndexEntry>) -> Vec<IndexEntry> {
 }
 
 pub fn write(entries: &[IndexEntry]) -> Vec<u8> {
-    let mut text = Vec::with_capacity(entries.len() * 152);
+    let mut text = Vec::with_capacity(entries.len() * TYPICAL_LINE_LENGTH);
     for entry in entries {
         text.extend_from_slice(&entry.content.digits());
         if !entry.is_large() {
             text.push(b' ');
             text.extend_from_slice(&entry.chunk.digits());
         }
-        for number in [entry.size, entry.stored_size, entry.tier as u64 + 1] {
-            push_field(&mut text, number);
-        }
+        push_field(&mut text, entry.size);
+        push_field(&mut text, entry.stored_size);
+        push_field(&mut text, entry.tier as u64 + 1);
         text.push(b'\n');
     }
     text
@@ -107,8 +131,12 @@ pub fn split<'a>(prefix: &str, entries: &'a [IndexEntry]) -> Vec<(String, &'a [I
         return vec![(prefix.to_owned(), entries)];
     }
     let next_digit = |entry: &IndexEntry| char::from(entry.content.digits()[prefix.len()]);
-    let children = entries.chunk_by(|left, right| next_digit(left) == next_digit(right));
-    children.flat_map(|child| split(&format!("{prefix}{}", next_digit(&child[0])), child)).collect()
+    let mut shards = Vec::new();
+    for group in entries.chunk_by(|left, right| next_digit(left) == next_digit(right)) {
+        let longer_prefix = format!("{prefix}{}", next_digit(&group[0]));
+        shards.extend(split(&longer_prefix, group));
+    }
+    shards
 }
 
 /// Whether a lookup can lead to a shard of this name.

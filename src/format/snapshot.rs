@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Malformed, SegmentHash, TreeHash};
 
+/// The longest snapshot that is read.
 pub const LIMIT: u64 = 4 << 20;
-const NAME: &str = "%Y-%m-%dT%H%M%S%.3fZ";
+const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%S%.3fZ";
+/// A name starts with a date of this length.
+const DATE_LENGTH: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,7 +27,7 @@ pub struct Snapshot {
     pub arius_run: Option<Origin>,
 }
 
-/// The `ariusRun` key. Paths are percent-encoded.
+/// What arius-run adds to a snapshot, under the key `ariusRun`. Paths are percent-encoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
@@ -57,7 +60,7 @@ pub struct Origin {
 
 impl Snapshot {
     pub fn name(&self) -> String {
-        self.timestamp.strftime(NAME).to_string()
+        self.timestamp.strftime(NAME_FORMAT).to_string()
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -67,19 +70,22 @@ impl Snapshot {
     /// Nothing else ties a body to its blob, so the time inside must agree with `name`.
     pub fn parse(name: &str, json: &[u8]) -> Result<Self, Malformed> {
         let snapshot: Self = serde_json::from_slice(json).map_err(Malformed::new)?;
-        // Arius writes the year and date in the user's calendar.
-        let agrees =
-            |own: &str| if snapshot.arius_run.is_some() { own == name } else { own.get(10..) == name.get(10..) };
-        if agrees(&snapshot.name()) {
-            Ok(snapshot)
-        } else {
-            Err(Malformed(format!("it holds snapshot {}", snapshot.name())))
+        let own_name = snapshot.name();
+        let agrees = match snapshot.arius_run {
+            Some(_) => own_name == name,
+            // Arius writes the date in the user's calendar, so only the time of day can be compared.
+            None => own_name.get(DATE_LENGTH..) == name.get(DATE_LENGTH..),
+        };
+        if !agrees {
+            return Err(Malformed(format!("it holds snapshot {own_name}")));
         }
+        Ok(snapshot)
     }
 }
 
 pub fn time_in_name(name: &str) -> Option<Timestamp> {
-    Offset::UTC.to_timestamp(DateTime::strptime(NAME, name).ok()?).ok()
+    let civil = DateTime::strptime(NAME_FORMAT, name).ok()?;
+    Offset::UTC.to_timestamp(civil).ok()
 }
 
 fn with_offset<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {

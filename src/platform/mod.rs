@@ -8,9 +8,11 @@ mod names;
 pub mod owner;
 mod permissions;
 pub mod process;
+mod set_attributes;
 pub mod staging;
 mod stat;
 pub mod writers;
+mod xattr;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -20,16 +22,18 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit};
 
-pub use attributes::{Attributes, Xattr, set_mode, xattrs_of};
+pub use attributes::{Attributes, UnixAttributes};
 pub use dir::{Beneath, Dir, is_absence, split_path};
 pub use file::{
     FileExt, WRITE_LAG, has_holes, is_bad_medium, read_onto, refresh_file, refresh_folder, uncache, write_behind,
 };
 pub use names::{os_name, os_path, path_bytes};
+pub use permissions::set_mode;
 pub use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, create_private_folders};
 pub use process::{mount_points_under, user_id, wait_for_child};
-pub use staging::{Publisher, Staged, is_partial_name, is_temporary_name, temporary_name};
+pub use staging::{Publisher, Staged, aside_name, is_aside_name, is_partial_name, is_temporary_name, temporary_name};
 pub use stat::{FileId, FileTime, Kind, Stat};
+pub use xattr::{Xattr, xattrs_of};
 
 /// Call first in `main`.
 pub fn prepare_process() {

@@ -5,6 +5,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use rustix::fs::Mode;
+use rustix::io::Errno;
+
+use super::FileSystem;
+
 /// The mode of a file that only its owner can read and write.
 pub const PRIVATE_FILE: u32 = 0o600;
 /// The mode of a folder that only its owner can enter.
@@ -28,4 +33,13 @@ pub fn create_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// Creates a folder, and those above it, for their owner alone.
 pub fn create_private_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path)
+}
+
+/// FAT has no modes, so a refusal there is no failure.
+pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    match rustix::fs::fchmod(file, Mode::from_raw_mode(mode)) {
+        Ok(()) => Ok(()),
+        Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use child::{prepare_child, wait_for_child};
+pub use child::{WaitError, prepare_child, wait_for_child, wait_or_end};
 
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()

@@ -18,9 +18,15 @@ pub fn temporary_name(name: &[u8]) -> Vec<u8> {
     [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), SUFFIX].concat()
 }
 
-/// For the instant between a file's last check and its removal. What a crash leaves under it is an ordinary file.
-pub fn removal_name() -> Vec<u8> {
-    [PREFIX, hex::encode(super::random::<16>()).as_bytes(), REMOVAL_SUFFIX].concat()
+/// The name that a file has between its last check and its removal. What a crash leaves under it is the user's data.
+///
+/// It follows from the file's own name, so the pointer beside it tells the next run what the file was called.
+pub fn aside_name(name: &[u8]) -> Vec<u8> {
+    [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), REMOVAL_SUFFIX].concat()
+}
+
+pub fn is_aside_name(name: &[u8]) -> bool {
+    is_ours(name, REMOVAL_SUFFIX)
 }
 
 /// A name from `temporary_name`: never the user's data.

@@ -20,11 +20,11 @@ const F_SETSIG: i32 = 10;
 
 /// What came of asking for a read lease. A lease lasts until the file is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lease {
+pub enum ReadLease {
     /// No program has the file open for writing.
-    Proof,
+    Held,
     /// No program has it open for writing through this FUSE mount.
-    ThisMountOnly,
+    HeldOnThisMount,
     OpenForWriting,
     /// Only the file's owner may ask, or a process with `CAP_LEASE` or `CAP_SETUID`.
     NotOwner,
@@ -34,15 +34,15 @@ pub enum Lease {
     CannotTell,
 }
 
-impl Lease {
+impl ReadLease {
     pub fn take(file: &File, owner: u32) -> io::Result<Self> {
         let is_fuse = file_system::is_fuse(file)?;
         let kind = FileSystem::of(file)?;
         // A network file system answers "busy" whenever its server has not delegated the file.
         let is_network = kind == FileSystem::Network && !is_fuse;
         Ok(match request_lease_as_owner(file, owner) {
-            Ok(()) if is_fuse => Self::ThisMountOnly,
-            Ok(()) => Self::Proof,
+            Ok(()) if is_fuse => Self::HeldOnThisMount,
+            Ok(()) => Self::Held,
             Err(_) if is_network => Self::CannotTell,
             Err(io::ErrorKind::WouldBlock) => Self::OpenForWriting,
             Err(io::ErrorKind::PermissionDenied) if kind == FileSystem::Native => Self::NotOwner,
@@ -53,7 +53,7 @@ impl Lease {
 
     /// A program has since tried to open the file for writing, and is waiting for us to close it.
     pub fn is_broken(self, file: &File) -> bool {
-        let is_held = matches!(self, Self::Proof | Self::ThisMountOnly);
+        let is_held = matches!(self, Self::Held | Self::HeldOnThisMount);
         // SAFETY: the descriptor is open.
         is_held && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) } != libc::F_RDLCK
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use parking_lot::Mutex;
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::database::{Disposable, seal, unseal};
@@ -11,10 +12,16 @@ use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::platform::Stat;
 
-const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS files (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
+// A former name, until its callers have moved.
+pub use CacheRow as Row;
 
+const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS files (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
+/// A serialised row is always shorter than this.
+const MAX_ROW_SIZE: usize = 256;
+
+/// What is known of one file. The order of the fields is the layout of a row on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Row {
+pub struct CacheRow {
     /// Taken before the read.
     pub stat: Stat,
     /// The file system was one whose inode numbers and change times mean something.
@@ -26,70 +33,115 @@ pub struct Row {
     pub fingerprint_version: u8,
     /// When the file was last read in full, in seconds since 1970.
     pub verified: i64,
-    /// Since then it has been accepted on its fingerprint alone.
+    /// Since then, the file has been accepted on its fingerprint alone.
     pub sampled: bool,
     pub has_xattrs: bool,
     pub sparse: bool,
 }
 
-/// Rows are read and written in the order of their keys, which is that of a scan.
+/// The result of [`HashCache::lookup`].
+pub struct CacheLookup {
+    /// One item for each wanted key, in order.
+    pub rows: VecDeque<Option<CacheRow>>,
+    /// The range also has rows that were not wanted, because their files are gone.
+    pub has_stale_rows: bool,
+}
+
+/// Rows are read and written in the order of their keys, which is that of a scan. Any failure is a cache miss.
 pub struct HashCache(Mutex<Disposable>);
 
 impl HashCache {
     pub fn open(path: &Path, read_only: bool) -> Self {
-        Self(Mutex::new(if read_only { Disposable::read_only(path) } else { Disposable::open(path, SCHEMA) }))
+        let database = if read_only { Disposable::read_only(path) } else { Disposable::open(path, SCHEMA) };
+        Self(Mutex::new(database))
     }
 
-    /// The rows after `after`, up to and including `last`. Those of files that `wanted` refuses are passed over.
-    /// The flag says that there were some.
-    pub fn range(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> (VecDeque<Option<Row>>, bool) {
-        let (mut rows, mut strays) = (VecDeque::from(vec![None; wanted.len()]), false);
+    /// Finds the rows of `wanted`: sorted keys that lie after `after`, up to and including `last`.
+    pub fn lookup(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> CacheLookup {
+        let mut lookup = CacheLookup { rows: VecDeque::from(vec![None; wanted.len()]), has_stale_rows: false };
         self.0.lock().with(|database| {
             let mut select = database.prepare_cached("SELECT key, row FROM files WHERE key > ? AND key <= ?")?;
-            let (mut found, mut at) = (select.query((&after.0, &last.0))?, 0);
-            while let Some(found) = found.next()? {
-                let key = found.get_ref(0)?.as_blob()?;
-                at += wanted[at..].iter().take_while(|wanted| wanted.0.as_slice() < key).count();
-                if wanted.get(at).is_some_and(|wanted| wanted.0 == key) {
-                    rows[at] = unseal(key, found.get_ref(1)?.as_blob()?).and_then(|row| postcard::from_bytes(row).ok());
+            let mut results = select.query((&after.0, &last.0))?;
+            let mut index = 0;
+            while let Some(result) = results.next()? {
+                let key = result.get_ref(0)?.as_blob()?;
+                while index < wanted.len() && wanted[index].0.as_slice() < key {
+                    index += 1;
+                }
+                if index < wanted.len() && wanted[index].0 == key {
+                    lookup.rows[index] = decode_row(key, result.get_ref(1)?.as_blob()?);
                 } else {
-                    strays = true;
+                    lookup.has_stale_rows = true;
                 }
             }
             Ok(())
         });
-        (rows, strays)
+        lookup
     }
 
-    /// `None` removes a row.
-    pub fn write(&self, rows: &[(PathKey, Option<Row>)]) {
+    // A former name, until its callers have moved.
+    pub fn range(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> (VecDeque<Option<CacheRow>>, bool) {
+        let lookup = self.lookup(after, last, wanted);
+        (lookup.rows, lookup.has_stale_rows)
+    }
+
+    /// Replaces rows in one transaction. `None` removes a row.
+    pub fn write(&self, rows: &[(PathKey, Option<CacheRow>)]) {
         if rows.is_empty() {
             return;
         }
+        tracing::debug!(rows = rows.len(), "writing to the hash cache");
         self.0.lock().with(|database| {
             let transaction = database.transaction()?;
-            let mut replace = transaction.prepare_cached("REPLACE INTO files VALUES (?, ?)")?;
-            let mut buffer = [0; 256];
-            for (key, row) in rows {
-                match row.and_then(|row| postcard::to_slice(&row, &mut buffer).ok()) {
-                    Some(row) => replace.execute((&key.0, seal(&key.0, row)))?,
-                    None => transaction.execute("DELETE FROM files WHERE key = ?", [&key.0])?,
-                };
-            }
-            drop(replace);
+            write_rows(&transaction, rows)?;
             transaction.commit()
         });
     }
 
     /// Removes the rows after `after`, up to `last` or else to the end, except those of `present`, which is sorted.
     pub fn prune(&self, after: &PathKey, last: Option<&PathKey>, present: &[PathKey]) {
-        let end = last.map_or(PathKey(vec![0xff]), |last| PathKey([&last.0, &[0][..]].concat()));
+        // This is the first key that is out of range. Every real key starts with a zero byte.
+        let end = match last {
+            Some(last) => PathKey([last.0.as_slice(), &[0]].concat()),
+            None => PathKey(vec![0xff]),
+        };
         self.0.lock().with(|database| {
             let transaction = database.transaction()?;
-            for (from, to) in [after].into_iter().chain(present).zip(present.iter().chain([&end])) {
-                transaction.prepare_cached("DELETE FROM files WHERE key > ? AND key < ?")?.execute((&from.0, &to.0))?;
+            let mut previous = after;
+            for key in present {
+                delete_between(&transaction, previous, key)?;
+                previous = key;
             }
+            delete_between(&transaction, previous, &end)?;
             transaction.commit()
         });
     }
+}
+
+fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> rusqlite::Result<()> {
+    let mut replace = database.prepare_cached("REPLACE INTO files VALUES (?, ?)")?;
+    let mut buffer = [0; MAX_ROW_SIZE];
+    for (key, row) in rows {
+        if let Some(row) = row
+            && let Ok(bytes) = postcard::to_slice(row, &mut buffer)
+        {
+            replace.execute((&key.0, seal(&key.0, bytes)))?;
+        } else {
+            database.execute("DELETE FROM files WHERE key = ?", [&key.0])?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns `None` for a damaged row.
+fn decode_row(key: &[u8], sealed: &[u8]) -> Option<CacheRow> {
+    let bytes = unseal(key, sealed)?;
+    postcard::from_bytes(bytes).ok()
+}
+
+/// The rows of the two keys themselves stay.
+fn delete_between(database: &Connection, after: &PathKey, before: &PathKey) -> rusqlite::Result<()> {
+    let mut delete = database.prepare_cached("DELETE FROM files WHERE key > ? AND key < ?")?;
+    delete.execute((&after.0, &before.0))?;
+    Ok(())
 }

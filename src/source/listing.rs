@@ -1,4 +1,4 @@
-//! One folder's children in stored order, with each pointer joined to its file or standing in for it.
+//! One folder's children in stored order, with each pointer joined to its file or taking its place.
 
 use std::io;
 
@@ -9,54 +9,70 @@ use crate::format::path::{compare_names, stored_name};
 use crate::format::pointer;
 use crate::platform::{self, Dir, Kind};
 
-/// Kept small, since a folder may have millions.
-pub struct Child {
+/// How many pointers are read in parallel before they are attached. It bounds memory in a huge folder.
+const POINTERS_PER_ROUND: usize = 4096;
+/// Fewer pointers than this are not worth another thread.
+const MIN_POINTERS_PER_THREAD: usize = 64;
+
+/// A folder may have millions of children, so the fields that are rarely set take up one word each.
+pub(super) struct ListedChild {
     pub name: Box<[u8]>,
     pub kind: Kind,
-    stand_in: Option<Box<Box<str>>>,
-    pub role: Option<Box<Role>>,
+    stand_in: Option<Box<StandIn>>,
+    pub role: Option<Box<PointerRole>>,
 }
 
+/// The name under which a child is stored, where that is not its own.
+struct StandIn(String);
+
 /// What a child has to do with pointers.
-pub enum Role {
+pub(super) enum PointerRole {
     /// A file with its pointer beside it.
     HasPointer(PointerFile),
     /// The file is not there, and this pointer stands for it.
     LonePointer(PointerFile),
-    /// The file is not there, and what has the name of its pointer cannot be read as one.
+    /// The file is not there, and the entry that has the name of its pointer cannot be read as a pointer.
     LoneBadPointer(io::Error),
-    /// That bad pointer under its own name. It may just as well be an ordinary file.
+    /// That unreadable pointer under its own name. It may just as well be an ordinary file.
     BadPointer,
-    /// A pointer under its own name, since a folder, a link or another pointer has taken its file's.
+    /// A pointer under its own name, since a folder, a link or another pointer has taken its file's name.
     DisplacedPointer,
 }
 
-impl Child {
+impl ListedChild {
     fn new(name: &[u8], kind: Kind, at_top: bool) -> Self {
         let stored = stored_name(name, kind == Kind::Folder, at_top);
-        let stand_in = (stored.as_bytes() != name).then(|| Box::new(stored.into()));
+        let stand_in = if stored.as_bytes() == name { None } else { Some(Box::new(StandIn(stored.into_owned()))) };
         Self { name: name.into(), kind, stand_in, role: None }
     }
 
-    fn file(name: &[u8], role: Option<Role>) -> Self {
-        Self { role: role.map(Box::new), ..Self::new(name, Kind::File, false) }
+    fn file(name: &[u8]) -> Self {
+        Self::new(name, Kind::File, false)
+    }
+
+    fn with_role(name: &[u8], role: PointerRole) -> Self {
+        Self { role: Some(Box::new(role)), ..Self::file(name) }
     }
 
     pub fn stored_name(&self) -> &[u8] {
-        self.stand_in.as_ref().map_or(&self.name, |stand_in| stand_in.as_bytes())
+        match &self.stand_in {
+            Some(stand_in) => stand_in.0.as_bytes(),
+            None => &self.name,
+        }
     }
 }
 
-pub fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<Child>> {
+/// Lists a folder, without our own unfinished files. `at_top` says that it is the source itself.
+pub(super) fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<ListedChild>> {
     let mut children = Vec::new();
     let mut pointer_names: Vec<Box<[u8]>> = Vec::new();
     dir.read(|name, kind| {
-        // With no kind, its stat has failed. That fails again later, where the entry can be named.
+        // A child has no kind if its stat failed. The stat fails again later, where the failure can be reported.
         let kind = kind.unwrap_or(Kind::File);
         if kind == Kind::File && pointer::target_name(name).is_some_and(PointerFile::can_stand_for) {
             pointer_names.push(name.into());
         } else if kind == Kind::Folder || !platform::is_partial_name(name) {
-            children.push(Child::new(name, kind, at_top));
+            children.push(ListedChild::new(name, kind, at_top));
         }
     })?;
     sort(&mut children);
@@ -69,12 +85,12 @@ pub fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<Child>> {
     Ok(children)
 }
 
-/// Where a stored name is among sorted children.
-pub fn position(children: &[Child], stored_name: &[u8]) -> Option<usize> {
+/// Finds a stored name among sorted children.
+pub(super) fn position(children: &[ListedChild], stored_name: &[u8]) -> Option<usize> {
     children.binary_search_by(|child| compare_names(child.stored_name(), stored_name)).ok()
 }
 
-fn sort(children: &mut [Child]) {
+fn sort(children: &mut [ListedChild]) {
     children.sort_unstable_by(|left, right| compare_names(left.stored_name(), right.stored_name()));
 }
 
@@ -82,27 +98,37 @@ fn file_name_of(pointer_name: &[u8]) -> &[u8] {
     &pointer_name[..pointer_name.len() - pointer::SUFFIX.len()]
 }
 
-fn attach_pointers(dir: &Dir, mut names: Vec<Box<[u8]>>, children: &mut Vec<Child>) {
-    // Of one file's pointers whose suffixes differ in case, the one in lower case comes first.
+/// Reads each pointer, and gives it to its file among the sorted `children`, or else appends it to them.
+fn attach_pointers(dir: &Dir, mut names: Vec<Box<[u8]>>, children: &mut Vec<ListedChild>) {
+    // One file can have pointers whose suffixes differ in case. The one in lower case comes first, and counts.
     names.sort_unstable_by(|left, right| file_name_of(left).cmp(file_name_of(right)).then(right.cmp(left)));
-    let sorted = children.len();
-    let mut last_file_name: &[u8] = &[];
-    for names in names.chunks(4096) {
-        let pointers: Vec<_> = names.par_iter().with_min_len(64).map(|name| PointerFile::try_read(dir, name)).collect();
-        for (name, pointer) in names.iter().zip(pointers) {
+    let sorted_length = children.len();
+    let mut previous_file_name: &[u8] = &[];
+    for round in names.chunks(POINTERS_PER_ROUND) {
+        let in_parallel = round.par_iter().with_min_len(MIN_POINTERS_PER_THREAD);
+        let pointers: Vec<_> = in_parallel.map(|name| PointerFile::try_read(dir, name)).collect();
+        for (name, pointer) in round.iter().zip(pointers) {
             let file_name = file_name_of(name);
-            let file = position(&children[..sorted], stored_name(file_name, false, false).as_bytes());
-            let is_taken = file_name == last_file_name || file.is_some_and(|at| children[at].kind != Kind::File);
-            last_file_name = file_name;
-            match (pointer, file) {
-                (Ok(_), _) if is_taken => children.push(Child::file(name, Some(Role::DisplacedPointer))),
-                (Ok(pointer), Some(at)) => children[at].role = Some(Box::new(Role::HasPointer(pointer))),
-                (Ok(pointer), None) => children.push(Child::file(file_name, Some(Role::LonePointer(pointer)))),
-                (Err(error), None) if !is_taken && error.kind() != io::ErrorKind::NotFound => {
-                    children.push(Child::file(file_name, Some(Role::LoneBadPointer(error))));
-                    children.push(Child::file(name, Some(Role::BadPointer)));
+            let file_index = position(&children[..sorted_length], stored_name(file_name, false, false).as_bytes());
+            let is_other_kind = file_index.is_some_and(|index| children[index].kind != Kind::File);
+            let is_displaced = is_other_kind || file_name == previous_file_name;
+            previous_file_name = file_name;
+
+            match (pointer, file_index) {
+                (Ok(_), _) if is_displaced => {
+                    children.push(ListedChild::with_role(name, PointerRole::DisplacedPointer));
                 }
-                (Err(_), _) => children.push(Child::file(name, None)),
+                (Ok(pointer), Some(index)) => {
+                    children[index].role = Some(Box::new(PointerRole::HasPointer(pointer)));
+                }
+                (Ok(pointer), None) => {
+                    children.push(ListedChild::with_role(file_name, PointerRole::LonePointer(pointer)));
+                }
+                (Err(error), None) if !is_displaced && error.kind() != io::ErrorKind::NotFound => {
+                    children.push(ListedChild::with_role(file_name, PointerRole::LoneBadPointer(error)));
+                    children.push(ListedChild::with_role(name, PointerRole::BadPointer));
+                }
+                (Err(_), _) => children.push(ListedChild::file(name)),
             }
         }
     }

@@ -1,18 +1,22 @@
 //! The folder that is archived: scanning and reading it, the hash cache, pointers and removal.
 
 mod excludes;
+mod fingerprint;
+mod folder;
 pub mod hash_cache;
 mod listing;
 mod own_folders;
-pub mod pointers;
-pub mod reading;
-pub mod removal;
-pub mod scan;
-pub mod secrets;
-pub mod verdict;
+pub(crate) mod pointers;
+pub(crate) mod reading;
+mod recovery;
+pub(crate) mod removal;
+pub(crate) mod scan;
+pub(crate) mod secrets;
+pub(crate) mod verdict;
 
-pub use excludes::{Excludes, Rules};
+pub use excludes::{ExcludeError, Excludes, Rules};
+pub use folder::{Source, SourceError};
 
-pub fn is_pointer_name(name: &[u8]) -> bool {
+pub(crate) fn is_pointer_name(name: &[u8]) -> bool {
     crate::format::pointer::target_name(name).is_some()
 }

@@ -6,92 +6,111 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::platform::{self, Dir, Kind, Stat};
+use crate::platform::{self, Dir, FileId, Kind, Stat};
 
-/// A folder that has all the names of one row is a repository or a state folder.
-const TELLTALE_NAMES: [[&str; 2]; 3] =
+/// A folder that has both names of one pair is a repository or a state folder.
+const IDENTIFYING_NAMES: [[&str; 2]; 3] =
     [["arius-run", ".arius-run"], ["filetrees", "snapshots"], ["journal.sqlite", "running"]];
 /// No folder of ours lies deeper than this in its repository or state folder.
-const DEEPEST_PART: usize = 4;
+const MAX_DEPTH: usize = 4;
 /// A folder with more children than this holds blobs, and no folder that matters.
-const CHILDREN_SAMPLED: usize = 32;
+const MAX_CHILDREN_SAMPLED: usize = 32;
 
-/// Whether a folder is some repository or state folder, be it this manifest's or not.
-pub fn is_repository_or_state(has_child: impl Fn(&str) -> bool) -> bool {
-    TELLTALE_NAMES.iter().any(|names| names.iter().all(|name| has_child(name)))
+/// Whether a folder is a repository or a state folder, of this manifest or of any other.
+pub(super) fn is_repository_or_state(has_child: impl Fn(&str) -> bool) -> bool {
+    IDENTIFYING_NAMES.iter().any(|[first, second]| has_child(first) && has_child(second))
 }
 
 /// The manifest's own repositories and state folder.
-pub struct OwnFolders {
+pub(super) struct OwnFolders {
     paths: Vec<PathBuf>,
-    identities: Vec<(u64, u64)>,
-    /// One file under each folder inside them.
-    samples: OnceLock<Vec<Sample>>,
+    ids: Vec<FileId>,
+    /// One file for each folder inside them. They are collected on first use.
+    samples: OnceLock<Vec<SampleFile>>,
 }
 
+/// A file by which a folder above it can be recognised.
 #[derive(Clone)]
-struct Sample {
-    /// From the folder that it stands for.
+struct SampleFile {
+    /// Relative to that folder.
     path: PathBuf,
     size: u64,
-    modified: i64,
+    mtime_seconds: i64,
 }
 
 impl OwnFolders {
     pub fn new(paths: &[PathBuf]) -> Self {
-        let stats = paths.iter().filter_map(|path| Dir::open(path).and_then(Stat::of).ok());
-        let identities = stats.map(|stat| stat.identity()).collect();
-        Self { paths: paths.to_vec(), identities, samples: OnceLock::new() }
-    }
-
-    pub fn has_identity(&self, stat: &Stat) -> bool {
-        self.identities.contains(&stat.identity())
-    }
-
-    /// Tells a view of one of them from a copy: a file that is made in the original shows only in a view.
-    pub fn has_view(&self, dir: &Dir) -> bool {
-        let name = platform::temporary_name(&platform::random::<16>());
-        self.paths.iter().filter_map(|path| Dir::open(path).ok()).any(|own| {
-            let shows = own.create_file(&name).is_ok() && dir.stat(&name).is_ok();
-            let _ = own.remove_file(&name);
-            shows
-        })
-    }
-
-    /// Whether a mount may show some folder inside them, such as `chunks`. A copy of that folder passes too.
-    pub fn may_have_part(&self, dir: &Dir) -> bool {
-        let samples = self.samples.get_or_init(|| {
-            let mut samples = Vec::new();
-            for path in &self.paths {
-                sample_folders(path, 0, &mut samples);
+        let mut ids = Vec::new();
+        for path in paths {
+            if let Ok(stat) = Dir::open(path).and_then(Stat::of) {
+                ids.push(stat.id());
             }
-            samples
-        });
-        samples.iter().any(|sample| {
-            let found = dir.stat(sample.path.as_os_str().as_encoded_bytes());
-            found.is_ok_and(|stat| stat.size == sample.size && stat.mtime.seconds == sample.modified)
-        })
+        }
+        Self { paths: paths.to_vec(), ids, samples: OnceLock::new() }
+    }
+
+    pub fn contains(&self, folder: FileId) -> bool {
+        self.ids.contains(&folder)
+    }
+
+    /// Whether `dir` is a mounted view of one of the folders. A file made in the original shows in a view, not in a copy.
+    pub fn is_shown_by(&self, dir: &Dir) -> bool {
+        let probe = platform::temporary_name(&platform::random::<16>());
+        for path in &self.paths {
+            let Ok(own) = Dir::open(path) else { continue };
+            let is_shown = own.create_file(&probe).is_ok() && dir.stat(&probe).is_ok();
+            let _ = own.remove_file(&probe);
+            if is_shown {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Whether `dir` may be a view of some folder inside them, such as `chunks`. A copy of that folder passes too.
+    pub fn may_be_partly_shown_by(&self, dir: &Dir) -> bool {
+        let samples = self.samples.get_or_init(|| self.collect_samples());
+        samples.iter().any(|sample| sample.is_in(dir))
+    }
+
+    fn collect_samples(&self) -> Vec<SampleFile> {
+        let mut samples = Vec::new();
+        for path in &self.paths {
+            sample_folder(path, 0, &mut samples);
+        }
+        samples
     }
 }
 
-/// Adds a sample for `folder` and for each folder under it, and returns the first.
-fn sample_folders(folder: &Path, depth: usize, samples: &mut Vec<Sample>) -> Option<Sample> {
-    let dir = Dir::open(folder).ok()?;
-    let mut own: Option<Sample> = None;
-    for child in fs::read_dir(folder).ok()?.flatten().take(CHILDREN_SAMPLED) {
-        let name = child.file_name();
-        let Ok(stat) = dir.stat(name.as_encoded_bytes()) else { continue };
-        let sample = match stat.kind {
-            Kind::File => Some(Sample { path: name.into(), size: stat.size, modified: stat.mtime.seconds }),
-            Kind::Folder if depth < DEEPEST_PART => {
-                let inner = sample_folders(&child.path(), depth + 1, samples);
-                inner.map(|inner| Sample { path: Path::new(&name).join(&inner.path), ..inner })
-            }
-            _ => None,
-        };
-        // The oldest file is the least likely to change during the run.
-        own = own.into_iter().chain(sample).min_by_key(|sample| sample.modified);
+impl SampleFile {
+    fn is_in(&self, dir: &Dir) -> bool {
+        let found = dir.stat(&platform::path_bytes(&self.path));
+        found.is_ok_and(|stat| stat.size == self.size && stat.mtime.seconds == self.mtime_seconds)
     }
-    samples.extend(own.clone());
-    own
+}
+
+/// Adds a sample for each folder under `folder`, and then for `folder` itself. Returns that last one.
+fn sample_folder(folder: &Path, depth: usize, samples: &mut Vec<SampleFile>) -> Option<SampleFile> {
+    let dir = Dir::open(folder).ok()?;
+    let children = fs::read_dir(folder).ok()?;
+    // The oldest file is the least likely to change during the run.
+    let mut oldest: Option<SampleFile> = None;
+    for child in children.flatten().take(MAX_CHILDREN_SAMPLED) {
+        let name = PathBuf::from(child.file_name());
+        let Ok(stat) = dir.stat(&platform::path_bytes(&name)) else { continue };
+        let sample = match stat.kind {
+            Kind::File => SampleFile { path: name, size: stat.size, mtime_seconds: stat.mtime.seconds },
+            Kind::Folder if depth < MAX_DEPTH => {
+                let Some(inner) = sample_folder(&child.path(), depth + 1, samples) else { continue };
+                SampleFile { path: name.join(&inner.path), ..inner }
+            }
+            _ => continue,
+        };
+        if oldest.as_ref().is_none_or(|oldest| sample.mtime_seconds < oldest.mtime_seconds) {
+            oldest = Some(sample);
+        }
+    }
+    let oldest = oldest?;
+    samples.push(oldest.clone());
+    Some(oldest)
 }

@@ -12,21 +12,22 @@ use crate::platform::{Attributes, Beneath, Dir, FileTime, Kind, Publisher, Stage
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PointerFile {
-    /// In the case in which it is written.
+    /// The end of its name, in the letter case that it has on disk.
     suffix: [u8; pointer::SUFFIX.len()],
     pub content: ContentHash,
+    /// It has the JSON form of Arius 5.
     pub legacy: bool,
     pub mtime: FileTime,
     pub mode: u32,
 }
 
 impl PointerFile {
-    /// Arius fails on a name with the suffix twice, so such a file has no pointer.
+    /// Whether a file of this name can have a pointer. Arius fails on a name that has the suffix twice.
     pub fn can_stand_for(name: &[u8]) -> bool {
         !matches!(name, b"" | b"." | b"..") && pointer::target_name(name).is_none()
     }
 
-    /// `None` for anything but a readable, valid pointer.
+    /// Returns `None` for anything but a readable, valid pointer.
     pub fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
         Self::try_read(dir, name).ok()
     }
@@ -44,14 +45,18 @@ impl PointerFile {
         Ok(Self { suffix, content, legacy, mtime: stat.mtime, mode: stat.mode })
     }
 
-    /// The mode of the pointer of a file with this mode.
+    /// A pointer has its file's permissions, and its owner can always read it.
     pub fn mode_for(file_mode: u32) -> u32 {
-        file_mode & 0o777 | 0o400
+        (file_mode & 0o777) | 0o400
     }
 
-    /// The name or path of a file's pointer, which may exist already.
+    /// The name or path of a file's pointer. A pointer that exists keeps the letter case of its suffix.
     pub fn name_for(file: &[u8], existing: Option<&Self>) -> Vec<u8> {
-        [file, existing.map_or(pointer::SUFFIX, |existing| &existing.suffix)].concat()
+        let suffix = match existing {
+            Some(existing) => &existing.suffix,
+            None => pointer::SUFFIX,
+        };
+        [file, suffix].concat()
     }
 }
 
@@ -82,21 +87,29 @@ impl PointerWriter {
         attributes: &Attributes,
     ) -> io::Result<()> {
         let (dir, name) = self.folders.parent_of(&path)?;
-        let replace = old_content.is_some() && PointerFile::read(&dir, name).map(|old| old.content) == old_content;
+        let replace = match old_content {
+            Some(expected) => PointerFile::read(&dir, name).is_some_and(|old| old.content == expected),
+            None => false,
+        };
         let mut staged = Staged::create(dir, name)?;
         staged.file.write_all(&content.digits())?;
         // With its file's attributes, a pointer is as private as the file, and keeps them even if it is moved.
-        let readable = Attributes { mode: PointerFile::mode_for(attributes.mode), ..attributes.clone() };
+        let mut readable = attributes.clone();
+        if let Some(unix) = &mut readable.unix {
+            unix.mode = PointerFile::mode_for(unix.mode);
+        }
         if readable.apply(&staged.file, staged.dir.passes_on_acl()).is_err() {
             attributes.mtime.set_as_mtime(&staged.file)?;
         }
         self.publisher.add(staged, path, replace)
     }
 
-    /// When this returns, each pointer that `done` heard a success for is durable.
+    /// Tells `done` how each pointer fared. Those that succeeded are durable once this has returned `Ok`.
     pub fn publish(&mut self, done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
-        let any = self.publisher.waiting() > 0;
+        if self.publisher.waiting() == 0 {
+            return Ok(());
+        }
         self.publisher.publish(done)?;
-        if any { self.publisher.sync() } else { Ok(()) }
+        self.publisher.sync()
     }
 }

@@ -5,52 +5,62 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use anyhow::Result;
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::fingerprint::Fingerprinter;
+pub use super::fingerprint::{FINGERPRINT_VERSION, is_sampled};
+use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Counter, Monitor};
 use crate::platform::{self, Dir, Kind, Stat};
 
-/// Changes whenever the samples or their checksum do.
-pub const FINGERPRINT_VERSION: u8 = 1;
-const SAMPLE: u64 = 256 * 1024;
-const BYTES_PER_SAMPLE: u64 = 1 << 30;
-const FEWEST_SAMPLES: u64 = 4;
-const MOST_SAMPLES: u64 = 64;
-/// Small enough to be hashed while it is still in the processor's cache.
-const PIECE: usize = 256 * 1024;
-/// A file that never ends must not hang the run.
-const MOST_UNSTATED: u64 = 16 << 30;
+// Former names, until their callers have moved.
+pub use {Retain as Keep, Retained as Kept};
 
-/// A failure of one source file, which the run can go on without.
+/// A piece is small enough to be hashed while it is still in the processor's cache.
+const PIECE_SIZE: usize = 256 * 1024;
+/// How far a file may run past its stated size. A file that never ends must not hang the run.
+const MAX_OVERRUN: u64 = 16 << 30;
+
+thread_local! {
+    /// Each thread hashes all its files through one buffer.
+    static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unreadable(pub io::Error);
+pub enum ReadError {
+    /// This one file cannot be read. The run can go on without it.
+    #[error("{0}")]
+    Unreadable(io::Error),
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+}
 
-/// What to keep from hashing, in case the content turns out to be new.
+/// What to retain from hashing a file, in case its content turns out to be new.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
+pub enum Retain {
     Nothing,
     Bytes,
-    /// Ties a second pass to this one.
+    /// A checksum, with which [`SourceFile::reread`] proves that a second read gave the same bytes.
     Checksum,
 }
 
-pub enum Kept {
+pub enum Retained {
     Nothing,
-    /// In pieces of one size, which the allocator can reuse exactly.
+    /// The pieces have one size, so that the allocator can reuse them exactly.
     Bytes(Vec<Bytes>),
     Checksum(u128),
 }
 
 pub struct Hashed {
     pub content: ContentHash,
+    /// Zero for a file that is too small to be sampled.
     pub fingerprint: u128,
-    pub kept: Kept,
+    pub kept: Retained,
 }
 
+/// An open regular file in the source.
 pub struct SourceFile<'a> {
     pub file: File,
     /// Taken before any byte was read.
@@ -63,150 +73,143 @@ pub struct SourceFile<'a> {
 }
 
 impl<'a> SourceFile<'a> {
-    pub fn open(dir: &Dir, name: &[u8], stat: Stat, monitor: &'a Monitor) -> Result<Self, Unreadable> {
+    pub fn open(dir: &Dir, name: &[u8], stat: Stat, monitor: &'a Monitor) -> Result<Self, ReadError> {
         if stat.kind != Kind::File {
-            return Err(Unreadable(io::Error::other("it is no longer a regular file")));
+            return Err(ReadError::Unreadable(io::Error::other("it is no longer a regular file")));
         }
         monitor.add(Counter::SourceFilesOpened, 1);
-        let file = dir.open_file(name).map_err(Unreadable)?;
+        let file = dir.open_file(name).map_err(ReadError::Unreadable)?;
         Ok(Self { file, stat, length: stat.size, size_is_exact: false, monitor })
     }
 
     /// Whether this is still the file that `stat` described, with no sign of a write.
-    pub fn held_still(&self) -> Result<bool, Unreadable> {
-        Ok(Stat::of(&self.file).map_err(Unreadable)?.same_signals(&self.stat))
+    pub fn held_still(&self) -> Result<bool, ReadError> {
+        let now = Stat::of(&self.file).map_err(ReadError::Unreadable)?;
+        Ok(now.same_signals(&self.stat))
     }
 
-    /// `None` if the file does not have the expected length. `progress` hears of each piece.
-    pub fn hash(&self, hasher: &Hasher, keep: Keep, mut progress: impl FnMut(u64)) -> Result<Option<Hashed>> {
-        thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let (size, mut hasher) = (self.length, hasher.clone());
-        let mut fingerprint = Fingerprint::new(size);
-        let mut checksum = (keep == Keep::Checksum).then(Xxh3Default::new);
-        let (mut buffer, mut pieces) = (if keep == Keep::Bytes { Vec::new() } else { SCRATCH.take() }, Vec::new());
+    /// Hashes the whole file, and tells `progress` the length of each piece.
+    ///
+    /// Returns `None` if the file does not have the expected length.
+    pub fn hash(
+        &self,
+        hasher: &Hasher,
+        retain: Retain,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Option<Hashed>, ReadError> {
+        let mut hasher = hasher.clone();
+        let mut fingerprinter = Fingerprinter::new(self.length);
+        let mut checksum = (retain == Retain::Checksum).then(Xxh3Default::new);
+        let mut pieces = Vec::new();
+        let mut buffer = if retain == Retain::Bytes { Vec::new() } else { READ_BUFFER.take() };
+
         let mut offset = 0;
-        while offset < size {
-            buffer.clear();
-            let Some(piece) = self.read_piece(offset..size, &mut buffer)? else { return Ok(None) };
-            hasher.update(piece);
-            fingerprint.iter_mut().for_each(|fingerprint| fingerprint.feed(offset, piece));
-            checksum.iter_mut().for_each(|checksum| checksum.update(piece));
-            offset += piece.len() as u64;
-            progress(piece.len() as u64);
-            if keep == Keep::Bytes {
-                pieces.push(std::mem::take(&mut buffer).into());
+        while offset < self.length {
+            let length = self.read_piece(offset..self.length, &mut buffer)?;
+            if length == 0 {
+                return Ok(None);
             }
+            hasher.update(&buffer);
+            if let Some(fingerprinter) = &mut fingerprinter {
+                fingerprinter.update(offset, &buffer);
+            }
+            if let Some(checksum) = &mut checksum {
+                checksum.update(&buffer);
+            }
+            if retain == Retain::Bytes {
+                pieces.push(Bytes::from(std::mem::take(&mut buffer)));
+            }
+            offset += length;
+            progress(length);
         }
-        // The files of /proc state a size of zero, and can be mounted anywhere.
-        let may_go_on = !self.size_is_exact || size != self.stat.size || size == 0;
-        if may_go_on && self.read_piece(size..size + 1, &mut buffer)?.is_some() {
+        if self.may_be_longer() && self.read_piece(self.length..self.length + 1, &mut buffer)? > 0 {
             return Ok(None);
         }
-        let kept = if keep == Keep::Bytes {
-            Kept::Bytes(pieces)
-        } else {
-            SCRATCH.set(buffer);
-            checksum.map_or(Kept::Nothing, |checksum| Kept::Checksum(checksum.digest128()))
+
+        if retain != Retain::Bytes {
+            READ_BUFFER.set(buffer);
+        }
+        let kept = match checksum {
+            Some(checksum) => Retained::Checksum(checksum.digest128()),
+            None if retain == Retain::Bytes => Retained::Bytes(pieces),
+            None => Retained::Nothing,
         };
-        let fingerprint = fingerprint.map_or(0, |fingerprint| fingerprint.checksum.digest128());
+        let fingerprint = fingerprinter.as_ref().map_or(0, Fingerprinter::finish);
         Ok(Some(Hashed { content: hasher.finish(), fingerprint, kept }))
     }
 
-    /// Finds the file's true length by reading it.
-    pub fn measure(&self) -> Result<u64> {
-        let mut buffer = Vec::new();
-        let mut length = 0;
-        while let Some(piece) = self.read_piece(length..u64::MAX, &mut buffer)? {
-            length += piece.len() as u64;
-            if length > self.stat.size.saturating_add(MOST_UNSTATED) {
-                return Err(Unreadable(io::Error::other("it goes on for over 16 GiB past its stated size")).into());
-            }
-            buffer.clear();
-        }
-        Ok(length)
+    /// Whether only a read past the expected length can show that the file ends there.
+    fn may_be_longer(&self) -> bool {
+        // The files of /proc state a size of zero, and can be mounted anywhere.
+        !self.size_is_exact || self.length != self.stat.size || self.length == 0
     }
 
-    /// Reads the file again, and says whether it gave the bytes that have `checksum`.
-    pub fn pour(&self, checksum: u128, mut sink: impl FnMut(Bytes) -> Result<()>) -> Result<bool> {
-        let (mut actual, mut offset) = (Xxh3Default::new(), 0);
+    /// Finds the file's true length by reading it.
+    pub fn measure(&self) -> Result<u64, ReadError> {
+        let mut buffer = Vec::new();
+        let mut total = 0;
+        loop {
+            let length = self.read_piece(total..u64::MAX, &mut buffer)?;
+            if length == 0 {
+                return Ok(total);
+            }
+            total += length;
+            if total > self.stat.size.saturating_add(MAX_OVERRUN) {
+                let error = io::Error::other("it goes on for over 16 GiB past its stated size");
+                return Err(ReadError::Unreadable(error));
+            }
+        }
+    }
+
+    /// Reads the file again into `sink`, and says whether it gave the bytes that have `checksum`.
+    pub fn reread<E: From<ReadError>>(
+        &self,
+        checksum: u128,
+        mut sink: impl FnMut(Bytes) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let mut actual = Xxh3Default::new();
+        let mut offset = 0;
         while offset < self.length {
-            let mut buffer = Vec::new();
-            let Some(piece) = self.read_piece(offset..self.length, &mut buffer)? else { return Ok(false) };
-            actual.update(piece);
-            offset += piece.len() as u64;
-            sink(buffer.into())?;
+            let mut piece = Vec::new();
+            let length = self.read_piece(offset..self.length, &mut piece)?;
+            if length == 0 {
+                return Ok(false);
+            }
+            actual.update(&piece);
+            offset += length;
+            sink(piece.into())?;
         }
         Ok(actual.digest128() == checksum)
     }
 
-    /// Reads the samples alone. `None` if the file is shorter than it was, or too small to sample.
-    pub fn fingerprint(&self) -> Result<Option<u128>> {
-        let Some(mut fingerprint) = Fingerprint::new(self.stat.size) else { return Ok(None) };
+    /// Reads only the samples. Returns `None` if the file is shorter than it was, or too small to be sampled.
+    pub fn fingerprint(&self) -> Result<Option<u128>, ReadError> {
+        let Some(mut fingerprinter) = Fingerprinter::new(self.stat.size) else {
+            return Ok(None);
+        };
+        let samples = fingerprinter.samples().to_vec();
         let mut buffer = Vec::new();
-        for mut sample in fingerprint.samples.clone() {
-            while !sample.is_empty() {
-                buffer.clear();
-                let Some(piece) = self.read_piece(sample.clone(), &mut buffer)? else { return Ok(None) };
-                fingerprint.feed(sample.start, piece);
-                sample.start += piece.len() as u64;
+        for sample in samples {
+            let mut offset = sample.start;
+            while offset < sample.end {
+                let length = self.read_piece(offset..sample.end, &mut buffer)?;
+                if length == 0 {
+                    return Ok(None);
+                }
+                fingerprinter.update(offset, &buffer);
+                offset += length;
             }
         }
-        Ok(Some(fingerprint.checksum.digest128()))
+        Ok(Some(fingerprinter.finish()))
     }
 
-    /// Appends the start of `range` to `buffer`, and returns it. `None` at the end of the file.
-    fn read_piece<'b>(&self, range: Range<u64>, buffer: &'b mut Vec<u8>) -> Result<Option<&'b [u8]>> {
+    /// Replaces the content of `buffer` with the start of `range`. Returns its length, which is zero at the file's end.
+    fn read_piece(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64, ReadError> {
         self.monitor.stop.check()?;
-        let most = (range.end - range.start).min(PIECE as u64) as usize;
-        let length = platform::read_onto(&self.file, range.start, most, buffer).map_err(Unreadable)?;
+        buffer.clear();
+        let wanted = (range.end - range.start).min(PIECE_SIZE as u64) as usize;
+        let length = platform::read_onto(&self.file, range.start, wanted, buffer).map_err(ReadError::Unreadable)?;
         self.monitor.add(Counter::SourceBytesRead, length as u64);
-        Ok((length > 0).then(|| &buffer[buffer.len() - length..]))
-    }
-}
-
-/// A smaller file is read whole, and its content hash is its fingerprint.
-pub fn is_sampled(size: u64) -> bool {
-    size > FEWEST_SAMPLES * SAMPLE
-}
-
-struct Fingerprint {
-    samples: Vec<Range<u64>>,
-    checksum: Xxh3Default,
-}
-
-impl Fingerprint {
-    /// The samples are spread evenly from the head of the file to its tail.
-    fn new(size: u64) -> Option<Self> {
-        is_sampled(size).then(|| {
-            let count = size.div_ceil(BYTES_PER_SAMPLE).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
-            let start = |index| (u128::from(index) * u128::from(size - SAMPLE) / u128::from(count - 1)) as u64;
-            let mut checksum = Xxh3Default::new();
-            checksum.update(&size.to_le_bytes());
-            Self { samples: (0..count).map(|index| start(index)..start(index) + SAMPLE).collect(), checksum }
-        })
-    }
-
-    fn feed(&mut self, offset: u64, piece: &[u8]) {
-        for sample in &self.samples {
-            let (start, end) = (sample.start.max(offset), sample.end.min(offset + piece.len() as u64));
-            if start < end {
-                self.checksum.update(&piece[(start - offset) as usize..(end - offset) as usize]);
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn samples_grow_with_size_and_span_the_file_without_overlap() {
-        assert!(Fingerprint::new(1 << 20).is_none());
-        for (size, count) in [((1 << 20) + 1, 4), (4 << 30, 4), (10 << 30, 10), (3 << 40, 64), (i64::MAX as u64, 64)] {
-            let samples = Fingerprint::new(size).unwrap().samples;
-            assert_eq!((samples.len(), samples[0].start, samples[count - 1].end), (count, 0, size));
-            assert!(samples.is_sorted_by(|left, right| left.end <= right.start));
-        }
+        Ok(length as u64)
     }
 }

@@ -1,27 +1,31 @@
 //! Deleting source files, each only if it is provably the one that was archived and nobody is writing to it.
 //!
-//! A file is read again in full, then renamed so that no program can open it any more, checked a last time, and only
-//! then deleted. Deleting by its own name could hit a new version that an editor has just put there.
+//! A few files go through these stages together:
+//!
+//! 1. Each is compared with what the scan saw, opened, leased, checked for writers, and hashed again in full.
+//! 2. Each is set aside: it is renamed, so that no program can open it by its name any more.
+//! 3. Each is checked a last time, and then deleted, or else given its name back.
+//!
+//! Deleting a file by its own name could hit a new version that an editor has just put there. If the run is killed
+//! after stage 2, the next scan gives the file its name back: see [`super::recovery`].
 
 use std::cell::LazyCell;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use strum::IntoStaticStr;
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::listing::{Child, Role};
-use super::reading::{Keep, SourceFile, Unreadable};
-use crate::format::{ContentHash, Hasher, path};
+use super::reading::{ReadError, Retain, SourceFile};
+pub use super::recovery::Undo;
+use crate::clock::Stopped;
+use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Monitor, printable};
-use crate::platform::writers::{Lease, Writers};
-use crate::platform::{self, Dir, FileSystem, Kind, Stat};
+use crate::platform::writers::{ReadLease, Writers};
+use crate::platform::{Dir, FileSystem, Stat, aside_name};
 
 /// Where nothing can tell whether a program has a file open, the only evidence is that it has not changed for long.
 pub const QUIET_WITHOUT_PROOF: Duration = Duration::from_hours(24);
-const ASIDE_SUFFIX: &str = ".removing";
 
 /// Why a file stays on disk under `remove-local`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
@@ -37,6 +41,7 @@ pub enum KeptBecause {
 }
 
 /// Why one file was not removed.
+#[derive(Debug)]
 pub enum Refusal {
     Kept(KeptBecause),
     Failed(io::Error),
@@ -56,173 +61,213 @@ pub struct Candidate<'a> {
     pub scanned: &'a Stat,
     pub length: u64,
     pub content: ContentHash,
-    /// How long it has been left alone.
+    /// How long the file has gone without a change.
     pub quiet_for: Duration,
 }
 
-/// A candidate that is open, under a lease if there is one to be had.
-struct Opened<'a> {
-    candidate: Candidate<'a>,
-    source: SourceFile<'a>,
-    lease: Lease,
-}
-
 /// Removes a few files together, so that they share each search for writers. Links to one file should be adjacent.
+///
+/// Returns one outcome for each candidate, in order. A stop is noticed only before any file has been renamed.
 pub fn remove<'a>(
     candidates: Vec<Result<Candidate<'a>, Refusal>>,
     hasher: &Hasher,
     monitor: &'a Monitor,
-) -> Result<Vec<Result<(), Refusal>>> {
-    let writers: LazyCell<Writers> = LazyCell::new(Writers::find);
-    let mut verified: Vec<Result<Opened<'a>, Refusal>> = Vec::new();
+) -> Result<Vec<Result<(), Refusal>>, Stopped> {
+    let writers_before: LazyCell<Writers> = LazyCell::new(Writers::find);
+    let mut verified: Vec<Result<Verified<'a>, Refusal>> = Vec::new();
     for candidate in candidates {
-        let mut file = candidate.and_then(|candidate| Opened::new(candidate, &writers, monitor));
-        if let Ok(opened) = &file {
-            let is_link_to_last = matches!(verified.last(), Some(Ok(last)) if opened.is_link_to(last));
-            if !is_link_to_last && let Err(refusal) = opened.verify(hasher)? {
-                file = Err(refusal);
-            }
+        let previous = verified.last().and_then(|file| file.as_ref().ok());
+        let outcome = match candidate {
+            Ok(candidate) => Verified::new(candidate, previous, &writers_before, hasher, monitor),
+            Err(refusal) => Err(VerifyError::Refused(refusal)),
+        };
+        match outcome {
+            Ok(file) => verified.push(Ok(file)),
+            Err(VerifyError::Refused(refusal)) => verified.push(Err(refusal)),
+            Err(VerifyError::Stopped(stopped)) => return Err(stopped),
         }
-        verified.push(file);
     }
-    let set_aside: Vec<_> = verified.into_iter().map(|file| file.and_then(Opened::set_aside)).collect();
-    let writers: LazyCell<Writers> = LazyCell::new(Writers::find);
-    Ok(set_aside.into_iter().map(|file| file?.delete_or_put_back(&writers)).collect())
+
+    let mut set_aside = Vec::new();
+    for file in verified {
+        set_aside.push(file.and_then(Verified::set_aside));
+    }
+
+    // This search starts after the last rename, so it sees every program that opened a file by its old name.
+    let writers_after: LazyCell<Writers> = LazyCell::new(Writers::find);
+    let mut outcomes = Vec::new();
+    for file in set_aside {
+        outcomes.push(file.and_then(|file| file.delete_or_put_back(&writers_after)));
+    }
+    Ok(outcomes)
 }
 
-impl<'a> Opened<'a> {
-    fn new(candidate: Candidate<'a>, writers: &LazyCell<Writers>, monitor: &'a Monitor) -> Result<Self, Refusal> {
-        let Candidate { dir, name, scanned, .. } = &candidate;
-        let stat = dir.stat(name)?;
-        // Removing one hard link moves the change time of the others.
-        let is_untouched = stat.ctime == scanned.ctime || stat.links < scanned.links;
-        // Elsewhere a file gets a new inode number whenever the kernel has forgotten it.
-        let is_same_inode = stat.identity() == scanned.identity() || FileSystem::of(&**dir)? != FileSystem::Native;
-        if !is_untouched || !is_same_inode || !looks_the_same(&stat, scanned) {
-            return Err(Refusal::Kept(KeptBecause::Changed));
+enum VerifyError {
+    /// This file stays, and the others go on.
+    Refused(Refusal),
+    Stopped(Stopped),
+}
+
+impl From<KeptBecause> for VerifyError {
+    fn from(reason: KeptBecause) -> Self {
+        Self::Refused(Refusal::Kept(reason))
+    }
+}
+
+impl From<io::Error> for VerifyError {
+    fn from(error: io::Error) -> Self {
+        Self::Refused(Refusal::Failed(error))
+    }
+}
+
+impl From<ReadError> for VerifyError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Unreadable(error) => error.into(),
+            ReadError::Stopped(stopped) => Self::Stopped(stopped),
         }
-        let mut source = SourceFile::open(dir, name, stat, monitor).map_err(|Unreadable(error)| error)?;
+    }
+}
+
+/// An open file that has the archived content and no known writer. It holds a lease, if the file system grants one.
+struct Verified<'a> {
+    candidate: Candidate<'a>,
+    source: SourceFile<'a>,
+    lease: ReadLease,
+}
+
+impl<'a> Verified<'a> {
+    /// `previous` is the file before this one. A hard link to it need not be hashed again.
+    fn new(
+        candidate: Candidate<'a>,
+        previous: Option<&Self>,
+        writers: &LazyCell<Writers>,
+        hasher: &Hasher,
+        monitor: &'a Monitor,
+    ) -> Result<Self, VerifyError> {
+        let stat = candidate.dir.stat(candidate.name)?;
+        if !is_as_scanned(&candidate, &stat)? {
+            return Err(KeptBecause::Changed.into());
+        }
+        let mut source = SourceFile::open(&candidate.dir, candidate.name, stat, monitor)?;
         source.length = candidate.length;
-        match Lease::take(&source.file, stat.uid)? {
-            Lease::OpenForWriting => Err(Refusal::Kept(KeptBecause::InUse)),
-            Lease::NotOwner => Err(Refusal::Failed(io::Error::other(
-                "only its owner, root or a process with CAP_LEASE can tell whether a program is still writing it",
-            ))),
-            lease if lease != Lease::Proof && writers.has_file(name, &stat) => Err(Refusal::Kept(KeptBecause::InUse)),
-            Lease::CannotTell if candidate.quiet_for < QUIET_WITHOUT_PROOF => {
-                Err(Refusal::Kept(KeptBecause::TooRecent))
+        let lease = ReadLease::take(&source.file, stat.uid)?;
+        check_no_writer(&candidate, &stat, lease, writers)?;
+
+        let is_already_hashed = previous.is_some_and(|previous| previous.is_same_file(&stat, candidate.content));
+        if !is_already_hashed {
+            check_content(&source, candidate.content, hasher)?;
+        }
+        Ok(Self { candidate, source, lease })
+    }
+
+    /// Whether `stat` describes another hard link to this file, and one that was archived with the same content.
+    fn is_same_file(&self, stat: &Stat, content: ContentHash) -> bool {
+        stat.links > 1 && stat.same_signals(&self.source.stat) && content == self.candidate.content
+    }
+
+    fn set_aside(self) -> Result<SetAside<'a>, Refusal> {
+        let aside_name = aside_name(self.candidate.name);
+        self.candidate.dir.rename(self.candidate.name, &aside_name, false)?;
+        Ok(SetAside { file: self, aside_name })
+    }
+}
+
+/// Whether `stat` shows the same file that the scan saw, with no sign of a change.
+fn is_as_scanned(candidate: &Candidate<'_>, stat: &Stat) -> io::Result<bool> {
+    let scanned = candidate.scanned;
+    // Removing one hard link moves the change time of the others.
+    let is_untouched = stat.ctime == scanned.ctime || stat.links < scanned.links;
+    // On other file systems, a file gets a new inode number whenever the kernel has forgotten it.
+    let is_same_inode = stat.id() == scanned.id() || FileSystem::of(&*candidate.dir)? != FileSystem::Native;
+    Ok(is_untouched && is_same_inode && has_same_metadata(stat, scanned))
+}
+
+/// Compares what a rename leaves as it was, and so not the change time.
+fn has_same_metadata(now: &Stat, before: &Stat) -> bool {
+    now.kind == before.kind
+        && now.size == before.size
+        && now.mtime == before.mtime
+        && now.mode == before.mode
+        && now.uid == before.uid
+        && now.gid == before.gid
+}
+
+fn check_no_writer(
+    candidate: &Candidate<'_>,
+    stat: &Stat,
+    lease: ReadLease,
+    writers: &LazyCell<Writers>,
+) -> Result<(), VerifyError> {
+    match lease {
+        ReadLease::Held => Ok(()),
+        ReadLease::OpenForWriting => Err(KeptBecause::InUse.into()),
+        ReadLease::NotOwner => {
+            let cause =
+                "only its owner, root or a process with CAP_LEASE can tell whether a program is still writing it";
+            Err(io::Error::other(cause).into())
+        }
+        ReadLease::HeldOnThisMount | ReadLease::AllWritersVisible | ReadLease::CannotTell => {
+            if writers.has_file(candidate.name, stat) {
+                return Err(KeptBecause::InUse.into());
             }
-            lease => Ok(Self { candidate, source, lease }),
+            if lease == ReadLease::CannotTell && candidate.quiet_for < QUIET_WITHOUT_PROOF {
+                return Err(KeptBecause::TooRecent.into());
+            }
+            Ok(())
         }
     }
+}
 
-    fn is_link_to(&self, other: &Self) -> bool {
-        self.source.stat.links > 1
-            && self.source.stat.same_signals(&other.source.stat)
-            && self.candidate.content == other.candidate.content
+/// Hashes the file again, whichever read or cache the snapshot's hash came from.
+fn check_content(source: &SourceFile<'_>, archived: ContentHash, hasher: &Hasher) -> Result<(), VerifyError> {
+    let hashed = source.hash(hasher, Retain::Nothing, |_| {})?;
+    let has_archived_content = hashed.is_some_and(|hashed| hashed.content == archived);
+    if !has_archived_content || !source.held_still()? {
+        return Err(KeptBecause::Changed.into());
     }
+    Ok(())
+}
 
-    /// Hashes the file again, whatever read or cache the snapshot's hash came from.
-    fn verify(&self, hasher: &Hasher) -> Result<Result<(), Refusal>> {
-        let is_as_archived = self.source.hash(hasher, Keep::Nothing, |_| {}).and_then(|hashed| {
-            Ok(hashed.is_some_and(|hashed| hashed.content == self.candidate.content) && self.source.held_still()?)
-        });
-        Ok(match is_as_archived {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Refusal::Kept(KeptBecause::Changed)),
-            Err(error) => Err(Refusal::Failed(error.downcast::<Unreadable>()?.0)),
-        })
-    }
+/// A verified file that has been renamed. Only such a file can be deleted.
+struct SetAside<'a> {
+    file: Verified<'a>,
+    aside_name: Vec<u8>,
+}
 
-    fn set_aside(self) -> Result<Self, Refusal> {
-        let Candidate { dir, name, .. } = &self.candidate;
-        dir.rename(name, &aside_name(name), false)?;
-        Ok(self)
-    }
-
+impl SetAside<'_> {
     fn delete_or_put_back(self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
-        let Candidate { dir, name, .. } = &self.candidate;
-        let aside = aside_name(name);
-        let outcome = self.delete(&aside, writers);
-        if outcome.is_err()
-            && let Err(error) = dir.rename(&aside, name, false)
-        {
-            return Err(io::Error::other(format!("it is now named {}: {error}", printable(&aside))).into());
+        let Err(refusal) = self.delete(writers) else {
+            return Ok(());
+        };
+        let candidate = &self.file.candidate;
+        if let Err(error) = candidate.dir.rename(&self.aside_name, candidate.name, false) {
+            let message = format!("it is now named {}: {error}", printable(&self.aside_name));
+            return Err(Refusal::Failed(io::Error::other(message)));
         }
-        outcome
+        Err(refusal)
     }
 
-    fn delete(&self, aside: &[u8], writers: &LazyCell<Writers>) -> Result<(), Refusal> {
-        let stat = &self.source.stat;
-        let is_seen = || writers.has_name(aside) || writers.has_file(aside, stat);
-        if self.lease != Lease::Proof && is_seen() {
+    fn delete(&self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
+        let Verified { candidate, source, lease } = &self.file;
+        let name = &self.aside_name;
+        if *lease != ReadLease::Held && (writers.has_name(name) || writers.has_file(name, &source.stat)) {
             return Err(Refusal::Kept(KeptBecause::InUse));
         }
-        let moved = self.candidate.dir.stat(aside)?;
-        // Some pooled file systems derive the inode number from the path.
-        let is_same_inode =
-            [*stat, Stat::of(&self.source.file)?].iter().any(|open| open.identity() == moved.identity());
-        if !is_same_inode || !looks_the_same(&moved, stat) {
+
+        // The rename may have hit a new version that took the name after we had opened the old one.
+        let renamed = candidate.dir.stat(name)?;
+        let open = Stat::of(&source.file)?;
+        // Some pooled file systems derive the inode number from the path, so the rename may have changed it.
+        let is_same_inode = renamed.id() == source.stat.id() || renamed.id() == open.id();
+        if !is_same_inode || !has_same_metadata(&renamed, &source.stat) {
             return Err(Refusal::Kept(KeptBecause::Changed));
         }
-        if self.lease.is_broken(&self.source.file) {
+
+        if lease.is_broken(&source.file) {
             return Err(Refusal::Kept(KeptBecause::InUse));
         }
-        Ok(self.candidate.dir.remove_file(aside)?)
-    }
-}
-
-fn looks_the_same(now: &Stat, then: &Stat) -> bool {
-    let facts = |stat: &Stat| (stat.kind, stat.size, stat.mtime, stat.mode, stat.uid, stat.gid);
-    facts(now) == facts(then)
-}
-
-/// It follows from the file's name, so the pointer beside it tells the next run what the file was called.
-fn aside_name(name: &[u8]) -> Vec<u8> {
-    format!(".arius-run-{:032x}{ASIDE_SUFFIX}", xxh3_128(name)).into_bytes()
-}
-
-/// Gives their names back to files that a killed run had set aside.
-pub struct Undo {
-    pub hasher: Hasher,
-    pub monitor: Monitor,
-}
-
-impl Undo {
-    /// Says whether any file was renamed. One that cannot be is archived under the name that it has.
-    pub(super) fn in_folder(&self, dir: &Dir, folder: &[u8], children: &[Child]) -> bool {
-        let mut has_renamed = false;
-        for child in children {
-            let is_aside = child.name.ends_with(ASIDE_SUFFIX.as_bytes()) && platform::is_temporary_name(&child.name);
-            if is_aside
-                && child.kind == Kind::File
-                && let Some(name) = self.original_name(dir, &child.name, children)
-            {
-                has_renamed |= self.put_back(dir, folder, &child.name, name);
-            }
-        }
-        has_renamed
-    }
-
-    fn original_name<'c>(&self, dir: &Dir, aside: &[u8], children: &'c [Child]) -> Option<&'c [u8]> {
-        let mut with_pointers = children.iter().filter(|child| child.role.is_some());
-        if let Some(original) = with_pointers.find(|child| aside_name(&child.name) == aside) {
-            return Some(&original.name);
-        }
-        // Version 0.1.0 chose a random name, so only the content tells.
-        let file = SourceFile::open(dir, aside, dir.stat(aside).ok()?, &self.monitor).ok()?;
-        let content = file.hash(&self.hasher, Keep::Nothing, |_| {}).ok()??.content;
-        let stands_for_it = |role: &Role| matches!(role, Role::LonePointer(pointer) if pointer.content == content);
-        let original = children.iter().find(|child| child.role.as_deref().is_some_and(stands_for_it))?;
-        Some(&original.name)
-    }
-
-    fn put_back(&self, dir: &Dir, folder: &[u8], aside: &[u8], name: &[u8]) -> bool {
-        // A newer file may have taken the name since.
-        let names = [name.to_vec(), [name, b".recovered"].concat()];
-        let Some(name) = names.iter().find(|name| dir.rename(aside, name, false).is_ok()) else { return false };
-        let path = printable(path::join(folder, name));
-        self.monitor.notice(format!("{path}: put back, since its removal was interrupted"));
-        true
+        candidate.dir.remove_file(name)?;
+        Ok(())
     }
 }

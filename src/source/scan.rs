@@ -1,243 +1,248 @@
 //! Lists a source in the order of its path keys. It opens folders and pointers, and nothing else.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-
-use super::Excludes;
+pub use super::Source;
 use super::excludes::Exclusion;
-use super::listing::{self, Child, Role};
+use super::listing::{self, ListedChild, PointerRole};
 use super::own_folders::{OwnFolders, is_repository_or_state};
 use super::pointers::PointerFile;
-use super::removal::Undo;
+use super::recovery::Undo;
+use super::{Excludes, SourceError};
 use crate::format::attributes::Record;
-use crate::format::path::{self, DEEPEST, PathKey};
+use crate::format::path::{DEEPEST, PathKey, TreePathBuf};
 use crate::format::unicode::{composed_text, decomposed_text};
 use crate::platform::{self, Attributes, Dir, FileSystem, Kind, Stat};
 
-/// Where in the source something was found.
-pub struct Location {
-    /// Relative to the source, and empty for the source itself. For a lone pointer it is the file's path.
-    pub path: Vec<u8>,
+// Former names, until their callers have moved.
+pub use {EntryLocation as Location, ScanEntry as Found};
+
+/// Where in the source an entry is.
+pub struct EntryLocation {
+    /// For a lone pointer, this is the path of the file that it stands for.
+    pub path: TreePathBuf,
     pub key: PathKey,
-    /// The folder that it is in.
+    /// The folder that the entry is in.
     pub dir: Arc<Dir>,
     pub file_system: FileSystem,
-    /// It lies in a repository or a state folder, where nothing may be written or removed.
+    /// The entry lies in a repository or a state folder, where nothing may be written or removed.
     pub is_protected: bool,
 }
 
-impl Location {
+impl EntryLocation {
     pub fn name(&self) -> &[u8] {
-        path::split(&self.path).1
+        self.path.file_name()
     }
 }
 
-pub enum Found {
+/// What a scan finds at one path.
+pub enum ScanEntry {
     Folder {
         record: Box<Record>,
         is_mount: bool,
     },
     ExcludedFolder,
-    /// A mount that is not entered. A folder keeps its place, so that a restored system can mount there again.
+    /// A mount that is not entered. It is recorded as a folder, so that a restored system can mount there again.
     SkippedMount(Option<Box<Record>>),
     UnreadableFolder(io::Error),
     /// Anything but a folder.
     Leaf(Leaf),
+    /// There is no file, and this pointer stands for it.
     LonePointer(Box<PointerFile>),
-    /// There is no file, and what has the name of its pointer cannot be read as one.
+    /// There is no file, and the entry that has the name of its pointer cannot be read as a pointer.
     LoneBadPointer(io::Error),
 }
 
+/// What an entry that is no folder has to do with pointers.
 pub enum Leaf {
     Plain,
     WithPointer(Box<PointerFile>),
-    /// What `LoneBadPointer` is about, under its own name.
+    /// The unreadable pointer of a [`ScanEntry::LoneBadPointer`], under its own name.
     BadPointer,
     /// A pointer whose file's name has been taken by something else.
     DisplacedPointer,
 }
 
-/// A folder to archive, and what to leave out of it.
-#[derive(Clone)]
-pub struct Source {
-    path: PathBuf,
-    pub excludes: Excludes,
-    leave_out: Vec<PathBuf>,
-}
-
 impl Source {
-    pub fn new(path: &Path, excludes: &Excludes, leave_out: &[PathBuf]) -> Result<Self> {
-        let source = Self { path: path.to_owned(), excludes: excludes.clone(), leave_out: leave_out.to_vec() };
-        source.open()?;
-        let real = path.canonicalize()?;
-        for folder in leave_out.iter().filter_map(|folder| folder.canonicalize().ok()) {
-            ensure!(
-                !real.starts_with(&folder),
-                "the source lies inside {}, which is arius-run's own",
-                folder.display()
-            );
-        }
-        Ok(source)
-    }
-
-    pub fn open(&self) -> Result<Dir> {
-        Dir::open(&self.path).with_context(|| format!("cannot open the source {}", self.path.display()))
-    }
-
-    /// With `undo`, files that a killed removal left under a temporary name get their names back on the way.
-    pub fn scan(&self, undo: Option<Undo>) -> Result<Scan> {
+    /// Starts a scan. With `undo`, files that a killed removal had set aside get their names back on the way.
+    pub fn scan(&self, undo: Option<Undo>) -> Result<Scan, SourceError> {
+        tracing::debug!(source = %self.path.display(), "scanning");
         let mut scan = Scan {
             excludes: self.excludes.clone(),
-            own_folders: OwnFolders::new(&self.leave_out),
+            own_folders: OwnFolders::new(&self.own_folders),
             undo,
-            lies_in_repository: self.lies_in_repository(),
-            path: Vec::new(),
+            source_lies_in_repository: self.lies_in_repository(),
+            path: TreePathBuf::default(),
             key: PathKey::default(),
-            levels: Vec::new(),
+            open_folders: Vec::new(),
             root: None,
         };
-        let root = self.open()?;
-        let entered = Stat::of(&root).and_then(|stat| scan.enter(root, stat));
-        let found = entered.with_context(|| format!("cannot list the source {}", self.path.display()))?;
-        let found = found.context("the source is a folder of arius-run's own")?;
-        scan.root = Some((scan.location(&scan.levels[0]), found));
+        let cannot_list = |source| SourceError::CannotList { path: self.path.clone(), source };
+        let dir = self.open()?;
+        let stat = Stat::of(&dir).map_err(cannot_list)?;
+        let Some(root) = scan.enter(dir, stat).map_err(cannot_list)? else {
+            return Err(SourceError::IsOwnFolder);
+        };
+        scan.root = Some(root);
         Ok(scan)
-    }
-
-    fn lies_in_repository(&self) -> bool {
-        let real = self.path.canonicalize().unwrap_or_default();
-        real.ancestors().skip(1).any(|above| is_repository_or_state(|name| above.join(name).exists()))
     }
 }
 
+/// A depth-first walk of a source, starting with the source itself.
 pub struct Scan {
     excludes: Excludes,
     own_folders: OwnFolders,
     undo: Option<Undo>,
-    lies_in_repository: bool,
-    /// Of the latest entry. Each level knows how much of them is its own, so memory follows the depth.
-    path: Vec<u8>,
+    source_lies_in_repository: bool,
+    /// The latest entry's path and key. An open folder's are prefixes of them, so memory grows only with the depth.
+    path: TreePathBuf,
     key: PathKey,
-    levels: Vec<Level>,
-    root: Option<(Location, Found)>,
+    /// The source comes first, and the innermost folder last.
+    open_folders: Vec<OpenFolder>,
+    /// The source itself, until it has been yielded.
+    root: Option<ScanEntry>,
 }
 
-/// A folder whose children are being gone through.
-struct Level {
+/// A folder whose children are being visited.
+struct OpenFolder {
     path_length: usize,
     key_length: usize,
     dir: Arc<Dir>,
     device: u64,
     file_system: FileSystem,
     is_protected: bool,
-    children: std::vec::IntoIter<Child>,
+    children: std::vec::IntoIter<ListedChild>,
 }
 
 impl Iterator for Scan {
-    type Item = (Location, Found);
+    type Item = (EntryLocation, ScanEntry);
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.root.is_some() {
-            return self.root.take();
+        if let Some(root) = self.root.take() {
+            return Some((self.location_in(&self.open_folders[0]), root));
         }
         loop {
-            let depth = self.levels.len().checked_sub(1)?;
-            let level = &mut self.levels[depth];
-            let Some(child) = level.children.next() else {
-                self.levels.pop();
+            let depth = self.open_folders.len().checked_sub(1)?;
+            let folder = &mut self.open_folders[depth];
+            let Some(child) = folder.children.next() else {
+                self.open_folders.pop();
                 continue;
             };
-            self.path.truncate(level.path_length);
-            if depth > 0 {
-                self.path.push(b'/');
-            }
-            self.path.extend_from_slice(&child.name);
-            self.key.0.truncate(level.key_length);
+            self.path.truncate(folder.path_length);
+            self.path.push(&child.name);
+            self.key.0.truncate(folder.key_length);
             self.key.push(&String::from_utf8_lossy(child.stored_name()));
-            let dir = level.dir.clone();
-            if let Some(found) = self.visit(&dir, child) {
-                return Some((self.location(&self.levels[depth]), found));
+            let dir = folder.dir.clone();
+            if let Some(entry) = self.visit(&dir, child) {
+                return Some((self.location_in(&self.open_folders[depth]), entry));
             }
         }
     }
 }
 
 impl Scan {
-    fn location(&self, level: &Level) -> Location {
-        Location {
+    /// The location of the latest entry, which is in `folder`.
+    fn location_in(&self, folder: &OpenFolder) -> EntryLocation {
+        EntryLocation {
             path: self.path.clone(),
             key: self.key.clone(),
-            dir: level.dir.clone(),
-            file_system: level.file_system,
-            is_protected: level.is_protected,
+            dir: folder.dir.clone(),
+            file_system: folder.file_system,
+            is_protected: folder.is_protected,
         }
     }
 
-    /// `None` for what is left out.
-    fn visit(&mut self, dir: &Dir, child: Child) -> Option<Found> {
+    /// Returns `None` for a child that is left out without a trace.
+    fn visit(&mut self, dir: &Dir, child: ListedChild) -> Option<ScanEntry> {
         let leaf = match child.role.map(|role| *role) {
             // A lone pointer is all that is left of its file, so no pattern drops it from the snapshots.
-            Some(Role::LonePointer(pointer)) => return Some(Found::LonePointer(Box::new(pointer))),
-            Some(Role::LoneBadPointer(error)) => return Some(Found::LoneBadPointer(error)),
-            Some(Role::HasPointer(pointer)) => Leaf::WithPointer(Box::new(pointer)),
-            Some(Role::BadPointer) => Leaf::BadPointer,
-            Some(Role::DisplacedPointer) => Leaf::DisplacedPointer,
+            Some(PointerRole::LonePointer(pointer)) => return Some(ScanEntry::LonePointer(Box::new(pointer))),
+            Some(PointerRole::LoneBadPointer(error)) => return Some(ScanEntry::LoneBadPointer(error)),
+            Some(PointerRole::HasPointer(pointer)) => Leaf::WithPointer(Box::new(pointer)),
+            Some(PointerRole::BadPointer) => Leaf::BadPointer,
+            Some(PointerRole::DisplacedPointer) => Leaf::DisplacedPointer,
             None => Leaf::Plain,
         };
-        let is_folder = child.kind == Kind::Folder;
-        if self.is_excluded(dir, &child.name, is_folder) {
-            return is_folder.then_some(Found::ExcludedFolder);
+        if child.kind == Kind::Folder {
+            return self.visit_folder(dir, &child.name);
         }
-        if self.excludes.one_file_system && dir.has_mount_at(&child.name) {
-            return is_folder.then(|| skipped_mount(dir, &child.name));
+        if self.is_excluded(dir, &child.name, false) || self.is_excluded_mount(dir, &child.name) {
+            return None;
         }
-        if is_folder { self.visit_folder(dir, &child.name) } else { Some(Found::Leaf(leaf)) }
+        Some(ScanEntry::Leaf(leaf))
     }
 
-    fn visit_folder(&mut self, parent: &Dir, name: &[u8]) -> Option<Found> {
-        let opened = parent.open_dir(name).and_then(|dir| Ok((Stat::of(&dir)?, dir)));
-        let parent_device = self.levels.last()?.device;
-        let is_on_same_device = opened.as_ref().is_ok_and(|(stat, _)| stat.device == parent_device);
-        if !is_on_same_device && parent.is_kernel_mount(name) {
-            return Some(skipped_mount(parent, name));
+    fn visit_folder(&mut self, parent: &Dir, name: &[u8]) -> Option<ScanEntry> {
+        if self.is_excluded(parent, name, true) {
+            return Some(ScanEntry::ExcludedFolder);
         }
-        match opened.and_then(|(stat, dir)| self.enter(dir, stat)) {
-            Ok(found) => found,
-            Err(error) => Some(Found::UnreadableFolder(error)),
+        if self.is_excluded_mount(parent, name) {
+            return Some(self.skipped_mount(parent, name));
+        }
+        let parent_device = self.open_folders.last()?.device;
+        let entered = match open_and_stat(parent, name) {
+            Ok((dir, stat)) if stat.device == parent_device => self.enter(dir, stat),
+            // A mount such as /proc is skipped even if we may not open it.
+            _ if parent.is_kernel_mount(name) => return Some(self.skipped_mount(parent, name)),
+            Ok((dir, stat)) => self.enter(dir, stat),
+            Err(error) => Err(error),
+        };
+        match entered {
+            Ok(entry) => entry,
+            Err(error) => Some(ScanEntry::UnreadableFolder(error)),
         }
     }
 
-    /// A pattern matches a name in either spelling of its accents, unless the folder has both and it fits the other.
+    fn is_excluded_mount(&self, dir: &Dir, name: &[u8]) -> bool {
+        self.excludes.one_file_system && dir.has_mount_at(name)
+    }
+
+    fn skipped_mount(&self, parent: &Dir, name: &[u8]) -> ScanEntry {
+        tracing::debug!(path = self.path.display(), "skipping a mount");
+        let Ok(stat) = parent.stat(name) else {
+            return ScanEntry::SkippedMount(None);
+        };
+        let record = Record::new(Kind::Folder, Attributes::new(&stat, Vec::new()));
+        ScanEntry::SkippedMount(Some(Box::new(record)))
+    }
+
+    /// A pattern matches a name in either spelling of its accents. But if the folder has both spellings, it matches
+    /// only the one that was typed.
     fn is_excluded(&self, dir: &Dir, name: &[u8], is_folder: bool) -> bool {
-        match self.excludes.judge(&self.path, is_folder) {
+        match self.excludes.exclusion_of(&self.path, is_folder) {
             Exclusion::Included => false,
             Exclusion::Excluded => true,
-            Exclusion::InOtherSpelling => {
-                let text = String::from_utf8_lossy(name);
-                let inode = |name: &[u8]| dir.stat(name).ok().map(|stat| stat.inode);
-                let is_exact_twin = |twin: &String| {
-                    let twin_path = path::join(path::split(&self.path).0, twin.as_bytes());
-                    let is_there = inode(twin.as_bytes()).is_some_and(|twin| Some(twin) != inode(name));
-                    is_there && self.excludes.excludes_bytes(&twin_path, is_folder)
-                };
-                ![composed_text(&text), decomposed_text(&text)].iter().any(is_exact_twin)
-            }
+            Exclusion::InOtherSpelling => !self.has_excluded_twin(dir, name, is_folder),
         }
     }
 
-    /// `None` for one of the manifest's own folders.
-    fn enter(&mut self, dir: Dir, stat: Stat) -> io::Result<Option<Found>> {
-        if self.own_folders.has_identity(&stat) {
+    /// Whether the folder has another entry with this name in another spelling, which a pattern matches exactly.
+    fn has_excluded_twin(&self, dir: &Dir, name: &[u8], is_folder: bool) -> bool {
+        let text = String::from_utf8_lossy(name);
+        for spelling in [composed_text(&text), decomposed_text(&text)] {
+            let Ok(twin) = dir.stat(spelling.as_bytes()) else { continue };
+            let is_same_entry = dir.stat(name).is_ok_and(|own| own.inode == twin.inode);
+            let twin_path = self.path.with_file_name(spelling.as_bytes());
+            if !is_same_entry && self.excludes.exclusion_of(&twin_path, is_folder) == Exclusion::Excluded {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Lists a folder, so that its children come next. Returns `None` for one of the manifest's own folders.
+    fn enter(&mut self, dir: Dir, stat: Stat) -> io::Result<Option<ScanEntry>> {
+        if self.own_folders.contains(stat.id()) {
+            tracing::debug!(path = self.path.display(), "leaving out a folder of our own");
             return Ok(None);
         }
-        if self.levels.len() >= DEEPEST {
+        if self.open_folders.len() >= DEEPEST {
             return Err(io::Error::other(format!("it lies deeper than the limit of {DEEPEST} folders")));
         }
-        let record = Record::new(Kind::Folder, Attributes::new(&stat, platform::xattrs_of(dir.file())?));
-        let parent = self.levels.last();
+        let xattrs = platform::xattrs_of(dir.file())?;
+        let record = Record::new(Kind::Folder, Attributes::new(&stat, xattrs));
+        let parent = self.open_folders.last();
         let file_system = match parent {
             Some(parent) if parent.device == stat.device => parent.file_system,
             _ => FileSystem::of(&dir)?,
@@ -247,18 +252,26 @@ impl Scan {
         let mut children = listing::list(&dir, is_root)?;
 
         let is_repository = is_repository_or_state(|name| listing::position(&children, name.as_bytes()).is_some());
-        if is_repository && self.own_folders.has_view(&dir) {
+        if is_repository && self.own_folders.is_shown_by(&dir) {
+            tracing::debug!(path = self.path.display(), "leaving out a view of a folder of our own");
             return Ok(None);
         }
-        let is_protected = is_repository
-            || parent.map_or(self.lies_in_repository, |parent| parent.is_protected)
-            || (is_root || is_mount) && self.own_folders.may_have_part(&dir);
-        if let Some(undo) = self.undo.as_ref().filter(|_| !is_protected)
-            && undo.in_folder(&dir, &self.path, &children)
+        let is_parent_protected = match parent {
+            Some(parent) => parent.is_protected,
+            None => self.source_lies_in_repository,
+        };
+        let may_be_view = is_root || is_mount;
+        let is_protected =
+            is_repository || is_parent_protected || (may_be_view && self.own_folders.may_be_partly_shown_by(&dir));
+
+        if !is_protected
+            && let Some(undo) = &self.undo
+            && undo.put_back_all(&dir, &self.path, &children)
         {
+            // A descriptor lists its folder only once, so the folder is opened again.
             children = listing::list(&dir.open_dir(b".")?, is_root)?;
         }
-        self.levels.push(Level {
+        self.open_folders.push(OpenFolder {
             path_length: self.path.len(),
             key_length: self.key.0.len(),
             dir: Arc::new(dir),
@@ -267,11 +280,12 @@ impl Scan {
             is_protected,
             children: children.into_iter(),
         });
-        Ok(Some(Found::Folder { record: Box::new(record), is_mount }))
+        Ok(Some(ScanEntry::Folder { record: Box::new(record), is_mount }))
     }
 }
 
-fn skipped_mount(parent: &Dir, name: &[u8]) -> Found {
-    let record = parent.stat(name).ok().map(|stat| Record::new(Kind::Folder, Attributes::new(&stat, Vec::new())));
-    Found::SkippedMount(record.map(Box::new))
+fn open_and_stat(parent: &Dir, name: &[u8]) -> io::Result<(Dir, Stat)> {
+    let dir = parent.open_dir(name)?;
+    let stat = Stat::of(&dir)?;
+    Ok((dir, stat))
 }

@@ -4,14 +4,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use zeroize::Zeroizing;
+
 use crate::format::key::RecoveryKey;
 use crate::format::{ContentHash, Hasher};
 use crate::platform::Dir;
 use crate::store::Secret;
 
 /// Only a file up to this size is searched for a secret.
-const LARGEST_SEARCHED: u64 = 16 << 10;
+const MAX_SEARCHED_SIZE: u64 = 16 << 10;
 
+/// The manifest's secrets, and the files that it reads them from.
 pub struct Secrets {
     files: Vec<OwnFile>,
     values: Vec<Secret>,
@@ -21,7 +24,7 @@ pub struct Secrets {
 struct OwnFile {
     path: PathBuf,
     size: u64,
-    /// Found once a file of the same size turns up.
+    /// The file is hashed only once another of the same size turns up.
     content: OnceLock<Option<ContentHash>>,
 }
 
@@ -41,26 +44,49 @@ impl Secrets {
 
     /// Whether this is one of the files or a copy of one, or has a secret or a recovery key on a line of its own.
     pub fn is_in_file(&self, dir: &Dir, name: &[u8], size: u64, content: ContentHash) -> bool {
-        let is_same = |own: &OwnFile| *own.content.get_or_init(|| self.hash(&own.path)) == Some(content);
-        if self.files.iter().filter(|own| own.size == size).any(is_same) {
-            return true;
-        }
-        let mut text = zeroize::Zeroizing::new(String::new());
-        size <= LARGEST_SEARCHED
-            && dir.open_file(name).is_ok_and(|file| file.take(LARGEST_SEARCHED).read_to_string(&mut text).is_ok())
-            && text.trim_start_matches('\u{feff}').lines().any(|line| self.is_on_line(line.trim()))
+        self.is_copy_of_own_file(size, content) || (size <= MAX_SEARCHED_SIZE && self.has_secret_line(dir, name))
     }
 
-    /// Alone, or as the value in `NAME=value`.
-    fn is_on_line(&self, line: &str) -> bool {
-        let assigned = line.split_once('=').map(|(_, value)| value.trim().trim_matches(['"', '\'']));
-        [Some(line), assigned].into_iter().flatten().any(|text| {
-            let is_key = text.starts_with("ARIUS1-") && RecoveryKey::parse(text).is_some();
-            is_key || !text.is_empty() && self.values.iter().any(|secret| secret.expose().trim() == text)
-        })
+    fn is_copy_of_own_file(&self, size: u64, content: ContentHash) -> bool {
+        self.files.iter().any(|own| own.size == size && self.content_of(own) == Some(content))
+    }
+
+    fn content_of(&self, own: &OwnFile) -> Option<ContentHash> {
+        *own.content.get_or_init(|| self.hash(&own.path))
     }
 
     fn hash(&self, path: &Path) -> Option<ContentHash> {
-        std::fs::read(path).ok().map(|bytes| self.hasher.hash(&bytes))
+        let bytes = std::fs::read(path).ok()?;
+        Some(self.hasher.hash(&bytes))
+    }
+
+    fn has_secret_line(&self, dir: &Dir, name: &[u8]) -> bool {
+        let Ok(file) = dir.open_file(name) else {
+            return false;
+        };
+        let mut text = Zeroizing::new(String::new());
+        if file.take(MAX_SEARCHED_SIZE).read_to_string(&mut text).is_err() {
+            return false;
+        }
+        text.trim_start_matches('\u{feff}').lines().any(|line| self.is_secret_line(line.trim()))
+    }
+
+    /// A secret may stand alone, or be the value in `NAME=value`.
+    fn is_secret_line(&self, line: &str) -> bool {
+        if self.is_secret(line) {
+            return true;
+        }
+        match line.split_once('=') {
+            Some((_, value)) => self.is_secret(value.trim().trim_matches(['"', '\''])),
+            None => false,
+        }
+    }
+
+    fn is_secret(&self, text: &str) -> bool {
+        if text.is_empty() {
+            return false;
+        }
+        let is_recovery_key = text.starts_with(RecoveryKey::PREFIX) && RecoveryKey::parse(text).is_some();
+        is_recovery_key || self.values.iter().any(|secret| secret.expose().trim() == text)
     }
 }

@@ -1,14 +1,20 @@
-//! The ladder that decides how much of a file must be read. Every doubt ends in a full read.
+//! Decides from the hash cache how much of a file must be read. Every doubt ends in a full read.
 
 use std::time::Duration;
 
 use strum::IntoStaticStr;
 
-use super::hash_cache::Row;
-use super::reading::FINGERPRINT_VERSION;
+use super::fingerprint::FINGERPRINT_VERSION;
+use super::hash_cache::CacheRow;
 use crate::format::path::PathKey;
 use crate::platform::{FileTime, Stat};
 
+/// How far apart two changes must be to get different times. The kernel's clock ticks every few milliseconds.
+const FINE_TICK_NANOS: i128 = 20_000_000;
+/// The same where times may be coarse. FAT keeps them in steps of two seconds.
+const COARSE_TICK_NANOS: i128 = 2_020_000_000;
+
+/// Why a file's cached hash was reused, or why the file was hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
@@ -55,11 +61,13 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reliance {
     None,
-    /// For a run that a watcher started, without fast-hash: unmoved signals count, and no sample does.
+    /// Unchanged signals are trusted, and a fingerprint is not. A watcher's run without fast-hash uses this.
     Signals,
+    /// Unchanged signals are trusted, and so is an unchanged fingerprint.
     FastHash,
 }
 
+/// When a run reuses a cached hash.
 #[derive(Clone, Copy, Debug)]
 pub struct Ladder {
     pub reliance: Reliance,
@@ -69,50 +77,81 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    /// `FingerprintMatches` is provisional: the caller must compare the fingerprint.
-    pub fn judge(&self, key: &PathKey, stat: &Stat, native: bool, row: Option<&Row>) -> Verdict {
-        let row = match (self.reliance, row) {
-            (Reliance::None, _) => return Verdict::FastHashOff,
-            (_, None) => return Verdict::CacheMiss,
-            (_, Some(row)) => row,
-        };
-        let old = &row.stat;
-        let is_explained = (stat.mode, stat.uid, stat.gid, stat.links) != (old.mode, old.uid, old.gid, old.links);
-        let signals_count = native && row.native || self.reliance == Reliance::Signals;
-        match () {
-            () if row.fingerprint_version != FINGERPRINT_VERSION => Verdict::FingerprintScheme,
-            () if stat.size != old.size => Verdict::SizeChanged,
-            () if stat.mtime != old.mtime => Verdict::MtimeMoved,
-            () if stat.inode == old.inode && stat.ctime != old.ctime && !is_explained => Verdict::CtimeUnexplained,
-            () if row.racy => Verdict::ChangedWhileHashed,
-            () if self.audit_is_due(key, row) => Verdict::Audit,
-            () if signals_count && stat.same_signals(old) => Verdict::SignalsMatch,
-            () if self.reliance == Reliance::Signals => Verdict::SeenChanging,
-            () => Verdict::FingerprintMatches,
+    /// `native` says that the file system's inode numbers and change times can be trusted.
+    ///
+    /// The verdict `FingerprintMatches` is provisional: the caller must still compare the fingerprint.
+    pub fn judge(&self, key: &PathKey, stat: &Stat, native: bool, row: Option<&CacheRow>) -> Verdict {
+        if self.reliance == Reliance::None {
+            return Verdict::FastHashOff;
         }
+        let Some(row) = row else {
+            return Verdict::CacheMiss;
+        };
+        if row.fingerprint_version != FINGERPRINT_VERSION {
+            return Verdict::FingerprintScheme;
+        }
+        if stat.size != row.stat.size {
+            return Verdict::SizeChanged;
+        }
+        if stat.mtime != row.stat.mtime {
+            return Verdict::MtimeMoved;
+        }
+        if has_unexplained_ctime(stat, &row.stat) {
+            return Verdict::CtimeUnexplained;
+        }
+        if row.racy {
+            return Verdict::ChangedWhileHashed;
+        }
+        if self.audit_is_due(key, row) {
+            return Verdict::Audit;
+        }
+        let trusts_signals = (native && row.native) || self.reliance == Reliance::Signals;
+        if trusts_signals && stat.same_signals(&row.stat) {
+            return Verdict::SignalsMatch;
+        }
+        if self.reliance == Reliance::Signals {
+            return Verdict::SeenChanging;
+        }
+        Verdict::FingerprintMatches
     }
 
-    /// Each path has its own moment in every period, so the audit is spread evenly over the runs. A file that
-    /// was accepted on a fingerprint, where signals normally decide, has one ten times as often.
-    fn audit_is_due(&self, key: &PathKey, row: &Row) -> bool {
+    /// Whether the file must be read in full under `rehash-after`.
+    ///
+    /// Each path has its own moment in every period, so that the reading is spread evenly over the runs.
+    fn audit_is_due(&self, key: &PathKey, row: &CacheRow) -> bool {
         let period = i128::from(self.rehash_after.as_secs());
-        let (now, verified) = (i128::from(self.now), i128::from(row.verified));
-        if !(0..period).contains(&(now - verified)) {
+        let now = i128::from(self.now);
+        let verified = i128::from(row.verified);
+        let age = now - verified;
+        // A negative age means that the clock went back.
+        if age < 0 || age >= period {
             return true;
         }
-        let cycle = if row.sampled && row.native { period / 10 } else { period }.max(1);
+        let was_just_read = age < period / 90;
+        if was_just_read {
+            return false;
+        }
+        // A file that was accepted on its fingerprint, where signals normally decide, is due ten times as often.
+        let cycle = if row.sampled && row.native { period / 10 } else { period };
+        let cycle = cycle.max(1);
         let phase = i128::from(xxhash_rust::xxh3::xxh3_64(&key.0)) % cycle;
-        let was_just_read = now - verified < period / 90;
-        !was_just_read && (now + phase).div_euclid(cycle) != (verified + phase).div_euclid(cycle)
+        (now + phase).div_euclid(cycle) != (verified + phase).div_euclid(cycle)
     }
+}
+
+/// Whether the same inode has a new change time, and no new mode, owner or link count that would account for it.
+fn has_unexplained_ctime(now: &Stat, before: &Stat) -> bool {
+    let is_explained =
+        now.mode != before.mode || now.uid != before.uid || now.gid != before.gid || now.links != before.links;
+    now.inode == before.inode && now.ctime != before.ctime && !is_explained
 }
 
 /// Whether a write just after `read_at` could leave the file with the times that it already has.
 pub fn is_racy(stat: &Stat, native: bool, read_at: FileTime) -> bool {
-    // The kernel stamps files from a clock that ticks every few milliseconds. FAT keeps two seconds.
-    let tick = if native && stat.ctime.nanos != 0 { 20_000_000 } else { 2_020_000_000 };
-    let is_near = |time: FileTime| (time.as_nanos() - read_at.as_nanos()).abs() < tick;
-    is_near(stat.ctime) || !native && is_near(stat.mtime)
+    let has_fine_times = native && stat.ctime.nanos != 0;
+    let tick = if has_fine_times { FINE_TICK_NANOS } else { COARSE_TICK_NANOS };
+    let is_within_tick = |time: FileTime| (time.as_nanos() - read_at.as_nanos()).abs() < tick;
+    is_within_tick(stat.ctime) || (!native && is_within_tick(stat.mtime))
 }
 
 #[cfg(test)]
@@ -122,10 +161,10 @@ mod tests {
 
     const DAY: i64 = 86_400;
 
-    fn row() -> Row {
+    fn row() -> CacheRow {
         let time = FileTime { seconds: 1000, nanos: 5 };
         let stat = Stat { mtime: time, ctime: time, ..Stat::of(tempfile::tempfile().unwrap()).unwrap() };
-        Row {
+        CacheRow {
             stat,
             native: true,
             racy: false,
@@ -139,20 +178,21 @@ mod tests {
         }
     }
 
-    fn ladder(now: i64) -> Ladder {
+    fn policy(now: i64) -> Ladder {
         Ladder { reliance: Reliance::FastHash, rehash_after: Duration::from_secs(90 * DAY as u64), now }
     }
 
     #[test]
     fn signals_count_only_where_they_were_and_are_native() {
-        let (row, key) = (row(), PathKey::default());
-        let judge = |stat: Stat, native, row: Row| ladder(1).judge(&key, &stat, native, Some(&row));
+        let row = row();
+        let key = PathKey::default();
+        let judge = |stat: Stat, native, row: CacheRow| policy(1).judge(&key, &stat, native, Some(&row));
         assert_eq!(judge(row.stat, true, row), Verdict::SignalsMatch);
         assert_eq!(judge(row.stat, false, row), Verdict::FingerprintMatches);
-        assert_eq!(judge(row.stat, true, Row { native: false, ..row }), Verdict::FingerprintMatches);
+        assert_eq!(judge(row.stat, true, CacheRow { native: false, ..row }), Verdict::FingerprintMatches);
         assert_eq!(judge(Stat { device: row.stat.device + 1, ..row.stat }, true, row), Verdict::FingerprintMatches);
-        assert_eq!(judge(row.stat, true, Row { racy: true, ..row }), Verdict::ChangedWhileHashed);
-        assert_eq!(judge(row.stat, true, Row { fingerprint_version: 0, ..row }), Verdict::FingerprintScheme);
+        assert_eq!(judge(row.stat, true, CacheRow { racy: true, ..row }), Verdict::ChangedWhileHashed);
+        assert_eq!(judge(row.stat, true, CacheRow { fingerprint_version: 0, ..row }), Verdict::FingerprintScheme);
     }
 
     #[test]
@@ -167,10 +207,11 @@ mod tests {
 
     #[test]
     fn the_audit_is_spread_and_starts_with_sampled_files() {
-        let (fresh, sampled) = (row(), Row { sampled: true, ..row() });
-        let due = |day: i64, row: &Row| {
+        let fresh = row();
+        let sampled = CacheRow { sampled: true, ..row() };
+        let due = |day: i64, row: &CacheRow| {
             (0..900)
-                .filter(|index| ladder(day * DAY).audit_is_due(&PathKey::default().child(&format!("{index}")), row))
+                .filter(|index| policy(day * DAY).audit_is_due(&PathKey::default().child(&format!("{index}")), row))
                 .count()
         };
         assert_eq!(due(0, &fresh), 0);

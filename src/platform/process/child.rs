@@ -1,11 +1,11 @@
 //! Running another program so that it can use the terminal, and can be ended with all that it started.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use rustix::process::{Signal, getpgrp};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
 
@@ -17,7 +17,25 @@ const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// Ctrl-C reaches the child and us at once, and the child may die before our own handler has run.
 const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
 
-/// Call before spawning a child for [`wait_for_child`].
+#[derive(Debug, thiserror::Error)]
+pub enum WaitError {
+    /// The child was ended, because the caller would wait no longer.
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+// A former name, until its callers have moved.
+pub fn wait_for_child(child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> anyhow::Result<ExitStatus> {
+    match wait_or_end(child, go_on) {
+        Ok(status) => Ok(status),
+        Err(WaitError::Stopped(stopped)) => Err(stopped.into()),
+        Err(WaitError::Io(error)) => Err(error.into()),
+    }
+}
+
+/// Call before spawning a child for [`wait_or_end`].
 pub fn prepare_child(command: &mut Command) -> &mut Command {
     command.env(family::MARKER, std::process::id().to_string());
     // The kernel stops a process that reads the terminal from outside its foreground group.
@@ -28,7 +46,7 @@ pub fn prepare_child(command: &mut Command) -> &mut Command {
 }
 
 /// Waits for `child` while `go_on` allows, then ends it and all that it started.
-pub fn wait_for_child(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus> {
+pub fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus, WaitError> {
     let mut family = Family::of(&child);
     let mut pause = Duration::from_millis(1);
     loop {
@@ -54,7 +72,7 @@ pub fn wait_for_child(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>)
     }
 }
 
-fn end(child: &mut Child, family: &mut Family) -> Result<()> {
+fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
     family.signal(Signal::TERM);
     // A stopped process handles no signal until it continues.
     family.signal(Signal::CONT);

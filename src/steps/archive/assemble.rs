@@ -133,7 +133,7 @@ impl<'a> Assembler<'a> {
             Entry::File(leaf, file) => self.take_file(location, &leaf, file),
             Entry::Folder { record, is_mount } => {
                 if is_mount {
-                    self.assembled.mounts.entered.push(location.path.clone());
+                    self.assembled.mounts.entered.push(location.path.to_vec());
                 }
                 self.record(location, &record, None)
             }
@@ -148,7 +148,7 @@ impl<'a> Assembler<'a> {
             Entry::ExcludedFolder => self.take_unscanned_folder(location, None),
             Entry::SkippedMount(record) => {
                 self.context.monitor().explain(&location.path, "a mount that is not entered");
-                self.assembled.mounts.skipped.push(location.path.clone());
+                self.assembled.mounts.skipped.push(location.path.to_vec());
                 self.take_unscanned_folder(location, record.as_deref())
             }
             Entry::Unreadable(kind, error) => self.take_unreadable(location, kind, &error),
@@ -337,7 +337,7 @@ impl<'a> Assembler<'a> {
             return Ok(());
         }
         if kind == Kind::Folder {
-            self.assembled.mounts.unreadable.push(location.path.clone());
+            self.assembled.mounts.unreadable.push(location.path.to_vec());
         }
         let last = self.previous.find(&location.key)?;
         self.keep_last_version(location, kind, last, &error.to_string())

@@ -119,13 +119,11 @@ impl Carrier<'_> {
 
 /// For an entry of Arius, which keeps no attributes.
 fn private_record(entry: &Entry, size: u64) -> Record {
-    let attributes = Attributes {
-        mode: if entry.kind == Kind::Folder { 0o700 } else { 0o600 },
-        uid: platform::user_id(),
-        gid: platform::group_id(),
-        mtime: entry.file().map(|file| file.modified).unwrap_or_default(),
-        xattrs: Vec::new(),
-    };
+    let mode = if entry.kind == Kind::Folder { 0o700 } else { 0o600 };
+    let unix =
+        platform::UnixAttributes { mode, uid: platform::user_id(), gid: platform::group_id(), xattrs: Vec::new() };
+    let mtime = entry.file().map(|file| file.modified).unwrap_or_default();
+    let attributes = Attributes { mtime, unix: Some(unix) };
     Record { size, ..Record::new(entry.kind, attributes) }
 }
 

@@ -74,7 +74,7 @@ impl Task {
             attributes,
             is_stale,
             to_remove: is_to_be_removed.then(|| Archived {
-                path: location.path.clone(),
+                path: location.path.to_vec(),
                 pointer_name: PointerFile::name_for(location.name(), pointer),
                 stat,
                 length: file.record.size,

@@ -15,7 +15,8 @@ use crate::parallel::Ordered;
 use crate::platform::{self, FileSystem, FileTime, Kind, Stat};
 use crate::repository::Packer;
 use crate::source::hash_cache::Row;
-use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, Keep, Kept, SourceFile, Unreadable};
+use crate::source::reading::ReadError::{self, Unreadable};
+use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, Keep, Kept, SourceFile};
 use crate::source::scan::Location;
 use crate::source::verdict::{Reliance, Verdict, is_racy};
 
@@ -73,7 +74,10 @@ fn read_entry(context: &Context, location: &Location, unread: UnreadFile) -> Res
     let mut reader = Reader { context, location, cached, verdict, stat, length: stat.size, seems_stored, counted: 0 };
     match reader.read_once_for_all_links() {
         Ok(file) => Ok(Entry::File(leaf, file)),
-        Err(error) => Ok(Entry::Unreadable(Kind::File, error.downcast::<Unreadable>()?.0)),
+        Err(error) => match error.downcast::<ReadError>()? {
+            Unreadable(error) => Ok(Entry::Unreadable(Kind::File, error)),
+            ReadError::Stopped(stopped) => Err(stopped.into()),
+        },
     }
 }
 
@@ -211,7 +215,7 @@ impl Reader<'_> {
                 Ok(true)
             }),
             Kept::Checksum(checksum) => writer.store_large(content, self.length, |sink| {
-                source.pour(checksum, |piece| {
+                source.reread(checksum, |piece| {
                     let length = piece.len() as u64;
                     sink(piece)?;
                     self.count(length);

@@ -8,7 +8,7 @@ use crate::format::attributes::{Mark, Record, XATTRS_LIMIT};
 use crate::format::filetree::FileLine;
 use crate::format::path::PathKey;
 use crate::monitor::{Monitor, Severity};
-use crate::platform::{Attributes, FileTime, Kind};
+use crate::platform::{Attributes, Kind};
 use crate::repository::TreeWriter;
 use crate::spool::Spool;
 
@@ -56,7 +56,9 @@ impl Recorder {
                 format!("its extended attributes were left out: they are over the limit of {XATTRS_LIMIT} bytes");
             self.warnings.add(path, message)?;
             let mut record = Record { mark: Some(Mark::XattrsLeftOut), ..record.clone() };
-            record.attributes.xattrs.retain(|xattr| xattr.name.starts_with(b"system.posix_acl"));
+            if let Some(unix) = &mut record.attributes.unix {
+                unix.xattrs.retain(|xattr| xattr.name.starts_with(b"system.posix_acl"));
+            }
             self.count(key, &record);
             return self.trees.add(key, path, &record, file);
         }
@@ -66,7 +68,7 @@ impl Recorder {
 
     /// Notes a path of which the snapshot has no version.
     pub fn leave_out(&mut self, key: &PathKey, path: &[u8], kind: Kind) -> Result<()> {
-        let unknown = Attributes { mode: 0, uid: 0, gid: 0, mtime: FileTime::default(), xattrs: Vec::new() };
+        let unknown = Attributes::default();
         self.add(key, path, &Record { mark: Some(Mark::LeftOut), ..Record::new(kind, unknown) }, None)
     }
 

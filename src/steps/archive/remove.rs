@@ -117,7 +117,7 @@ impl<'a> Remover<'a> {
         for file in files {
             candidates.push(self.candidate(&mut folders, file, confirmed));
         }
-        removal::remove(candidates, self.context.repository().hasher(), self.context.monitor())
+        Ok(removal::remove(candidates, self.context.repository().hasher(), self.context.monitor())?)
     }
 
     fn candidate<'f>(

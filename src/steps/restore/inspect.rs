@@ -10,7 +10,8 @@ use crate::format::shard::IndexEntry;
 use crate::platform::{self, Attributes, Beneath, Dir, Kind, Stat};
 use crate::repository::walk::Entry;
 use crate::repository::{Damaged, Index};
-use crate::source::reading::{Keep, SourceFile, Unreadable};
+use crate::source::reading::ReadError::{self, Unreadable};
+use crate::source::reading::{Keep, SourceFile};
 
 /// What the target has under an entry's name, or under a name that its file system takes for the same.
 pub enum Present {
@@ -63,13 +64,14 @@ impl Inspector {
     pub fn look(&self, folders: &mut Beneath, entry: &Entry) -> Result<Present> {
         let error = match self.compare(folders, entry) {
             Ok(present) => return Ok(present),
-            Err(error) => error.downcast::<Unreadable>()?.0,
+            Err(Unreadable(error)) => error,
+            Err(ReadError::Stopped(stopped)) => return Err(stopped.into()),
         };
         // Whatever is in the way of a folder is dealt with at that folder.
         Ok(if platform::is_absence(&error) { Present::Nothing } else { Present::Unknown(error) })
     }
 
-    fn compare(&self, folders: &mut Beneath, entry: &Entry) -> Result<Present> {
+    fn compare(&self, folders: &mut Beneath, entry: &Entry) -> Result<Present, ReadError> {
         let (dir, name) = folders.parent_of(&entry.path).map_err(Unreadable)?;
         let stat = dir.stat(name).map_err(Unreadable)?;
         if stat.kind != entry.kind || !self.has_same_content(&dir, name, stat, entry)? {
@@ -81,7 +83,7 @@ impl Inspector {
         Ok(Present::Same(Twin { stat, has_same_attributes, needs_own_sync: !dir.syncs_as_a_whole() }))
     }
 
-    fn has_same_content(&self, dir: &Arc<Dir>, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool> {
+    fn has_same_content(&self, dir: &Arc<Dir>, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool, ReadError> {
         Ok(match (entry.kind, entry.file(), &entry.record) {
             (Kind::File, Some(file), record) if record.as_ref().is_none_or(|record| record.size == stat.size) => {
                 let existing = SourceFile::open(dir, name, stat, self.context.monitor())?;

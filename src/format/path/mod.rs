@@ -1,0 +1,38 @@
+//! Paths in a snapshot: their type, the names under which they are stored, their order, and their form in text.
+
+mod key;
+mod names;
+mod tree_path;
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
+pub use key::PathKey;
+pub use names::{compare_names, has_stand_in, is_forbidden, stored_name};
+pub use tree_path::{TreePath, TreePathBuf};
+
+/// How many folders deep a tree may go.
+pub const DEEPEST: usize = 1000;
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'=');
+
+/// Percent-encodes into printable ASCII with no space and no `=`.
+pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
+    percent_encode(bytes, ESCAPED).into()
+}
+
+pub fn unescape(text: &str) -> Vec<u8> {
+    Cow::from(percent_decode_str(text)).into_owned()
+}
+
+// Former functions on bare bytes, until their callers have moved to `TreePath`.
+pub use crate::platform::split_path as split;
+
+pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
+    TreePath::new(folder).join(name).into_bytes()
+}
+
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    TreePath::new(path).starts_with(TreePath::new(folder))
+}
