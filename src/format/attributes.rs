@@ -244,3 +244,24 @@ fn check_order<'a>(keys: impl Iterator<Item = &'a PathKey>) -> Result<(), Malfor
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_written_back_exactly() {
+        let text = b"l 0777 1 2 -3 4 0 a%20b/%FF target=..%3D only=1 carried=x xattr=user.a=%00\n";
+        let line = parse_segment(text).unwrap().remove(0);
+        let mut written = Vec::new();
+        line.record.write(&line.path, &mut written);
+        assert_eq!(written, text);
+    }
+
+    #[test]
+    fn a_record_without_unix_attributes_has_the_usual_fields() {
+        let mut text = Vec::new();
+        Record::new(Kind::File, Attributes::default()).write(b"file", &mut text);
+        assert_eq!(text, b"f 0000 0 0 0 0 0 file\n");
+    }
+}

@@ -1,4 +1,4 @@
-//! Linux calls on one open file.
+//! Reading and writing one file, and steering the caches that hold it.
 
 use std::fs::File;
 use std::io;
@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt as UnixFileExt;
 use std::path::Path;
 
 use rustix::fs::{Advice, AtFlags, CWD, SeekFrom, StatxFlags, Timespec, Timestamps, UTIME_NOW, fadvise};
+use rustix::io::Errno;
 
 use super::Stat;
 
@@ -32,7 +33,7 @@ impl FileExt for File {
     }
 }
 
-/// Moves the file's position.
+/// Whether the file is sparse. This moves the file's position.
 pub fn has_holes(file: &File, stat: &Stat) -> bool {
     stat.allocated < stat.size && rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < stat.size)
 }
@@ -40,24 +41,30 @@ pub fn has_holes(file: &File, stat: &Stat) -> bool {
 /// Appends up to `most` bytes from `offset` with one call, and without zeroing the buffer first.
 pub fn read_onto(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
     buffer.reserve(most);
-    let length = rustix::io::retry_on_intr(|| {
-        rustix::io::pread(file, &mut buffer.spare_capacity_mut()[..most], offset).map(|(filled, _)| filled.len())
-    })?;
+    let length = loop {
+        match rustix::io::pread(file, &mut buffer.spare_capacity_mut()[..most], offset) {
+            Ok((filled, _)) => break filled.len(),
+            Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    };
     // SAFETY: the kernel has just filled that much of the spare capacity.
     unsafe { buffer.set_len(buffer.len() + length) };
     Ok(length)
 }
 
-/// A bad sector, or a block that fails the file system's own checksum.
+/// Whether the error means a bad sector, or a block that fails the file system's own checksum.
 pub fn is_bad_medium(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
 }
 
-/// How far behind the writer the disk is expected to be.
+/// How many bytes behind the writer the disk is expected to be.
 pub const WRITE_LAG: u64 = 32 << 20;
 
-/// Starts writing a range to disk, so that the sync at the end has little left to wait for, and lets go of what was
-/// written well before it. Neither waits, so a failed write is still there for that sync to report.
+/// Starts writing a range to disk, so that the final sync has little left to wait for. It also drops from the page
+/// cache what was written well before that range.
+///
+/// It waits for nothing, so a failed write is still there for the final sync to report.
 pub fn write_behind(file: &File, offset: u64, length: u64) {
     // SAFETY: the descriptor is open. This is a hint, so its result does not matter.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, length as _, libc::SYNC_FILE_RANGE_WRITE) };
@@ -74,7 +81,7 @@ pub fn uncache(file: &File) {
 /// Makes a network or FUSE mount ask its server about a file. Returns false if the file is known to be absent.
 pub fn refresh_file(path: &Path) -> bool {
     let found = rustix::fs::statx(CWD, path, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
-    !matches!(found, Err(rustix::io::Errno::NOENT))
+    !matches!(found, Err(Errno::NOENT))
 }
 
 /// Makes a mount forget its listing of a folder. sshfs does so only for a folder that is changed through it.

@@ -20,3 +20,11 @@ pub fn os_path(path: &[u8]) -> Cow<'_, Path> {
 pub fn path_bytes(path: &Path) -> Cow<'_, [u8]> {
     Cow::Borrowed(path.as_os_str().as_bytes())
 }
+
+/// Splits a relative path into its folder and its last name.
+pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
+    match memchr::memrchr(b'/', path) {
+        Some(slash) => (&path[..slash], &path[slash + 1..]),
+        None => (&[], path),
+    }
+}

@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::is_root;
+use super::permissions::{PRIVATE_FILE, PRIVATE_FOLDER};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const FILE: OFlags = OFlags::RDWR.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -27,21 +28,26 @@ pub fn is_foreign(folder: &Path) -> bool {
 pub fn create_file(path: &Path) -> io::Result<File> {
     let (folder, name) = open_parent(path)?;
     let flags = FILE | OFlags::CREATE | OFlags::EXCL;
-    let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, Mode::from_raw_mode(0o600)))?;
+    let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, Mode::from_raw_mode(PRIVATE_FILE)))?;
     Ok(file.into())
 }
 
 /// Opens a file to read and write, or creates it as [`create_file`] does. It refuses a symlink.
 pub fn open_or_create_file(path: &Path) -> io::Result<File> {
-    let open = || Ok(rustix::fs::open(path, FILE, Mode::empty()).map(File::from)?);
-    let opened: io::Result<File> = open();
-    if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        return opened;
+    match open_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        opened => return opened,
     }
     match create_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(),
+        // Another process has just created it.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_file(path),
         created => created,
     }
+}
+
+fn open_file(path: &Path) -> io::Result<File> {
+    let file = rustix::fs::open(path, FILE, Mode::empty())?;
+    Ok(file.into())
 }
 
 /// A file with a hidden, random name, which is removed unless it is persisted.
@@ -52,7 +58,7 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
 /// Creates a folder that only its owner can enter.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     let (folder, name) = open_parent(path)?;
-    as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o700)))
+    as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(PRIVATE_FOLDER)))
 }
 
 /// Creates a folder and those above it, unless they exist.
@@ -64,6 +70,7 @@ pub fn create_folders(path: &Path) -> io::Result<()> {
         create_folders(parent)?;
     }
     match create_folder(path) {
+        // Another process has just created it.
         Err(_) if path.is_dir() => Ok(()),
         created => created,
     }
@@ -85,6 +92,7 @@ pub fn remove_beneath(root: &Path, path: &Path) -> io::Result<()> {
 fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => Ok((parent, name)),
+        // Such a path is `/` or ends in `..`, so it cannot be created.
         _ => Err(Errno::EXIST.into()),
     }
 }
@@ -96,7 +104,8 @@ fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 }
 
 fn open_parent_beneath<'a>(root: &Path, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let (parent, name) = split(path.strip_prefix(root).map_err(io::Error::other)?)?;
+    let relative = path.strip_prefix(root).map_err(io::Error::other)?;
+    let (parent, name) = split(relative)?;
     let mut folder = rustix::fs::open(root, FOLDER, Mode::empty())?;
     for part in parent {
         folder = match rustix::fs::openat(&folder, part, FOLDER | OFlags::NOFOLLOW, Mode::empty()) {
@@ -110,6 +119,7 @@ fn open_parent_beneath<'a>(root: &Path, path: &'a Path) -> io::Result<(OwnedFd, 
     Ok((folder, name))
 }
 
+/// Root calls `create` as the folder's owner. Anyone else just calls it.
 fn as_owner_of<T>(folder: &OwnedFd, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
     if !is_root() {
         return Ok(create()?);

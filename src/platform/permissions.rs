@@ -11,9 +11,9 @@ use rustix::io::Errno;
 use super::FileSystem;
 
 /// The mode of a file that only its owner can read and write.
-pub const PRIVATE_FILE: u32 = 0o600;
+pub(super) const PRIVATE_FILE: u32 = 0o600;
 /// The mode of a folder that only its owner can enter.
-pub const PRIVATE_FOLDER: u32 = 0o700;
+pub(super) const PRIVATE_FOLDER: u32 = 0o700;
 
 /// Creates a file, open to read and write, with `mode` less the umask. Fails if the name is taken.
 pub fn create_file_with_mode(path: &Path, mode: u32) -> io::Result<File> {
@@ -42,4 +42,18 @@ pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
         Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// The permission bits that new files of this process lack.
+pub fn umask() -> u32 {
+    // The system call can only read the mask by setting it, which would affect other threads for a moment.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    for line in status.lines() {
+        if let Some(digits) = line.strip_prefix("Umask:")
+            && let Ok(mask) = u32::from_str_radix(digits.trim(), 8)
+        {
+            return mask;
+        }
+    }
+    0o077
 }

@@ -5,85 +5,14 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use rustix::io::Errno;
-
-use super::{Beneath, Dir, Stat, split_path};
-
-const PREFIX: &[u8] = b".arius-run-";
-const SUFFIX: &[u8] = b".partial";
-const REMOVAL_SUFFIX: &[u8] = b".removing";
-
-/// The same for every attempt at `name`, so that the next attempt clears what a killed one left.
-pub fn temporary_name(name: &[u8]) -> Vec<u8> {
-    [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), SUFFIX].concat()
-}
-
-/// The name that a file has between its last check and its removal. What a crash leaves under it is the user's data.
-///
-/// It follows from the file's own name, so the pointer beside it tells the next run what the file was called.
-pub fn aside_name(name: &[u8]) -> Vec<u8> {
-    [PREFIX, format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name)).as_bytes(), REMOVAL_SUFFIX].concat()
-}
-
-pub fn is_aside_name(name: &[u8]) -> bool {
-    is_ours(name, REMOVAL_SUFFIX)
-}
-
-/// A name from `temporary_name`: never the user's data.
-pub fn is_partial_name(name: &[u8]) -> bool {
-    is_ours(name, SUFFIX)
-}
-
-/// Any name that we use for a moment in a user's folder.
-pub fn is_temporary_name(name: &[u8]) -> bool {
-    is_ours(name, SUFFIX) || is_ours(name, REMOVAL_SUFFIX)
-}
-
-fn is_ours(name: &[u8], suffix: &[u8]) -> bool {
-    let digits = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(suffix));
-    digits.is_some_and(|digits| digits.len() == 32 && digits.iter().all(u8::is_ascii_hexdigit))
-}
-
-impl Dir {
-    /// Calls `create` with the temporary name for `name`, first clearing that name if it is taken.
-    pub fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
-        let temporary = temporary_name(name);
-        match create(&temporary) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                self.remove_file(&temporary)?;
-                create(&temporary)
-            }
-            other => other,
-        }
-    }
-
-    /// Gives `name` to what has the temporary name for it. After a failure the temporary name is gone too.
-    pub fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
-        let temporary = temporary_name(name);
-        let Err(error) = self.rename(&temporary, name, replace) else { return Ok(()) };
-        match self.remove_file(&temporary) {
-            Ok(()) => Err(blame_name(error)),
-            Err(_) => Err(error),
-        }
-    }
-}
-
-/// For the error of making a new name in a folder that exists. exFAT answers "no such file" to a name with a colon.
-pub fn blame_name(error: io::Error) -> io::Error {
-    match Errno::from_io_error(&error) {
-        Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
-        _ => error,
-    }
-}
-
-pub fn refused_name() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidFilename, "the file system does not accept its name")
-}
+pub use super::temporary::{blame_name, refused_name};
+use super::{Beneath, Dir, Stat, split_path, temporary_name};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub struct Staged {
     pub file: File,
     pub dir: Arc<Dir>,
+    /// The final name. It is `None` once a [`Publisher`] has taken over the duty to clean up.
     name: Option<Vec<u8>>,
 }
 
@@ -103,12 +32,20 @@ impl Drop for Staged {
 }
 
 /// Gives many staged files their names for the price of one sync, where the file system allows that.
-/// Dropping it removes those that still wait.
+///
+/// Dropping it removes the files that still wait.
 pub struct Publisher {
     folders: Beneath,
-    waiting: Vec<(Vec<u8>, bool)>,
-    /// A folder on each file system that was written to and that one sync covers.
+    waiting: Vec<WaitingFile>,
+    /// By device: a folder on each file system that was written to, and that one sync covers.
     file_systems: HashMap<u64, Arc<Dir>>,
+}
+
+struct WaitingFile {
+    /// The final path, relative to the root.
+    path: Vec<u8>,
+    /// It may replace a file that has its name.
+    replace: bool,
 }
 
 impl Publisher {
@@ -129,36 +66,50 @@ impl Publisher {
             staged.file.sync_all()?;
         }
         staged.name = None;
-        self.waiting.push((path, replace));
+        self.waiting.push(WaitingFile { path, replace });
         Ok(())
     }
 
-    /// Syncs the waiting files, renames them, and tells `done` how each fared. The names are durable after `sync`.
+    /// Syncs the waiting files, renames them, and tells `done` how each fared.
+    ///
+    /// The new names are durable only after a call of [`Publisher::sync`].
     pub fn publish(&mut self, mut done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
-        if !self.waiting.is_empty() {
-            self.sync()?;
+        if self.waiting.is_empty() {
+            return Ok(());
         }
+        tracing::debug!(files = self.waiting.len(), "syncing and renaming staged files");
+        self.sync()?;
         let mut unsynced = Vec::new();
-        for (path, replace) in std::mem::take(&mut self.waiting) {
-            let renamed = self.folders.parent_of(&path).and_then(|(dir, name)| {
-                dir.rename_temporary(name, replace)?;
-                Ok(dir)
-            });
-            if renamed.as_ref().is_ok_and(|dir| !dir.syncs_as_a_whole()) {
-                unsynced.push(path.clone());
+        for file in std::mem::take(&mut self.waiting) {
+            match self.rename(&file) {
+                Ok(dir) => {
+                    done(&file.path, Ok(()));
+                    if !dir.syncs_as_a_whole() {
+                        unsynced.push(file.path);
+                    }
+                }
+                Err(error) => done(&file.path, Err(error)),
             }
-            done(&path, renamed.map(drop));
         }
         self.sync_names(unsynced)
     }
 
+    /// Returns the file's folder.
+    fn rename(&mut self, file: &WaitingFile) -> io::Result<Arc<Dir>> {
+        let (dir, name) = self.folders.parent_of(&file.path)?;
+        dir.rename_temporary(name, file.replace)?;
+        Ok(dir)
+    }
+
+    /// Makes new names durable one folder at a time, where [`Publisher::sync`] does not cover them.
     fn sync_names(&mut self, mut paths: Vec<Vec<u8>>) -> io::Result<()> {
-        paths.sort_by(|left, right| split_path(left).0.cmp(split_path(right).0));
-        for siblings in paths.chunk_by(|left, right| split_path(left).0 == split_path(right).0) {
-            let (dir, _) = self.folders.parent_of(&siblings[0])?;
+        paths.sort_by(|left, right| folder_of(left).cmp(folder_of(right)));
+        for siblings in paths.chunk_by(|left, right| folder_of(left) == folder_of(right)) {
+            let dir = self.folders.folder(folder_of(&siblings[0]))?;
             // A FUSE view may ignore the sync of a folder. The disk beneath it commits a name with its file.
             for path in siblings {
-                if let Ok(file) = dir.open_file(split_path(path).1) {
+                let (_, name) = split_path(path);
+                if let Ok(file) = dir.open_file(name) {
                     file.sync_all()?;
                 }
             }
@@ -168,14 +119,24 @@ impl Publisher {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.file_systems.values().try_for_each(|dir| dir.sync_file_system())
+        for dir in self.file_systems.values() {
+            dir.sync_file_system()?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Publisher {
     fn drop(&mut self) {
-        for (path, _) in &self.waiting {
-            let _ = self.folders.parent_of(path).and_then(|(dir, name)| dir.remove_file(&temporary_name(name)));
+        for file in &self.waiting {
+            if let Ok((dir, name)) = self.folders.parent_of(&file.path) {
+                let _ = dir.remove_file(&temporary_name(name));
+            }
         }
     }
+}
+
+fn folder_of(path: &[u8]) -> &[u8] {
+    let (folder, _) = split_path(path);
+    folder
 }

@@ -9,6 +9,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+/// A mode without the bits that give the kind of file.
+const PERMISSION_BITS: u32 = 0o7777;
+/// The unit in which the kernel counts a file's blocks.
+const BLOCK_SIZE: u64 = 512;
+
 /// A file's time, which may lie outside any calendar's range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileTime {
@@ -17,7 +22,7 @@ pub struct FileTime {
 }
 
 impl FileTime {
-    /// By the clock that stamps files, which no setting of ours moves.
+    /// The time on the clock that stamps files. No setting of ours moves that clock.
     pub fn now() -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { seconds: now.as_secs() as i64, nanos: now.subsec_nanos() }
@@ -58,38 +63,52 @@ pub enum Kind {
 }
 
 impl Kind {
-    const TYPES: [(Self, FileType); 7] = [
-        (Self::File, FileType::RegularFile),
-        (Self::Folder, FileType::Directory),
-        (Self::Symlink, FileType::Symlink),
-        (Self::Fifo, FileType::Fifo),
-        (Self::Socket, FileType::Socket),
-        (Self::CharacterDevice, FileType::CharacterDevice),
-        (Self::BlockDevice, FileType::BlockDevice),
-    ];
-
     pub(super) fn from_type(file_type: FileType) -> Option<Self> {
-        Self::TYPES.into_iter().find(|pair| pair.1 == file_type).map(|pair| pair.0)
+        match file_type {
+            FileType::RegularFile => Some(Self::File),
+            FileType::Directory => Some(Self::Folder),
+            FileType::Symlink => Some(Self::Symlink),
+            FileType::Fifo => Some(Self::Fifo),
+            FileType::Socket => Some(Self::Socket),
+            FileType::CharacterDevice => Some(Self::CharacterDevice),
+            FileType::BlockDevice => Some(Self::BlockDevice),
+            FileType::Unknown => None,
+        }
+    }
+
+    fn from_mode(mode: u32) -> io::Result<Self> {
+        Self::from_type(FileType::from_raw_mode(mode)).ok_or_else(|| io::Error::other("unknown kind of file"))
     }
 
     pub(super) fn to_type(self) -> FileType {
-        Self::TYPES[self as usize].1
+        match self {
+            Self::File => FileType::RegularFile,
+            Self::Folder => FileType::Directory,
+            Self::Symlink => FileType::Symlink,
+            Self::Fifo => FileType::Fifo,
+            Self::Socket => FileType::Socket,
+            Self::CharacterDevice => FileType::CharacterDevice,
+            Self::BlockDevice => FileType::BlockDevice,
+        }
     }
 }
 
+/// The hash cache stores this, so the order of the fields is a part of its layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stat {
     pub kind: Kind,
-    /// Permission bits alone.
+    /// Only the permission bits.
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
     pub size: u64,
     pub mtime: FileTime,
+    /// When the content or any attribute last changed. No program can set it.
     pub ctime: FileTime,
     pub device: u64,
     pub inode: u64,
     pub links: u64,
+    /// How many bytes the file takes on disk.
     pub allocated: u64,
     /// Which device a device node stands for.
     pub rdev: u64,
@@ -101,10 +120,9 @@ impl Stat {
     }
 
     pub fn from_metadata(metadata: &Metadata) -> io::Result<Self> {
-        let kind = Kind::from_type(FileType::from_raw_mode(metadata.mode()));
         Ok(Self {
-            kind: kind.ok_or_else(|| io::Error::other("unknown kind of file"))?,
-            mode: metadata.mode() & 0o7777,
+            kind: Kind::from_mode(metadata.mode())?,
+            mode: metadata.mode() & PERMISSION_BITS,
             uid: metadata.uid(),
             gid: metadata.gid(),
             size: metadata.size(),
@@ -113,7 +131,7 @@ impl Stat {
             device: metadata.dev(),
             inode: metadata.ino(),
             links: metadata.nlink(),
-            allocated: metadata.blocks().saturating_mul(512),
+            allocated: metadata.blocks().saturating_mul(BLOCK_SIZE),
             rdev: metadata.rdev(),
         })
     }
@@ -122,21 +140,21 @@ impl Stat {
         FileId { device: self.device, inode: self.inode }
     }
 
+    // A former name, until its callers have moved.
     pub fn identity(&self) -> (u64, u64) {
         (self.device, self.inode)
     }
 
-    /// Nothing shows that the file was written or replaced between the two.
+    /// Whether the two agree in every signal of a write or a replacement: the file's id, its size and its times.
     pub fn same_signals(&self, other: &Self) -> bool {
-        (self.identity(), self.size, self.mtime, self.ctime) == (other.identity(), other.size, other.mtime, other.ctime)
+        self.id() == other.id() && self.size == other.size && self.mtime == other.mtime && self.ctime == other.ctime
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the widths differ between architectures")]
     pub(super) fn from_raw(raw: rustix::fs::Stat) -> io::Result<Self> {
-        let kind = Kind::from_type(FileType::from_raw_mode(raw.st_mode));
         Ok(Self {
-            kind: kind.ok_or_else(|| io::Error::other("unknown kind of file"))?,
-            mode: raw.st_mode & 0o7777,
+            kind: Kind::from_mode(raw.st_mode)?,
+            mode: raw.st_mode & PERMISSION_BITS,
             uid: raw.st_uid,
             gid: raw.st_gid,
             size: raw.st_size as u64,
@@ -145,7 +163,7 @@ impl Stat {
             device: raw.st_dev as u64,
             inode: raw.st_ino as u64,
             links: raw.st_nlink as u64,
-            allocated: (raw.st_blocks as u64).saturating_mul(512),
+            allocated: (raw.st_blocks as u64).saturating_mul(BLOCK_SIZE),
             rdev: raw.st_rdev as u64,
         })
     }

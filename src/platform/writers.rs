@@ -12,10 +12,13 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use super::{FileSystem, Stat, file_system, split_path};
+use super::file_system::is_fuse;
+use super::process::all_process_ids;
+use super::{FileSystem, Stat, path_bytes, split_path};
 
 /// The inode number that the kernel gives its first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// The `libc` crate lacks this constant.
 const F_SETSIG: i32 = 10;
 
 /// What came of asking for a read lease. A lease lasts until the file is closed.
@@ -35,12 +38,13 @@ pub enum ReadLease {
 }
 
 impl ReadLease {
+    /// `owner` is the user who owns the file.
     pub fn take(file: &File, owner: u32) -> io::Result<Self> {
-        let is_fuse = file_system::is_fuse(file)?;
+        let is_fuse = is_fuse(file)?;
         let kind = FileSystem::of(file)?;
         // A network file system answers "busy" whenever its server has not delegated the file.
         let is_network = kind == FileSystem::Network && !is_fuse;
-        Ok(match request_lease_as_owner(file, owner) {
+        let lease = match request_lease_as_owner(file, owner) {
             Ok(()) if is_fuse => Self::HeldOnThisMount,
             Ok(()) => Self::Held,
             Err(_) if is_network => Self::CannotTell,
@@ -48,10 +52,11 @@ impl ReadLease {
             Err(io::ErrorKind::PermissionDenied) if kind == FileSystem::Native => Self::NotOwner,
             Err(_) if sees_every_process() => Self::AllWritersVisible,
             Err(_) => Self::CannotTell,
-        })
+        };
+        Ok(lease)
     }
 
-    /// A program has since tried to open the file for writing, and is waiting for us to close it.
+    /// Whether a program has since tried to open the file for writing, and is waiting for us to close it.
     pub fn is_broken(self, file: &File) -> bool {
         let is_held = matches!(self, Self::Held | Self::HeldOnThisMount);
         // SAFETY: the descriptor is open.
@@ -88,7 +93,8 @@ fn sees_every_process() -> bool {
 
 /// The files that the programs we can see have open or mapped for writing, at one moment.
 ///
-/// A file has another device and path through each FUSE view of it, so they are matched by name, inode and size.
+/// A file has another device and path through each FUSE view of it. So a file matches if it has the size of an open
+/// file, together with either its name or its inode number.
 #[derive(Default)]
 pub struct Writers {
     names: HashSet<Vec<u8>>,
@@ -100,14 +106,17 @@ impl Writers {
     pub fn find() -> Self {
         let mut writers = Self::default();
         // A program that has ended, or that we may not look into, adds nothing.
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if process.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit) {
-                for descriptor in fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten() {
+        for id in all_process_ids() {
+            if let Ok(descriptors) = fs::read_dir(format!("/proc/{id}/fd")) {
+                for descriptor in descriptors.flatten() {
                     let _ = writers.add_descriptor(&descriptor.path());
                 }
-                writers.add_mappings(&fs::read(process.path().join("maps")).unwrap_or_default());
+            }
+            if let Ok(maps) = fs::read(format!("/proc/{id}/maps")) {
+                writers.add_mappings(&maps);
             }
         }
+        tracing::debug!(names = writers.names.len(), "searched for files that are open for writing");
         writers
     }
 
@@ -117,10 +126,11 @@ impl Writers {
             return Ok(());
         }
         let path = link.read_link()?;
+        // Pipes and sockets have no real path.
         if !path.is_absolute() {
             return Ok(());
         }
-        let name = split_path(path.as_os_str().as_encoded_bytes()).1.to_vec();
+        let name = last_name(&path_bytes(&path));
         self.names.insert(name.clone());
         // Without this flag, another program's file on a dead server would hang us.
         let stat = rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO | StatxFlags::SIZE)?;
@@ -129,11 +139,12 @@ impl Writers {
         Ok(())
     }
 
+    /// Adds the shared, writable mappings. A line of `maps` has the rights second, as in `rw-s`, and the path last.
     fn add_mappings(&mut self, maps: &[u8]) {
         for line in maps.split(|byte| *byte == b'\n') {
             let rights = line.split(|byte| *byte == b' ').nth(1);
             if matches!(rights, Some([_, b'w', _, b's'])) {
-                self.names.insert(split_path(line).1.to_vec());
+                self.names.insert(last_name(line));
             }
         }
     }
@@ -143,8 +154,13 @@ impl Writers {
             || self.names_and_sizes.contains(&(name.to_vec(), stat.size))
     }
 
-    /// For a name so odd that no other file has it.
+    /// The name alone is evidence only if it is so odd that no other file has it.
     pub fn has_name(&self, name: &[u8]) -> bool {
         self.names.contains(name)
     }
+}
+
+fn last_name(path: &[u8]) -> Vec<u8> {
+    let (_, name) = split_path(path);
+    name.to_vec()
 }

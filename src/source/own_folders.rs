@@ -12,7 +12,7 @@ use crate::platform::{self, Dir, FileId, Kind, Stat};
 const IDENTIFYING_NAMES: [[&str; 2]; 3] =
     [["arius-run", ".arius-run"], ["filetrees", "snapshots"], ["journal.sqlite", "running"]];
 /// No folder of ours lies deeper than this in its repository or state folder.
-const MAX_DEPTH: usize = 4;
+const MAX_SAMPLE_DEPTH: usize = 4;
 /// A folder with more children than this holds blobs, and no folder that matters.
 const MAX_CHILDREN_SAMPLED: usize = 32;
 
@@ -100,7 +100,7 @@ fn sample_folder(folder: &Path, depth: usize, samples: &mut Vec<SampleFile>) -> 
         let Ok(stat) = dir.stat(&platform::path_bytes(&name)) else { continue };
         let sample = match stat.kind {
             Kind::File => SampleFile { path: name, size: stat.size, mtime_seconds: stat.mtime.seconds },
-            Kind::Folder if depth < MAX_DEPTH => {
+            Kind::Folder if depth < MAX_SAMPLE_DEPTH => {
                 let Some(inner) = sample_folder(&child.path(), depth + 1, samples) else { continue };
                 SampleFile { path: name.join(&inner.path), ..inner }
             }

@@ -213,3 +213,35 @@ impl<'a> SourceFile<'a> {
         Ok(length as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_read_agrees_until_the_file_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let mut bytes = vec![0; 6 * PIECE_SIZE + 1];
+        fastrand::Rng::with_seed(1).fill(&mut bytes);
+        std::fs::write(&path, &bytes).unwrap();
+        let dir = Dir::open(folder.path()).unwrap();
+        let monitor = Monitor::default();
+        let hasher = Hasher::new(b"");
+        let file = SourceFile::open(&dir, b"file", dir.stat(b"file").unwrap(), &monitor).unwrap();
+
+        let hashed = file.hash(&hasher, Retain::Checksum, |_| {}).unwrap().unwrap();
+        let Retained::Checksum(checksum) = hashed.kept else { panic!("no checksum") };
+        let rereads_the_same = || file.reread(checksum, |_| Ok::<(), ReadError>(())).unwrap();
+        assert_eq!(hashed.content, hasher.hash::<ContentHash>(&bytes));
+        assert_eq!(file.fingerprint().unwrap(), Some(hashed.fingerprint));
+        assert!(rereads_the_same());
+
+        bytes[0] ^= 1;
+        bytes.push(0);
+        std::fs::write(&path, &bytes).unwrap();
+        assert!(!rereads_the_same());
+        assert!(file.hash(&hasher, Retain::Nothing, |_| {}).unwrap().is_none());
+        assert_eq!(file.measure().unwrap(), bytes.len() as u64);
+    }
+}

@@ -271,3 +271,89 @@ impl SetAside<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const ARCHIVED: &[u8] = b"archived";
+
+    /// A folder with one archived file, `photo`.
+    struct Fixture {
+        folder: tempfile::TempDir,
+        dir: Arc<Dir>,
+        scanned: Stat,
+        monitor: Monitor,
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join("photo"), ARCHIVED).unwrap();
+            let dir = Arc::new(Dir::open(folder.path()).unwrap());
+            let scanned = dir.stat(b"photo").unwrap();
+            Self { folder, dir, scanned, monitor: Monitor::default() }
+        }
+
+        fn candidate(&self, content: &[u8]) -> Candidate<'_> {
+            Candidate {
+                dir: self.dir.clone(),
+                name: b"photo",
+                scanned: &self.scanned,
+                length: self.scanned.size,
+                content: Hasher::new(b"").hash(content),
+                quiet_for: QUIET_WITHOUT_PROOF,
+            }
+        }
+
+        fn remove(&self, content: &[u8]) -> Result<Result<(), Refusal>, Stopped> {
+            let mut outcomes = remove(vec![Ok(self.candidate(content))], &Hasher::new(b""), &self.monitor)?;
+            Ok(outcomes.remove(0))
+        }
+
+        fn photo(&self) -> Vec<u8> {
+            fs::read(self.folder.path().join("photo")).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_file_goes_only_if_it_has_the_archived_content() {
+        let fixture = Fixture::new();
+        assert!(matches!(fixture.remove(b"ARCHIVED"), Ok(Err(Refusal::Kept(KeptBecause::Changed)))));
+        assert_eq!(fixture.photo(), ARCHIVED);
+        assert!(matches!(fixture.remove(ARCHIVED), Ok(Ok(()))));
+        assert_eq!(fs::read_dir(fixture.folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_file_that_is_open_for_writing_stays() {
+        let fixture = Fixture::new();
+        let _writer = fs::File::options().append(true).open(fixture.folder.path().join("photo")).unwrap();
+        assert!(matches!(fixture.remove(ARCHIVED), Ok(Err(Refusal::Kept(KeptBecause::InUse)))));
+        assert_eq!(fixture.photo(), ARCHIVED);
+    }
+
+    #[test]
+    fn a_stop_leaves_the_file_under_its_name() {
+        let fixture = Fixture::new();
+        fixture.monitor.stop.request();
+        assert!(matches!(fixture.remove(ARCHIVED), Err(Stopped::Requested)));
+        assert_eq!(fixture.photo(), ARCHIVED);
+    }
+
+    #[test]
+    fn a_version_that_is_saved_after_the_verification_is_put_back() {
+        let fixture = Fixture::new();
+        let writers: LazyCell<Writers> = LazyCell::new(Writers::default);
+        let verified = Verified::new(fixture.candidate(ARCHIVED), None, &writers, &Hasher::new(b""), &fixture.monitor);
+        let verified = verified.ok().unwrap();
+        fs::write(fixture.folder.path().join("draft"), b"improved").unwrap();
+        fixture.dir.rename(b"draft", b"photo", true).unwrap();
+
+        let outcome = verified.set_aside().unwrap().delete_or_put_back(&writers);
+        assert!(matches!(outcome, Err(Refusal::Kept(KeptBecause::Changed))));
+        assert_eq!(fixture.photo(), b"improved");
+    }
+}

@@ -27,7 +27,7 @@ pub fn unescape(text: &str) -> Vec<u8> {
 }
 
 // Former functions on bare bytes, until their callers have moved to `TreePath`.
-pub use crate::platform::split_path as split;
+pub(crate) use crate::platform::split_path as split;
 
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     TreePath::new(folder).join(name).into_bytes()

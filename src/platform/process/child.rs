@@ -51,7 +51,9 @@ pub fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) ->
     let mut pause = Duration::from_millis(1);
     loop {
         let status = child.try_wait()?;
-        if let Some(status) = status.filter(ExitStatus::success) {
+        if let Some(status) = status
+            && status.success()
+        {
             return Ok(status);
         }
         if status.is_some() && terminal().is_some() {
@@ -62,6 +64,7 @@ pub fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) ->
             return Err(stopped.into());
         }
         if let Some(status) = status {
+            // What the child started may have survived the Ctrl-C that killed it.
             if status.signal() == Some(libc::SIGINT) {
                 end(&mut child, &mut family)?;
             }
@@ -72,7 +75,9 @@ pub fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) ->
     }
 }
 
+/// Asks the family to end, and kills it if it does not.
 fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
+    tracing::debug!(pid = child.id(), "ending a child process");
     family.signal(Signal::TERM);
     // A stopped process handles no signal until it continues.
     family.signal(Signal::CONT);

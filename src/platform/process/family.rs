@@ -1,11 +1,15 @@
-//! Finds the processes that a child has started. On a terminal they share our process group, so it cannot name them.
+//! Finds the processes that a child has started.
+//!
+//! On a terminal they share our own process group, so a signal to a group cannot be used to end them.
 
 use std::fs;
 use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// A variable that holds our process id. Those whose parent has died still carry it.
+use super::all_process_ids;
+
+/// An environment variable that holds our process id. It identifies descendants whose parent has died.
 pub(super) const MARKER: &str = "ARIUS_RUN_PID";
 
 /// A child and its descendants. Daemons, such as that of a FUSE mount, have left the session and are no part of it.
@@ -21,7 +25,7 @@ struct Process {
     parent: i32,
     group: i32,
     session: i32,
-    /// In clock ticks since boot. It tells a process from a later one with the same id.
+    /// The start time in clock ticks since boot. It tells a process from a later one with the same id.
     started: u64,
     is_zombie: bool,
 }
@@ -47,31 +51,38 @@ impl Family {
 
     fn refresh(&mut self) {
         let Some(child) = self.child else { return };
-        let mut others = Process::all();
-        others.retain(|each| !each.is_zombie && each.session == child.session && each.started >= child.started);
-        let is_member = |each: &mut Process| {
-            each.is(&child)
-                || each.group == child.id
-                || self.members.iter().any(|member| each.is(member))
-                || each.has_marker()
-        };
-        let mut members: Vec<_> = others.extract_if(.., is_member).collect();
+        let mut members = Vec::new();
+        let mut others = Vec::new();
+        for process in all_process_ids().filter_map(Process::read) {
+            if process.is_zombie || process.session != child.session || process.started < child.started {
+                continue;
+            }
+            if self.is_member(&process, &child) {
+                members.push(process);
+            } else {
+                others.push(process);
+            }
+        }
+        // The children of members are members too, and so on down.
         let mut next = 0;
-        while let Some(parent) = members.get(next).copied() {
-            members.extend(others.extract_if(.., |each| each.parent == parent.id));
+        while next < members.len() {
+            let parent = members[next].id;
+            members.extend(others.extract_if(.., |process| process.parent == parent));
             next += 1;
         }
         self.members = members;
     }
+
+    /// Whether something other than its parent shows that the process belongs to the family.
+    fn is_member(&self, process: &Process, child: &Process) -> bool {
+        process.is(child)
+            || process.group == child.id
+            || self.members.iter().any(|member| process.is(member))
+            || process.has_marker()
+    }
 }
 
 impl Process {
-    fn all() -> Vec<Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        ids.filter_map(Self::read).collect()
-    }
-
     /// See proc_pid_stat(5). The program's name comes before these fields, and may hold any character.
     fn read(id: i32) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;

@@ -1,0 +1,31 @@
+//! Other processes: running a child, and finding out whether a process is still there.
+
+mod child;
+mod family;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+pub use super::mounts::{device_of, mount_point_of};
+pub use super::system::{boot_id, machine_id, user_credential_store};
+pub use child::{WaitError, prepare_child, wait_for_child, wait_or_end};
+
+/// Whether it is certain that no process in our PID namespace has this id.
+pub fn is_gone(pid: u64) -> bool {
+    let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
+        return false;
+    };
+    test_kill_process(pid) == Err(Errno::SRCH)
+}
+
+/// Text that is the same for processes that see the same process ids.
+pub fn pid_namespace() -> Option<String> {
+    let link = std::fs::read_link("/proc/self/ns/pid").ok()?;
+    Some(link.display().to_string())
+}
+
+/// The ids of the processes that we can see. Without `/proc` there are none.
+pub(super) fn all_process_ids() -> impl Iterator<Item = i32> {
+    let listing = std::fs::read_dir("/proc").into_iter().flatten();
+    listing.flatten().filter_map(|entry| entry.file_name().to_string_lossy().parse().ok())
+}

@@ -1,0 +1,56 @@
+//! The descriptors, memory and cores that this process may use.
+
+use std::io;
+use std::sync::LazyLock;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Call this first in `main`, before there is any other thread.
+pub fn prepare_process() {
+    raise_open_file_limit();
+    // Once there are threads, each doubling of the descriptor table stalls them all for milliseconds. Taking one high
+    // descriptor makes the table grow now.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), open_file_limit() as i32 / 4 - 1);
+    // A write past a file size limit should fail as on a full disk, and not kill us.
+    // SAFETY: ignoring a signal has no preconditions.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // Memory stays bounded if the allocator has few arenas, and big buffers are kept out of them.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: mallopt only sets numbers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, cores().min(4) as i32);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Scans and restores hold a descriptor for each folder that is under way.
+fn raise_open_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = open_file_limit() as u64;
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
+/// How many files the process may have open, once it is prepared.
+pub fn open_file_limit() -> usize {
+    const ENOUGH: u64 = 16_384;
+    static HARD_LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).maximum.unwrap_or(ENOUGH));
+    ENOUGH.min(*HARD_LIMIT) as usize
+}
+
+/// Gives freed memory back to the system. Call it before a long wait.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: malloc_trim has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+pub fn cores() -> usize {
+    // The answer is kept, because asking reads several files about control groups.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}

@@ -1,0 +1,90 @@
+//! The names that files have for a moment in a user's folder, and how a file gets and loses such a name.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use super::Dir;
+
+const PREFIX: &[u8] = b".arius-run-";
+const HASH_DIGITS: usize = 32;
+const PARTIAL_SUFFIX: &[u8] = b".partial";
+const ASIDE_SUFFIX: &[u8] = b".removing";
+
+/// The name of a file that is being written. Every attempt uses the same, and so clears what a killed one left.
+pub fn temporary_name(name: &[u8]) -> Vec<u8> {
+    derived_name(name, PARTIAL_SUFFIX)
+}
+
+/// The name that a file has between its last check and its removal. What a crash leaves under it is the user's data.
+///
+/// It follows from the file's own name, so the pointer beside it tells the next run what the file was called.
+pub fn aside_name(name: &[u8]) -> Vec<u8> {
+    derived_name(name, ASIDE_SUFFIX)
+}
+
+fn derived_name(name: &[u8], suffix: &[u8]) -> Vec<u8> {
+    let digits = format!("{:0HASH_DIGITS$x}", xxhash_rust::xxh3::xxh3_128(name));
+    [PREFIX, digits.as_bytes(), suffix].concat()
+}
+
+/// Whether this is a name from [`temporary_name`]. Such a file is never the user's data.
+pub fn is_partial_name(name: &[u8]) -> bool {
+    is_derived_name(name, PARTIAL_SUFFIX)
+}
+
+/// Whether this is a name from [`aside_name`].
+pub fn is_aside_name(name: &[u8]) -> bool {
+    is_derived_name(name, ASIDE_SUFFIX)
+}
+
+/// Whether this is a name of either kind.
+pub fn is_temporary_name(name: &[u8]) -> bool {
+    is_partial_name(name) || is_aside_name(name)
+}
+
+fn is_derived_name(name: &[u8], suffix: &[u8]) -> bool {
+    let digits = name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(suffix));
+    digits.is_some_and(|digits| digits.len() == HASH_DIGITS && digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+impl Dir {
+    /// Calls `create` with the temporary name for `name`. If that name is taken, it is cleared for a second call.
+    pub fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
+        let temporary = temporary_name(name);
+        match create(&temporary) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.remove_file(&temporary)?;
+                create(&temporary)
+            }
+            other => other,
+        }
+    }
+
+    /// Gives `name` to the file that has the temporary name for it. After a failure, that file is removed.
+    pub fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
+        let temporary = temporary_name(name);
+        let Err(error) = self.rename(&temporary, name, replace) else {
+            return Ok(());
+        };
+        match self.remove_file(&temporary) {
+            // The file was there, so the fault may lie in the new name.
+            Ok(()) => Err(blame_name(error)),
+            Err(_) => Err(error),
+        }
+    }
+}
+
+/// Rewords the error of making a new name in a folder that exists, if it means that the name was refused.
+///
+/// For example, exFAT answers "no such file" to a name with a colon.
+pub fn blame_name(error: io::Error) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
+        _ => error,
+    }
+}
+
+pub fn refused_name() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidFilename, "the file system does not accept its name")
+}
