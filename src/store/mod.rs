@@ -1,7 +1,7 @@
 //! One blob interface, with a local folder and Azure behind it.
 //!
-//! [`Store`] is the contract that a backend meets. [`Connection`] puts a backend under the wrappers that retry, throttle,
-//! count and log.
+//! [`Store`] is the contract that a backend meets. [`Connection`] puts a backend under the wrappers that retry,
+//! throttle, count and log.
 
 mod azure;
 mod blob;

@@ -183,6 +183,7 @@ mod tests {
     use jiff::civil::{date, time};
 
     use super::*;
+    use crate::clock::Stopped;
 
     const KILOBYTE_A_SECOND: Rate = Rate(NonZeroU64::new(1000).unwrap());
 
@@ -216,6 +217,14 @@ mod tests {
         limiter.cancel(first);
         limiter.cancel(last);
         assert_eq!(wait_for(&limiter, 1, now), 3000);
+    }
+
+    #[test]
+    fn a_stopped_transfer_gives_its_turn_back() {
+        let limiter = Arc::new(Limiter::new(Timetable([(time(0, 0, 0, 0), NonZeroU64::new(1000))].into())));
+        let uploads = Direction::new(limiter.clone(), &Monitor::default());
+        uploads.in_turn::<()>(1_000_000, || Err(Stopped::Requested.into())).unwrap_err();
+        assert_eq!(wait_for(&limiter, 1, Instant::now()), 0);
     }
 
     #[test]

@@ -167,3 +167,53 @@ fn describe(login: Login, error: &Error) -> String {
     let first_line = cause.trim().lines().next().unwrap_or_default();
     format!("the {login} login failed: {first_line}")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU32;
+
+    use super::*;
+    use crate::store::RUNTIME;
+
+    /// Issues the tokens "1", "2" and so on.
+    #[derive(Debug)]
+    struct Issuer {
+        issued: AtomicU32,
+        lifetime: Duration,
+    }
+
+    #[async_trait::async_trait]
+    impl TokenCredential for Issuer {
+        async fn get_token(&self, _: &[&str], _: Option<TokenRequestOptions<'_>>) -> azure_core::Result<AccessToken> {
+            let number = self.issued.fetch_add(1, Relaxed) + 1;
+            Ok(AccessToken::new(number.to_string(), OffsetDateTime::now_utc() + self.lifetime))
+        }
+    }
+
+    fn source_with(lifetime: Duration) -> Arc<TokenSource> {
+        let sdk_credential = Arc::new(Issuer { issued: AtomicU32::new(0), lifetime });
+        Arc::new(TokenSource { login: Login::AzureCli, sdk_credential, latest: Mutex::new(None) })
+    }
+
+    fn token_of(credential: &dyn TokenCredential) -> String {
+        let token = RUNTIME.block_on(credential.get_token(&[], None)).unwrap();
+        token.token.secret().to_owned()
+    }
+
+    #[test]
+    fn operations_share_a_token_until_one_asks_for_a_fresh_one() {
+        let source = source_with(Duration::from_secs(3600));
+        let first = source.credential();
+        assert_eq!(token_of(&*first), "1");
+        assert_eq!(token_of(&*source.credential()), "1");
+        assert_eq!(token_of(&*first), "2");
+        assert_eq!(token_of(&*source.credential()), "2");
+    }
+
+    #[test]
+    fn a_token_that_is_about_to_expire_is_not_shared() {
+        let source = source_with(Duration::from_secs(60));
+        assert_eq!(token_of(&*source.credential()), "1");
+        assert_eq!(token_of(&*source.credential()), "2");
+    }
+}
