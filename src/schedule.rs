@@ -22,7 +22,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn next_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    pub(crate) fn next_after(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let to_whole_second = TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Floor);
         let start = time.round(to_whole_second).ok()?.to_zoned_datetime(zone.clone());
         let next = self.cron.find_next_occurrence(&start, false).ok()?;
@@ -30,7 +30,7 @@ impl Schedule {
     }
 
     /// When a job falls due, given the start of its last finished run. A time up to `now` means that it is due.
-    pub fn due_at(&self, last_run: Option<Timestamp>, now: Timestamp, zone: &TimeZone) -> Timestamp {
+    pub(crate) fn due_at(&self, last_run: Option<Timestamp>, now: Timestamp, zone: &TimeZone) -> Timestamp {
         match last_run {
             // A run dated in the future was made by a wrong clock, and counts for nothing.
             Some(last_run) if last_run <= now => self.next_after(last_run, zone).unwrap_or(Timestamp::MAX),

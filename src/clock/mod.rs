@@ -28,7 +28,7 @@ impl Clock {
         Ok(Self::starting_at(start))
     }
 
-    pub fn starting_at(start: Timestamp) -> Self {
+    pub(crate) fn starting_at(start: Timestamp) -> Self {
         Self { offset: start.duration_since(Timestamp::now()) }
     }
 

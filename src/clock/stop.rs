@@ -29,7 +29,7 @@ impl Stop {
     }
 
     /// A signal that fires with this one, and also after `timeout`.
-    pub fn with_timeout(&self, timeout: Option<Duration>) -> Self {
+    pub(crate) fn with_timeout(&self, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         Self { requested_at: self.requested_at.clone(), deadline: deadline.or(self.deadline) }
     }
@@ -40,7 +40,7 @@ impl Stop {
     }
 
     /// Fails once even requests under way should be abandoned.
-    pub fn check_grace(&self) -> Result<(), Stopped> {
+    pub(crate) fn check_grace(&self) -> Result<(), Stopped> {
         self.check_after(Self::GRACE)
     }
 
@@ -50,7 +50,7 @@ impl Stop {
     }
 
     /// Sleeps as part of a request under way, and so wakes to fail as `check_grace` does.
-    pub fn sleep_with_grace(&self, duration: Duration) -> Result<(), Stopped> {
+    pub(crate) fn sleep_with_grace(&self, duration: Duration) -> Result<(), Stopped> {
         self.sleep_checking(duration, Self::GRACE)
     }
 

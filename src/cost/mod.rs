@@ -6,7 +6,7 @@ mod tier;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-pub use regions::{PRICES_DATED, REGIONS};
+pub(crate) use regions::{PRICES_DATED, REGIONS};
 pub use tier::{Priority, Tier};
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -48,7 +48,7 @@ impl Volume {
         self.bytes = self.bytes.saturating_add(bytes);
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self { count: self.count + other.count, bytes: self.bytes.saturating_add(other.bytes) }
     }
 }
@@ -112,9 +112,9 @@ pub struct UploadCost {
 
 impl Prices {
     /// How long cleanup leaves a rehydrated copy alone.
-    pub const COPY_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
+    pub(crate) const COPY_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-    pub fn monthly(&self, tier: Tier, bytes: u64) -> f64 {
+    pub(crate) fn monthly(&self, tier: Tier, bytes: u64) -> f64 {
         per_gib(self.of(tier).storage, bytes)
     }
 
@@ -149,7 +149,7 @@ impl Prices {
     }
 
     /// What it adds to raise pending rehydrations to high priority. Nothing is taken off for the first request.
-    pub fn raise(&self, raised: Volume) -> RestoreCost {
+    pub(crate) fn raise(&self, raised: Volume) -> RestoreCost {
         let mut cost = RestoreCost::default();
         cost.add_reads(self.of_archive(Priority::High), raised);
         cost.total = cost.reads + cost.retrieval;

@@ -3,8 +3,8 @@
 use super::{Prices, TierPrices};
 
 /// When the built-in prices were taken from Azure's retail price list.
-pub const PRICES_DATED: &str = "June 2026";
-pub const REGIONS: [&str; 3] = ["westeurope", "northeurope", "eastus"];
+pub(crate) const PRICES_DATED: &str = "June 2026";
+pub(crate) const REGIONS: [&str; 3] = ["westeurope", "northeurope", "eastus"];
 /// In the order of [`REGIONS`]. Each lists its tiers from Hot to Archive.
 const PRICE_LISTS: [Prices; 3] = [WEST_EUROPE, NORTH_EUROPE, EAST_US];
 

@@ -14,7 +14,7 @@ use crate::clock::{Clock, Stop};
 pub use counters::Counter;
 use counters::Counters;
 pub(crate) use counters::Unsent;
-pub use printable::printable;
+pub(crate) use printable::printable;
 pub use problems::{Problem, Problems, Severity};
 
 /// Something that a person may want to see while the work runs.
@@ -70,7 +70,7 @@ impl Monitor {
         self.counters.add(counter, amount);
     }
 
-    pub fn set(&self, counter: Counter, value: u64) {
+    pub(crate) fn set(&self, counter: Counter, value: u64) {
         self.counters.set(counter, value);
     }
 
@@ -84,39 +84,39 @@ impl Monitor {
     }
 
     /// Every counter but those of progress, by name.
-    pub fn counts(&self) -> BTreeMap<&'static str, u64> {
+    pub(crate) fn counts(&self) -> BTreeMap<&'static str, u64> {
         self.counters.by_name()
     }
 
     /// Starts a phase, such as "archiving", with its progress at zero.
-    pub fn begin(&self, phase: &'static str) {
+    pub(crate) fn begin(&self, phase: &'static str) {
         tracing::debug!(phase, "phase begins");
         *self.phase.lock() = phase;
         self.counters.reset_progress();
     }
 
-    pub fn phase(&self) -> &'static str {
+    pub(crate) fn phase(&self) -> &'static str {
         *self.phase.lock()
     }
 
-    pub fn notice(&self, message: impl Display) {
+    pub(crate) fn notice(&self, message: impl Display) {
         self.observer.observe(Event::Notice(&printable(message.to_string())));
     }
 
-    pub fn explain(&self, path: &[u8], verdict: impl Display) {
+    pub(crate) fn explain(&self, path: &[u8], verdict: impl Display) {
         if self.observer.wants_explanations() {
             let verdict = printable(verdict.to_string());
             self.observer.observe(Event::Explanation { path: &printable(path), verdict: &verdict });
         }
     }
 
-    pub fn problem(&self, severity: Severity, path: impl AsRef<[u8]>, message: impl Display) {
+    pub(crate) fn problem(&self, severity: Severity, path: impl AsRef<[u8]>, message: impl Display) {
         let problem = Problem { severity, path: printable(path), message: printable(format!("{message:#}")) };
         self.observer.observe(Event::Problem(&problem));
         self.problems.lock().record(problem);
     }
 
-    pub fn problems(&self) -> Problems {
+    pub(crate) fn problems(&self) -> Problems {
         self.problems.lock().clone()
     }
 }

@@ -1,7 +1,7 @@
 //! Escapes text from files, stores and servers, so that it cannot steer a terminal.
 
 /// Text that is safe on a terminal: control characters, direction overrides and stray bytes become escapes.
-pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+pub(crate) fn printable(bytes: impl AsRef<[u8]>) -> String {
     let bytes = bytes.as_ref();
     let mut text = String::with_capacity(bytes.len());
     for run in bytes.utf8_chunks() {

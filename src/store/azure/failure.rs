@@ -117,8 +117,8 @@ impl Wording {
             (400 | 409, code) if refuses_tier(code, response) => {
                 let cause = format!(
                     "the account does not offer this tier ({code}). Archive needs a standard LRS, GRS or RA-GRS \
-                     account in a region that has it; otherwise set `tier` to \"cold\" or \"cool\". A general-purpose v1 \
-                     account refuses every tier, Hot too: upgrade it to general-purpose v2"
+                     account in a region that has it; otherwise set `tier` to \"cold\" or \"cool\". A general-purpose \
+                     v1 account refuses every tier, Hot too: upgrade it to general-purpose v2"
                 );
                 Error::new(ErrorKind::Other, &self.location, cause)
             }
