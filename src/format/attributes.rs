@@ -8,9 +8,9 @@ use super::{Malformed, SegmentHash};
 use crate::platform::{Attributes, FileTime, Kind, UnixAttributes, Xattr};
 
 /// The longest segment, and the longest list of segments, that is read.
-pub const LIMIT: u64 = 32 << 20;
+pub(crate) const LIMIT: u64 = 32 << 20;
 /// The most bytes of extended attributes in one line, so that a segment always stays inside `LIMIT`.
-pub const XATTRS_LIMIT: usize = 8 << 20;
+pub(crate) const XATTRS_LIMIT: usize = 8 << 20;
 const MEAN_LINES_PER_SEGMENT: u64 = 1024;
 /// A segment ends once it is this long, whatever its last path.
 const FULL_SEGMENT: usize = 1 << 20;
@@ -208,7 +208,7 @@ pub fn parse_segment(text: &[u8]) -> Result<Vec<Line>, Malformed> {
 /// Whether a segment ends after this path.
 ///
 /// That depends on the path alone unless the segment is full, so a change to one line leaves the others as they were.
-pub fn ends_segment(key: &PathKey, segment_length: usize) -> bool {
+pub(crate) fn ends_segment(key: &PathKey, segment_length: usize) -> bool {
     segment_length >= FULL_SEGMENT || xxhash_rust::xxh3::xxh3_64(&key.0).is_multiple_of(MEAN_LINES_PER_SEGMENT)
 }
 

@@ -6,11 +6,11 @@ use super::text::{parse_lines, push_field};
 use super::{ChunkHash, ContentHash, Malformed};
 
 /// A tar is closed once it is this long.
-pub const TAR_SIZE: u64 = 64 << 20;
+pub(crate) const TAR_SIZE: u64 = 64 << 20;
 /// The longest tar that is read. Even a member that is skipped must be decoded, so the whole needs a bound.
-pub const TAR_LIMIT: u64 = 4 << 30;
+pub(crate) const TAR_LIMIT: u64 = 4 << 30;
 /// The longest manifest that is read.
-pub const MANIFEST_LIMIT: u64 = 16 << 20;
+pub(crate) const MANIFEST_LIMIT: u64 = 16 << 20;
 /// A tar is made of records of this size.
 const RECORD: usize = 512;
 static ZEROS: [u8; 2 * RECORD] = [0; 2 * RECORD];
@@ -48,12 +48,12 @@ impl Member {
 }
 
 /// What a member of this size adds to a tar.
-pub fn room_for(size: u64) -> u64 {
+pub(crate) fn room_for(size: u64) -> u64 {
     RECORD as u64 + size.next_multiple_of(RECORD as u64)
 }
 
 /// The two empty records that end a tar.
-pub fn tar_end() -> Bytes {
+pub(crate) fn tar_end() -> Bytes {
     Bytes::from_static(&ZEROS)
 }
 

@@ -49,7 +49,7 @@ impl ChunkMetadata {
         Some(Self { kind, stored_size: number(CHUNK_SIZE) })
     }
 
-    pub fn to_map(self) -> BTreeMap<String, String> {
+    pub(crate) fn to_map(self) -> BTreeMap<String, String> {
         let mut map = BTreeMap::new();
         let mut set = |key: &str, value: &str| map.insert(key.to_owned(), value.to_owned());
         match self.kind {

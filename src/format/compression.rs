@@ -75,7 +75,7 @@ impl Default for Compressor {
 
 impl Compressor {
     /// Starts a frame, and abandons any that is under way.
-    pub fn begin(&mut self, options: FrameOptions) -> Result<(), CompressError> {
+    pub(crate) fn begin(&mut self, options: FrameOptions) -> Result<(), CompressError> {
         self.context.reset(ResetDirective::SessionOnly).map_err(zstd_error)?;
         let parameters = [
             CParameter::CompressionLevel(options.level),

@@ -7,9 +7,9 @@ use sha2::Sha256;
 use super::key::iterations_for;
 use super::{Malformed, checked_json};
 
-pub const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 /// The longest config, and the longest wrapped key, that is read.
-pub const LIMIT: u64 = 64 * 1024;
+pub(crate) const LIMIT: u64 = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -9,9 +9,9 @@ use super::{ContentHash, Malformed, TreeHash};
 use crate::platform::FileTime;
 
 /// The longest filetree that is read. This is room for about seven million entries.
-pub const LIMIT: u64 = 1 << 30;
+pub(crate) const LIMIT: u64 = 1 << 30;
 /// The longest line that is read.
-pub const LINE_LIMIT: u64 = 4096;
+pub(crate) const LINE_LIMIT: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileLine {

@@ -107,7 +107,7 @@ impl Hasher {
         Self(Sha256::new_with_prefix(secret))
     }
 
-    pub fn update(&mut self, bytes: &[u8]) {
+    pub(crate) fn update(&mut self, bytes: &[u8]) {
         self.0.update(bytes);
     }
 

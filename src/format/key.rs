@@ -26,7 +26,7 @@ const ARIUS_ITERATIONS: u32 = 100_000;
 pub struct RecoveryKey(Zeroizing<String>);
 
 impl RecoveryKey {
-    pub const PREFIX: &str = "ARIUS1-";
+    pub(crate) const PREFIX: &str = "ARIUS1-";
 
     pub fn generate() -> Self {
         let secret = Zeroizing::new(random::<SECRET_SIZE>());
@@ -50,7 +50,7 @@ impl RecoveryKey {
     }
 
     /// Whether the text starts as a recovery key does, and is none.
-    pub fn is_mistyped(text: &str) -> bool {
+    pub(crate) fn is_mistyped(text: &str) -> bool {
         text.trim_start().to_ascii_uppercase().starts_with(Self::PREFIX) && Self::parse(text).is_none()
     }
 
@@ -60,7 +60,7 @@ impl RecoveryKey {
 }
 
 /// How many PBKDF2 iterations a secret gets. A recovery key is random, so it needs no stretching.
-pub fn iterations_for(secret: &[u8]) -> u32 {
+pub(crate) fn iterations_for(secret: &[u8]) -> u32 {
     let key = str::from_utf8(secret).ok().and_then(RecoveryKey::parse);
     let is_recovery_key = key.is_some_and(|key| key.as_str().as_bytes() == secret);
     if is_recovery_key { 1 } else { ARIUS_ITERATIONS }

@@ -7,23 +7,23 @@ pub const CHUNKS: &str = "chunks/";
 pub const TREES: &str = "filetrees/";
 pub const SNAPSHOTS: &str = "snapshots/";
 pub const SHARDS: &str = "chunk-index/";
-pub const REHYDRATED: &str = "chunks-rehydrated/";
-pub const SIDECARS: &str = "chunks-v5legacy-metadata/";
+pub(crate) const REHYDRATED: &str = "chunks-rehydrated/";
+pub(crate) const SIDECARS: &str = "chunks-v5legacy-metadata/";
 
 pub const CONFIG: &str = "arius-run/config";
 pub const KEYS: [&str; 2] = ["arius-run/keys/1", "arius-run/keys/2"];
-pub const LOCK: &str = "arius-run/lock";
+pub(crate) const LOCK: &str = "arius-run/lock";
 pub const BUNDLES: &str = "arius-run/bundles/";
 pub const SEGMENTS: &str = "arius-run/attributes/";
 pub const TRASH: &str = "arius-run/trash/";
 /// The names of the snapshots that were moved to the trash.
-pub const TRASHED: &str = "arius-run/trashed";
+pub(crate) const TRASHED: &str = "arius-run/trashed";
 /// The names of the snapshots that were deleted on purpose.
 pub const PURGED: &str = "arius-run/purged";
 /// Followed by a job's hash: the highest sequence number that the job has used.
-pub const SEQUENCES: &str = "arius-run/sequences/";
+pub(crate) const SEQUENCES: &str = "arius-run/sequences/";
 /// Followed by the name of a damaged blob, which the next archive may replace.
-pub const DAMAGED: &str = "arius-run/damaged/";
+pub(crate) const DAMAGED: &str = "arius-run/damaged/";
 /// Followed by a job's hash: the files that `repair --drop-lost` found lost.
 pub const LOST: &str = "arius-run/lost/";
 
@@ -58,7 +58,7 @@ pub fn hash_in<H: From<[u8; 32]>>(name: &str, prefix: &str) -> Option<H> {
 }
 
 /// The snapshot's name that `text` starts with. Arius writes the date in the user's calendar, so only the form counts.
-pub fn leading_snapshot_name(text: &str) -> Option<&str> {
+pub(crate) fn leading_snapshot_name(text: &str) -> Option<&str> {
     const FORM: &str = "0000-00-00T000000.000Z";
     let name = text.get(..FORM.len())?;
     for (byte, expected) in name.bytes().zip(FORM.bytes()) {
@@ -71,7 +71,7 @@ pub fn leading_snapshot_name(text: &str) -> Option<&str> {
 }
 
 /// Whether a blob is a snapshot, filetree, shard, chunk or attribute segment by its name, and not a stranger's file.
-pub fn is_data(name: &str) -> bool {
+pub(crate) fn is_data(name: &str) -> bool {
     if let Some(rest) = name.strip_prefix(SNAPSHOTS) {
         return leading_snapshot_name(rest) == Some(rest);
     }
@@ -82,7 +82,7 @@ pub fn is_data(name: &str) -> bool {
 }
 
 /// Whether a file is one that a desktop, a NAS or a sync tool leaves in any folder that it sees.
-pub fn is_litter(name: &str) -> bool {
+pub(crate) fn is_litter(name: &str) -> bool {
     const NAMES: [&str; 12] = [
         ".DS_Store",
         ".Spotlight-V100",
@@ -101,7 +101,7 @@ pub fn is_litter(name: &str) -> bool {
     name.split('/').any(|part| part.starts_with("._") || is_listed(part))
 }
 
-pub fn content_type(encrypted: bool, tar: bool) -> &'static str {
+pub(crate) fn content_type(encrypted: bool, tar: bool) -> &'static str {
     match (encrypted, tar) {
         (true, false) => "application/aes256gcm+zstd",
         (true, true) => "application/aes256gcm+tar+zstd",
@@ -110,4 +110,4 @@ pub fn content_type(encrypted: bool, tar: bool) -> &'static str {
     }
 }
 
-pub const EMPTY_CONTENT_TYPE: &str = "text/plain; charset=utf-8";
+pub(crate) const EMPTY_CONTENT_TYPE: &str = "text/plain; charset=utf-8";

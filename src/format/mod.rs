@@ -16,7 +16,7 @@ pub mod pointer;
 pub mod shard;
 pub mod snapshot;
 mod text;
-pub mod unicode;
+pub(crate) mod unicode;
 
 pub use hash::{ChunkHash, ContentHash, Hasher, SegmentHash, TreeHash};
 

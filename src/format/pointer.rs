@@ -2,9 +2,9 @@
 
 use super::ContentHash;
 
-pub const SUFFIX: &[u8] = b".pointer.arius";
+pub(crate) const SUFFIX: &[u8] = b".pointer.arius";
 /// A longer file is an ordinary file, whatever its name.
-pub const LIMIT: u64 = 4096;
+pub(crate) const LIMIT: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pointer {
@@ -14,7 +14,7 @@ pub struct Pointer {
 }
 
 /// The name without its pointer suffix, which may be in any case.
-pub fn target_name(name: &[u8]) -> Option<&[u8]> {
+pub(crate) fn target_name(name: &[u8]) -> Option<&[u8]> {
     let target_length = name.len().checked_sub(SUFFIX.len())?;
     let (target, suffix) = name.split_at(target_length);
     suffix.eq_ignore_ascii_case(SUFFIX).then_some(target)

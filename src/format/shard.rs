@@ -7,9 +7,9 @@ use super::{ChunkHash, ContentHash, Malformed};
 use crate::cost::Tier;
 
 /// A shard with more entries is split.
-pub const MOST_ENTRIES: usize = 1024;
+pub(crate) const MOST_ENTRIES: usize = 1024;
 /// The longest shard that is read.
-pub const LIMIT: u64 = 16 << 20;
+pub(crate) const LIMIT: u64 = 16 << 20;
 /// In the order of `Tier`. A line numbers them from one.
 const TIERS: [Tier; 4] = [Tier::Hot, Tier::Cool, Tier::Cold, Tier::Archive];
 /// The most bytes that gzip can make of one stored byte.
@@ -30,15 +30,15 @@ pub struct IndexEntry {
 
 impl IndexEntry {
     /// The length of the fixed-size form that local caches use.
-    pub const PACKED: usize = 81;
+    pub(crate) const PACKED: usize = 81;
 
-    pub fn is_large(&self) -> bool {
+    pub(crate) fn is_large(&self) -> bool {
         self.chunk == self.content.own_chunk()
     }
 
     /// Where to stop decoding a large chunk. Arius may record too small a `size`, for a link or a growing file, so
     /// this adds the most that gzip could make of the stored bytes.
-    pub fn size_bound(&self) -> u64 {
+    pub(crate) fn size_bound(&self) -> u64 {
         self.size.saturating_add(self.stored_size.saturating_mul(MAX_GZIP_RATIO))
     }
 
@@ -50,7 +50,7 @@ impl IndexEntry {
         out.push(self.tier as u8);
     }
 
-    pub fn unpack(packed: &[u8; Self::PACKED]) -> Self {
+    pub(crate) fn unpack(packed: &[u8; Self::PACKED]) -> Self {
         fn field<const N: usize>(packed: &[u8], start: usize) -> [u8; N] {
             packed[start..].first_chunk().copied().unwrap_or([0; N])
         }
@@ -98,7 +98,7 @@ pub fn parse(text: &[u8]) -> Result<Vec<IndexEntry>, Malformed> {
 }
 
 /// Sorts by content. Where a content repeats, the last entry wins.
-pub fn normalised(mut entries: Vec<IndexEntry>) -> Vec<IndexEntry> {
+pub(crate) fn normalised(mut entries: Vec<IndexEntry>) -> Vec<IndexEntry> {
     // The sort is stable and `dedup` keeps the first, so reversing makes it keep the last.
     entries.reverse();
     entries.sort_by_key(|entry| entry.content);
@@ -140,6 +140,6 @@ pub fn split<'a>(prefix: &str, entries: &'a [IndexEntry]) -> Vec<(String, &'a [I
 }
 
 /// Whether a lookup can lead to a shard of this name.
-pub fn is_prefix(name: &str) -> bool {
+pub(crate) fn is_prefix(name: &str) -> bool {
     (2..=64).contains(&name.len()) && name.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Malformed, SegmentHash, TreeHash};
 
 /// The longest snapshot that is read.
-pub const LIMIT: u64 = 4 << 20;
+pub(crate) const LIMIT: u64 = 4 << 20;
 const NAME_FORMAT: &str = "%Y-%m-%dT%H%M%S%.3fZ";
 /// A name starts with a date of this length.
 const DATE_LENGTH: usize = 10;
@@ -83,7 +83,7 @@ impl Snapshot {
     }
 }
 
-pub fn time_in_name(name: &str) -> Option<Timestamp> {
+pub(crate) fn time_in_name(name: &str) -> Option<Timestamp> {
     let civil = DateTime::strptime(NAME_FORMAT, name).ok()?;
     Offset::UTC.to_timestamp(civil).ok()
 }

@@ -53,7 +53,7 @@ impl Attributes {
     }
 
     /// Those of `found` that someone has added since these attributes were recorded.
-    pub fn surplus_xattrs<'a>(&'a self, found: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
+    pub(crate) fn surplus_xattrs<'a>(&'a self, found: &'a [Xattr]) -> impl Iterator<Item = &'a Xattr> {
         found.iter().filter(|xattr| !xattr.is_automatic() && !self.has_xattr(&xattr.name))
     }
 
@@ -65,8 +65,8 @@ impl Attributes {
 impl UnixAttributes {
     /// The mode to give a file that has this owner and group, which need not be the recorded ones.
     ///
-    /// The file must not run as a user or group that it was not meant to, nor give another group more than everyone has.
-    pub fn mode_under(&self, uid: u32, gid: u32) -> u32 {
+    /// The file must not run as the wrong user or group, nor give the wrong group more rights than everyone has.
+    pub(crate) fn mode_under(&self, uid: u32, gid: u32) -> u32 {
         let mut mode = self.mode;
         if uid != self.uid {
             mode &= !SET_USER_ID;

@@ -103,15 +103,20 @@ impl Dir {
     }
 
     /// Whether this file system is known to keep modes, owners, times and names as they are given.
-    pub fn is_native(&self) -> bool {
+    pub fn keeps_attributes(&self) -> bool {
         self.magic().is_some_and(|magic| FULLY_FEATURED.contains(&magic))
+    }
+
+    // A former name, until its callers have moved.
+    pub fn is_native(&self) -> bool {
+        self.keeps_attributes()
     }
 
     /// Whether [`Dir::sync_file_system`] can be relied on here. Elsewhere each file and folder needs its own sync.
     pub fn syncs_as_a_whole(&self) -> bool {
         static REPORTS_ERRORS: LazyLock<bool> =
             LazyLock::new(|| syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()));
-        *REPORTS_ERRORS && self.is_native()
+        *REPORTS_ERRORS && self.keeps_attributes()
     }
 
     /// Makes everything written to this folder's file system durable. See [`Dir::syncs_as_a_whole`].
@@ -139,7 +144,7 @@ impl Dir {
         }
     }
 
-    /// Whether something is mounted on this child. From Linux 5.8, it neither opens the child nor sets off an automount.
+    /// Whether something is mounted on this child. From Linux 5.8, asking does not set off an automount.
     pub fn has_mount_at(&self, name: &[u8]) -> bool {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
         let found = fs::statx(self, name, flags, StatxFlags::empty());

@@ -21,52 +21,52 @@ impl Attributes {
     /// An owner or attribute that only root may give is no failure, but the result is then `Ok(false)`.
     /// `may_have_acl` says that the file could carry an ACL that is not its own, which is then removed.
     pub fn apply(&self, file: &File, may_have_acl: bool) -> io::Result<bool> {
-        let mut outcome = Outcome::default();
+        let mut failures = Failures::default();
         if let Some(unix) = &self.unix {
             let current = Stat::of(file)?;
-            let mode = set_owner(unix, &current, &mut outcome, |uid, gid| fs::fchown(file, uid, gid));
+            let mode = set_owner(unix, &current, &mut failures, |uid, gid| fs::fchown(file, uid, gid));
             if may_have_acl {
                 let _ = fs::fremovexattr(file, ACCESS_ACL);
                 let _ = fs::fremovexattr(file, DEFAULT_ACL);
             }
-            set_xattrs(&unix.xattrs, &mut outcome, |xattr| set_xattr(file, xattr));
-            outcome.note(set_mode(file, mode_without_lost_acl(mode, unix, &outcome)));
+            set_xattrs(&unix.xattrs, &mut failures, |xattr| set_xattr(file, xattr));
+            failures.note(set_mode(file, mode_without_lost_acl(mode, unix, &failures)));
         }
-        outcome.note(self.mtime.set_as_mtime(file));
-        outcome.into_result()
+        failures.note(self.mtime.set_as_mtime(file));
+        failures.into_result()
     }
 
     /// As [`Attributes::apply`], on a file system that has no modes or owners.
-    pub fn apply_without_mode(&self, file: &File) -> io::Result<bool> {
-        let mut outcome = Outcome::default();
-        set_xattrs(self.xattrs(), &mut outcome, |xattr| set_xattr(file, xattr));
+    pub(crate) fn apply_without_mode(&self, file: &File) -> io::Result<bool> {
+        let mut failures = Failures::default();
+        set_xattrs(self.xattrs(), &mut failures, |xattr| set_xattr(file, xattr));
         self.mtime.set_as_mtime(file)?;
-        outcome.into_result()
+        failures.into_result()
     }
 
     /// As [`Attributes::apply`], for a symlink or a special file, which cannot be opened.
-    pub fn apply_at(&self, dir: &Dir, name: &[u8]) -> io::Result<bool> {
+    pub(crate) fn apply_at(&self, dir: &Dir, name: &[u8]) -> io::Result<bool> {
         const NOFOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
-        let mut outcome = Outcome::default();
+        let mut failures = Failures::default();
         if let Some(unix) = &self.unix {
             let current = dir.stat(name)?;
-            let mode = set_owner(unix, &current, &mut outcome, |uid, gid| fs::chownat(dir, name, uid, gid, NOFOLLOW));
+            let mode = set_owner(unix, &current, &mut failures, |uid, gid| fs::chownat(dir, name, uid, gid, NOFOLLOW));
             let path = dir.path_to(name);
             if dir.passes_on_acl() {
                 let _ = fs::lremovexattr(&path, ACCESS_ACL);
             }
             let set = |xattr: &Xattr| fs::lsetxattr(&path, &xattr.name, &xattr.value, XattrFlags::empty());
-            set_xattrs(&unix.xattrs, &mut outcome, set);
+            set_xattrs(&unix.xattrs, &mut failures, set);
             if current.kind != Kind::Symlink {
-                outcome.note(set_mode_at(dir, name, mode_without_lost_acl(mode, unix, &outcome)));
+                failures.note(set_mode_at(dir, name, mode_without_lost_acl(mode, unix, &failures)));
             }
         }
         let times = fs::utimensat(dir, name, &timestamps(self.mtime), NOFOLLOW);
-        outcome.note(times.map_err(io::Error::from));
-        outcome.into_result()
+        failures.note(times.map_err(io::Error::from));
+        failures.into_result()
     }
 
-    pub fn remove_surplus_xattrs(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
+    pub(crate) fn remove_surplus_xattrs(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
         let found = dir.xattrs_of(name)?;
         for xattr in self.surplus_xattrs(&found) {
             fs::lremovexattr(dir.path_to(name), &xattr.name)?;
@@ -77,14 +77,14 @@ impl Attributes {
 
 /// What has gone wrong so far with one file's attributes.
 #[derive(Default)]
-struct Outcome {
+struct Failures {
     first_error: Option<io::Error>,
     /// Something was refused that only root may do.
     needs_root: bool,
     has_failed_xattr: bool,
 }
 
-impl Outcome {
+impl Failures {
     fn note(&mut self, result: io::Result<()>) {
         if self.first_error.is_none() {
             self.first_error = result.err();
@@ -103,7 +103,7 @@ impl Outcome {
 fn set_owner(
     wanted: &UnixAttributes,
     current: &Stat,
-    outcome: &mut Outcome,
+    failures: &mut Failures,
     chown: impl Fn(Option<Uid>, Option<Gid>) -> Result<(), Errno>,
 ) -> u32 {
     if current.uid == wanted.uid && current.gid == wanted.gid {
@@ -113,8 +113,8 @@ fn set_owner(
     let gid = Gid::from_raw_unchecked(wanted.gid);
     match chown(Some(uid), Some(gid)) {
         Ok(()) => return wanted.mode,
-        Err(Errno::PERM | Errno::INVAL | Errno::NOTSUP | Errno::ACCESS) => outcome.needs_root = true,
-        Err(error) => outcome.note(Err(error.into())),
+        Err(Errno::PERM | Errno::INVAL | Errno::NOTSUP | Errno::ACCESS) => failures.needs_root = true,
+        Err(error) => failures.note(Err(error.into())),
     }
     let group = if chown(None, Some(gid)).is_ok() { wanted.gid } else { current.gid };
     wanted.mode_under(current.uid, group)
@@ -124,26 +124,26 @@ fn set_xattr(file: &File, xattr: &Xattr) -> Result<(), Errno> {
     fs::fsetxattr(file, &xattr.name, &xattr.value, XattrFlags::empty())
 }
 
-fn set_xattrs(xattrs: &[Xattr], outcome: &mut Outcome, set: impl Fn(&Xattr) -> Result<(), Errno>) {
+fn set_xattrs(xattrs: &[Xattr], failures: &mut Failures, set: impl Fn(&Xattr) -> Result<(), Errno>) {
     // The ACL goes last: it sets the mode too, which could take away the right to set the others.
     let others = xattrs.iter().filter(|xattr| !xattr.is_access_acl());
     let acls = xattrs.iter().filter(|xattr| xattr.is_access_acl());
     for xattr in others.chain(acls) {
         match set(xattr) {
             Ok(()) => {}
-            Err(Errno::PERM | Errno::ACCESS) if xattr.is_privileged() => outcome.needs_root = true,
+            Err(Errno::PERM | Errno::ACCESS) if xattr.is_privileged() => failures.needs_root = true,
             Err(error) => {
                 let name = String::from_utf8_lossy(&xattr.name);
-                outcome.has_failed_xattr = true;
-                outcome.note(Err(io::Error::other(format!("extended attribute {name}: {error}"))));
+                failures.has_failed_xattr = true;
+                failures.note(Err(io::Error::other(format!("extended attribute {name}: {error}"))));
             }
         }
     }
 }
 
 /// With an ACL, the group bits are its mask. If the ACL may be missing, they would open the file to the whole group.
-fn mode_without_lost_acl(mode: u32, wanted: &UnixAttributes, outcome: &Outcome) -> u32 {
-    let may_lack_acl = outcome.has_failed_xattr && wanted.xattrs.iter().any(Xattr::is_access_acl);
+fn mode_without_lost_acl(mode: u32, wanted: &UnixAttributes, failures: &Failures) -> u32 {
+    let may_lack_acl = failures.has_failed_xattr && wanted.xattrs.iter().any(Xattr::is_access_acl);
     if may_lack_acl { mode & !GROUP_BITS } else { mode }
 }
 
@@ -156,7 +156,7 @@ fn set_mode_at(dir: &Dir, name: &[u8], mode: u32) -> io::Result<()> {
 }
 
 impl FileTime {
-    pub fn set_as_mtime(self, file: &File) -> io::Result<()> {
+    pub(crate) fn set_as_mtime(self, file: &File) -> io::Result<()> {
         Ok(fs::futimens(file, &timestamps(self))?)
     }
 }

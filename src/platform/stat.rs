@@ -32,7 +32,7 @@ impl FileTime {
         Self { seconds: metadata.mtime(), nanos: metadata.mtime_nsec() as u32 }
     }
 
-    pub fn as_nanos(self) -> i128 {
+    pub(crate) fn as_nanos(self) -> i128 {
         i128::from(self.seconds) * 1_000_000_000 + i128::from(self.nanos)
     }
 }
@@ -45,7 +45,7 @@ pub struct FileId {
 }
 
 impl FileId {
-    pub fn from_metadata(metadata: &Metadata) -> Self {
+    pub(crate) fn from_metadata(metadata: &Metadata) -> Self {
         Self { device: metadata.dev(), inode: metadata.ino() }
     }
 }
@@ -119,7 +119,7 @@ impl Stat {
         Self::from_raw(rustix::fs::fstat(file)?)
     }
 
-    pub fn from_metadata(metadata: &Metadata) -> io::Result<Self> {
+    pub(crate) fn from_metadata(metadata: &Metadata) -> io::Result<Self> {
         Ok(Self {
             kind: Kind::from_mode(metadata.mode())?,
             mode: metadata.mode() & PERMISSION_BITS,
@@ -146,7 +146,7 @@ impl Stat {
     }
 
     /// Whether the two agree in every signal of a write or a replacement: the file's id, its size and its times.
-    pub fn same_signals(&self, other: &Self) -> bool {
+    pub(crate) fn same_signals(&self, other: &Self) -> bool {
         self.id() == other.id() && self.size == other.size && self.mtime == other.mtime && self.ctime == other.ctime
     }
 

@@ -22,7 +22,7 @@ pub struct Xattr {
 
 impl Xattr {
     /// Whether only root may set it.
-    pub fn is_privileged(&self) -> bool {
+    pub(crate) fn is_privileged(&self) -> bool {
         self.name.starts_with(b"security.") || self.name.starts_with(b"trusted.")
     }
 
@@ -50,7 +50,7 @@ impl Dir {
     }
 
     /// Whether new children inherit an ACL.
-    pub fn passes_on_acl(&self) -> bool {
+    pub(crate) fn passes_on_acl(&self) -> bool {
         *self.passes_on_acl.get_or_init(|| fs::fgetxattr_query(self, DEFAULT_ACL).is_ok())
     }
 }

@@ -78,7 +78,7 @@ impl Excludes {
     }
 
     /// As [`Excludes::excludes`], for a path in the form that a snapshot has.
-    pub fn excludes_bytes(&self, path: &[u8], is_folder: bool) -> bool {
+    pub(crate) fn excludes_bytes(&self, path: &[u8], is_folder: bool) -> bool {
         self.exclusion_of(TreePath::new(path), is_folder) == Exclusion::Excluded
     }
 
@@ -103,7 +103,7 @@ impl Excludes {
     }
 
     /// Whether a pattern matches this folder or any folder above it, in either spelling.
-    pub fn excludes_folder_or_above(&self, folder: &[u8]) -> bool {
+    pub(crate) fn excludes_folder_or_above(&self, folder: &[u8]) -> bool {
         let mut below_root = TreePath::new(folder).ancestors().filter(|folder| !folder.is_root());
         below_root.any(|folder| self.exclusion_of(folder, true) != Exclusion::Included)
     }

@@ -57,7 +57,7 @@ impl HashCache {
     }
 
     /// Finds the rows of `wanted`: sorted keys that lie after `after`, up to and including `last`.
-    pub fn lookup(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> CacheLookup {
+    pub(crate) fn lookup(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> CacheLookup {
         let mut lookup = CacheLookup { rows: VecDeque::from(vec![None; wanted.len()]), has_stale_rows: false };
         self.0.lock().with(|database| {
             let mut select = database.prepare_cached("SELECT key, row FROM files WHERE key > ? AND key <= ?")?;
@@ -99,7 +99,7 @@ impl HashCache {
     }
 
     /// Removes the rows after `after`, up to `last` or else to the end, except those of `present`, which is sorted.
-    pub fn prune(&self, after: &PathKey, last: Option<&PathKey>, present: &[PathKey]) {
+    pub(crate) fn prune(&self, after: &PathKey, last: Option<&PathKey>, present: &[PathKey]) {
         // This is the first key that is out of range. Every real key starts with a zero byte.
         let end = match last {
             Some(last) => PathKey([last.0.as_slice(), &[0]].concat()),

@@ -28,15 +28,15 @@ struct StandIn(String);
 /// What a child has to do with pointers.
 pub(super) enum PointerRole {
     /// A file with its pointer beside it.
-    HasPointer(PointerFile),
+    Paired(PointerFile),
     /// The file is not there, and this pointer stands for it.
-    LonePointer(PointerFile),
+    Lone(PointerFile),
     /// The file is not there, and the entry that has the name of its pointer cannot be read as a pointer.
-    LoneBadPointer(io::Error),
+    LoneBad(io::Error),
     /// That unreadable pointer under its own name. It may just as well be an ordinary file.
-    BadPointer,
+    Bad,
     /// A pointer under its own name, since a folder, a link or another pointer has taken its file's name.
-    DisplacedPointer,
+    Displaced,
 }
 
 impl ListedChild {
@@ -116,17 +116,17 @@ fn attach_pointers(dir: &Dir, mut names: Vec<Box<[u8]>>, children: &mut Vec<List
 
             match (pointer, file_index) {
                 (Ok(_), _) if is_displaced => {
-                    children.push(ListedChild::with_role(name, PointerRole::DisplacedPointer));
+                    children.push(ListedChild::with_role(name, PointerRole::Displaced));
                 }
                 (Ok(pointer), Some(index)) => {
-                    children[index].role = Some(Box::new(PointerRole::HasPointer(pointer)));
+                    children[index].role = Some(Box::new(PointerRole::Paired(pointer)));
                 }
                 (Ok(pointer), None) => {
-                    children.push(ListedChild::with_role(file_name, PointerRole::LonePointer(pointer)));
+                    children.push(ListedChild::with_role(file_name, PointerRole::Lone(pointer)));
                 }
                 (Err(error), None) if !is_displaced && error.kind() != io::ErrorKind::NotFound => {
-                    children.push(ListedChild::with_role(file_name, PointerRole::LoneBadPointer(error)));
-                    children.push(ListedChild::with_role(name, PointerRole::BadPointer));
+                    children.push(ListedChild::with_role(file_name, PointerRole::LoneBad(error)));
+                    children.push(ListedChild::with_role(name, PointerRole::Bad));
                 }
                 (Err(_), _) => children.push(ListedChild::file(name)),
             }

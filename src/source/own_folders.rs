@@ -53,7 +53,7 @@ impl OwnFolders {
         self.ids.contains(&folder)
     }
 
-    /// Whether `dir` is a mounted view of one of the folders. A file made in the original shows in a view, not in a copy.
+    /// Whether `dir` is a mounted view of one of the folders. A new file shows in a view, and not in a copy.
     pub fn is_shown_by(&self, dir: &Dir) -> bool {
         let probe = platform::temporary_name(&platform::random::<16>());
         for path in &self.paths {

@@ -39,7 +39,7 @@ impl Undo {
         // Version 0.1.0 chose a random name, so only the content tells which pointer is the file's.
         let content = self.content_of(dir, aside)?;
         for child in children {
-            if let Some(PointerRole::LonePointer(pointer)) = child.role.as_deref()
+            if let Some(PointerRole::Lone(pointer)) = child.role.as_deref()
                 && pointer.content == content
             {
                 return Some(&child.name);

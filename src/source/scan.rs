@@ -157,11 +157,11 @@ impl Scan {
     fn visit(&mut self, dir: &Dir, child: ListedChild) -> Option<ScanEntry> {
         let leaf = match child.role.map(|role| *role) {
             // A lone pointer is all that is left of its file, so no pattern drops it from the snapshots.
-            Some(PointerRole::LonePointer(pointer)) => return Some(ScanEntry::LonePointer(Box::new(pointer))),
-            Some(PointerRole::LoneBadPointer(error)) => return Some(ScanEntry::LoneBadPointer(error)),
-            Some(PointerRole::HasPointer(pointer)) => Leaf::WithPointer(Box::new(pointer)),
-            Some(PointerRole::BadPointer) => Leaf::BadPointer,
-            Some(PointerRole::DisplacedPointer) => Leaf::DisplacedPointer,
+            Some(PointerRole::Lone(pointer)) => return Some(ScanEntry::LonePointer(Box::new(pointer))),
+            Some(PointerRole::LoneBad(error)) => return Some(ScanEntry::LoneBadPointer(error)),
+            Some(PointerRole::Paired(pointer)) => Leaf::WithPointer(Box::new(pointer)),
+            Some(PointerRole::Bad) => Leaf::BadPointer,
+            Some(PointerRole::Displaced) => Leaf::DisplacedPointer,
             None => Leaf::Plain,
         };
         if child.kind == Kind::Folder {

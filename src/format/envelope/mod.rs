@@ -28,7 +28,7 @@ const MAX_ITERATIONS: u32 = 10_000_000;
 const CBC_ITERATIONS: u32 = 10_000;
 const MAX_CACHED_KEYS: usize = 2048;
 
-pub fn is_envelope(body: &[u8]) -> bool {
+pub(crate) fn is_envelope(body: &[u8]) -> bool {
     body.starts_with(GCM_MAGIC) || body.starts_with(CBC_MAGIC)
 }
 

@@ -14,7 +14,7 @@ pub(super) trait Decryptor {
     fn next_piece(&mut self, body: &mut impl Read, plain: &mut Vec<u8>) -> io::Result<Piece>;
 }
 
-enum State {
+enum ReaderState {
     Reading,
     Ended,
     /// A failure is final, so that no unauthenticated byte is ever served.
@@ -27,26 +27,26 @@ pub(super) struct DecryptingReader<R, D> {
     plain: Vec<u8>,
     /// How much of `plain` has been served.
     consumed: usize,
-    state: State,
+    state: ReaderState,
 }
 
 impl<R, D> DecryptingReader<R, D> {
     pub fn new(body: R, decryptor: D) -> Self {
-        Self { body, decryptor, plain: Vec::new(), consumed: 0, state: State::Reading }
+        Self { body, decryptor, plain: Vec::new(), consumed: 0, state: ReaderState::Reading }
     }
 }
 
 impl<R: Read, D: Decryptor> BufRead for DecryptingReader<R, D> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while matches!(self.state, State::Reading) && self.consumed == self.plain.len() {
+        while matches!(self.state, ReaderState::Reading) && self.consumed == self.plain.len() {
             self.consumed = 0;
             self.state = match self.decryptor.next_piece(&mut self.body, &mut self.plain) {
-                Ok(Piece::NotLast) => State::Reading,
-                Ok(Piece::Last) => State::Ended,
-                Err(error) => State::Failed(Malformed::new(error)),
+                Ok(Piece::NotLast) => ReaderState::Reading,
+                Ok(Piece::Last) => ReaderState::Ended,
+                Err(error) => ReaderState::Failed(Malformed::new(error)),
             };
         }
-        if let State::Failed(malformed) = &self.state {
+        if let ReaderState::Failed(malformed) = &self.state {
             return Err(malformed.clone().into());
         }
         Ok(&self.plain[self.consumed..])

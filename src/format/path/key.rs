@@ -47,7 +47,7 @@ impl PathKey {
     }
 
     /// The root, each folder on the way here, and this path.
-    pub fn lineage(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> {
         let ends = memchr::memchr_iter(SEPARATOR, &self.0).chain([self.0.len()]);
         ends.map(|end| Self(self.0[..end].to_vec()))
     }

@@ -9,11 +9,12 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 pub use key::PathKey;
-pub use names::{compare_names, has_stand_in, is_forbidden, stored_name};
+pub use names::stored_name;
+pub(crate) use names::{compare_names, has_stand_in, is_forbidden};
 pub use tree_path::{TreePath, TreePathBuf};
 
 /// How many folders deep a tree may go.
-pub const DEEPEST: usize = 1000;
+pub(crate) const DEEPEST: usize = 1000;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'=');
 
@@ -22,7 +23,7 @@ pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
     percent_encode(bytes, ESCAPED).into()
 }
 
-pub fn unescape(text: &str) -> Vec<u8> {
+pub(crate) fn unescape(text: &str) -> Vec<u8> {
     Cow::from(percent_decode_str(text)).into_owned()
 }
 
@@ -33,6 +34,6 @@ pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     TreePath::new(folder).join(name).into_bytes()
 }
 
-pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+pub(crate) fn is_within(path: &[u8], folder: &[u8]) -> bool {
     TreePath::new(path).starts_with(TreePath::new(folder))
 }

@@ -14,7 +14,7 @@ const STAND_IN_SUFFIX: &str = ".arius-run";
 const STAND_IN_HINT_LENGTH: usize = 100;
 
 /// Whether Arius would fail to read a filetree that holds this name.
-pub fn is_forbidden(name: &str) -> bool {
+pub(crate) fn is_forbidden(name: &str) -> bool {
     if matches!(name, "." | "..") || name.chars().all(char::is_whitespace) {
         return true;
     }
@@ -57,7 +57,7 @@ fn looks_like_stand_in(name: &str) -> bool {
 }
 
 /// Whether a path made of stored names may differ from the true one.
-pub fn has_stand_in(stored_path: &[u8]) -> bool {
+pub(crate) fn has_stand_in(stored_path: &[u8]) -> bool {
     TreePath::new(stored_path).components().any(|name| name.ends_with(STAND_IN_SUFFIX.as_bytes()))
 }
 
@@ -73,7 +73,7 @@ pub(super) fn in_utf16_order(byte: u8) -> u8 {
 }
 
 /// The order of names in a filetree.
-pub fn compare_names(left: &[u8], right: &[u8]) -> Ordering {
+pub(crate) fn compare_names(left: &[u8], right: &[u8]) -> Ordering {
     for (&left_byte, &right_byte) in left.iter().zip(right) {
         if left_byte != right_byte {
             return in_utf16_order(left_byte).cmp(&in_utf16_order(right_byte));
