@@ -108,9 +108,9 @@ fn with_the_syncs_disabled_a_cut_breaks_the_rules() {
     let cases = [
         (SetUp::Internal(Format::Ext4), Step::RemoveLocal, "rule"),
         (SetUp::Internal(Format::Xfs), Step::Archive, "rule 1"),
-        (SetUp::Internal(Format::Btrfs), Step::Restore, "rule 8"),
+        (SetUp::Internal(Format::Btrfs), Step::Restore, "rule 3"),
         (SetUp::Usb(Format::Exfat), Step::Archive, "rule 1"),
-        (SetUp::Usb(Format::Ntfs), Step::Restore, "rule 8"),
+        (SetUp::Usb(Format::Ntfs), Step::Restore, "rule 3"),
     ];
     for (set_up, step, rule) in cases {
         // Another program may happen to sync every disk, and then nothing is lost. So there are several tries.

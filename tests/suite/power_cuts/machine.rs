@@ -273,18 +273,18 @@ impl Machine {
             }
             let is_archived = self.snapshots.values().next_back().is_some_and(|files| files.get(path) == Some(bytes));
             let pointer = on_disk.get(&path.with_added_extension("pointer.arius"));
-            ensure!(is_archived && pointer.is_some_and(|text| text.len() >= 64), "rule 7: {path:?} is lost");
+            ensure!(is_archived && pointer.is_some_and(|text| text.len() >= 64), "rule 2: {path:?} is lost");
         }
         Ok(())
     }
 
     fn verify_target(&self, succeeded: bool) -> Result<()> {
         let found = contents_under(self.sandbox.path(TARGET));
-        ensure!(!succeeded || found == self.files, "rule 8: the target is not the snapshot: {:?}", found.keys());
+        ensure!(!succeeded || found == self.files, "rule 3: the target is not the snapshot: {:?}", found.keys());
         for (number, (path, bytes)) in self.files.iter().enumerate() {
             let before = if number % 3 == 0 { Some(OLD_VERSION) } else { None };
             let now = found.get(path).map(Vec::as_slice);
-            ensure!(now == before || now == Some(bytes), "rule 8: {path:?} is partial or gone");
+            ensure!(now == before || now == Some(bytes), "rule 3: {path:?} is partial or gone");
         }
         Ok(())
     }
@@ -305,7 +305,7 @@ impl Machine {
         self.must_succeed(self.command(step))?;
         if step.archives() {
             for (time, name) in committed {
-                ensure!(mtime_of(chunks.join(&name)) == time, "rule 1: chunk {name} was stored again");
+                ensure!(mtime_of(chunks.join(&name)) == time, "rule 4: chunk {name} was stored again");
             }
         }
         if step == Step::Create {
