@@ -1,11 +1,11 @@
-//! Each branch of the ladder, by the bytes that it reads.
+//! Each branch of the reuse policy, by the bytes that it reads.
 
 use std::fs;
 use std::path::PathBuf;
 
 use arius_run::format::path::PathKey;
 use arius_run::platform::Stat;
-use arius_run::source::hash_cache::{HashCache, Row};
+use arius_run::source::hash_cache::{CacheRow, HashCache};
 use serde_json::{Value, json};
 
 use crate::support::container::Container;
@@ -48,12 +48,12 @@ fn cache_path(sandbox: &Sandbox) -> PathBuf {
     sandbox.path("state").join(contents_under(sandbox.path("state")).into_keys().find(is_cache).unwrap())
 }
 
-fn row_of(sandbox: &Sandbox, path: &str) -> Option<Row> {
+fn row_of(sandbox: &Sandbox, path: &str) -> Option<CacheRow> {
     let key = PathKey::of(path.as_bytes(), false);
-    HashCache::open(&cache_path(sandbox), false).range(&PathKey::default(), &key, &[&key]).0[0]
+    HashCache::open(&cache_path(sandbox), false).lookup(&PathKey::default(), &key, &[&key]).rows[0]
 }
 
-fn edit_row(sandbox: &Sandbox, edit: impl FnOnce(&mut Row)) {
+fn edit_row(sandbox: &Sandbox, edit: impl FnOnce(&mut CacheRow)) {
     let mut row = row_of(sandbox, "photo").unwrap();
     edit(&mut row);
     HashCache::open(&cache_path(sandbox), false).write(&[(PathKey::of(b"photo", false), Some(row))]);

@@ -237,10 +237,12 @@ fn a_user_unit_gets_its_credential() {
     // Masked, the distribution's own user services do not start.
     machine.run("mount -t tmpfs none /usr/lib/systemd/user").ok();
     machine.write("/usr/lib/systemd/user/basic.target", "[Unit]\nDefaultDependencies=no\n");
+    machine.write("/usr/lib/systemd/user/service.d/log.conf", "[Service]\nStandardOutput=append:/home/ann/log\n");
     machine.run("mkdir -p -m 700 /run/user/1000; chown -R ann:ann /home/ann /run/user/1000").ok();
     let as_ann = format!("setpriv --reuid=1000 --regid=1000 --clear-groups env {environment}");
     machine.run(&format!("{as_ann} arius-run systemd {PLAN} --user --out /home/ann/.config/systemd/user")).ok();
     machine.run("systemctl daemon-reload; systemctl start ann.service").ok();
-    machine.run(&format!("{as_ann} systemctl --user start {SERVICE}")).ok();
+    let explain = format!("{as_ann} systemctl --user status {SERVICE} || true; cat /home/ann/log; exit 1");
+    machine.run(&format!("{as_ann} systemctl --user start {SERVICE} || {{ {explain}; }}")).ok();
     machine.until(&format!("{as_ann} arius-run history {PLAN} | grep ' done '"));
 }

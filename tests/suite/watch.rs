@@ -304,7 +304,7 @@ fn it_runs_every_step_of_a_scheduled_job_when_that_is_due() {
 fn sighup_reloads_a_good_manifest_and_keeps_the_old_for_a_bad_one() {
     let sandbox = Sandbox::plain_with_a_file(EAGER);
     let watcher = watching(&sandbox);
-    sandbox.configure(PLAIN_FOLDER, "wach = true");
+    sandbox.configure(PLAIN_FOLDER.trim_end(), "wach = true");
     watcher.signal(Signal::HUP);
     watcher.until_it_says("keeping the old manifest: plan.toml:11");
     drop_in(&sandbox, "second.tmp", "second");
