@@ -57,7 +57,7 @@ impl HashCache {
     }
 
     /// Finds the rows of `wanted`: sorted keys that lie after `after`, up to and including `last`.
-    pub(crate) fn lookup(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> CacheLookup {
+    pub fn lookup(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> CacheLookup {
         let mut lookup = CacheLookup { rows: VecDeque::from(vec![None; wanted.len()]), has_stale_rows: false };
         self.0.lock().with(|database| {
             let mut select = database.prepare_cached("SELECT key, row FROM files WHERE key > ? AND key <= ?")?;
@@ -80,7 +80,12 @@ impl HashCache {
     }
 
     // A former name, until its callers have moved.
-    pub fn range(&self, after: &PathKey, last: &PathKey, wanted: &[&PathKey]) -> (VecDeque<Option<CacheRow>>, bool) {
+    pub(crate) fn range(
+        &self,
+        after: &PathKey,
+        last: &PathKey,
+        wanted: &[&PathKey],
+    ) -> (VecDeque<Option<CacheRow>>, bool) {
         let lookup = self.lookup(after, last, wanted);
         (lookup.rows, lookup.has_stale_rows)
     }

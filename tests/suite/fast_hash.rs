@@ -50,7 +50,7 @@ fn cache_path(sandbox: &Sandbox) -> PathBuf {
 
 fn row_of(sandbox: &Sandbox, path: &str) -> Option<CacheRow> {
     let key = PathKey::of(path.as_bytes(), false);
-    HashCache::open(&cache_path(sandbox), false).range(&PathKey::default(), &key, &[&key]).0[0]
+    HashCache::open(&cache_path(sandbox), false).lookup(&PathKey::default(), &key, &[&key]).rows[0]
 }
 
 fn edit_row(sandbox: &Sandbox, edit: impl FnOnce(&mut CacheRow)) {
