@@ -4,6 +4,9 @@ set -eu
 root=$1
 binary=$2
 
+# A real PID 1 is not niced. Under a niced one, a user unit cannot set its scheduling policy.
+renice 0 $$ > /dev/null
+
 mount -t tmpfs -o mode=755 root "$root"
 cd "$root"
 mkdir -p dev etc/systemd/system home media mnt old proc root run srv sys tmp usr var/lib var/log var/tmp
