@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
+use crate::support::files::is_root;
 use crate::support::sandbox::{RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
@@ -27,10 +28,24 @@ fn unpacked() -> Sandbox {
     sandbox
 }
 
+/// The fixture's files belong to root. Anyone else gets them as their own, and is told so.
+#[track_caller]
+fn restore(sandbox: &Sandbox, words: &str) {
+    let output = sandbox.run(&format!("restore plan.toml {words}"));
+    if is_root() {
+        output.ok();
+    } else {
+        output.exits(3).says("only root can give them");
+    }
+}
+
 fn assert_restores(sandbox: &Sandbox, snapshot: &str) {
     let expected = tempfile::tempdir_in(sandbox.path("")).unwrap();
     untar(&sandbox.path(format!("expected/{snapshot}.tar")), expected.path());
-    Tree::read(expected.path()).assert_equals(&sandbox.restored(snapshot));
+    let target = tempfile::tempdir_in(sandbox.path("")).unwrap();
+    let folder = target.path().file_name().unwrap().display();
+    restore(sandbox, &format!("--no-pointers --snapshot {snapshot} --to {folder}"));
+    Tree::read(expected.path()).assert_equals(&Tree::read(target.path()));
 }
 
 #[test]
@@ -39,7 +54,7 @@ fn it_checks_clean_and_restores_by_passphrase_and_by_recovery_key() {
         let sandbox = unpacked();
         sandbox.set_manifest(&PLAN.replace("the format 1 passphrase", secret));
         sandbox.run("check plan.toml --read-data").ok().says("no damage found");
-        for (snapshot, _) in SNAPSHOTS.iter() {
+        for (snapshot, _) in SNAPSHOTS {
             assert_restores(&sandbox, snapshot);
         }
         assert_eq!(sandbox.run("key export plan.toml").ok().stdout, RECOVERY_KEY);
@@ -56,7 +71,7 @@ fn its_snapshots_are_listed_and_its_holes_come_back() {
     assert_eq!(named, SNAPSHOTS);
     let flags: Vec<_> = rows.iter().map(|row| (row["trashed"].is_string(), row["only_copy"] == true)).collect();
     assert_eq!(flags, [(true, false), (false, false), (false, true), (false, true)]);
-    sandbox.run("restore plan.toml --job photos --path sparse --to restored").ok();
+    restore(&sandbox, "--job photos --path sparse --to restored");
     assert!(fs::metadata(sandbox.path("restored/sparse")).unwrap().blocks() < 256);
 }
 
@@ -75,7 +90,7 @@ fn it_can_be_archived_to_repaired_and_cleaned_up() {
     for words in ["repair plan.toml", "cleanup plan.toml", "check plan.toml --read-data"] {
         sandbox.run(words).ok();
     }
-    for (snapshot, _) in SNAPSHOTS.iter() {
+    for (snapshot, _) in SNAPSHOTS {
         assert_restores(&sandbox, snapshot);
     }
 }
