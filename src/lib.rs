@@ -9,9 +9,9 @@ pub mod runner;
 pub mod journal;
 pub mod manifest;
 
-pub mod steps;
+mod steps;
 
-pub mod repository;
+mod repository;
 pub mod source;
 
 pub mod format;

@@ -1,5 +1,6 @@
 //! The commands that look into a repository.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -108,9 +109,14 @@ pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
 
 fn stream<T: Serialize + Text>(
     context: &Context,
-    work: impl FnOnce(&Monitor, Emit<'_, T>) -> Result<()>,
+    work: impl FnOnce(&Monitor, Emit<'_, T>) -> crate::repository::Result<()>,
 ) -> Result<Exit> {
     let monitor = context.monitor();
-    work(&monitor, &mut |row| context.output.item(&row))?;
+    let mut written = Ok(());
+    work(&monitor, &mut |row| {
+        written = context.output.item(&row);
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    written?;
     Ok(Exit::of(&monitor))
 }

@@ -16,7 +16,7 @@ use super::signals;
 use super::text::Text;
 use crate::journal::{Outcome, Progress, Run, StepRecord};
 use crate::monitor::{Event, Monitor, Observer, Severity, printable};
-use crate::repository::passphrase;
+use crate::repository::open::passphrase;
 use crate::runner::{Audience, StepReport, Ticker};
 use crate::store::Secret;
 

@@ -45,14 +45,22 @@ impl Context {
     }
 
     /// Does `work` under the progress display. Returns its result, and the exit code that its problems call for.
-    pub fn with_progress<T>(&self, label: &str, work: impl FnOnce(&Monitor) -> Result<T>) -> Result<(T, Exit)> {
+    pub fn with_progress<T>(
+        &self,
+        label: &str,
+        work: impl FnOnce(&Monitor) -> crate::repository::Result<T>,
+    ) -> Result<(T, Exit)> {
         let monitor = self.monitor();
         let _display = self.console.clone().follow(label, &monitor);
         Ok((work(&monitor)?, Exit::of(&monitor)))
     }
 
     /// The same for work that ends in a report, which is printed.
-    pub fn report<T: Serialize + Text>(&self, label: &str, work: impl FnOnce(&Monitor) -> Result<T>) -> Result<Exit> {
+    pub fn report<T: Serialize + Text>(
+        &self,
+        label: &str,
+        work: impl FnOnce(&Monitor) -> crate::repository::Result<T>,
+    ) -> Result<Exit> {
         let (report, exit) = self.with_progress(label, work)?;
         self.output.report(&report)?;
         Ok(exit)

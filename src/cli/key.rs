@@ -9,7 +9,7 @@ use super::context::Context;
 use super::exit::{Exit, Usage};
 use super::target::TargetArguments;
 use crate::manifest::SecretSource;
-use crate::repository::{Freshness, Probe, keys};
+use crate::repository::{CacheMode, open::keys};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,7 +37,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Exit> {
 
 fn export(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
     let (options, monitor) = (arguments.resolve()?.options(context)?, context.monitor());
-    let key = keys::export(&*Probe::new(&options, &monitor)?.read(Freshness::FromStore)?)?;
+    let key = keys::export(&*options.read(CacheMode::Uncached, &monitor)?)?;
     context.output.document(&json!({ "recovery_key": key.expose() }), key.expose())?;
     context.console.say("Keep this key away from this machine: it works in place of the passphrase.");
     Ok(Exit::Done)
@@ -45,7 +45,7 @@ fn export(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
 
 fn change(context: &Context, arguments: &ChangeArguments) -> Result<Exit> {
     let (options, monitor) = (arguments.target.resolve()?.options(context)?, context.monitor());
-    let probe = Probe::new(&options, &monitor)?;
+    let probe = options.probe(&monitor)?;
     let passphrase = match &arguments.new_passphrase_file {
         Some(path) => SecretSource::File(path.clone()).fetch(context.stop())?,
         None if context.console.is_interactive() => context
@@ -54,9 +54,9 @@ fn change(context: &Context, arguments: &ChangeArguments) -> Result<Exit> {
             .context("a passphrase cannot be empty; nothing was changed")?,
         None => bail!(Usage("give the new passphrase with --new-passphrase-file, or run this on a terminal".into())),
     };
-    let locked = probe.lock(Freshness::FromStore)?;
+    let locked = probe.lock(CacheMode::Uncached)?;
     keys::change_passphrase(&locked, &passphrase)?;
-    locked.confirm()?;
+    locked.confirm_lock()?;
     let advice = "The passphrase has changed.\nNow put the new one wherever a manifest gets it from, on every host.";
     context.output.document(&json!({ "changed": true }), advice)?;
     Ok(Exit::Done)

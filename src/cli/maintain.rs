@@ -83,8 +83,17 @@ pub fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
     if arguments.undo {
         return context.report("forget", |monitor| cleanup::undo(&repository, job, &arguments.id, monitor));
     }
-    let consent = |stakes: &cleanup::Stakes| consent_to_loss(context, stakes, arguments.yes);
-    context.report("forget", |monitor| cleanup::forget(&repository, job, &arguments.id, &consent, monitor))
+    let refusal = std::cell::Cell::new(None);
+    let consent = |stakes: &cleanup::Stakes| match consent_to_loss(context, stakes, arguments.yes) {
+        Ok(()) => true,
+        Err(reason) => {
+            refusal.set(Some(reason));
+            false
+        }
+    };
+    let outcome =
+        context.report("forget", |monitor| cleanup::forget(&repository, job, &arguments.id, &consent, monitor));
+    outcome.map_err(|error| refusal.take().unwrap_or(error))
 }
 
 fn consent_to_loss(context: &Context, stakes: &cleanup::Stakes, yes: bool) -> Result<()> {

@@ -69,9 +69,14 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
         wait: arguments.wait,
     };
     let repository = target.options(context)?;
-    let consent = |quote: &Quote| consent(context, arguments, quote);
-    let (report, exit) =
-        context.with_progress("restore", |monitor| restore::run(&repository, &options, &consent, monitor))?;
+    let refusal = parking_lot::Mutex::new(None);
+    let consent = |quote: &Quote| {
+        let mut refusal = refusal.lock();
+        *refusal = consent(context, arguments, quote).err();
+        if refusal.is_some() { restore::Decision::Declined } else { restore::Decision::Accepted }
+    };
+    let outcome = context.with_progress("restore", |monitor| restore::run(&repository, &options, &consent, monitor));
+    let (report, exit) = outcome.map_err(|error| refusal.lock().take().unwrap_or(error))?;
     context.output.report(&report)?;
     Ok(if report.is_pending() { exit.max(Exit::TryLater) } else { exit })
 }

@@ -94,7 +94,7 @@ pub fn watch(context: &Context, jobs: &Jobs) -> Result<Exit> {
 fn remind_of_keys(context: &Context, manifest: &Manifest, path: &Path, runs: &[Run]) {
     let made_a_key = |run: &&Run| {
         run.created_repository()
-            && run.repository_id().is_some_and(|id| repository::key_awaits_export(&manifest.state_dir, id))
+            && run.repository_id().is_some_and(|id| repository::state::key_awaits_export(&manifest.state_dir, id))
     };
     let jobs = runs.iter().filter(made_a_key).filter_map(|run| manifest.job(&run.job).ok());
     for name in jobs.map(|job| &job.repository.name).collect::<BTreeSet<_>>() {

@@ -66,7 +66,7 @@ impl Target {
     }
 
     /// This fetches the repository's secrets.
-    pub fn options(&self, context: &Context) -> Result<repository::Options> {
-        self.repository.options(&self.manifest.state_dir, context.stop())
+    pub fn options(&self, context: &Context) -> Result<repository::Repository> {
+        Ok(repository::Repository::new(self.repository.options(&self.manifest.state_dir, context.stop())?)?)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use crate::steps::counted;
+pub(crate) use crate::steps::counted;
 
 /// A number of bytes in binary units, such as "1.5 MiB".
 pub fn size(bytes: u64) -> String {

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use crate::monitor::{Counter, Monitor, Problems, Severity};
-use crate::store::ErrorKind;
 
 /// In order of precedence: the greatest of several speaks for them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumString)]
@@ -28,10 +27,9 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn of_error(error: &anyhow::Error) -> Self {
-        match ErrorKind::of(error) {
-            Some(ErrorKind::Locked | ErrorKind::Stopped(_)) => Self::Postponed,
-            _ => Self::Failed,
-        }
+        let is_postponed = error.downcast_ref().is_some_and(crate::repository::Error::is_postponement)
+            || error.chain().any(|cause| cause.is::<crate::clock::Stopped>());
+        if is_postponed { Self::Postponed } else { Self::Failed }
     }
 
     /// Of work that ran to its end.

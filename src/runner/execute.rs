@@ -105,7 +105,11 @@ impl Execution<'_> {
         if let Some(check) = check {
             check.started(&self.stop).unwrap_or_else(|error| self.warn(error));
         }
-        let options = match job.repository.options(&manifest.state_dir, &self.stop) {
+        let options = match job
+            .repository
+            .options(&manifest.state_dir, &self.stop)
+            .and_then(|options| Ok(repository::Repository::new(options)?))
+        {
             Ok(options) => options,
             Err(error) => return self.fail(&error),
         };
@@ -132,7 +136,7 @@ impl Execution<'_> {
         if delay.latest_raised_alarm { delay.alarm } else { None }
     }
 
-    fn take_step(&mut self, step: Step, options: &repository::Options, changed: ChangedPaths<'_>) -> Outcome {
+    fn take_step(&mut self, step: Step, options: &repository::Repository, changed: ChangedPaths<'_>) -> Outcome {
         let audience = &self.runner.audience;
         let monitor = Monitor::new(audience.clone(), self.runner.clock, self.stop.clone());
         let record = {

@@ -48,7 +48,7 @@ pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
         }
         return Ok(Disk::Ready);
     }
-    if is_missing(parent) || repository::is_known(&task.manifest.state_dir, path) {
+    if is_missing(parent) || repository::state::is_known_folder(&task.manifest.state_dir, path) {
         let Some(point) = mount_point else { return Ok(Disk::Absent(absent)) };
         let advice =
             format!("to make one on the disk at {}, archive once with --allow-new-repository", point.display());

@@ -53,7 +53,7 @@ impl JobStatus {
             .runs(Some(&job.name), Journal::RECENT_RUNS)?
             .into_iter()
             .partition(|run| run.outcome == Outcome::Running);
-        let awaits_export = |id: &String| repository::key_awaits_export(&manifest.state_dir, id);
+        let awaits_export = |id: &String| repository::state::key_awaits_export(&manifest.state_dir, id);
         let due_after = |turn| Some(job.schedule.as_ref()?.due_at(turn, now, &TimeZone::system()));
         let mut status = Self {
             job: job.name.clone(),

@@ -33,7 +33,7 @@ pub(super) fn take(
     step: Step,
     task: &Task<'_>,
     so_far: &Run,
-    repository: &repository::Options,
+    repository: &repository::Repository,
     changed: ChangedPaths<'_>,
     monitor: &Monitor,
     audience: &dyn Audience,
@@ -54,7 +54,9 @@ pub(super) fn take(
         }
         Step::Cleanup | Step::Repair | Step::Check => Ok(StepReport::WouldRun),
     };
-    let result = result.and_then(|report| Ok((audience.describe(&report), serde_json::to_value(report)?)));
+    let result = result
+        .map_err(anyhow::Error::from)
+        .and_then(|report| Ok((audience.describe(&report), serde_json::to_value(report)?)));
     let problems = monitor.problems();
     let error = result.as_ref().err();
     StepRecord {

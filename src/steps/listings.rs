@@ -3,19 +3,20 @@
 //! Asking for a path would not do: exFAT finds `docs` when it is asked for `Docs`.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::format::path;
+use crate::format::path::{TreePath, TreePathBuf};
 use crate::platform::{Beneath, Dir, Kind};
 
-/// It is quick only if asked in the order of a walk.
-pub struct Listings {
-    folders: Beneath,
-    latest_folder: Vec<u8>,
+/// It is quick only if it is asked in the order of a walk.
+pub(super) struct Listings {
+    cursor: Beneath,
+    latest_folder: TreePathBuf,
     /// The listed folders on the way to the latest one.
-    trail: Vec<Listing>,
+    ancestors: Vec<Listing>,
 }
 
 struct Listing {
@@ -27,27 +28,40 @@ struct Listing {
 
 impl Listings {
     pub fn new(root: Arc<Dir>) -> Self {
-        Self { folders: Beneath::new(root), latest_folder: Vec::new(), trail: Vec::new() }
+        Self { cursor: Beneath::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
     }
 
-    /// What cannot be listed is not there.
-    pub fn kind_of(&mut self, path: &[u8]) -> Option<Kind> {
-        let (folder, name) = path::split(path);
-        while self.trail.pop_if(|listed| !path::is_within(folder, &self.latest_folder[..listed.path_length])).is_some()
-        {
-        }
-        folder.clone_into(&mut self.latest_folder);
-        if self.trail.last().is_none_or(|listed| listed.path_length != folder.len()) {
+    /// A folder that cannot be listed counts as empty.
+    pub fn kind_of(&mut self, path: &TreePath) -> Option<Kind> {
+        let folder = path.parent().unwrap_or(TreePath::ROOT);
+        self.move_to(folder);
+        let is_listed = self.ancestors.last().is_some_and(|listing| listing.path_length == folder.len());
+        if !is_listed {
             let children = self.list(folder).unwrap_or_default();
-            self.trail.push(Listing { path_length: folder.len(), children });
+            self.ancestors.push(Listing { path_length: folder.len(), children });
         }
-        self.trail.last()?.children.get(&xxh3_64(name)).copied()
+        let listing = self.ancestors.last()?;
+        listing.children.get(&xxh3_64(path.file_name())).copied()
     }
 
-    fn list(&mut self, folder: &[u8]) -> std::io::Result<HashMap<u64, Kind>> {
+    /// Forgets the listings that are not on the way to `folder`.
+    fn move_to(&mut self, folder: &TreePath) {
+        while let Some(listing) = self.ancestors.last() {
+            let listed_path = TreePath::new(&self.latest_folder[..listing.path_length]);
+            if folder.starts_with(listed_path) {
+                break;
+            }
+            self.ancestors.pop();
+        }
+        // The buffer is reused, since this runs for every file.
+        self.latest_folder.truncate(0);
+        self.latest_folder.push(folder);
+    }
+
+    fn list(&mut self, folder: &TreePath) -> io::Result<HashMap<u64, Kind>> {
         let mut children = HashMap::new();
         // A descriptor of its own starts at the first name, whoever has read the folder before.
-        let dir = self.folders.folder(folder)?.open_dir(b".")?;
+        let dir = self.cursor.folder(folder)?.open_dir(b".")?;
         dir.read(|name, kind| {
             if let Some(kind) = kind {
                 children.insert(xxh3_64(name), kind);

@@ -3,18 +3,18 @@
 use serde::Serialize;
 
 use crate::format::attributes::Mark;
-use crate::repository::history::Stored;
+use crate::repository::snapshots::StoredSnapshot;
 
 /// Both fields are null for a path that was read in full.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct ShownMark {
+pub(crate) struct ShownMark {
     pub mark: Option<&'static str>,
     /// The snapshot whose run read this version.
     pub carried_from: Option<String>,
 }
 
 impl ShownMark {
-    pub fn of(mark: Option<&Mark>) -> Self {
+    pub(super) fn of(mark: Option<&Mark>) -> Self {
         match mark {
             Some(Mark::CarriedOver { from }) => Self { mark: Some("carried_over"), carried_from: Some(from.clone()) },
             Some(Mark::LeftOut) => Self { mark: Some("left_out"), carried_from: None },
@@ -24,7 +24,7 @@ impl ShownMark {
     }
 }
 
-pub fn explain(mark: &Mark) -> String {
+pub(super) fn explain(mark: &Mark) -> String {
     match mark {
         Mark::CarriedOver { from } => {
             format!("carried over from snapshot {from}, since it could not be read when this one was made")
@@ -35,7 +35,7 @@ pub fn explain(mark: &Mark) -> String {
 }
 
 /// A warning for an incomplete snapshot that has no marks, as version 0.1.0 wrote them.
-pub fn unmarked_gaps(stored: &Stored) -> Option<String> {
+pub(super) fn unmarked_gaps(stored: &StoredSnapshot) -> Option<String> {
     let origin = stored.origin()?;
     if origin.complete || origin.marked > 0 {
         return None;

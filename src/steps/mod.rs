@@ -1,19 +1,24 @@
-//! The things that can be done to a repository. Each takes plain options and a monitor, and returns a report.
+//! The things that can be done to a repository. Each takes a [`Repository`], plain options and a monitor, and returns a
+//! typed report. None prints anything.
+//!
+//! [`Repository`]: crate::repository::Repository
 
-pub mod archive;
-pub mod browse;
-pub mod check;
-pub mod cleanup;
+pub(crate) mod archive;
+pub(crate) mod browse;
+pub(crate) mod check;
+pub(crate) mod cleanup;
 mod listings;
 mod marks;
-mod repack;
-pub mod repair;
-pub mod restore;
+pub(crate) mod repair;
+pub(crate) mod restore;
+#[cfg(test)]
+mod testing;
 mod typed_paths;
 
-pub use marks::ShownMark;
+pub(crate) use marks::ShownMark;
 
-/// "1 file", "2 files".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+/// "1 file", "2 files", for the messages of notices and errors.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", indicatif::HumanCount(count))
 }

@@ -61,16 +61,6 @@ impl Error {
     }
 }
 
-impl ErrorKind {
-    /// The kind of the store error behind `error`, if one caused it. A stop counts, wherever it was noticed.
-    pub fn of(error: &anyhow::Error) -> Option<Self> {
-        error.chain().find_map(|cause| {
-            let stopped = || cause.downcast_ref().copied().map(Self::Stopped);
-            cause.downcast_ref::<Error>().map(|error| error.kind).or_else(stopped)
-        })
-    }
-}
-
 impl From<Stopped> for Error {
     fn from(stopped: Stopped) -> Self {
         Self { kind: ErrorKind::Stopped(stopped), message: stopped.to_string() }

@@ -7,6 +7,7 @@ mod azure;
 mod blob;
 mod connection;
 mod counting;
+mod dry_run;
 mod error;
 pub mod folder;
 mod layer;
@@ -27,6 +28,7 @@ use jiff::Timestamp;
 pub use crate::cost::{Priority, Tier};
 pub use blob::{Blob, Block, Condition, Download, ETag, Metadata, Page, Rehydration, UploadId, WriteOptions};
 pub use connection::{Connection, open, open_with};
+pub(crate) use dry_run::DryRunStore;
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
 pub use network::{RUNTIME, http_client};
@@ -49,6 +51,11 @@ pub trait Store: Send + Sync {
 
     /// How the store is best used. It makes no request.
     fn profile(&self) -> Profile;
+
+    /// True only for the store of a dry run. A caller may then skip the work of making what would be discarded.
+    fn discards_writes(&self) -> bool {
+        false
+    }
 
     /// Creates the folder or container unless it exists. A folder's parent is never created.
     /// Until then, every other call but `head` fails with `NoContainer`; `head` may also answer `None`.

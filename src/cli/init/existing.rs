@@ -9,7 +9,7 @@ use crate::cli::exit::Usage;
 use crate::clock::Stop;
 use crate::manifest::{Manifest, Place, SecretSource, SignIn};
 use crate::monitor::Monitor;
-use crate::repository::{self, Probe};
+use crate::repository::{self, Repository};
 use crate::store::Secret;
 
 /// A manifest can be written offline, so a store that does not answer is not waited for as a run would.
@@ -37,10 +37,11 @@ fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret
     }
     let monitor = monitor(context, Some(LOOKING_TIME));
     let options = repository.options(&manifest.state_dir, &monitor.stop)?;
-    if !Probe::finds_repository(&options, &monitor)? {
+    let repository = Repository::new(options.clone())?;
+    if !repository.exists(&monitor)? {
         return Ok(Found::Nothing);
     }
-    match Probe::new(&options, &monitor) {
+    match repository.probe(&monitor) {
         Ok(_) => Ok(Found::Unencrypted),
         // If the cause is another than the lack of a passphrase, trying one will name it.
         Err(_) => Ok(Found::Encrypted(Box::new(options))),
@@ -49,7 +50,7 @@ fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret
 
 pub(super) fn try_passphrase(context: &Context, options: &repository::Options, passphrase: &Secret) -> Result<()> {
     let options = repository::Options { passphrase: Some(passphrase.clone()), ..options.clone() };
-    Probe::new(&options, &monitor(context, None))?;
+    Repository::new(options)?.probe(&monitor(context, None))?;
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use super::exit::{Exit, Usage};
 use super::wording::shell_word;
 use crate::clock::Stop;
 use crate::manifest::{Manifest, SecretSource};
-use crate::repository::passphrase;
+use crate::repository::open::passphrase;
 use crate::schedule::Schedule;
 use crate::store::{Login, Secret};
 use draft::Draft;

@@ -1,126 +1,186 @@
 //! Writing shards. New shards are durable before any old one goes, so a lookup is right at every instant.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use parking_lot::Mutex;
-
-use super::{Index, Shard, State, blob_name, pack, under};
+use super::shards::{self, Listing, Shards};
+use super::{Index, needs_repair};
 use crate::format::shard::{self, IndexEntry};
-use crate::parallel::in_flight;
-use crate::store::{Condition, ETag, WriteOptions};
+use crate::parallel::map_in_flight;
+use crate::repository::{BlobId, Error, Result, Writer};
+use crate::store::{Condition, WriteOptions};
 
+/// Each request holds a shard in memory.
+const MOST_SHARDS_IN_FLIGHT: usize = 32;
+const BITS_PER_DIGIT: usize = 4;
+
+/// How many shards a save wrote and deleted.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct ShardChanges {
+pub(crate) struct ShardChanges {
     pub written: u64,
     pub deleted: u64,
 }
 
+/// Every entry whose hash starts with one byte, sorted.
+pub(crate) struct RootEntries {
+    pub first_byte: u8,
+    pub entries: Vec<IndexEntry>,
+}
+
+/// The shards that have been written, and the prefixes of those that they make obsolete.
 #[derive(Default)]
 struct Rewrite {
-    written: Vec<(String, ETag)>,
-    stale: Vec<String>,
+    written: Listing,
+    obsolete: Vec<String>,
 }
+
+/// Says whether an entry stays in the index.
+type Filter<'a> = &'a (dyn Fn(&IndexEntry) -> bool + Sync);
 
 impl Index {
     /// Stores the entries that were added.
-    pub fn save(&self) -> Result<ShardChanges> {
-        self.save_where(None)
+    pub(crate) fn save(&self, writer: &Writer) -> Result<ShardChanges> {
+        let mut shards = self.shards.write();
+        let additions = additions_by_shard(&shards)?;
+        rewrite_shards(writer, &mut shards, additions, &|_| true)
     }
 
     /// Stores the entries that were added, and drops every entry that `keep` refuses.
-    pub fn save_keeping(&self, keep: &(dyn Fn(&IndexEntry) -> bool + Sync)) -> Result<ShardChanges> {
-        self.save_where(Some(keep))
+    pub(crate) fn save_keeping(&self, writer: &Writer, keep: Filter<'_>) -> Result<ShardChanges> {
+        let mut shards = self.shards.write();
+        let mut additions = additions_by_shard(&shards)?;
+        for shard in shards.reachable() {
+            additions.entry(shard.prefix.clone()).or_default();
+        }
+        rewrite_shards(writer, &mut shards, additions, keep)
     }
 
-    fn save_where(&self, keep: Option<&(dyn Fn(&IndexEntry) -> bool + Sync)>) -> Result<ShardChanges> {
-        let mut state = self.state.write();
-        let mut additions: BTreeMap<String, Vec<u32>> = BTreeMap::new();
-        additions.extend(keep.iter().flat_map(|_| &state.reachable).map(|(prefix, _)| (prefix.clone(), Vec::new())));
-        let mut unsaved = state.unsaved.sorted().into_iter().peekable();
-        while let Some((start, slot)) = unsaved.next() {
-            let prefix = state.route(&state.table.get(slot)?.content.digits()).to_owned();
-            // Those that start with the same digits go to the same shard, with no need to read their hashes.
-            let is_alike = |(next, _): &(u32, u32)| (next ^ start).leading_zeros() as usize >= 4 * prefix.len();
-            let alike = std::iter::from_fn(|| unsaved.next_if(is_alike));
-            let slots: Vec<_> = [slot].into_iter().chain(alike.map(|(_, slot)| slot)).collect();
-            additions.entry(prefix).or_default().extend(slots);
-        }
-        if additions.is_empty() {
-            return Ok(ShardChanges::default());
-        }
-        let rewrite = Mutex::<Rewrite>::default();
-        in_flight(self.requests(), additions, |(prefix, slots)| {
-            let stored = match state.shards.get(&prefix).map(|shard| self.load(&state, &prefix, shard)).transpose()? {
-                Some(Ok(loaded)) => state.table.read(loaded.first_slot, loaded.starts.len())?,
-                Some(Err(damage)) => anyhow::bail!("{damage}; `arius-run repair` rebuilds the index"),
-                None => Vec::new(),
-            };
-            let added = slots.into_iter().map(|slot| state.table.get(slot));
-            let mut entries = shard::normalised(stored.iter().copied().map(Ok).chain(added).collect::<Result<_>>()?);
-            entries.retain(|entry| keep.is_none_or(|keep| keep(entry)));
-            if entries != stored {
-                return self.write_range(&state, &prefix, &entries, &rewrite);
-            }
-            rewrite.lock().stale.extend(under(&state.shards, &prefix).skip(1).cloned());
-            Ok(())
-        })?;
-        self.finish(&mut state, rewrite.into_inner())
-    }
-
-    /// Replaces the whole index with the balanced shards of `roots`: the sorted entries under each two-digit prefix.
-    pub fn replace_all(
+    /// Replaces the whole index with balanced shards of these entries.
+    pub(crate) fn replace_all(
         &self,
-        roots: impl Iterator<Item = Result<(String, Vec<IndexEntry>)>> + Send,
+        writer: &Writer,
+        roots: impl Iterator<Item = Result<RootEntries>> + Send,
     ) -> Result<ShardChanges> {
-        let mut state = self.state.write();
-        let rewrite = Mutex::default();
-        in_flight(self.requests(), roots, |root| {
-            let (prefix, entries) = root?;
-            self.write_range(&state, &prefix, &entries, &rewrite)
+        let mut shards = self.shards.write();
+        let rewrites = map_in_flight(shards_in_flight(writer), roots, |root| {
+            let RootEntries { first_byte, entries } = root?;
+            write_range(writer, &shards, &format!("{first_byte:02x}"), &entries)
         })?;
-        let mut rewrite = rewrite.into_inner();
-        rewrite.written.sort_by(|left, right| left.0.cmp(&right.0));
-        let was_written = |name: &String| rewrite.written.binary_search_by(|(written, _)| written.cmp(name)).is_ok();
-        rewrite.stale = state.shards.keys().filter(|name| !was_written(name)).cloned().collect();
-        self.finish(&mut state, rewrite)
+        let mut rewrite = Rewrite::merge(rewrites);
+        rewrite.obsolete = shards.etags.keys().filter(|old| !rewrite.written.contains_key(*old)).cloned().collect();
+        finish(writer, &mut shards, rewrite)
     }
+}
 
-    /// Each request holds a shard in memory.
-    fn requests(&self) -> usize {
-        self.repository.profile.small_requests.min(32)
-    }
-
-    fn write_range(&self, state: &State, prefix: &str, entries: &[IndexEntry], rewrite: &Mutex<Rewrite>) -> Result<()> {
-        let shards = shard::split(prefix, entries);
-        for (prefix, entries) in &shards {
-            let condition =
-                state.shards.get(prefix).map_or(Condition::Absent, |old| Condition::Matches(old.etag.clone()));
-            let options = WriteOptions { deferred: true, ..self.repository.write_options(condition) };
-            let name = blob_name(prefix);
-            let etag = self.repository.write_blob(&name, shard::write(entries), &options)?;
-            self.repository.cache.put(&name, &etag.0, &pack(entries));
-            rewrite.lock().written.push((prefix.clone(), etag));
+impl Rewrite {
+    fn merge(rewrites: Vec<Self>) -> Self {
+        let mut merged = Self::default();
+        for rewrite in rewrites {
+            merged.written.extend(rewrite.written);
+            merged.obsolete.extend(rewrite.obsolete);
         }
-        let stale = under(&state.shards, prefix).filter(|old| shards.iter().all(|(new, _)| new != *old));
-        rewrite.lock().stale.extend(stale.cloned());
-        Ok(())
+        merged
     }
+}
 
-    fn finish(&self, state: &mut State, Rewrite { written, mut stale }: Rewrite) -> Result<ShardChanges> {
-        let changes = ShardChanges { written: written.len() as u64, deleted: stale.len() as u64 };
-        self.repository.store.flush()?;
-        // Deepest first: a stale shard must be gone before the parent that hides it.
-        stale.sort_by_key(|name| std::cmp::Reverse(name.len()));
-        for level in stale.chunk_by(|left, right| left.len() == right.len()) {
-            let names: Vec<_> = level.iter().map(|prefix| blob_name(prefix)).collect();
-            self.repository.cache.remove(&names);
-            self.repository.delete_all(names)?;
+fn shards_in_flight(writer: &Writer) -> usize {
+    writer.profile.small_requests.min(MOST_SHARDS_IN_FLIGHT)
+}
+
+/// The slots of the unsaved entries, by the prefix of the shard that each belongs in.
+fn additions_by_shard(shards: &Shards) -> Result<BTreeMap<String, Vec<u32>>> {
+    let mut additions: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+    let mut unsaved = shards.unsaved.sorted().into_iter().peekable();
+    while let Some(first) = unsaved.next() {
+        let prefix = shards.prefix_for(shards.table.get(first.slot)?.content);
+        let prefix_bits = BITS_PER_DIGIT * prefix.len();
+        let slots = additions.entry(prefix).or_default();
+        slots.push(first.slot);
+        // Those that start with the same digits go to the same shard, with no need to read their hashes.
+        while let Some(next) = unsaved.next_if(|next| next.bits_in_common_with(&first) >= prefix_bits) {
+            slots.push(next.slot);
         }
-        self.repository.cache.save();
-        stale.iter().for_each(|prefix| drop(state.shards.remove(prefix)));
-        let etags = state.shards.iter().map(|(prefix, shard)| (prefix.clone(), shard.etag.clone())).chain(written);
-        *state = State::new(etags.map(|(prefix, etag)| (prefix, Shard::new(etag))).collect(), &self.repository)?;
-        Ok(changes)
     }
+    Ok(additions)
+}
+
+fn rewrite_shards(
+    writer: &Writer,
+    shards: &mut Shards,
+    additions: BTreeMap<String, Vec<u32>>,
+    keep: Filter<'_>,
+) -> Result<ShardChanges> {
+    if additions.is_empty() {
+        return Ok(ShardChanges::default());
+    }
+    let rewrites = map_in_flight(shards_in_flight(writer), additions, |(prefix, slots)| {
+        rewrite_shard(writer, shards, &prefix, &slots, keep)
+    })?;
+    finish(writer, shards, Rewrite::merge(rewrites))
+}
+
+fn rewrite_shard(writer: &Writer, shards: &Shards, prefix: &str, added: &[u32], keep: Filter<'_>) -> Result<Rewrite> {
+    let stored = stored_entries(writer, shards, prefix)?;
+    let mut entries = stored.clone();
+    for slot in added {
+        entries.push(shards.table.get(*slot)?);
+    }
+    let mut entries = shard::normalised(entries);
+    entries.retain(keep);
+    if entries != stored {
+        return write_range(writer, shards, prefix, &entries);
+    }
+    // The shard stays as it is. Any under it were left by an interrupted split.
+    let obsolete = shards.at_or_under(prefix).skip(1).cloned().collect();
+    Ok(Rewrite { written: Listing::new(), obsolete })
+}
+
+fn stored_entries(writer: &Writer, shards: &Shards, prefix: &str) -> Result<Vec<IndexEntry>> {
+    let Some(shard) = shards.named(prefix) else { return Ok(Vec::new()) };
+    match shards.load(writer, shard) {
+        Ok(loaded) => shards.entries_of(loaded),
+        Err(Error::Damage(damage)) => Err(needs_repair(&damage)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Stores all the entries under a prefix, as one shard or as several.
+fn write_range(writer: &Writer, shards: &Shards, prefix: &str, entries: &[IndexEntry]) -> Result<Rewrite> {
+    let mut written = Listing::new();
+    for (prefix, entries) in shard::split(prefix, entries) {
+        let condition = match shards.etags.get(&prefix) {
+            Some(etag) => Condition::Matches(etag.clone()),
+            None => Condition::Absent,
+        };
+        let options = WriteOptions { deferred: true, ..writer.write_options(condition) };
+        let etag = writer.write_blob(&BlobId::Shard(prefix.clone()), shard::write(entries), &options)?;
+        writer.cache.put(&shards::cache_key(&prefix), &etag.0, &shards::pack(entries));
+        written.insert(prefix, etag);
+    }
+    let obsolete = shards.at_or_under(prefix).filter(|old| !written.contains_key(*old)).cloned().collect();
+    Ok(Rewrite { written, obsolete })
+}
+
+/// Makes the new shards durable, deletes the obsolete ones, and starts again from the new listing.
+fn finish(writer: &Writer, shards: &mut Shards, rewrite: Rewrite) -> Result<ShardChanges> {
+    let Rewrite { written, mut obsolete } = rewrite;
+    let changes = ShardChanges { written: written.len() as u64, deleted: obsolete.len() as u64 };
+    writer.flush()?;
+    // Deepest first: an obsolete shard must be gone before the parent that hides it.
+    obsolete.sort_by_key(|prefix| Reverse(prefix.len()));
+    for level in obsolete.chunk_by(|left, right| left.len() == right.len()) {
+        let cache_keys: Vec<_> = level.iter().map(|prefix| shards::cache_key(prefix)).collect();
+        writer.cache.remove(&cache_keys);
+        writer.delete_all(level.iter().cloned().map(BlobId::Shard))?;
+    }
+    writer.cache.save();
+
+    let mut etags = shards.etags.clone();
+    for prefix in &obsolete {
+        etags.remove(prefix);
+    }
+    etags.extend(written);
+    *shards = Shards::new(etags, writer)?;
+    tracing::debug!(changes.written, changes.deleted, "saved the index");
+    Ok(changes)
 }

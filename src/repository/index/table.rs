@@ -1,75 +1,88 @@
 //! Index entries of a fixed size, which any thread can read by slot. All but the first lie in a temporary file.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use parking_lot::RwLock;
 
 use crate::format::ContentHash;
 use crate::format::shard::IndexEntry;
+use crate::platform::FileExt;
+use crate::repository::{Result, refuse};
 use crate::spool::in_scratch;
 
 const IN_MEMORY: usize = 12 << 20;
 
 pub(super) struct Table {
     file: File,
-    filled: RwLock<Filled>,
+    memory: RwLock<Memory>,
 }
 
 #[derive(Default)]
-struct Filled {
-    head: Vec<u8>,
-    /// Of the head and the file together.
-    length: usize,
+struct Memory {
+    /// The first entries.
+    bytes: Vec<u8>,
+    /// Of those and the file together.
+    total_length: usize,
 }
 
 impl Table {
-    pub fn new(folder: &Path) -> Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder).map_err(in_scratch)?, filled: RwLock::default() })
+    pub(super) fn new(folder: &Path) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder).map_err(in_scratch)?;
+        Ok(Self { file, memory: RwLock::default() })
     }
 
     /// Returns the first slot that the entries took. They lie all in memory, or all in the file.
-    pub fn append(&self, packed: &[u8]) -> Result<u32> {
-        let mut filled = self.filled.write();
-        let start = filled.length;
-        filled.length += packed.len();
-        if filled.length <= IN_MEMORY {
-            filled.head.reserve_exact(IN_MEMORY - start);
-            filled.head.extend_from_slice(packed);
-        } else {
-            let offset = (start - filled.head.len()) as u64;
-            drop(filled);
-            self.file.write_all_at(packed, offset).map_err(in_scratch)?;
+    pub(super) fn append(&self, packed: &[u8]) -> Result<u32> {
+        let mut memory = self.memory.write();
+        let start = memory.total_length;
+        let Ok(first_slot) = u32::try_from(start / IndexEntry::PACKED) else {
+            refuse!("the index has over four billion entries");
+        };
+        memory.total_length += packed.len();
+        if memory.total_length <= IN_MEMORY {
+            memory.bytes.reserve_exact(IN_MEMORY - start);
+            memory.bytes.extend_from_slice(packed);
+            return Ok(first_slot);
         }
-        u32::try_from(start / IndexEntry::PACKED).context("the index has over four billion entries")
+        let offset = (start - memory.bytes.len()) as u64;
+        drop(memory);
+        self.file.write_all_at(packed, offset).map_err(in_scratch)?;
+        Ok(first_slot)
     }
 
-    pub fn get(&self, slot: u32) -> Result<IndexEntry> {
+    pub(super) fn get(&self, slot: u32) -> Result<IndexEntry> {
         let mut packed = [0; IndexEntry::PACKED];
-        self.fill(slot, &mut packed)?;
+        self.read_packed(slot, &mut packed)?;
         Ok(IndexEntry::unpack(&packed))
     }
 
-    /// Of entries that were appended together.
-    pub fn read(&self, first: u32, count: usize) -> Result<Vec<IndexEntry>> {
+    /// For entries that were appended together.
+    pub(super) fn read(&self, first_slot: u32, count: usize) -> Result<Vec<IndexEntry>> {
         let mut packed = vec![0; count * IndexEntry::PACKED];
-        self.fill(first, &mut packed)?;
-        Ok(packed.as_chunks().0.iter().map(IndexEntry::unpack).collect())
+        self.read_packed(first_slot, &mut packed)?;
+        let (entries, _) = packed.as_chunks();
+        Ok(entries.iter().map(IndexEntry::unpack).collect())
     }
 
-    fn fill(&self, slot: u32, packed: &mut [u8]) -> Result<()> {
-        let (filled, start) = (self.filled.read(), slot as usize * IndexEntry::PACKED);
-        match start.checked_sub(filled.head.len()) {
-            None => packed.copy_from_slice(&filled.head[start..][..packed.len()]),
-            Some(offset) => self.file.read_exact_at(packed, offset as u64).map_err(in_scratch)?,
+    fn read_packed(&self, slot: u32, packed: &mut [u8]) -> Result<()> {
+        let memory = self.memory.read();
+        let start = slot as usize * IndexEntry::PACKED;
+        if start < memory.bytes.len() {
+            packed.copy_from_slice(&memory.bytes[start..start + packed.len()]);
+        } else {
+            let offset = (start - memory.bytes.len()) as u64;
+            self.file.read_exact_at(packed, offset).map_err(in_scratch)?;
         }
         Ok(())
     }
 
-    /// The first of the candidate slots that holds `content`.
-    pub fn find(&self, content: ContentHash, slots: impl Iterator<Item = u32>) -> Result<Option<(u32, IndexEntry)>> {
+    /// The first of the candidate slots that holds `content`, with its entry.
+    pub(super) fn find(
+        &self,
+        content: ContentHash,
+        slots: impl Iterator<Item = u32>,
+    ) -> Result<Option<(u32, IndexEntry)>> {
         for slot in slots {
             let entry = self.get(slot)?;
             if entry.content == content {

@@ -1,22 +1,20 @@
-//! The ordered stage: packs tars, decides what the snapshot gets for each entry, and notes what to do after it.
+//! The ordered stage: decides what the snapshot gets for each entry, and notes what to do after it.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
-use super::batch::{Batch, Entry, HashedFile};
 use super::cache_updates::CacheUpdates;
 use super::carry::Carrier;
-use super::context::Context;
+use super::context::RunContext;
 use super::guards::Mounts;
 use super::hard_links::LinkIds;
-use super::pointers::Task;
-use super::previous::Previous;
-use super::progress::Estimate;
+use super::previous::PreviousSnapshot;
+use super::progress::TotalsEstimate;
 use super::recorder::{Recorder, has_recordable_xattrs};
-use super::{OnDisk, examine, read};
+use super::stages::{Batch, HashedFile, Ingested};
+use super::task::Task;
+use super::{OnDisk, editor, examine, ingest, source_error};
 use crate::format::ContentHash;
 use crate::format::attributes::Record;
 use crate::format::filetree::{FileLine, stored_time};
@@ -24,11 +22,13 @@ use crate::format::path::PathKey;
 use crate::format::pointer;
 use crate::monitor::{Counter, printable};
 use crate::platform::{Kind, Stat};
-use crate::repository::history::Stored;
-use crate::repository::{Threads, walk};
+use crate::repository::Result;
+use crate::repository::chunks::Placement;
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::Entry;
 use crate::source::pointers::PointerFile;
-use crate::source::removal::{KeptBecause, Undo};
-use crate::source::scan::{Leaf, Location};
+use crate::source::removal::KeptBecause;
+use crate::source::scan::{EntryLocation, Leaf};
 use crate::spool::Spool;
 
 /// Each save rewrites most shards, and each of those writes is billed.
@@ -37,7 +37,7 @@ const MOST_UNSAVED: usize = 2_000_000;
 const MOST_FOLLOWED_SYMLINKS: usize = 1000;
 
 /// What one scan of the source gave.
-pub struct Assembled {
+pub(super) struct Assembled {
     pub recorder: Recorder,
     pub mounts: Mounts,
     /// The earlier snapshot that holds the good bytes of a file that seems damaged.
@@ -49,12 +49,12 @@ pub struct Assembled {
 }
 
 /// Scans the source, stores its new contents, and builds its trees.
-pub fn run(context: &Arc<Context>, previous: Option<&Stored>) -> Result<Assembled> {
+pub(super) fn run(context: &Arc<RunContext>, previous: Option<&StoredSnapshot>) -> Result<Assembled> {
     let mut assembled = Assembler::new(context, previous)?.run()?;
-    let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.repository().state.scratch()));
+    let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.writer().state.scratch()));
     for content in unknown.into_items()? {
         // A later file has brought a lone pointer's content, and the pointer's folder has been written by now.
-        if context.writer.size_of(content?)?.is_some() {
+        if context.chunks.locate(content?)?.restorable_size().is_some() {
             return Assembler::new(context, previous)?.run();
         }
     }
@@ -62,19 +62,19 @@ pub fn run(context: &Arc<Context>, previous: Option<&Stored>) -> Result<Assemble
 }
 
 struct Assembler<'a> {
-    context: &'a Arc<Context>,
+    context: &'a Arc<RunContext>,
     assembled: Assembled,
-    previous: Previous<'a>,
+    previous: PreviousSnapshot<'a>,
     /// For the files of bad pointers, whose keys are not those of the pointers.
-    previous_of_bad_pointers: Previous<'a>,
+    previous_of_bad_pointers: PreviousSnapshot<'a>,
     link_ids: LinkIds,
     index_saved: Instant,
 }
 
 impl<'a> Assembler<'a> {
-    fn new(context: &'a Arc<Context>, previous: Option<&'a Stored>) -> Result<Self> {
-        let repository = context.repository();
-        let scratch = repository.state.scratch();
+    fn new(context: &'a Arc<RunContext>, previous: Option<&'a StoredSnapshot>) -> Result<Self> {
+        let reader = context.writer();
+        let scratch = reader.state.scratch();
         Ok(Self {
             context,
             assembled: Assembled {
@@ -85,8 +85,8 @@ impl<'a> Assembler<'a> {
                 tasks: Spool::new(scratch),
                 unknown_contents: Spool::new(scratch),
             },
-            previous: Previous::new(repository, previous),
-            previous_of_bad_pointers: Previous::new(repository, previous),
+            previous: PreviousSnapshot::new(reader, previous),
+            previous_of_bad_pointers: PreviousSnapshot::new(reader, previous),
             link_ids: LinkIds::default(),
             index_saved: Instant::now(),
         })
@@ -96,13 +96,13 @@ impl<'a> Assembler<'a> {
         let context = self.context;
         let monitor = context.monitor();
         monitor.begin(if context.options.dry_run { "planning" } else { "archiving" });
-        let estimate = Estimate::start(context, self.previous.stored);
-        let undo = Undo { hasher: context.repository().hasher().clone(), monitor: monitor.clone() };
-        let scan = context.source.scan(Some(undo).filter(|_| !context.options.dry_run))?;
-        let outcome = read::batches(context, examine::batches(context, scan)).try_for_each(|batch| self.take(batch?));
+        let estimate = TotalsEstimate::start(context, self.previous.stored);
+        let scan = context.source.scan(editor::removal_recovery(context)).map_err(source_error)?;
+        let examined = examine::batches(context, scan);
+        let outcome = self.take_all(ingest::batches(context, examined));
         drop(estimate);
         // What has been packed and hashed is worth keeping even if the run ends here.
-        let closed = context.packers.close();
+        let closed = context.packer.finish();
         self.assembled.cache_updates.write();
         if let Err(error) = outcome.and(closed) {
             self.assembled.recorder.warnings.show(monitor)?;
@@ -111,55 +111,64 @@ impl<'a> Assembler<'a> {
         Ok(self.assembled)
     }
 
-    fn take(&mut self, Batch { mut items, stale_rows }: Batch<Entry>) -> Result<()> {
+    /// When this returns, the earlier stages have ended too.
+    fn take_all(&mut self, batches: impl Iterator<Item = Result<Batch<Ingested>>>) -> Result<()> {
+        for batch in batches {
+            self.take_batch(batch?)?;
+        }
+        Ok(())
+    }
+
+    fn take_batch(&mut self, batch: Batch<Ingested>) -> Result<()> {
         let context = self.context;
-        context
-            .packers
-            .with(Threads::All, |packer| items.iter_mut().try_for_each(|(_, entry)| read::pack(entry, packer)))?;
-        self.assembled.cache_updates.note_batch(items.last().map(|(location, _)| &location.key), &stale_rows)?;
-        for (location, entry) in items {
+        let last_key = batch.items.last().map(|(location, _)| &location.key);
+        self.assembled.cache_updates.note_batch(last_key, &batch.stale_rows)?;
+        for (location, entry) in batch.items {
             self.take_entry(&location, entry)?;
         }
-        let is_due = self.index_saved.elapsed() >= INDEX_INTERVAL || context.writer.index.unsaved() >= MOST_UNSAVED;
-        if is_due && context.may_save_early() {
-            context.writer.save_index()?;
+        let is_due =
+            self.index_saved.elapsed() >= INDEX_INTERVAL || context.chunks.index.unsaved_entries() >= MOST_UNSAVED;
+        if is_due && context.may_save_index_early() {
+            context.chunks.save_index()?;
             self.index_saved = Instant::now();
         }
         Ok(context.monitor().stop.check()?)
     }
 
-    fn take_entry(&mut self, location: &Location, entry: Entry) -> Result<()> {
+    fn take_entry(&mut self, location: &EntryLocation, entry: Ingested) -> Result<()> {
         match entry {
-            Entry::File(leaf, file) => self.take_file(location, &leaf, file),
-            Entry::Folder { record, is_mount } => {
+            Ingested::File(leaf, file) => self.take_file(location, &leaf, file),
+            Ingested::Folder { record, is_mount } => {
                 if is_mount {
-                    self.assembled.mounts.entered.push(location.path.to_vec());
+                    self.assembled.mounts.entered.push(location.path.clone());
                 }
                 self.record(location, &record, None)
             }
-            Entry::Special(record) => self.take_special(location, &record),
-            Entry::LonePointer { pointer, stat, record } => self.take_lone_pointer(location, &pointer, &stat, record),
+            Ingested::Special(record) => self.take_special(location, &record),
+            Ingested::LonePointer { pointer, stat, record } => {
+                self.take_lone_pointer(location, &pointer, &stat, record)
+            }
             // A file earlier in this run may have brought the content since.
-            Entry::UnknownPointer(pointer) => match examine::examine_pointer(self.context, location, pointer)? {
-                Entry::UnknownPointer(pointer) => self.take_unknown_pointer(location, &pointer),
+            Ingested::UnknownPointer(pointer) => match examine::examine_pointer(self.context, location, pointer)? {
+                Ingested::UnknownPointer(pointer) => self.take_unknown_pointer(location, &pointer),
                 known => self.take_entry(location, known),
             },
-            Entry::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
-            Entry::ExcludedFolder => self.take_unscanned_folder(location, None),
-            Entry::SkippedMount(record) => {
+            Ingested::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
+            Ingested::ExcludedFolder => self.take_unscanned_folder(location, None),
+            Ingested::SkippedMount(record) => {
                 self.context.monitor().explain(&location.path, "a mount that is not entered");
-                self.assembled.mounts.skipped.push(location.path.to_vec());
+                self.assembled.mounts.skipped.push(location.path.clone());
                 self.take_unscanned_folder(location, record.as_deref())
             }
-            Entry::Unreadable(kind, error) => self.take_unreadable(location, kind, &error),
+            Ingested::Unreadable(kind, error) => self.take_unreadable(location, kind, &error),
         }
     }
 
-    fn record(&mut self, location: &Location, record: &Record, file: Option<FileLine>) -> Result<()> {
+    fn record(&mut self, location: &EntryLocation, record: &Record, file: Option<FileLine>) -> Result<()> {
         self.assembled.recorder.add(&location.key, &location.path, record, file)
     }
 
-    fn warn(&mut self, location: &Location, message: String) -> Result<()> {
+    fn warn(&mut self, location: &EntryLocation, message: String) -> Result<()> {
         self.assembled.recorder.warnings.add(&location.path, message)
     }
 
@@ -169,11 +178,11 @@ impl<'a> Assembler<'a> {
 
     /// Whether a file that is gone from the source may have left a pointer behind.
     fn may_have_pointers(&self) -> bool {
-        let has_only_copy = |stored: &Stored| stored.origin().is_none_or(|origin| origin.only_copy);
+        let has_only_copy = |stored: &StoredSnapshot| stored.origin().is_none_or(|origin| origin.only_copy);
         self.context.options.on_disk != OnDisk::Files || self.previous.stored.is_some_and(has_only_copy)
     }
 
-    fn take_file(&mut self, location: &Location, leaf: &Leaf, mut file: HashedFile) -> Result<()> {
+    fn take_file(&mut self, location: &EntryLocation, leaf: &Leaf, mut file: HashedFile) -> Result<()> {
         let options = &self.context.options;
         let monitor = self.context.monitor();
         let mut pointer = None;
@@ -193,8 +202,8 @@ impl<'a> Assembler<'a> {
         self.assembled.recorder.report.count_verdict(file.verdict);
         monitor.explain(&location.path, file.verdict.describe());
         monitor.add(Counter::FilesDone, 1);
-        monitor.add(Counter::BytesDone, file.record.size.saturating_sub(file.counted));
-        if let Some(earlier) = file.silently_was {
+        monitor.add(Counter::BytesDone, file.record.size.saturating_sub(file.counted_bytes));
+        if let Some(earlier) = file.content_before_silent_change {
             self.report_silent_change(location, earlier)?;
             self.assembled.cache_updates.add_suspect(&location.key, file.row);
         } else if file.row_is_new {
@@ -214,15 +223,15 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn report_silent_change(&mut self, location: &Location, earlier: ContentHash) -> Result<()> {
+    fn report_silent_change(&mut self, location: &EntryLocation, earlier: ContentHash) -> Result<()> {
         let last = self.previous.find(&location.key)?.and_then(|entry| entry.file());
         let has_earlier = last.is_some_and(|file| file.content == earlier);
-        let advice = match self.previous.stored.filter(|_| has_earlier) {
-            Some(holder) => {
+        let advice = match self.previous.stored {
+            Some(holder) if has_earlier => {
                 self.assembled.protects = Some(holder.name.clone());
                 format!("snapshot {} holds the earlier bytes, and retention will not expire it", holder.name)
             }
-            None => "`arius-run find` shows the earlier versions".into(),
+            _ => "`arius-run find` shows the earlier versions".into(),
         };
         self.assembled.recorder.report.possibly_damaged += 1;
         self.warn(
@@ -231,7 +240,7 @@ impl<'a> Assembler<'a> {
         )
     }
 
-    fn take_special(&mut self, location: &Location, record: &Record) -> Result<()> {
+    fn take_special(&mut self, location: &EntryLocation, record: &Record) -> Result<()> {
         let monitor = self.context.monitor();
         if record.kind != Kind::Symlink {
             monitor.explain(&location.path, "a special file, recorded and never opened");
@@ -255,16 +264,16 @@ impl<'a> Assembler<'a> {
 
     fn take_lone_pointer(
         &mut self,
-        location: &Location,
+        location: &EntryLocation,
         pointer: &PointerFile,
         stat: &Stat,
-        own: Record,
+        own_record: Record,
     ) -> Result<()> {
         if pointer.legacy && !location.is_protected {
-            self.assembled.tasks.push(&Task::upgrade(location, own.attributes.clone(), pointer))?;
+            self.assembled.tasks.push(&Task::upgrade_pointer(location, own_record.attributes.clone(), pointer))?;
         }
         let mut line = line_for(pointer.content, stat);
-        let mut record = own;
+        let mut record = own_record;
         if let Some(entry) = self.previous.find(&location.key)?
             && let Some(last_line) = entry.file().filter(|last| last.content == pointer.content)
         {
@@ -285,7 +294,7 @@ impl<'a> Assembler<'a> {
         self.record(location, &record, Some(line))
     }
 
-    fn take_unknown_pointer(&mut self, location: &Location, pointer: &PointerFile) -> Result<()> {
+    fn take_unknown_pointer(&mut self, location: &EntryLocation, pointer: &PointerFile) -> Result<()> {
         self.assembled.unknown_contents.push(&pointer.content)?;
         let last = self.previous.find(&location.key)?.filter(|entry| entry.file().is_some());
         let excludes = &self.context.options.excludes;
@@ -295,9 +304,9 @@ impl<'a> Assembler<'a> {
             return Ok(());
         }
         let name = printable(PointerFile::name_for(location.name(), Some(pointer)));
-        let lack = match self.context.writer.index.lookup(pointer.content)? {
-            Some(_) => "its chunk is gone or damaged; run `arius-run check`",
-            None => "the repository lacks its content",
+        let lack = match self.context.chunks.locate(pointer.content)? {
+            Placement::Damaged(_) => "its chunk is gone or damaged; run `arius-run check`",
+            _ => "the repository lacks its content",
         };
         self.keep_last_version(
             location,
@@ -308,7 +317,7 @@ impl<'a> Assembler<'a> {
     }
 
     /// Only the latest snapshot can tell a damaged pointer from an ordinary file that is named like one.
-    fn take_lone_bad_pointer(&mut self, location: &Location, error: &io::Error) -> Result<()> {
+    fn take_lone_bad_pointer(&mut self, location: &EntryLocation, error: &io::Error) -> Result<()> {
         if !self.may_have_pointers() {
             return Ok(());
         }
@@ -322,22 +331,23 @@ impl<'a> Assembler<'a> {
     }
 
     /// Whether `take_lone_bad_pointer` takes this file for a damaged pointer.
-    fn stands_for_carried_file(&mut self, location: &Location) -> Result<bool> {
-        let Some(file) = pointer::target_name(&location.path).filter(|_| self.may_have_pointers()) else {
+    fn stands_for_carried_file(&mut self, location: &EntryLocation) -> Result<bool> {
+        if !self.may_have_pointers() {
             return Ok(false);
-        };
+        }
+        let Some(file) = pointer::target_name(&location.path) else { return Ok(false) };
         let last = self.previous_of_bad_pointers.find(&PathKey::of(file, false))?;
         Ok(last.is_some_and(|entry| entry.kind == Kind::File))
     }
 
-    fn take_unreadable(&mut self, location: &Location, kind: Kind, error: &io::Error) -> Result<()> {
+    fn take_unreadable(&mut self, location: &EntryLocation, kind: Kind, error: &io::Error) -> Result<()> {
         if error.kind() == io::ErrorKind::NotFound && matches!(location.dir.stat_if_present(location.name()), Ok(None))
         {
             self.context.monitor().explain(&location.path, "deleted while the scan was under way");
             return Ok(());
         }
         if kind == Kind::Folder {
-            self.assembled.mounts.unreadable.push(location.path.to_vec());
+            self.assembled.mounts.unreadable.push(location.path.clone());
         }
         let last = self.previous.find(&location.key)?;
         self.keep_last_version(location, kind, last, &error.to_string())
@@ -345,9 +355,9 @@ impl<'a> Assembler<'a> {
 
     fn keep_last_version(
         &mut self,
-        location: &Location,
+        location: &EntryLocation,
         kind: Kind,
-        last: Option<walk::Entry>,
+        last: Option<Entry>,
         cause: &str,
     ) -> Result<()> {
         let from = match last {
@@ -363,7 +373,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    fn take_unscanned_folder(&mut self, location: &Location, record: Option<&Record>) -> Result<()> {
+    fn take_unscanned_folder(&mut self, location: &EntryLocation, record: Option<&Record>) -> Result<()> {
         if let Some(record) = record {
             self.record(location, record, None)?;
         }
@@ -372,7 +382,8 @@ impl<'a> Assembler<'a> {
         }
         let last = self.previous.find(&location.key)?.filter(|last| last.kind == Kind::Folder && last.child.is_some());
         if last.is_some() {
-            self.carrier().keep_lone_pointers(location, last.filter(|_| record.is_none()))
+            let unrecorded_folder = if record.is_some() { None } else { last };
+            self.carrier().keep_lone_pointers(location, unrecorded_folder)
         } else if self.previous.is_damaged_at(&location.key) {
             self.warn(location, "the latest snapshot is damaged here, so any lone pointers in it were left out".into())
         } else {
@@ -381,7 +392,7 @@ impl<'a> Assembler<'a> {
     }
 }
 
-fn as_only_copy(mut entry: walk::Entry) -> walk::Entry {
+fn as_only_copy(mut entry: Entry) -> Entry {
     if let Some(record) = &mut entry.record {
         record.only_copy = true;
     }

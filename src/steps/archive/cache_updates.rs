@@ -3,52 +3,51 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
-use super::batch::StaleRows;
-use super::context::Context;
+use super::context::RunContext;
+use super::stages::StaleRows;
 use crate::format::path::PathKey;
-use crate::source::hash_cache::Row;
+use crate::repository::Result;
+use crate::source::hash_cache::CacheRow;
 use crate::spool::Spool;
 
 const ROWS_PER_WRITE: usize = 8192;
 const KEY_BYTES_PER_WRITE: usize = 4 << 20;
 const WRITE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct CacheUpdates {
-    context: Arc<Context>,
-    rows: Vec<(PathKey, Option<Row>)>,
+pub(super) struct CacheUpdates {
+    context: Arc<RunContext>,
+    rows: Vec<(PathKey, Option<CacheRow>)>,
     key_bytes: usize,
     written: Instant,
-    suspect_rows: Vec<(PathKey, Option<Row>)>,
+    suspect_rows: Vec<(PathKey, Option<CacheRow>)>,
     stale_rows: Spool<StaleRows>,
     last_key: PathKey,
 }
 
 impl CacheUpdates {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub(super) fn new(context: &Arc<RunContext>) -> Self {
         Self {
             context: context.clone(),
             rows: Vec::new(),
             key_bytes: 0,
             written: Instant::now(),
             suspect_rows: Vec::new(),
-            stale_rows: Spool::new(context.repository().state.scratch()),
+            stale_rows: Spool::new(context.writer().state.scratch()),
             last_key: PathKey::default(),
         }
     }
 
-    pub fn add(&mut self, key: &PathKey, row: Row) {
+    pub(super) fn add(&mut self, key: &PathKey, row: CacheRow) {
         self.key_bytes += key.0.len();
         self.rows.push((key.clone(), Some(row)));
     }
 
     /// For a file that seems damaged. Written before the snapshot, its row would hide the damage from the next run.
-    pub fn add_suspect(&mut self, key: &PathKey, row: Row) {
+    pub(super) fn add_suspect(&mut self, key: &PathKey, row: CacheRow) {
         self.suspect_rows.push((key.clone(), Some(row)));
     }
 
-    pub fn note_batch(&mut self, last_key: Option<&PathKey>, stale_rows: &[StaleRows]) -> Result<()> {
+    pub(super) fn note_batch(&mut self, last_key: Option<&PathKey>, stale_rows: &[StaleRows]) -> Result<()> {
         if let Some(key) = last_key {
             self.last_key.clone_from(key);
         }
@@ -62,18 +61,16 @@ impl CacheUpdates {
         Ok(())
     }
 
-    pub fn write(&mut self) {
-        if !self.context.options.dry_run {
-            self.context.cache.write(&self.rows);
-        }
+    pub(super) fn write(&mut self) {
+        self.context.hash_cache.write(&self.rows);
         self.rows.clear();
         self.key_bytes = 0;
         self.written = Instant::now();
     }
 
     /// Call once the snapshot is committed. A source that was refused as unmounted keeps its rows.
-    pub fn finish(self) -> Result<()> {
-        let cache = &self.context.cache;
+    pub(super) fn finish(self) -> Result<()> {
+        let cache = &self.context.hash_cache;
         for stale in self.stale_rows.into_items()? {
             let stale = stale?;
             cache.prune(&stale.after, Some(&stale.last), &stale.present);

@@ -1,40 +1,46 @@
 //! Copies entries of the job's latest snapshot into the new one: what cannot be read now, and the files that only
 //! pointers in an excluded folder stand for.
 
+use std::io;
 use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::context::Context;
-use super::previous::Previous;
+use super::context::RunContext;
+use super::previous::PreviousSnapshot;
 use super::recorder::Recorder;
+use super::source_error;
 use crate::format::attributes::{Mark, Record};
-use crate::format::path::PathKey;
+use crate::format::path::{PathKey, TreePath};
 use crate::platform::{self, Attributes, Beneath, Kind};
-use crate::repository::walk::{Entry, Step};
+use crate::repository::Result;
+use crate::repository::chunks::Placement;
+use crate::repository::trees::{Entry, WalkItem};
 use crate::source::pointers::PointerFile;
-use crate::source::scan::Location;
+use crate::source::scan::EntryLocation;
 
-pub struct Carrier<'a> {
-    pub context: &'a Context,
-    pub previous: &'a Previous<'a>,
+pub(super) struct Carrier<'a> {
+    pub context: &'a RunContext,
+    pub previous: &'a PreviousSnapshot<'a>,
     pub recorder: &'a mut Recorder,
 }
 
 impl Carrier<'_> {
     /// Gives a path, and all under it, its last version. `last` is its own entry. Returns the name of the snapshot
     /// whose run read it, or `None` if there is no version to keep.
-    pub fn carry_over(&mut self, location: &Location, last: Entry) -> Result<Option<String>> {
+    pub(super) fn carry_over(&mut self, location: &EntryLocation, last: Entry) -> Result<Option<String>> {
         let is_folder = last.kind == Kind::Folder;
         let from = self.carry_entry(last)?;
         if is_folder {
-            self.for_each_under(location, |carrier, entry| carrier.carry_entry(entry).map(drop))?;
+            self.for_each_under(location, |carrier, entry| {
+                carrier.carry_entry(entry)?;
+                Ok(())
+            })?;
         }
         Ok(from)
     }
 
     fn carry_entry(&mut self, entry: Entry) -> Result<Option<String>> {
-        let Some((mut record, stored)) = self.restorable_record(&entry)?.zip(self.previous.stored) else {
+        let Some(stored) = self.previous.stored else { return Ok(None) };
+        let Some(mut record) = self.restorable_record(&entry)? else {
             self.recorder.leave_out(&entry.key, &entry.path, entry.kind)?;
             return Ok(None);
         };
@@ -49,8 +55,8 @@ impl Carrier<'_> {
 
     /// Keeps the files under a folder that is not scanned, as long as only their pointers are there. `folder` is
     /// its last entry, unless it has been recorded already.
-    pub fn keep_lone_pointers(&mut self, location: &Location, folder: Option<Entry>) -> Result<()> {
-        let mut folders = Beneath::new(Arc::new(self.context.source.open()?));
+    pub(super) fn keep_lone_pointers(&mut self, location: &EntryLocation, folder: Option<Entry>) -> Result<()> {
+        let mut folders = Beneath::new(Arc::new(self.context.source.open().map_err(source_error)?));
         // The folders above the current entry, each recorded only once a file needs it.
         let mut unrecorded = Vec::from_iter(folder);
         self.for_each_under(location, |carrier, entry| {
@@ -74,30 +80,32 @@ impl Carrier<'_> {
             return self.recorder.leave_out(&entry.key, &entry.path, entry.kind);
         };
         record.mark = None;
-        record.only_copy = entry.kind == Kind::File;
-        self.recorder.report.pointer_only += u64::from(record.only_copy);
+        if entry.kind == Kind::File {
+            record.only_copy = true;
+            self.recorder.report.pointer_only += 1;
+        }
         self.recorder.add(&entry.key, &entry.path, &record, entry.file())
     }
 
     fn for_each_under(
         &mut self,
-        location: &Location,
+        location: &EntryLocation,
         mut visit: impl FnMut(&mut Self, Entry) -> Result<()>,
     ) -> Result<()> {
         let Some(mut walk) = self.previous.walk_to(&location.path)? else { return Ok(()) };
-        while let Some(step) = walk.next().transpose()? {
-            match step {
-                Step::Lost(_, damage) => {
+        while let Some(item) = walk.next_item()? {
+            match item {
+                WalkItem::Damaged { damage, .. } => {
                     self.recorder.report.complete = false;
                     let message = format!("a part of its last version cannot be kept, since {damage}");
                     self.recorder.warnings.add(&location.path, message)?;
                 }
-                Step::Entry(entry) if entry.key == location.key || !location.key.contains(&entry.key) => {}
+                WalkItem::Entry(entry) if entry.key == location.key || !location.key.contains(&entry.key) => {}
                 // Its true name was lost with its attributes, and its stand-in would sort elsewhere.
-                Step::Entry(entry) if PathKey::of(&entry.path, entry.kind == Kind::Folder) != entry.key => {
+                WalkItem::Entry(entry) if PathKey::of(&entry.path, entry.kind == Kind::Folder) != entry.key => {
                     walk.skip_folder();
                 }
-                Step::Entry(entry) => visit(self, entry)?,
+                WalkItem::Entry(entry) => visit(self, entry)?,
             }
         }
         Ok(())
@@ -112,8 +120,13 @@ impl Carrier<'_> {
             return Ok(Some(entry.record.clone().unwrap_or_else(|| private_record(entry, 0))));
         }
         let Some(file) = entry.file() else { return Ok(None) };
-        let Some(indexed) = self.context.writer.index.lookup(file.content)? else { return Ok(None) };
-        Ok(Some(entry.record.clone().unwrap_or_else(|| private_record(entry, indexed.size))))
+        let size = match self.context.chunks.locate(file.content)? {
+            // A damaged chunk may yet be put back, so the file keeps its place in the snapshot.
+            Placement::Committed(indexed) | Placement::Damaged(indexed) => indexed.size,
+            Placement::Uploading { size } => size,
+            Placement::Absent => return Ok(None),
+        };
+        Ok(Some(entry.record.clone().unwrap_or_else(|| private_record(entry, size))))
     }
 }
 
@@ -129,10 +142,15 @@ fn private_record(entry: &Entry, size: u64) -> Record {
 
 /// Where the folder cannot be read, a file is taken to be what it was last time.
 fn is_lone_pointer(folders: &mut Beneath, entry: &Entry) -> bool {
-    let looked = folders.parent_of(&entry.path).and_then(|(dir, name)| {
-        let has_pointer = dir.stat_if_present(&PointerFile::name_for(name, None))?.is_some();
-        Ok(has_pointer && dir.stat_if_present(name)?.is_none())
-    });
-    let was_lone = entry.record.as_ref().is_some_and(|record| record.only_copy);
-    looked.unwrap_or_else(|error| was_lone && !platform::is_absence(&error))
+    match has_pointer_and_no_file(folders, &entry.path) {
+        Ok(is_lone) => is_lone,
+        Err(error) if platform::is_absence(&error) => false,
+        Err(_) => entry.record.as_ref().is_some_and(|record| record.only_copy),
+    }
+}
+
+fn has_pointer_and_no_file(folders: &mut Beneath, path: &TreePath) -> io::Result<bool> {
+    let (dir, name) = folders.parent_of(path)?;
+    let has_pointer = dir.stat_if_present(&PointerFile::name_for(name, None))?.is_some();
+    Ok(has_pointer && dir.stat_if_present(name)?.is_none())
 }

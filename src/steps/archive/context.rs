@@ -5,51 +5,55 @@ use std::sync::Arc;
 use super::Options;
 use super::hard_links::LinkedReads;
 use crate::monitor::Monitor;
-use crate::repository::{ChunkWriter, Packers, Repository};
+use crate::repository::Writer;
+use crate::repository::chunks::{ChunkWriter, Packer};
+use crate::source::Source;
 use crate::source::hash_cache::HashCache;
-use crate::source::scan::Source;
 use crate::source::verdict::{Ladder, Reliance};
 
-pub struct Context {
+pub(super) struct RunContext {
     pub options: Options,
     pub source: Source,
-    pub writer: Arc<ChunkWriter>,
-    pub packers: Packers,
-    pub cache: HashCache,
+    pub chunks: Arc<ChunkWriter>,
+    pub packer: Packer,
+    pub hash_cache: HashCache,
     pub ladder: Ladder,
     pub linked_reads: LinkedReads,
 }
 
-impl Context {
-    pub fn new(writer: Arc<ChunkWriter>, options: &Options, source: Source) -> Self {
-        let repository = &writer.repository;
-        let reliance = match (options.fast_hash, &options.watched_changes) {
-            (true, _) => Reliance::FastHash,
-            (false, Some(_)) => Reliance::Signals,
-            (false, None) => Reliance::None,
+impl RunContext {
+    pub(super) fn new(chunks: Arc<ChunkWriter>, options: &Options, source: Source) -> Self {
+        let writer = &chunks.writer;
+        let reliance = if options.fast_hash {
+            Reliance::FastHash
+        } else if options.watched_changes.is_some() {
+            Reliance::Signals
+        } else {
+            Reliance::None
         };
-        let now = repository.monitor.clock.now().as_second();
+        let now = writer.monitor.clock.now().as_second();
+        let hash_cache_file = writer.state.hash_cache_file(&options.job, &options.source);
         Self {
             options: options.clone(),
             source,
-            packers: Packers::new(&writer, repository.settings.tier),
-            cache: HashCache::open(&repository.state.hash_cache(&options.job, &options.source), options.dry_run),
+            packer: Packer::new(&chunks, writer.settings.tier),
+            hash_cache: HashCache::open(&hash_cache_file, writer.state.is_read_only()),
             ladder: Ladder { reliance, rehash_after: options.rehash_after, now },
             linked_reads: LinkedReads::default(),
-            writer,
+            chunks,
         }
     }
 
-    pub fn repository(&self) -> &Arc<Repository> {
-        &self.writer.repository
+    pub(super) fn writer(&self) -> &Arc<Writer> {
+        &self.chunks.writer
     }
 
-    pub fn monitor(&self) -> &Monitor {
-        &self.repository().monitor
+    pub(super) fn monitor(&self) -> &Monitor {
+        &self.writer().monitor
     }
 
     /// Arius would not notice an index that changed with no snapshot after it.
-    pub fn may_save_early(&self) -> bool {
-        !self.options.dry_run && !self.repository().settings.shared
+    pub(super) fn may_save_index_early(&self) -> bool {
+        !self.writer().settings.shared
     }
 }

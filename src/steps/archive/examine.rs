@@ -1,139 +1,170 @@
-//! The first parallel stage: stat each entry, and settle all that can be settled without opening a file.
+//! The first parallel stage: stat each entry, and finish with all that need no file to be opened.
 
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::batch::{BATCH_ENTRIES, Batch, Entry, Examined, HashedFile, Load, StaleRows, UnreadFile};
-use super::context::Context;
+use super::context::RunContext;
+use super::stages::{BATCH_ENTRIES, Batch, Examined, Footprint, HashedFile, Ingested, StaleRows, UnreadFile};
 use crate::format::attributes::Record;
 use crate::format::path::PathKey;
 use crate::parallel::Ordered;
 use crate::platform::{self, Attributes, FileSystem, Kind, Stat};
-use crate::source::hash_cache::Row;
+use crate::repository::Result;
+use crate::source::hash_cache::CacheRow;
 use crate::source::pointers::PointerFile;
-use crate::source::scan::{Found, Leaf, Location, Scan};
+use crate::source::scan::{EntryLocation, Leaf, Scan, ScanEntry};
 use crate::source::verdict::Verdict;
+
+const BATCHES_AHEAD_PER_CORE: usize = 3;
+const MOST_BATCHES_AHEAD: usize = 24;
 
 /// Entries of a scan, with the range of keys that they cover.
 struct Scanned {
     after: PathKey,
     last: PathKey,
-    items: Vec<(Location, Found)>,
+    items: Vec<(EntryLocation, ScanEntry)>,
 }
 
-pub fn batches(context: &Arc<Context>, mut scan: Scan) -> impl Iterator<Item = Result<Batch<Examined>>> + use<> {
+pub(super) fn batches(
+    context: &Arc<RunContext>,
+    mut scan: Scan,
+) -> impl Iterator<Item = Result<Batch<Examined>>> + use<> {
     let mut last_key = PathKey::default();
     let scanned = std::iter::from_fn(move || {
         let items = next_items(&mut scan);
-        let last = items.last()?.0.key.clone();
+        let (last_location, _) = items.last()?;
+        let last = last_location.key.clone();
         let after = std::mem::replace(&mut last_key, last.clone());
-        Some((1, Scanned { after, last, items }))
+        Some(Scanned { after, last, items })
     });
+    let weighed = scanned.map(|batch| (1, batch));
+    let batches_ahead = (platform::cores() * BATCHES_AHEAD_PER_CORE).min(MOST_BATCHES_AHEAD);
     let context = context.clone();
-    let read_ahead = (platform::cores() * 3).min(24) as u64;
-    Ordered::new(scanned, read_ahead, move |scanned| examine_batch(&context, scanned))
+    Ordered::new(weighed, batches_ahead as u64, move |scanned| examine_batch(&context, scanned))
 }
 
-fn next_items(scan: &mut Scan) -> Vec<(Location, Found)> {
+fn next_items(scan: &mut Scan) -> Vec<(EntryLocation, ScanEntry)> {
     let mut items = Vec::with_capacity(BATCH_ENTRIES);
-    let mut load = Load::default();
-    while !load.fills_batch()
-        && let Some((location, found)) = scan.next()
+    let mut footprint = Footprint::default();
+    while !footprint.fills_batch()
+        && let Some((location, entry)) = scan.next()
     {
-        load.add(&location, matches!(found, Found::Folder { .. }));
-        items.push((location, found));
+        footprint.add(&location, matches!(entry, ScanEntry::Folder { .. }));
+        items.push((location, entry));
     }
     items
 }
 
-fn examine_batch(context: &Context, Scanned { after, last, items }: Scanned) -> Result<Batch<Examined>> {
+fn examine_batch(context: &RunContext, scanned: Scanned) -> Result<Batch<Examined>> {
     context.monitor().stop.check()?;
-    let leaves = items.iter().filter(|(_, found)| matches!(found, Found::Leaf(_)));
+    let Scanned { after, last, items } = scanned;
+    let leaves = items.iter().filter(|(_, entry)| matches!(entry, ScanEntry::Leaf(_)));
     let leaf_keys: Vec<_> = leaves.map(|(location, _)| &location.key).collect();
-    let (mut rows, has_stale_rows) = context.cache.range(&after, &last, &leaf_keys);
+    let mut cached = context.hash_cache.lookup(&after, &last, &leaf_keys);
     let mut batch = Batch { items: Vec::with_capacity(items.len()), stale_rows: Vec::new() };
-    if has_stale_rows {
+    if cached.has_stale_rows {
         batch.stale_rows.push(StaleRows { after, last, present: leaf_keys.into_iter().cloned().collect() });
     }
-    for (location, found) in items {
-        let examined = match found {
-            Found::Leaf(leaf) => examine_leaf(context, &location, leaf, rows.pop_front().flatten())?,
-            Found::LonePointer(pointer) => Examined::Settled(examine_pointer(context, &location, pointer)?),
-            Found::LoneBadPointer(error) => Examined::Settled(Entry::LoneBadPointer(error)),
-            Found::Folder { record, is_mount } => Examined::Settled(Entry::Folder { record, is_mount }),
-            Found::ExcludedFolder => Examined::Settled(Entry::ExcludedFolder),
-            Found::SkippedMount(record) => Examined::Settled(Entry::SkippedMount(record)),
-            Found::UnreadableFolder(error) => Examined::Settled(Entry::Unreadable(Kind::Folder, error)),
+    for (location, entry) in items {
+        let examined = match entry {
+            ScanEntry::Leaf(leaf) => examine_leaf(context, &location, leaf, cached.rows.pop_front().flatten())?,
+            ScanEntry::LonePointer(pointer) => Examined::Done(examine_pointer(context, &location, pointer)?),
+            ScanEntry::LoneBadPointer(error) => Examined::Done(Ingested::LoneBadPointer(error)),
+            ScanEntry::Folder { record, is_mount } => Examined::Done(Ingested::Folder { record, is_mount }),
+            ScanEntry::ExcludedFolder => Examined::Done(Ingested::ExcludedFolder),
+            ScanEntry::SkippedMount(record) => Examined::Done(Ingested::SkippedMount(record)),
+            ScanEntry::UnreadableFolder(error) => Examined::Done(Ingested::Unreadable(Kind::Folder, error)),
         };
         batch.items.push((location, examined));
     }
     Ok(batch)
 }
 
-fn settled(entry: io::Result<Entry>) -> Examined {
-    Examined::Settled(entry.unwrap_or_else(|error| Entry::Unreadable(Kind::File, error)))
+fn unreadable(error: io::Error) -> Ingested {
+    Ingested::Unreadable(Kind::File, error)
 }
 
-fn examine_leaf(context: &Context, location: &Location, leaf: Leaf, cached: Option<Row>) -> Result<Examined> {
-    match location.dir.stat(location.name()) {
-        Ok(stat) if stat.kind == Kind::File => examine_file(context, location, leaf, stat, cached),
-        Ok(stat) => Ok(settled(examine_special(location, &stat))),
-        Err(error) => Ok(settled(Err(error))),
+fn examine_leaf(
+    context: &RunContext,
+    location: &EntryLocation,
+    leaf: Leaf,
+    cached: Option<CacheRow>,
+) -> Result<Examined> {
+    let stat = match location.dir.stat(location.name()) {
+        Ok(stat) => stat,
+        Err(error) => return Ok(Examined::Done(unreadable(error))),
+    };
+    if stat.kind == Kind::File {
+        return examine_file(context, location, leaf, stat, cached);
     }
+    Ok(Examined::Done(match special_record(location, &stat) {
+        Ok(record) => Ingested::Special(record),
+        Err(error) => unreadable(error),
+    }))
 }
 
 fn examine_file(
-    context: &Context,
-    location: &Location,
+    context: &RunContext,
+    location: &EntryLocation,
     leaf: Leaf,
     stat: Stat,
-    cached: Option<Row>,
+    cached: Option<CacheRow>,
 ) -> Result<Examined> {
     let is_native = location.file_system == FileSystem::Native;
     let mut verdict = context.ladder.judge(&location.key, &stat, is_native, cached.as_ref());
-    let path = Path::new(OsStr::from_bytes(&location.path));
-    if verdict.reuses() && context.options.watched_changes.as_ref().is_some_and(|changed| changed.contains(path)) {
+    if verdict.reuses()
+        && let Some(changed) = &context.options.watched_changes
+        && changed.contains(&*platform::os_path(&location.path))
+    {
         verdict = Verdict::SeenChanging;
     }
-    let seems_stored = match cached {
-        Some(row) if verdict.reuses() || !row.racy && row.stat.same_signals(&stat) => {
-            context.writer.holds(row.content)?
-        }
-        _ => false,
-    };
+    let mut seems_stored = false;
+    if let Some(row) = cached {
+        let seems_unchanged = verdict.reuses() || (!row.racy && row.stat.same_signals(&stat));
+        seems_stored = seems_unchanged && context.chunks.has(row.content)?;
+    }
     if verdict.reuses() && !seems_stored {
         verdict = Verdict::NotInRepository;
     }
-    let Some(row) = cached.filter(|_| verdict == Verdict::SignalsMatch) else {
+    let (Some(row), Verdict::SignalsMatch) = (cached, verdict) else {
         return Ok(Examined::Unread(UnreadFile { leaf, stat, cached, verdict, seems_stored }));
     };
     // Changing an extended attribute moves the ctime, so a file that had none still has none.
     let xattrs = if row.has_xattrs { location.dir.xattrs_of(location.name()) } else { Ok(Vec::new()) };
-    Ok(settled(xattrs.map(|xattrs| Entry::File(leaf, HashedFile::new(Row { stat, ..row }, xattrs, verdict)))))
+    Ok(Examined::Done(match xattrs {
+        Ok(xattrs) => Ingested::File(leaf, HashedFile::from_cache(CacheRow { stat, ..row }, xattrs, verdict)),
+        Err(error) => unreadable(error),
+    }))
 }
 
-pub fn examine_pointer(context: &Context, location: &Location, pointer: Box<PointerFile>) -> Result<Entry> {
-    let Some(size) = context.writer.size_of(pointer.content)? else { return Ok(Entry::UnknownPointer(pointer)) };
+pub(super) fn examine_pointer(
+    context: &RunContext,
+    location: &EntryLocation,
+    pointer: Box<PointerFile>,
+) -> Result<Ingested> {
+    let Some(size) = context.chunks.locate(pointer.content)?.restorable_size() else {
+        return Ok(Ingested::UnknownPointer(pointer));
+    };
+    Ok(lone_pointer(location, pointer, size).unwrap_or_else(unreadable))
+}
+
+fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>, size: u64) -> io::Result<Ingested> {
     let name = PointerFile::name_for(location.name(), Some(&pointer));
-    let entry = location.dir.stat(&name).and_then(|stat| {
-        let record = Record::new(Kind::File, Attributes::new(&stat, location.dir.xattrs_of(&name)?));
-        Ok(Entry::LonePointer { pointer, stat, record: Record { size, ..record } })
-    });
-    Ok(entry.unwrap_or_else(|error| Entry::Unreadable(Kind::File, error)))
+    let stat = location.dir.stat(&name)?;
+    let xattrs = location.dir.xattrs_of(&name)?;
+    let mut record = Record::new(Kind::File, Attributes::new(&stat, xattrs));
+    record.size = size;
+    Ok(Ingested::LonePointer { pointer, stat, record })
 }
 
-fn examine_special(location: &Location, stat: &Stat) -> io::Result<Entry> {
-    let mut record = Record::new(stat.kind, Attributes::new(stat, location.dir.xattrs_of(location.name())?));
+fn special_record(location: &EntryLocation, stat: &Stat) -> io::Result<Record> {
+    let xattrs = location.dir.xattrs_of(location.name())?;
+    let mut record = Record::new(stat.kind, Attributes::new(stat, xattrs));
     match stat.kind {
         Kind::Symlink => record.target = location.dir.read_link(location.name())?,
         Kind::CharacterDevice | Kind::BlockDevice => record.size = stat.rdev,
         Kind::Folder => return Err(io::Error::other("it became a folder while it was being scanned")),
         _ => {}
     }
-    Ok(Entry::Special(record))
+    Ok(record)
 }

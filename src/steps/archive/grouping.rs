@@ -1,201 +1,271 @@
 //! Divides the examined entries into the groups that threads read, each weighed by the memory that it may hold.
+//!
+//! Entries first collect in a stretch. A stretch with enough small new files becomes one group with a tar of its own.
+//! Any other is split into small groups, which share a tar.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::batch::{BATCH_ENTRIES, Batch, Entry, Examined, Load};
-use super::context::Context;
+use super::context::RunContext;
+use super::pack::{Turn, Turns};
+use super::stages::{BATCH_ENTRIES, Batch, Examined, Footprint, Ingested, UnreadFile};
 use crate::format::bundle::{self, TAR_SIZE};
 use crate::platform;
-use crate::repository::Threads;
-use crate::source::reading::Keep;
-use crate::source::scan::Location;
+use crate::repository::Result;
+use crate::repository::blobs::Threads;
+use crate::source::reading::Retain;
+use crate::source::scan::EntryLocation;
 
 const MIB: u64 = 1 << 20;
 /// A file up to this size, or for a tar, is read once. A bigger one is read again for its upload.
 const IN_MEMORY: u64 = 16 * MIB;
-const GROUP_BYTES: u64 = 2 * MIB;
-/// Less than this goes into the one tar that the ordered stage packs, so that a small change makes one chunk.
+const SMALL_GROUP_BYTES: u64 = 2 * MIB;
+/// Less than this goes into the shared tar, so that a small change makes one chunk.
 const WORTH_OWN_TAR: u64 = TAR_SIZE / 4;
 const STRETCH_ENTRIES: usize = 8192;
+/// A stretch may hold as many open folders and bytes of paths as this many batches.
+const STRETCH_BATCHES: usize = 8;
 const MOST_TARS_AT_ONCE: usize = 8;
+/// How many groups with their own tars may wait for a thread.
+const WAITING_TARS: u64 = 3;
 /// A compressor with its verifier, and a block.
 const TAR_MEMORY: u64 = 3 * MIB;
+/// Into how many groups each of the last ones of a long run is divided.
+const LAST_SHARES: usize = 4;
 
-pub struct Group {
+pub(super) struct Group {
     pub batch: Batch<Examined>,
-    /// Its reader also packs it. With one thread, a file is hashed, compressed and verified in one core's cache.
-    pub own_tar: Option<Threads>,
+    /// For the tars that it begins. With one, a file is hashed, compressed and verified in one core's cache.
+    pub threads: Threads,
+    /// Its place among the groups that share a tar.
+    pub turn: Option<Turn>,
 }
 
 /// How much the groups under way may weigh together.
-pub fn budget() -> u64 {
+pub(super) fn budget() -> u64 {
     (platform::cores() as u64 * 12 * MIB).clamp(24 * MIB, 48 * MIB)
 }
 
-pub fn keep_for(context: &Context, size: u64, seems_stored: bool) -> Keep {
-    match seems_stored {
-        true => Keep::Nothing,
-        false if size < IN_MEMORY.max(context.repository().settings.bundle_below) => Keep::Bytes,
-        false => Keep::Checksum,
+pub(super) fn what_to_retain(context: &RunContext, size: u64, seems_stored: bool) -> Retain {
+    if seems_stored {
+        Retain::Nothing
+    } else if size < IN_MEMORY.max(context.writer().settings.bundle_below) {
+        Retain::Bytes
+    } else {
+        Retain::Checksum
     }
 }
 
-pub struct Groups<I> {
-    context: Arc<Context>,
+pub(super) struct Groups<I> {
+    context: Arc<RunContext>,
     /// `None` once it has ended.
     examined: Option<I>,
     stretch: Stretch,
     /// The last of these is held back, in case the source ends right after it.
-    ready: VecDeque<(u64, Group)>,
+    ready: VecDeque<ReadyGroup>,
     own_tars: usize,
+    turns: Turns,
+}
+
+struct ReadyGroup {
+    batch: Batch<Examined>,
+    weight: u64,
+    /// `None` if it shares a tar.
+    own_tar: Option<Threads>,
 }
 
 /// Consecutive entries, up to a tar's worth.
 #[derive(Default)]
 struct Stretch {
     batch: Batch<Examined>,
-    load: Load,
-    to_read: u64,
-    to_pack: u64,
-    largest: u64,
-}
-
-impl<I> Groups<I> {
-    pub fn new(context: &Arc<Context>, examined: I) -> Self {
-        let (stretch, ready) = Default::default();
-        Self { context: context.clone(), examined: Some(examined), stretch, ready, own_tars: 0 }
-    }
-
-    fn add(&mut self, Batch { items, stale_rows }: Batch<Examined>) {
-        let settings = self.context.repository().settings;
-        self.stretch.batch.stale_rows.extend(stale_rows);
-        for (location, examined) in items {
-            let (size, is_member) = match &examined {
-                Examined::Unread(unread) => {
-                    (unread.stat.size, !unread.seems_stored && unread.stat.size < settings.bundle_below)
-                }
-                _ => (0, false),
-            };
-            let stands_alone = !is_member && size >= IN_MEMORY;
-            if stands_alone {
-                self.end_stretch();
-            }
-            let stretch = &mut self.stretch;
-            stretch.load.add(&location, is_folder(&examined));
-            stretch.to_read += if is_member { bundle::room_for(size) } else { size };
-            stretch.to_pack += if is_member { bundle::room_for(size) } else { 0 };
-            stretch.largest = stretch.largest.max(size);
-            stretch.batch.items.push((location, examined));
-            if stands_alone
-                || stretch.to_read >= TAR_SIZE
-                || stretch.batch.items.len() >= STRETCH_ENTRIES
-                || stretch.load.holds_as_much_as(8)
-            {
-                self.end_stretch();
-            }
-        }
-        // Where too little is for a tar, waiting for more would only hold the reading up.
-        let may_fill_tar = self.stretch.to_pack * STRETCH_ENTRIES as u64 * 2 > WORTH_OWN_TAR * self.stretch.entries();
-        if !(may_fill_tar && settings.tars_in_parallel) {
-            self.end_stretch();
-        }
-    }
-
-    fn end_stretch(&mut self) {
-        let in_parallel = self.context.repository().settings.tars_in_parallel;
-        self.give_stretch(in_parallel && self.stretch.to_pack >= WORTH_OWN_TAR);
-    }
-
-    /// Shares out the last of the packing, so that no core is left idle.
-    fn end(&mut self) {
-        self.examined = None;
-        let is_long = self.own_tars > platform::cores();
-        if is_long {
-            self.give_stretch(true)
-        } else {
-            self.end_stretch()
-        }
-        for (weight, Group { batch, own_tar }) in std::mem::take(&mut self.ready) {
-            if is_long && own_tar.is_some() {
-                self.ready.extend(quarters(batch).map(|batch| (weight / 4, Group { batch, own_tar })));
-            } else {
-                // In a short run, a tar for each thread would be too many small ones.
-                self.ready.push_back((weight, Group { batch, own_tar: own_tar.and(Some(Threads::All)) }));
-            }
-        }
-    }
-
-    fn give_stretch(&mut self, has_own_tar: bool) {
-        let stretch = std::mem::take(&mut self.stretch);
-        if has_own_tar {
-            self.own_tars += 1;
-            // Enough are under way to keep each core busy. As some only wait, they count for half.
-            let least = budget() / (platform::cores().min(MOST_TARS_AT_ONCE) as u64 + 3);
-            let memory = stretch.entries() * size_of::<(Location, Examined)>() as u64 + stretch.largest + TAR_MEMORY;
-            self.ready.push_back((least.max(memory / 2), Group { batch: stretch.batch, own_tar: Some(Threads::One) }));
-        } else {
-            self.split(stretch.batch);
-        }
-    }
-
-    fn split(&mut self, Batch { items, stale_rows }: Batch<Examined>) {
-        let mut items = items.into_iter();
-        let mut batch = Batch { items: Vec::new(), stale_rows };
-        while items.len() > 0 || !batch.stale_rows.is_empty() {
-            let mut to_read = 0;
-            let mut memory = 0;
-            let mut load = Load::default();
-            batch.items.reserve(items.len().min(BATCH_ENTRIES));
-            while to_read < GROUP_BYTES
-                && !load.fills_batch()
-                && let Some((location, examined)) = items.next()
-            {
-                load.add(&location, is_folder(&examined));
-                if let Examined::Unread(unread) = &examined {
-                    to_read += unread.stat.size;
-                    memory += self.memory_to_read(unread.stat.size, unread.seems_stored);
-                }
-                batch.items.push((location, examined));
-            }
-            let group = Group { batch: std::mem::take(&mut batch), own_tar: None };
-            self.ready.push_back((memory.max(GROUP_BYTES), group));
-        }
-    }
-
-    fn memory_to_read(&self, size: u64, seems_stored: bool) -> u64 {
-        let profile = self.context.repository().profile;
-        match keep_for(&self.context, size, seems_stored) {
-            Keep::Nothing => 0,
-            // The queue to a remote store is long, and holds such files a second time.
-            Keep::Bytes if profile.remote => 2 * size,
-            Keep::Bytes => size,
-            Keep::Checksum => profile.block_size as u64 + 4 * MIB,
-        }
-    }
-}
-
-fn is_folder(examined: &Examined) -> bool {
-    matches!(examined, Examined::Settled(Entry::Folder { .. }))
-}
-
-fn quarters(Batch { items, mut stale_rows }: Batch<Examined>) -> impl Iterator<Item = Batch<Examined>> {
-    let (length, mut items) = (items.len().div_ceil(4), items.into_iter());
-    (0..4).map(move |_| Batch {
-        items: items.by_ref().take(length).collect(),
-        stale_rows: std::mem::take(&mut stale_rows),
-    })
+    footprint: Footprint,
+    bytes_to_read: u64,
+    bytes_to_pack: u64,
+    largest_file: u64,
 }
 
 impl Stretch {
     fn entries(&self) -> u64 {
         self.batch.items.len() as u64
     }
+
+    fn is_full(&self) -> bool {
+        self.bytes_to_read >= TAR_SIZE
+            || self.batch.items.len() >= STRETCH_ENTRIES
+            || self.footprint.holds_as_much_as(STRETCH_BATCHES)
+    }
+
+    /// Whether going on at this rate would give at least half of what is worth a tar.
+    fn may_fill_tar(&self) -> bool {
+        2 * self.bytes_to_pack * STRETCH_ENTRIES as u64 > WORTH_OWN_TAR * self.entries()
+    }
+}
+
+impl<I> Groups<I> {
+    pub(super) fn new(context: &Arc<RunContext>, examined: I) -> Self {
+        Self {
+            context: context.clone(),
+            examined: Some(examined),
+            stretch: Stretch::default(),
+            ready: VecDeque::new(),
+            own_tars: 0,
+            turns: Turns::default(),
+        }
+    }
+
+    fn add_batch(&mut self, batch: Batch<Examined>) {
+        self.stretch.batch.stale_rows.extend(batch.stale_rows);
+        for (location, examined) in batch.items {
+            self.add_entry(location, examined);
+        }
+        // Where too little is for a tar, waiting for more would only hold the reading up.
+        if !self.context.writer().settings.tars_in_parallel || !self.stretch.may_fill_tar() {
+            self.end_stretch();
+        }
+    }
+
+    fn add_entry(&mut self, location: EntryLocation, examined: Examined) {
+        let mut size = 0;
+        let mut is_for_tar = false;
+        if let Examined::Unread(file) = &examined {
+            size = file.stat.size;
+            is_for_tar = !file.seems_stored && self.fits_in_tar(file);
+        }
+        let stands_alone = !is_for_tar && size >= IN_MEMORY;
+        if stands_alone {
+            self.end_stretch();
+        }
+        let stretch = &mut self.stretch;
+        stretch.footprint.add(&location, is_folder(&examined));
+        if is_for_tar {
+            stretch.bytes_to_read += bundle::room_for(size);
+            stretch.bytes_to_pack += bundle::room_for(size);
+        } else {
+            stretch.bytes_to_read += size;
+        }
+        stretch.largest_file = stretch.largest_file.max(size);
+        stretch.batch.items.push((location, examined));
+        if stands_alone || stretch.is_full() {
+            self.end_stretch();
+        }
+    }
+
+    fn fits_in_tar(&self, file: &UnreadFile) -> bool {
+        file.stat.size < self.context.writer().settings.bundle_below
+    }
+
+    fn end_stretch(&mut self) {
+        let stretch = std::mem::take(&mut self.stretch);
+        if self.context.writer().settings.tars_in_parallel && stretch.bytes_to_pack >= WORTH_OWN_TAR {
+            self.push_with_own_tar(stretch);
+        } else {
+            self.push_small_groups(stretch.batch);
+        }
+    }
+
+    /// Shares out the last of the packing, so that no core is left idle.
+    fn end_source(&mut self) {
+        self.examined = None;
+        let is_long_run = self.own_tars > platform::cores();
+        if is_long_run {
+            let stretch = std::mem::take(&mut self.stretch);
+            self.push_with_own_tar(stretch);
+        } else {
+            self.end_stretch();
+        }
+        for mut group in std::mem::take(&mut self.ready) {
+            if group.own_tar.is_none() {
+                self.ready.push_back(group);
+            } else if is_long_run {
+                self.push_shares(group);
+            } else {
+                // In a short run, a tar for each thread would be too many small ones.
+                group.own_tar = Some(Threads::All);
+                self.ready.push_back(group);
+            }
+        }
+    }
+
+    fn push_shares(&mut self, group: ReadyGroup) {
+        let Batch { items, mut stale_rows } = group.batch;
+        let share_length = items.len().div_ceil(LAST_SHARES);
+        let mut items = items.into_iter();
+        for _ in 0..LAST_SHARES {
+            let share = items.by_ref().take(share_length).collect();
+            let batch = Batch { items: share, stale_rows: std::mem::take(&mut stale_rows) };
+            self.ready.push_back(ReadyGroup {
+                batch,
+                weight: group.weight / LAST_SHARES as u64,
+                own_tar: group.own_tar,
+            });
+        }
+    }
+
+    fn push_with_own_tar(&mut self, stretch: Stretch) {
+        self.own_tars += 1;
+        let most_under_way = platform::cores().min(MOST_TARS_AT_ONCE) as u64 + WAITING_TARS;
+        let entry_memory = stretch.entries() * size_of::<(EntryLocation, Examined)>() as u64;
+        let memory = entry_memory + stretch.largest_file + TAR_MEMORY;
+        // Some of the groups under way only wait, so each counts for half its memory.
+        let weight = (memory / 2).max(budget() / most_under_way);
+        self.ready.push_back(ReadyGroup { batch: stretch.batch, weight, own_tar: Some(Threads::One) });
+    }
+
+    fn push_small_groups(&mut self, batch: Batch<Examined>) {
+        let mut stale_rows = batch.stale_rows;
+        let mut items = batch.items.into_iter();
+        while items.len() > 0 || !stale_rows.is_empty() {
+            let capacity = items.len().min(BATCH_ENTRIES);
+            let mut batch = Batch { items: Vec::with_capacity(capacity), stale_rows: std::mem::take(&mut stale_rows) };
+            let mut bytes_to_read = 0;
+            let mut memory = 0;
+            let mut footprint = Footprint::default();
+            while bytes_to_read < SMALL_GROUP_BYTES && !footprint.fills_batch() {
+                let Some((location, examined)) = items.next() else { break };
+                footprint.add(&location, is_folder(&examined));
+                if let Examined::Unread(file) = &examined {
+                    bytes_to_read += file.stat.size;
+                    memory += self.memory_to_read(file);
+                }
+                batch.items.push((location, examined));
+            }
+            self.ready.push_back(ReadyGroup { batch, weight: memory.max(SMALL_GROUP_BYTES), own_tar: None });
+        }
+    }
+
+    fn memory_to_read(&self, file: &UnreadFile) -> u64 {
+        let profile = self.context.writer().profile;
+        let size = file.stat.size;
+        match what_to_retain(&self.context, size, file.seems_stored) {
+            Retain::Nothing => 0,
+            // The queue to a remote store is long, and holds such files a second time.
+            Retain::Bytes if profile.remote => 2 * size,
+            Retain::Bytes => size,
+            Retain::Checksum => profile.block_size as u64 + 4 * MIB,
+        }
+    }
+
+    fn start(&mut self, group: ReadyGroup) -> Group {
+        let batch = group.batch;
+        if let Some(threads) = group.own_tar {
+            return Group { batch, threads, turn: None };
+        }
+        // A group of large files takes no turn, or every later group would wait for it.
+        let may_pack = batch.items.iter().any(|(_, examined)| match examined {
+            Examined::Unread(file) => self.fits_in_tar(file),
+            Examined::Done(_) => false,
+        });
+        let turn = if may_pack { Some(self.turns.take()) } else { None };
+        Group { batch, threads: Threads::All, turn }
+    }
+}
+
+fn is_folder(examined: &Examined) -> bool {
+    matches!(examined, Examined::Done(Ingested::Folder { .. }))
 }
 
 impl<I: Iterator<Item = Result<Batch<Examined>>>> Iterator for Groups<I> {
+    /// A group comes with its weight.
     type Item = (u64, Result<Group>);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -203,11 +273,12 @@ impl<I: Iterator<Item = Result<Batch<Examined>>>> Iterator for Groups<I> {
             && let Some(examined) = &mut self.examined
         {
             match examined.next() {
-                Some(Ok(batch)) => self.add(batch),
+                Some(Ok(batch)) => self.add_batch(batch),
                 Some(Err(error)) => return Some((MIB, Err(error))),
-                None => self.end(),
+                None => self.end_source(),
             }
         }
-        self.ready.pop_front().map(|(weight, group)| (weight, Ok(group)))
+        let group = self.ready.pop_front()?;
+        Some((group.weight, Ok(self.start(group))))
     }
 }

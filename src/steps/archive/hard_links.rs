@@ -7,27 +7,28 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::format::attributes::Record;
-use crate::platform::Stat;
-use crate::source::hash_cache::Row;
+use crate::format::path::TreePath;
+use crate::platform::{FileId, Stat};
+use crate::source::hash_cache::CacheRow;
 
 /// A file whose other links lie outside the source is never forgotten, so past this many only big ones are kept.
 const MOST_SMALL_FILES: usize = 50_000;
 const BIG_FILE: u64 = 1 << 20;
 
 /// What reading a file gave. The thread that holds the lock reads it, and any other waits for that.
-pub type SharedRead = Arc<Mutex<Option<(Row, Record)>>>;
+pub(super) type SharedRead = Arc<Mutex<Option<(CacheRow, Record)>>>;
 
 #[derive(Default)]
-pub struct LinkedReads(Mutex<ByInode<SharedRead>>);
+pub(super) struct LinkedReads(Mutex<ByFile<SharedRead>>);
 
 impl LinkedReads {
     /// `None` for a file that has no other name.
-    pub fn of(&self, stat: &Stat) -> Option<SharedRead> {
+    pub(super) fn of(&self, stat: &Stat) -> Option<SharedRead> {
         if stat.links < 2 {
             return None;
         }
         let mut reads = self.0.lock();
-        let is_too_many = reads.0.len() >= MOST_SMALL_FILES && !reads.0.contains_key(&stat.identity());
+        let is_too_many = reads.0.len() >= MOST_SMALL_FILES && !reads.0.contains_key(&stat.id());
         if is_too_many && stat.size < BIG_FILE {
             return None;
         }
@@ -36,24 +37,38 @@ impl LinkedReads {
 }
 
 #[derive(Default)]
-pub struct LinkIds(ByInode<u128>);
+pub(super) struct LinkIds(ByFile<u128>);
 
 impl LinkIds {
     /// The id comes from the first link's path, so that it is the same from run to run.
-    pub fn of(&mut self, path: &[u8], stat: &Stat) -> Option<u128> {
-        (stat.links > 1).then(|| self.0.visit(stat, || xxh3_128(path)))
+    pub(super) fn of(&mut self, path: &TreePath, stat: &Stat) -> Option<u128> {
+        if stat.links < 2 {
+            return None;
+        }
+        Some(self.0.visit(stat, || xxh3_128(path)))
     }
 }
 
 /// A value for each file, kept until all its links have been visited.
 #[derive(Default)]
-struct ByInode<T>(HashMap<(u64, u64), (T, u64)>);
+struct ByFile<T>(HashMap<FileId, Linked<T>>);
 
-impl<T: Clone> ByInode<T> {
-    fn visit(&mut self, stat: &Stat, first: impl FnOnce() -> T) -> T {
-        let (value, links_left) = self.0.remove(&stat.identity()).unwrap_or_else(|| (first(), stat.links));
-        if links_left > 1 {
-            self.0.insert(stat.identity(), (value.clone(), links_left - 1));
+struct Linked<T> {
+    value: T,
+    unvisited_links: u64,
+}
+
+impl<T: Clone> ByFile<T> {
+    /// The file's value, which `create` makes at its first link.
+    fn visit(&mut self, stat: &Stat, create: impl FnOnce() -> T) -> T {
+        let mut linked = match self.0.remove(&stat.id()) {
+            Some(linked) => linked,
+            None => Linked { value: create(), unvisited_links: stat.links },
+        };
+        let value = linked.value.clone();
+        linked.unvisited_links -= 1;
+        if linked.unvisited_links > 0 {
+            self.0.insert(stat.id(), linked);
         }
         value
     }

@@ -1,51 +1,58 @@
 //! The archive step.
 //!
 //! ```text
-//! scan ─▶ examine ─▶ read ────────────▶ assemble ────────▶ uploads
-//! sorted  rayon:     rayon: hash; store  in path order:    tokio: chunks, then
-//! names   stat, and  large chunks and    the other tars,   shards, then the
-//!         verdicts   whole tars          trees, attributes snapshot
+//! scan ────▶ examine ─────▶ ingest ──────────────▶ assemble ─────▶ publish ────▶ follow up
+//! sorted     rayon: stat,   rayon: read, hash and  in path order:  the index,    pointers, then
+//! names      and ask the    store; tokio uploads   filetrees and   then the      removals
+//!            hash cache     in the background      attributes      snapshot
+//! ScanEntry  Examined       Ingested
 //! ```
 //!
-//! Each arrow is bounded, so memory follows neither the size of a file nor the number of files. Pointers and
-//! removals come after the snapshot.
+//! The first three arrows are bounded queues, so memory follows neither the size of a file nor the number of files.
+//! `stages.rs` has the type that each stage gives the next, and `run.rs` has the order that makes a crash safe.
+//! No file in the source is removed until the snapshot is committed.
 
 mod assemble;
-mod batch;
 mod cache_updates;
 mod carry;
 mod confirm;
 mod context;
+mod editor;
 mod examine;
+mod file_reader;
+mod follow_up;
 mod grouping;
 mod guards;
 mod hard_links;
-mod pointers;
+mod ingest;
+mod pack;
 mod previous;
 mod progress;
-mod read;
 mod recorder;
-mod remove;
+mod removal;
 mod report;
 mod run;
+mod stages;
+mod task;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
+use std::error::Error as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use crate::format::path::escape;
 use crate::monitor::Monitor;
-use crate::repository::{self, Freshness, Probe, keys};
-use crate::source::Excludes;
-use crate::source::scan::Source;
-use run::Run;
+use crate::platform;
+use crate::repository::open::keys;
+use crate::repository::{CacheMode, Error, Repository, Result};
+use crate::source::{Excludes, Source, SourceError};
 
-pub use report::Report;
+pub(crate) use report::Report;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub job: String,
     pub host: String,
     pub source: PathBuf,
@@ -80,34 +87,41 @@ impl Options {
         matches!(self.on_disk, OnDisk::Pointers { .. })
     }
 
+    /// The source's path as a snapshot records it.
     fn source_text(&self) -> String {
-        escape(self.source.components().collect::<PathBuf>().as_os_str().as_encoded_bytes()).into_owned()
+        let tidy: PathBuf = self.source.components().collect();
+        escape(&platform::path_bytes(&tidy)).into_owned()
     }
 }
 
-pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor) -> Result<Report> {
-    let source = Source::new(&options.source, &options.excludes, &options.leave_out)?;
-    let probe = Probe::new(repository, monitor)?;
+/// A dry run takes every step of a real one, over a store and an editor of the source that change nothing.
+pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
+    let source = Source::new(&options.source, &options.excludes, &options.leave_out).map_err(source_error)?;
+    let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
     if !options.allow_new_repository {
         guards::same_repository(&probe, &source, options)?;
     }
-    let mut report = if options.dry_run {
-        let empty = tempfile::tempdir()?;
-        let opened = if probe.exists() { probe.read(Freshness::Traceless)? } else { probe.stand_in(empty.path())? };
-        Report {
-            created_repository: !probe.exists(),
-            ..Run::start(&opened, None, options, source)?.finish(repository)?
-        }
+    let lock = probe.lock_or_create(CacheMode::Cached)?;
+    if lock.lacks_config() {
+        keys::mend(&lock)?;
+    }
+    super::repair::finish_interrupted(&lock)?;
+    let mut report = run::archive(&lock, options, source)?;
+    lock.confirm_lock()?;
+
+    report.created_repository = lock.created_repository();
+    report.dry_run = options.dry_run;
+    if options.dry_run {
+        report.snapshot = None;
     } else {
-        let locked = probe.lock_or_create(Freshness::Cached)?;
-        if locked.lacks_config {
-            keys::mend(&locked, repository)?;
-        }
-        super::repair::finish_interrupted(&locked, repository)?;
-        let report = Run::start(&locked, Some(&locked), options, source)?.finish(repository)?;
-        locked.confirm()?;
-        Report { repository_id: locked.config.id(), created_repository: locked.created, ..report }
-    };
-    report.estimate_cost(repository);
+        report.repository_id = lock.config().id();
+    }
     Ok(report)
+}
+
+fn source_error(error: SourceError) -> Error {
+    match error.source() {
+        Some(cause) => Error::Local(format!("{error}: {cause}")),
+        None => Error::Local(error.to_string()),
+    }
 }

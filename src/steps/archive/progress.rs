@@ -1,47 +1,60 @@
 //! Totals for the progress display. A scan streams, so they are not known until it ends.
 
-use std::sync::mpsc::{RecvTimeoutError, Sender, TryRecvError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::Duration;
 
-use super::context::Context;
+use super::context::RunContext;
+use crate::cost::Volume;
 use crate::monitor::Counter;
-use crate::repository::history::Stored;
-use crate::source::scan::Found;
+use crate::repository::snapshots::StoredSnapshot;
+use crate::source::Source;
+use crate::source::scan::ScanEntry;
+
+/// How long a run goes on before a second scan is worth its cost. The last snapshot's totals will do for longer.
+const DELAY: Duration = Duration::from_secs(5);
+const DELAY_WITH_SNAPSHOT: Duration = Duration::from_secs(30);
 
 /// Counts the source on the side if the run turns out to be a long one. Dropping it ends the count.
-pub struct Estimate {
+pub(super) struct TotalsEstimate {
     _running: Sender<()>,
 }
 
-impl Estimate {
-    pub fn start(context: &Context, previous: Option<&Stored>) -> Self {
-        let (source, monitor) = (context.source.clone(), context.monitor().clone());
+impl TotalsEstimate {
+    pub(super) fn start(context: &RunContext, previous: Option<&StoredSnapshot>) -> Self {
+        let source = context.source.clone();
+        let monitor = context.monitor().clone();
+        let mut delay = DELAY;
         if let Some(previous) = previous {
             monitor.set(Counter::FilesTotal, previous.snapshot.file_count);
             monitor.set(Counter::BytesTotal, previous.snapshot.original_size);
+            delay = DELAY_WITH_SNAPSHOT;
         }
-        let patience = Duration::from_secs(if previous.is_some() { 30 } else { 5 });
         let (running, ended) = channel();
-        let count = move || {
-            if ended.recv_timeout(patience) != Err(RecvTimeoutError::Timeout) {
-                return;
+        let estimate = move || {
+            let is_still_running = ended.recv_timeout(delay) == Err(RecvTimeoutError::Timeout);
+            if is_still_running && let Some(total) = count_files(&source, &ended) {
+                monitor.set(Counter::FilesTotal, total.count);
+                monitor.set(Counter::BytesTotal, total.bytes);
             }
-            let (mut files, mut bytes) = (0, 0u64);
-            for (location, found) in source.scan(None).into_iter().flatten() {
-                if ended.try_recv() != Err(TryRecvError::Empty) {
-                    return;
-                }
-                if let Found::Leaf(_) = found
-                    && let Ok(stat) = location.dir.stat(location.name())
-                {
-                    (files, bytes) = (files + 1, bytes.saturating_add(stat.size));
-                }
-            }
-            monitor.set(Counter::FilesTotal, files);
-            monitor.set(Counter::BytesTotal, bytes);
         };
         // Without the thread, the display merely lacks a time left.
-        let _ = std::thread::Builder::new().spawn(count);
+        let _ = std::thread::Builder::new().spawn(estimate);
         Self { _running: running }
     }
+}
+
+/// `None` if the run ends first.
+fn count_files(source: &Source, ended: &Receiver<()>) -> Option<Volume> {
+    let mut total = Volume::default();
+    for (location, entry) in source.scan(None).ok()? {
+        if ended.try_recv() != Err(TryRecvError::Empty) {
+            return None;
+        }
+        if let ScanEntry::Leaf(_) = entry
+            && let Ok(stat) = location.dir.stat(location.name())
+        {
+            total.add(stat.size);
+        }
+    }
+    Some(total)
 }

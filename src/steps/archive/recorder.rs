@@ -1,18 +1,19 @@
 //! Adds entries to the new snapshot, and keeps its totals and the list of what is amiss with it.
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
 
 use super::Report;
-use super::context::Context;
+use super::context::RunContext;
 use crate::format::attributes::{Mark, Record, XATTRS_LIMIT};
 use crate::format::filetree::FileLine;
-use crate::format::path::PathKey;
+use crate::format::path::{PathKey, TreePath};
 use crate::monitor::{Monitor, Severity};
 use crate::platform::{Attributes, Kind};
-use crate::repository::TreeWriter;
+use crate::repository::Result;
+use crate::repository::trees::TreeWriter;
 use crate::spool::Spool;
 
-pub struct Recorder {
+pub(super) struct Recorder {
     pub trees: TreeWriter,
     pub report: Report,
     /// How many entries have a mark.
@@ -22,15 +23,23 @@ pub struct Recorder {
 }
 
 /// Paths and messages. They wait until the snapshot is certain, since a second scan would repeat or resolve them.
-pub struct Warnings(Spool<(Vec<u8>, String)>);
+pub(super) struct Warnings {
+    waiting: Spool<(Vec<u8>, String)>,
+    scratch: PathBuf,
+}
 
 impl Warnings {
-    pub fn add(&mut self, path: &[u8], message: String) -> Result<()> {
-        Ok(self.0.push(&(path.to_vec(), message))?)
+    fn new(scratch: &Path) -> Self {
+        Self { waiting: Spool::new(scratch), scratch: scratch.to_owned() }
     }
 
-    pub fn show(self, monitor: &Monitor) -> Result<()> {
-        for warning in self.0.into_items()? {
+    pub(super) fn add(&mut self, path: &TreePath, message: String) -> Result<()> {
+        Ok(self.waiting.push(&(path.to_vec(), message))?)
+    }
+
+    pub(super) fn show(&mut self, monitor: &Monitor) -> Result<()> {
+        let waiting = std::mem::replace(&mut self.waiting, Spool::new(&self.scratch));
+        for warning in waiting.into_items()? {
             let (path, message) = warning?;
             monitor.problem(Severity::Incomplete, path, message);
         }
@@ -39,18 +48,24 @@ impl Warnings {
 }
 
 impl Recorder {
-    pub fn new(context: &Context) -> Result<Self> {
+    pub(super) fn new(context: &RunContext) -> Result<Self> {
         Ok(Self {
-            trees: TreeWriter::new(&context.writer)?,
-            report: Report { complete: true, dry_run: context.options.dry_run, ..Report::default() },
+            trees: TreeWriter::new(&context.chunks)?,
+            report: Report { complete: true, ..Report::default() },
             marked: 0,
             has_only_copy: false,
-            warnings: Warnings(Spool::new(context.repository().state.scratch())),
+            warnings: Warnings::new(context.writer().state.scratch()),
         })
     }
 
     /// Entries come in the order of their keys.
-    pub fn add(&mut self, key: &PathKey, path: &[u8], record: &Record, file: Option<FileLine>) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        key: &PathKey,
+        path: &TreePath,
+        record: &Record,
+        file: Option<FileLine>,
+    ) -> Result<()> {
         if !has_recordable_xattrs(record) {
             let message =
                 format!("its extended attributes were left out: they are over the limit of {XATTRS_LIMIT} bytes");
@@ -67,32 +82,40 @@ impl Recorder {
     }
 
     /// Notes a path of which the snapshot has no version.
-    pub fn leave_out(&mut self, key: &PathKey, path: &[u8], kind: Kind) -> Result<()> {
-        let unknown = Attributes::default();
-        self.add(key, path, &Record { mark: Some(Mark::LeftOut), ..Record::new(kind, unknown) }, None)
+    pub(super) fn leave_out(&mut self, key: &PathKey, path: &TreePath, kind: Kind) -> Result<()> {
+        let mut record = Record::new(kind, Attributes::default());
+        record.mark = Some(Mark::LeftOut);
+        self.add(key, path, &record, None)
     }
 
     fn count(&mut self, key: &PathKey, record: &Record) {
         let report = &mut self.report;
-        self.has_only_copy |= record.only_copy;
+        if record.only_copy {
+            self.has_only_copy = true;
+        }
         if record.mark.is_some() {
             self.marked += 1;
             report.complete = false;
         }
+        if record.mark == Some(Mark::LeftOut) || key.is_root() {
+            return;
+        }
         match record.kind {
-            _ if record.mark == Some(Mark::LeftOut) => {}
             Kind::File => {
                 report.files += 1;
                 report.bytes = report.bytes.saturating_add(record.size);
-                report.carried_over += u64::from(matches!(record.mark, Some(Mark::CarriedOver { .. })));
+                if let Some(Mark::CarriedOver { .. }) = record.mark {
+                    report.carried_over += 1;
+                }
             }
-            Kind::Folder => report.folders += u64::from(!key.is_root()),
+            Kind::Folder => report.folders += 1,
             Kind::Symlink => report.symlinks += 1,
             _ => report.special_files += 1,
         }
     }
 }
 
-pub fn has_recordable_xattrs(record: &Record) -> bool {
-    record.attributes.xattrs.iter().map(|xattr| xattr.name.len() + xattr.value.len()).sum::<usize>() <= XATTRS_LIMIT
+pub(super) fn has_recordable_xattrs(record: &Record) -> bool {
+    let bytes: usize = record.attributes.xattrs().iter().map(|xattr| xattr.name.len() + xattr.value.len()).sum();
+    bytes <= XATTRS_LIMIT
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::cost::{UploadCost, Volume};
-use crate::repository::{self, Settings, Uploaded};
+use crate::repository::Reader;
+use crate::repository::chunks::Uploaded;
 use crate::source::removal::KeptBecause;
 use crate::source::verdict::Verdict;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub dry_run: bool,
     pub repository_id: String,
     pub created_repository: bool,
@@ -46,10 +47,6 @@ pub struct Report {
     /// When some of those can be removed.
     pub next_removal: Option<Duration>,
     pub cost: Option<UploadCost>,
-    #[serde(skip)]
-    pub(super) blocks: u64,
-    #[serde(skip)]
-    pub(super) small_writes: u64,
 }
 
 impl Report {
@@ -67,21 +64,32 @@ impl Report {
     }
 
     pub(super) fn come_back_in(&mut self, wait: Duration) {
-        self.next_removal = Some(self.next_removal.map_or(wait, |earlier| earlier.min(wait)));
+        if self.next_removal.is_none_or(|planned| wait < planned) {
+            self.next_removal = Some(wait);
+        }
     }
 
-    pub(super) fn count_uploads(&mut self, uploaded: Uploaded, trees: u64, settings: Settings) {
-        Volume { count: self.new_files, bytes: self.new_bytes } = uploaded.contents;
-        Volume { count: self.chunks, bytes: self.stored_bytes } = uploaded.chunks;
-        let tars = uploaded.chunks.count.saturating_sub(uploaded.contents.count - uploaded.members);
-        let shards = uploaded.contents.count.min(if self.files > 256 * 1024 { 4096 } else { 256 });
-        let thin = if settings.thin_chunks { uploaded.members } else { 0 };
-        (self.blocks, self.small_writes) = (uploaded.blocks, trees + tars + shards + thin + u64::from(self.changed));
+    /// `trees` counts the filetrees and attribute segments that were stored. Call this once `changed` is known.
+    pub(super) fn count_uploads(&mut self, reader: &Reader, uploaded: Uploaded, trees: u64) {
+        self.new_files = uploaded.contents.count;
+        self.new_bytes = uploaded.contents.bytes;
+        self.chunks = uploaded.chunks.count;
+        self.stored_bytes = uploaded.chunks.bytes;
+        if let Some(prices) = &reader.options.prices {
+            let small_writes = trees + self.estimate_other_writes(reader, uploaded);
+            self.cost = Some(prices.upload(reader.options.tier, uploaded.chunks, uploaded.blocks, small_writes));
+        }
     }
 
-    pub(super) fn estimate_cost(&mut self, options: &repository::Options) {
-        let chunks = Volume { count: self.chunks, bytes: self.stored_bytes };
-        self.cost =
-            options.prices.as_ref().map(|prices| prices.upload(options.tier, chunks, self.blocks, self.small_writes));
+    /// The bundle manifests, shards and thin chunks, and the snapshot.
+    fn estimate_other_writes(&self, reader: &Reader, uploaded: Uploaded) -> u64 {
+        let large_chunks = uploaded.contents.count - uploaded.members;
+        let bundle_manifests = uploaded.chunks.count.saturating_sub(large_chunks);
+        // The index starts as 256 shards, and each splits into 16 once it has about a thousand entries.
+        let all_shards = if self.files > 256 * 1024 { 256 * 16 } else { 256 };
+        let shards = uploaded.contents.count.min(all_shards);
+        let thin_chunks = if reader.settings.thin_chunks { uploaded.members } else { 0 };
+        let snapshots = if self.changed { 1 } else { 0 };
+        bundle_manifests + shards + thin_chunks + snapshots
     }
 }

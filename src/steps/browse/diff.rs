@@ -1,8 +1,8 @@
 //! What differs between two snapshots.
 
 use std::cmp::Ordering;
+use std::ops::ControlFlow;
 
-use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::{Emit, ShownPath};
@@ -10,13 +10,13 @@ use crate::format::attributes::{Mark, Record};
 use crate::format::path::PathKey;
 use crate::monitor::{Monitor, Severity};
 use crate::platform::{FileTime, Kind};
-use crate::repository::history::Stored;
-use crate::repository::walk::{Entry, Selection, Walk};
-use crate::repository::{self};
+use crate::repository::snapshots::{History, StoredSnapshot};
+use crate::repository::trees::{Entry, Selection, Walk};
+use crate::repository::{Repository, Result, refuse};
 use crate::steps::marks::{self, ShownMark};
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub job: Option<String>,
     /// `None` is the snapshot before `to`.
     pub from: Option<String>,
@@ -26,7 +26,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Change {
+pub(crate) enum Change {
     Added,
     Removed,
     Modified,
@@ -41,7 +41,7 @@ pub enum Change {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub(crate) struct Row {
     pub change: Change,
     pub path: ShownPath,
     pub kind: Kind,
@@ -50,34 +50,45 @@ pub struct Row {
     pub mark: ShownMark,
 }
 
-pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
-    let (repository, history) = super::open(repository, monitor)?;
-    let from = options.from.as_ref().map(|id| history.select(options.job.as_deref(), id)).transpose()?;
-    let implied_job = from.filter(|_| options.to.eq_ignore_ascii_case("latest")).map(|from| history.job_of(from));
-    let to = history.select(options.job.as_deref().or(implied_job), &options.to)?;
-    let before = || {
-        let earlier = history.of_job(history.job_of(to)).into_iter().take_while(|stored| stored.name != to.name);
-        earlier.filter(|stored| stored.trashed.is_none()).last()
-    };
-    let from = from
-        .or_else(before)
-        .with_context(|| format!("{} is the job's first snapshot; `arius-run ls` lists it", to.name))?;
+pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
+    let (reader, history) = super::open(repository, monitor)?;
+    let (from, to) = choose_snapshots(&history, options)?;
     monitor.notice(format!("from {} to {}", from.name, to.name));
-
     let unmarked_gaps = marks::unmarked_gaps(to);
     if let Some(warning) = &unmarked_gaps {
         monitor.problem(Severity::Incomplete, ".", warning);
     }
-
-    let walk = |stored: &Stored| Walk::new(&repository, &stored.snapshot, Selection::default())?.prefetched();
     let mut comparison = Comparison {
-        old_walk: walk(from)?,
-        new_walk: walk(to)?,
+        old_walk: Walk::new(&reader, &from.snapshot, Selection::default())?.prefetched()?,
+        new_walk: Walk::new(&reader, &to.snapshot, Selection::default())?.prefetched()?,
         has_unmarked_gaps: unmarked_gaps.is_some(),
         left_out: None,
         emit,
     };
     comparison.run()
+}
+
+/// Returns the snapshot to compare from, and the one to compare to.
+fn choose_snapshots<'a>(history: &'a History, options: &Options) -> Result<(&'a StoredSnapshot, &'a StoredSnapshot)> {
+    let mut job = options.job.as_deref();
+    let Some(from_id) = &options.from else {
+        let to = history.select(job, &options.to)?;
+        return Ok((kept_snapshot_before(history, to)?, to));
+    };
+    let from = history.select(job, from_id)?;
+    if job.is_none() && options.to.eq_ignore_ascii_case("latest") {
+        job = Some(history.job_of(from));
+    }
+    Ok((from, history.select(job, &options.to)?))
+}
+
+fn kept_snapshot_before<'a>(history: &'a History, later: &StoredSnapshot) -> Result<&'a StoredSnapshot> {
+    let of_job = history.of_job(history.job_of(later));
+    let earlier = of_job.into_iter().take_while(|stored| stored.name != later.name);
+    match earlier.filter(|stored| stored.is_kept()).last() {
+        Some(stored) => Ok(stored),
+        None => refuse!("{} is the job's first snapshot; `arius-run ls` lists it", later.name),
+    }
 }
 
 struct Comparison<'a> {
@@ -100,7 +111,14 @@ impl Comparison<'_> {
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
             };
-            self.compare(old.as_ref().filter(|_| order.is_le()), new.as_ref().filter(|_| order.is_ge()))?;
+            let flow = match order {
+                Ordering::Less => self.compare(old.as_ref(), None),
+                Ordering::Equal => self.compare(old.as_ref(), new.as_ref()),
+                Ordering::Greater => self.compare(None, new.as_ref()),
+            };
+            if flow.is_break() {
+                return Ok(());
+            }
             if order.is_le() {
                 old = self.old_walk.next_entry()?;
             }
@@ -110,31 +128,34 @@ impl Comparison<'_> {
         }
     }
 
-    /// The two are at the same key.
-    fn compare(&mut self, old: Option<&Entry>, new: Option<&Entry>) -> Result<()> {
-        if let Some(new) = new.filter(|new| new.is_left_out()) {
+    /// Compares what the two snapshots have at one key.
+    fn compare(&mut self, old: Option<&Entry>, new: Option<&Entry>) -> ControlFlow<()> {
+        if let Some(new) = new
+            && new.is_left_out()
+        {
             self.left_out = Some(new.key.clone());
-            let is_news = old.is_none_or(|old| !old.is_left_out());
-            return if is_news { self.show(Change::LeftOut, new, new.mark()) } else { Ok(()) };
+            let was_left_out_before = old.is_some_and(Entry::is_left_out);
+            if !was_left_out_before {
+                self.show(Change::LeftOut, new, new.mark())?;
+            }
+            return ControlFlow::Continue(());
         }
         let old = old.filter(|old| !old.is_left_out());
-        if let (Some(old), Some(new)) = (old, new)
-            && old.kind == new.kind
-        {
-            return match change_between(old, new) {
-                Some(change) => self.show(change, new, new.mark()),
-                None => Ok(()),
-            };
+        match (old, new) {
+            (Some(old), Some(new)) if old.kind == new.kind => {
+                if let Some(change) = change_between(old, new) {
+                    self.show(change, new, new.mark())?;
+                }
+            }
+            (Some(old), Some(new)) => {
+                self.show(Change::Removed, old, None)?;
+                self.show(Change::Added, new, new.mark())?;
+            }
+            (Some(old), None) => self.show(self.why_gone(old), old, None)?,
+            (None, Some(new)) => self.show(self.why_new(new), new, new.mark())?,
+            (None, None) => {}
         }
-        if let Some(old) = old {
-            let change = if new.is_some() { Change::Removed } else { self.why_gone(old) };
-            self.show(change, old, None)?;
-        }
-        if let Some(new) = new {
-            let may_be_hidden = old.is_none() && self.old_walk.damage_at(&new.key).is_some();
-            self.show(if may_be_hidden { Change::Unknown } else { Change::Added }, new, new.mark())?;
-        }
-        Ok(())
+        ControlFlow::Continue(())
     }
 
     fn why_gone(&self, old: &Entry) -> Change {
@@ -147,35 +168,44 @@ impl Comparison<'_> {
         }
     }
 
-    fn show(&mut self, change: Change, entry: &Entry, mark: Option<&Mark>) -> Result<()> {
-        (self.emit)(Row { change, path: ShownPath(entry.path.clone()), kind: entry.kind, mark: ShownMark::of(mark) })
+    fn why_new(&self, new: &Entry) -> Change {
+        if self.old_walk.damage_at(&new.key).is_some() { Change::Unknown } else { Change::Added }
+    }
+
+    fn show(&mut self, change: Change, entry: &Entry, mark: Option<&Mark>) -> ControlFlow<()> {
+        (self.emit)(Row { change, path: ShownPath(entry.path.to_vec()), kind: entry.kind, mark: ShownMark::of(mark) })
     }
 }
 
+/// The two entries are of the same kind.
 fn change_between(old: &Entry, new: &Entry) -> Option<Change> {
     let records = old.record.as_ref().zip(new.record.as_ref());
     let files = old.file().zip(new.file());
-    if records.is_some_and(|(old, new)| old.target != new.target || old.size != new.size)
-        || files.is_some_and(|(old, new)| old.content != new.content)
-    {
+    let has_new_target_or_size = records.is_some_and(|(old, new)| old.target != new.target || old.size != new.size);
+    let has_new_content = files.is_some_and(|(old, new)| old.content != new.content);
+    if has_new_target_or_size || has_new_content {
         return Some(Change::Modified);
     }
+    // One of the two filetrees is lost, so the contents cannot be compared.
     if new.kind == Kind::File && files.is_none() {
         return Some(Change::Unknown);
     }
-    if matches!(new.mark(), Some(Mark::CarriedOver { .. })) && old.mark() != new.mark() {
-        return Some(Change::CarriedOver);
+    if old.mark() != new.mark() {
+        match new.mark() {
+            Some(Mark::CarriedOver { .. }) => return Some(Change::CarriedOver),
+            Some(Mark::XattrsLeftOut) => return Some(Change::Attributes),
+            Some(Mark::LeftOut) | None => {}
+        }
     }
-    if records.is_some_and(|(old, new)| comparable(old) != comparable(new))
-        || files.is_some_and(|(old, new)| old.modified != new.modified)
-        || new.mark() == Some(&Mark::XattrsLeftOut) && old.mark() != new.mark()
-    {
+    let has_new_attributes = records.is_some_and(|(old, new)| comparable(old) != comparable(new));
+    let has_new_time = files.is_some_and(|(old, new)| old.modified != new.modified);
+    if has_new_attributes || has_new_time {
         return Some(Change::Attributes);
     }
     None
 }
 
-/// Without what describes the run rather than the file.
+/// The record without what describes the run rather than the file.
 fn comparable(record: &Record) -> Record {
     let mut record = Record { only_copy: false, mark: None, ..record.clone() };
     // A folder's time moves with every change inside it, which is listed already.

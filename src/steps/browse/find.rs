@@ -1,83 +1,26 @@
 //! Searches every snapshot for files by name, and shows each version once.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use anyhow::Result;
-use globset::{GlobBuilder, GlobMatcher};
 use jiff::Timestamp;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::homes::Homes;
+use super::content_lookup::ContentLookup;
 use super::{Emit, ShownPath, timestamp};
-use crate::format::filetree::Child;
-use crate::format::unicode::{composed, composed_text};
-use crate::format::{ContentHash, path};
+use crate::format::ContentHash;
+use crate::format::path::{self, PathKey, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
-use crate::repository::walk::{Cursor, Selection, Walk};
-use crate::repository::{self};
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::{self, Cursor, Entry, Selection, Walk};
+use crate::repository::{Reader, Repository, Result};
 
-/// Without a slash it is matched against names, and with one against whole paths.
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    as_typed: GlobMatcher,
-    /// For names in their comparable spelling.
-    comparable: GlobMatcher,
-    ignore_case: bool,
-    is_for_paths: bool,
-}
-
-impl Pattern {
-    pub fn new(glob: &str, ignore_case: bool) -> Result<Self> {
-        let compile = |glob: &str| -> Result<GlobMatcher> {
-            Ok(GlobBuilder::new(glob).literal_separator(true).case_insensitive(ignore_case).build()?.compile_matcher())
-        };
-        let relative = glob.trim_start_matches("./").trim_start_matches('/');
-        let mut comparable = composed_text(relative);
-        if ignore_case {
-            comparable = lowered_beyond_ascii(&comparable);
-        }
-        Ok(Self {
-            as_typed: compile(relative)?,
-            comparable: compile(&comparable)?,
-            ignore_case,
-            is_for_paths: glob.contains('/'),
-        })
-    }
-
-    fn matches(&self, path: &[u8]) -> bool {
-        let text = if self.is_for_paths { path } else { path::split(path).1 };
-        if self.as_typed.is_match(OsStr::from_bytes(text)) {
-            return true;
-        }
-        if text.is_ascii() {
-            return false;
-        }
-        let text = composed(text);
-        match str::from_utf8(&text) {
-            Ok(text) if self.ignore_case => self.comparable.is_match(lowered_beyond_ascii(text)),
-            _ => self.comparable.is_match(OsStr::from_bytes(&text)),
-        }
-    }
-}
-
-/// The matcher itself ignores the case of ASCII letters alone.
-fn lowered_beyond_ascii(text: &str) -> String {
-    let mut lowered = String::new();
-    for character in text.chars() {
-        if character.is_ascii() {
-            lowered.push(character);
-        } else {
-            lowered.extend(character.to_lowercase());
-        }
-    }
-    lowered
-}
+pub(crate) use super::pattern::Pattern;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub(crate) struct Row {
     pub job: String,
     /// The newest snapshot that has this version.
     pub snapshot: String,
@@ -89,64 +32,109 @@ pub struct Row {
     pub trashed: bool,
 }
 
-pub fn run(
-    repository: &repository::Options,
+pub(crate) fn run(
+    repository: &Repository,
     job: Option<&str>,
     pattern: &Pattern,
     monitor: &Monitor,
     emit: Emit<'_, Row>,
 ) -> Result<()> {
-    let (repository, history) = super::open(repository, monitor)?;
-    let homes = Homes::open(&repository)?;
-    let jobs = job.map_or_else(|| Ok(history.jobs()), |job| history.choose_job(Some(job)).map(|job| [job].into()))?;
-    for job in jobs {
+    let (reader, history) = super::open(repository, monitor)?;
+    let lookup = ContentLookup::open(&reader)?;
+    if job.is_some() {
+        // This refuses a job that has no snapshot.
+        history.choose_job(job)?;
+    }
+    for job in super::named_job_or_all(&history, job) {
+        // The search goes from the end of this list, so it meets the kept snapshots first, and the newest of them first.
         let mut snapshots = history.of_job(job);
-        snapshots.sort_by_key(|stored| stored.trashed.is_none());
-        repository.prefetch_trees(snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
-        // A folder or file that has been seen at this path with this hash has nothing new to show.
-        let mut seen = HashSet::new();
+        snapshots.sort_by_key(|stored| stored.is_kept());
+        trees::prefetch_trees(&reader, snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
+        let mut search = JobSearch { reader: &reader, lookup: &lookup, job, pattern, seen: HashSet::new() };
         for stored in snapshots.into_iter().rev() {
-            let (mut walk, mut true_names) = (Walk::of_trees(&repository, &stored.snapshot), None);
-            while let Some(entry) = walk.next_entry()? {
-                let mut is_new = |hash: [u8; 32]| seen.insert(xxh3_128(&[&entry.key.0[..], &hash].concat()));
-                let file = match entry.child {
-                    Some(Child::File(file)) => file,
-                    Some(Child::Folder(tree)) if is_new(tree.0) => continue,
-                    _ => {
-                        walk.skip_folder();
-                        continue;
-                    }
-                };
-                let mut path = entry.path.clone();
-                if path::has_stand_in(&path) {
-                    let cursor = match &mut true_names {
-                        Some(cursor) => cursor,
-                        none => {
-                            none.insert(Cursor::new(Walk::new(&repository, &stored.snapshot, Selection::default())?))
-                        }
-                    };
-                    match cursor.find(&entry.key)? {
-                        Some(named) if named.record.is_some() => path = named.path,
-                        _ => {
-                            if let Some(damage) = cursor.damage_at(&entry.key) {
-                                monitor.problem(Severity::Failure, &path, format!("its true name is lost: {damage}"));
-                            }
-                        }
-                    }
-                }
-                if pattern.matches(&path) && is_new(file.content.0) {
-                    emit(Row {
-                        job: job.to_owned(),
-                        snapshot: stored.name.clone(),
-                        path: ShownPath(path),
-                        size: homes.of(file.content)?.map(|home| home.size),
-                        modified: timestamp(file.modified),
-                        content: file.content,
-                        trashed: stored.trashed.is_some(),
-                    })?;
-                }
+            if search.search(stored, emit)?.is_break() {
+                return Ok(());
             }
         }
     }
     Ok(())
+}
+
+struct JobSearch<'a> {
+    reader: &'a Arc<Reader>,
+    lookup: &'a ContentLookup,
+    job: &'a str,
+    pattern: &'a Pattern,
+    /// A digest of each path with its hash. A folder or file that has been seen so has nothing new to show.
+    seen: HashSet<u128>,
+}
+
+impl JobSearch<'_> {
+    fn search(&mut self, stored: &StoredSnapshot, emit: Emit<'_, Row>) -> Result<ControlFlow<()>> {
+        let mut walk = Walk::without_attributes(self.reader, &stored.snapshot);
+        let mut true_paths = TruePaths { reader: self.reader, stored, cursor: None };
+        while let Some(entry) = walk.next_entry()? {
+            let Some(file) = entry.file() else {
+                let is_new_folder = entry.tree().is_some_and(|tree| self.is_first_sight(&entry.key, tree.0));
+                if !is_new_folder {
+                    walk.skip_folder();
+                }
+                continue;
+            };
+            let path = true_paths.of(&entry)?;
+            if !self.pattern.matches(&path) || !self.is_first_sight(&entry.key, file.content.0) {
+                continue;
+            }
+            let row = Row {
+                job: self.job.to_owned(),
+                snapshot: stored.name.clone(),
+                path: ShownPath(path.into_bytes()),
+                size: self.lookup.find(file.content)?.map(|indexed| indexed.size),
+                modified: timestamp(file.modified),
+                content: file.content,
+                trashed: !stored.is_kept(),
+            };
+            if emit(row).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn is_first_sight(&mut self, key: &PathKey, hash: [u8; 32]) -> bool {
+        let digest = xxh3_128(&[&key.0[..], &hash].concat());
+        self.seen.insert(digest)
+    }
+}
+
+/// A filetree has a stand-in for a name that it cannot hold. The attributes have the true name, and are read only then.
+struct TruePaths<'a> {
+    reader: &'a Arc<Reader>,
+    stored: &'a StoredSnapshot,
+    cursor: Option<Cursor>,
+}
+
+impl TruePaths<'_> {
+    /// Gives the stored path where the true one is not known.
+    fn of(&mut self, entry: &Entry) -> Result<TreePathBuf> {
+        if !path::has_stand_in(&entry.path) {
+            return Ok(entry.path.clone());
+        }
+        let cursor = match &mut self.cursor {
+            Some(cursor) => cursor,
+            None => {
+                let walk = Walk::new(self.reader, &self.stored.snapshot, Selection::default())?;
+                self.cursor.insert(Cursor::new(walk))
+            }
+        };
+        if let Some(found) = cursor.find(&entry.key)?
+            && found.record.is_some()
+        {
+            return Ok(found.path);
+        }
+        if let Some(damage) = cursor.damage_at(&entry.key) {
+            self.reader.monitor.problem(Severity::Failure, &entry.path, format!("its true name is lost: {damage}"));
+        }
+        Ok(entry.path.clone())
+    }
 }

@@ -3,32 +3,31 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::homes::Homes;
+use super::content_lookup::ContentLookup;
 use super::{Emit, ShownPath, timestamp};
 use crate::format::ContentHash;
 use crate::format::attributes::Mark;
-use crate::format::path::PathKey;
+use crate::format::path::{PathKey, TreePath};
 use crate::format::shard::IndexEntry;
 use crate::monitor::{Monitor, Severity};
 use crate::parallel::ahead;
 use crate::platform::{Dir, Kind};
-use crate::repository::rehydration::{Hydration, Hydrations};
-use crate::repository::walk::{BATCH_PATH_BYTES, Entry, Selection, Walk};
-use crate::repository::{self};
+use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
+use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
+use crate::repository::{Error, Reader, Repository, Result};
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::marks::{self, ShownMark};
 use crate::steps::typed_paths;
 
 /// Rows are looked up in the store this many at a time.
-const BATCH: usize = 512;
+const BATCH_ROWS: usize = 512;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub(crate) struct Options {
     pub job: Option<String>,
     pub snapshot: String,
     pub path: Option<PathBuf>,
@@ -39,7 +38,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub(crate) struct Row {
     pub path: ShownPath,
     pub kind: Kind,
     pub size: Option<u64>,
@@ -58,129 +57,201 @@ pub struct Row {
     pub mark: ShownMark,
 }
 
-/// An entry, and its content's place in the index.
-type Located = (Entry, Option<IndexEntry>);
+/// An entry with what is known of its content. Both fields are `None` unless it is a file that the index has.
+struct ListedEntry {
+    entry: Entry,
+    indexed: Option<IndexEntry>,
+    /// It is filled in last, for a whole batch at once.
+    hydration: Option<Hydration>,
+}
 
-pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
-    let (repository, history) = super::open(repository, monitor)?;
+/// Why a listing ended before its last row.
+enum EarlyEnd {
+    /// The receiver of the rows wants no more.
+    Closed,
+    Failed(Error),
+}
+
+pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
+    let (reader, history) = super::open(repository, monitor)?;
     let stored = history.select(options.job.as_deref(), &options.snapshot)?;
     if let Some(warning) = marks::unmarked_gaps(stored) {
         monitor.notice(warning);
     }
-    let paths = typed_paths::resolve(&repository, stored, options.path.as_slice())?;
+    let paths = typed_paths::resolve(&reader, stored, options.path.as_slice())?;
     let top = paths.first().cloned().unwrap_or_default();
     let top_depth = PathKey::of(&top, true).depth();
     let mut selection = Selection::of(&paths);
     if let Some(depth) = options.depth {
         selection = selection.down_to(top_depth.saturating_add(depth));
     }
-    let homes = Homes::open(&repository)?;
+    let lookup = ContentLookup::open(&reader)?;
     if selection.is_everything() && options.depth.is_none() {
-        homes.index.load_all()?;
+        // A damaged shard is reported when a row needs it.
+        lookup.index.load_all()?;
     }
-    let mut walk = Walk::new(&repository, &stored.snapshot, selection.clone())?.prefetched()?;
-    let source = options.source.as_ref().and_then(|source| Dir::open(source).ok());
-    let mut source = source.map(|dir| Listings::new(Arc::new(dir)));
-    let mut hydrations = Hydrations::new(&repository)?;
-    let mut found = false;
-    let next_batch = || {
+    let walk = Walk::new(&reader, &stored.snapshot, selection.clone())?.prefetched()?;
+    let mut batches = Batches { walk, selection, top_depth, lookup: &lookup, monitor, has_found_top: false };
+    let mut source = source_listings(options);
+    let mut hydration = HydrationLookup::new(&reader)?;
+
+    let next_batch = || batches.next_batch().map_err(EarlyEnd::Failed);
+    let emit_batch = |mut batch: Vec<ListedEntry>| {
+        add_hydration(&reader, &lookup, &mut hydration, &mut batch).map_err(EarlyEnd::Failed)?;
+        for listed in batch {
+            if emit(Row::new(listed, &mut source)).is_break() {
+                return Err(EarlyEnd::Closed);
+            }
+        }
+        Ok(())
+    };
+    match ahead(next_batch, emit_batch) {
+        Ok(()) if !batches.has_found_top => Err(typed_paths::not_found(&batches.walk, stored, &top)),
+        Ok(()) | Err(EarlyEnd::Closed) => Ok(()),
+        Err(EarlyEnd::Failed(error)) => Err(error),
+    }
+}
+
+/// `None` if this machine has no source, or cannot open it.
+fn source_listings(options: &Options) -> Option<Listings> {
+    let root = Dir::open(options.source.as_ref()?).ok()?;
+    Some(Listings::new(Arc::new(root)))
+}
+
+/// Reads the entries that get a row, and looks their contents up in the index.
+struct Batches<'a> {
+    walk: Walk,
+    selection: Selection,
+    /// The depth of the path that was asked for.
+    top_depth: usize,
+    lookup: &'a ContentLookup,
+    monitor: &'a Monitor,
+    has_found_top: bool,
+}
+
+impl Batches<'_> {
+    /// The batch is empty at the end of the walk.
+    fn next_batch(&mut self) -> Result<Vec<ListedEntry>> {
         let mut batch = Vec::new();
         let mut path_bytes = 0;
-        while batch.len() < BATCH
-            && path_bytes < BATCH_PATH_BYTES
-            && let Some(entry) = walk.next_entry()?
-        {
-            if !selection.includes(&entry.key) {
+        while batch.len() < BATCH_ROWS && path_bytes < BATCH_PATH_BYTES {
+            let Some(entry) = self.walk.next_entry()? else { break };
+            if !self.selection.includes(&entry.key) {
                 if entry.is_left_out() {
-                    monitor.problem(Severity::Incomplete, &entry.path, marks::explain(&Mark::LeftOut));
+                    self.monitor.problem(Severity::Incomplete, &entry.path, marks::explain(&Mark::LeftOut));
                 }
                 continue;
             }
-            found = true;
+            self.has_found_top = true;
             // The folder that was asked for has no row of its own, unless there is a mark to show.
-            if entry.kind == Kind::Folder && entry.mark().is_none() && entry.key.depth() == top_depth {
+            if entry.kind == Kind::Folder && entry.mark().is_none() && entry.key.depth() == self.top_depth {
                 continue;
             }
             path_bytes += entry.path.len();
-            let home = locate(&homes, &entry)?;
-            batch.push((entry, home));
+            let indexed = index_entry_of(self.lookup, &entry)?;
+            batch.push(ListedEntry { entry, indexed, hydration: None });
         }
         Ok(batch)
-    };
-    ahead(next_batch, |mut batch| {
-        let mut states = hydration_of(&batch, &mut hydrations)?;
-        // A cleanup may have moved contents to a new tar since they were looked up.
-        if states.contains(&Some(Hydration::Missing)) && locate_again(&homes, &mut batch)? {
-            hydrations = Hydrations::new(&repository)?;
-            states = hydration_of(&batch, &mut hydrations)?;
-        }
-        for ((entry, home), hydration) in batch.into_iter().zip(states) {
-            emit(Row::new(entry, home, hydration, source.as_mut()))?;
-        }
-        Ok::<_, anyhow::Error>(())
-    })?;
-    if !found {
-        return Err(typed_paths::not_found(&walk, stored, &top));
     }
-    Ok(())
 }
 
-fn locate(homes: &Homes, entry: &Entry) -> Result<Option<IndexEntry>> {
+fn index_entry_of(lookup: &ContentLookup, entry: &Entry) -> Result<Option<IndexEntry>> {
     match entry.file() {
-        Some(file) => homes.of(file.content),
+        Some(file) => lookup.find(file.content),
         None => Ok(None),
     }
 }
 
-/// Says whether the index has changed.
-fn locate_again(homes: &Homes, batch: &mut [Located]) -> Result<bool> {
-    let mut has_changed = homes.index.refresh()?;
-    for (entry, home) in batch {
-        let current = locate(homes, entry)?;
-        has_changed |= current != *home;
-        *home = current;
+fn add_hydration<'a>(
+    reader: &'a Reader,
+    lookup: &ContentLookup,
+    hydration: &mut HydrationLookup<'a>,
+    batch: &mut [ListedEntry],
+) -> Result<()> {
+    look_up_chunks(hydration, batch)?;
+    // A cleanup may have moved contents to a new tar since they were looked up.
+    let has_missing_chunk = batch.iter().any(|listed| listed.hydration == Some(Hydration::Missing));
+    if has_missing_chunk && refresh_index_entries(lookup, batch)? {
+        *hydration = HydrationLookup::new(reader)?;
+        look_up_chunks(hydration, batch)?;
+    }
+    Ok(())
+}
+
+fn look_up_chunks(hydration: &mut HydrationLookup<'_>, batch: &mut [ListedEntry]) -> Result<()> {
+    let chunks: Vec<_> = batch.iter().filter_map(|listed| listed.indexed).map(|indexed| indexed.chunk).collect();
+    let mut availabilities = hydration.look_up(&chunks)?.into_iter();
+    for listed in batch {
+        listed.hydration = match listed.indexed {
+            Some(_) => availabilities.next().map(|availability| availability.hydration),
+            None => None,
+        };
+    }
+    Ok(())
+}
+
+/// Returns whether the index has changed.
+fn refresh_index_entries(lookup: &ContentLookup, batch: &mut [ListedEntry]) -> Result<bool> {
+    let mut has_changed = lookup.index.refresh()?;
+    for listed in batch {
+        let current = index_entry_of(lookup, &listed.entry)?;
+        if current != listed.indexed {
+            listed.indexed = current;
+            has_changed = true;
+        }
     }
     Ok(has_changed)
 }
 
-fn hydration_of(batch: &[Located], hydrations: &mut Hydrations<'_>) -> Result<Vec<Option<Hydration>>> {
-    let chunks: Vec<_> = batch.iter().filter_map(|(_, home)| home.map(|home| home.chunk)).collect();
-    let mut states = hydrations.of(&chunks)?.into_iter().map(|availability| availability.hydration);
-    Ok(batch.iter().map(|(_, home)| home.and_then(|_| states.next())).collect())
-}
-
 impl Row {
-    fn new(
-        entry: Entry,
-        home: Option<IndexEntry>,
-        hydration: Option<Hydration>,
-        mut source: Option<&mut Listings>,
-    ) -> Self {
+    fn new(listed: ListedEntry, source: &mut Option<Listings>) -> Self {
+        let ListedEntry { entry, indexed, hydration } = listed;
         let file = entry.file();
         let is_file = entry.kind == Kind::File;
-        let record = entry.record.as_ref().filter(|_| !entry.is_left_out());
-        let mut is_there = |path: &[u8], kind| source.as_mut().is_some_and(|source| source.kind_of(path) == Some(kind));
+        let mut size = indexed.map(|indexed| indexed.size);
+        let mut modified = file.map(|file| file.modified);
+        let mut mode = None;
+        let mut target = None;
+        if let Some(record) = &entry.record
+            && !entry.is_left_out()
+        {
+            modified = Some(record.attributes.mtime);
+            mode = record.attributes.mode();
+            match entry.kind {
+                Kind::File => size = Some(record.size),
+                Kind::Symlink => target = Some(ShownPath(record.target.clone())),
+                _ => {}
+            }
+        }
         let in_repository = if entry.is_left_out() {
             Some(false)
-        } else if is_file && home.is_none() {
+        } else if is_file && indexed.is_none() {
             None
         } else {
             Some(true)
         };
-        let modified = record.map(|record| record.attributes.mtime).or(file.map(|file| file.modified));
+        let mut pointer = false;
+        let mut local = false;
+        if let Some(source) = source {
+            if is_file {
+                let pointer_path = PointerFile::name_for(&entry.path, None);
+                pointer = source.kind_of(TreePath::new(&pointer_path)) == Some(Kind::File);
+            }
+            local = source.kind_of(&entry.path) == Some(entry.kind);
+        }
         Self {
             kind: entry.kind,
-            size: record.filter(|_| is_file).map(|record| record.size).or(home.map(|home| home.size)),
+            size,
             modified: modified.and_then(timestamp),
-            mode: record.map(|record| record.attributes.mode),
-            target: record.filter(|_| entry.kind == Kind::Symlink).map(|record| ShownPath(record.target.clone())),
+            mode,
+            target,
             content: file.map(|file| file.content),
-            pointer: is_file && is_there(&PointerFile::name_for(&entry.path, None), Kind::File),
-            local: is_there(&entry.path, entry.kind),
+            pointer,
+            local,
             in_repository,
             hydration,
             mark: ShownMark::of(entry.mark()),
-            path: ShownPath(entry.path),
+            path: ShownPath(entry.path.into_bytes()),
         }
     }
 }

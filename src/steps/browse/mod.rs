@@ -1,53 +1,50 @@
 //! Looking into a repository. Nothing here reads a chunk or takes the lock.
 
-pub mod diff;
-pub mod find;
-mod homes;
-pub mod list;
-pub mod snapshots;
-pub mod stats;
+mod content_lookup;
+pub(crate) mod diff;
+pub(crate) mod find;
+pub(crate) mod list;
+mod pattern;
+mod shown_path;
+pub(crate) mod snapshots;
+pub(crate) mod stats;
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use crate::monitor::{Monitor, Severity};
 use crate::platform::FileTime;
-use crate::repository::history::History;
-use crate::repository::{self, Freshness, Repository};
+use crate::repository::snapshots::History;
+use crate::repository::{CacheMode, Reader, Repository, Result};
 
-/// Takes each row of a result as it is found. An error ends the search.
-pub type Emit<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
+pub(crate) use shown_path::ShownPath;
 
-fn open(options: &repository::Options, monitor: &Monitor) -> Result<(std::sync::Arc<Repository>, History)> {
-    let repository = Repository::open(options, monitor, Freshness::Cached)?;
-    let history = History::load_with_trash(&repository)?;
+/// Takes each row of a result as it is found. If it breaks, the listing ends without an error.
+pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(T) -> ControlFlow<()>;
+
+/// Also reports the snapshots that cannot be read.
+fn open(repository: &Repository, monitor: &Monitor) -> Result<(Arc<Reader>, History)> {
+    let reader = repository.read(CacheMode::Cached, monitor)?;
+    let history = History::load_with_trash(&reader)?;
     for unreadable in &history.unreadable {
-        monitor.problem(Severity::Incomplete, &unreadable.damage.blob, unreadable.damage.what());
+        let damage = &unreadable.damage;
+        monitor.problem(Severity::Incomplete, damage.blob().to_string(), damage.problem());
     }
     monitor.begin("reading");
-    Ok((repository, history))
+    Ok((reader, history))
+}
+
+fn named_job_or_all<'a>(history: &'a History, job: Option<&'a str>) -> BTreeSet<&'a str> {
+    match job {
+        Some(job) => BTreeSet::from([job]),
+        None => history.jobs(),
+    }
 }
 
 /// `None` outside the years that a calendar date can name.
 fn timestamp(time: FileTime) -> Option<Timestamp> {
     Timestamp::new(time.seconds, time.nanos as i32).ok()
-}
-
-/// A path that is exact in JSON where it is UTF-8, and safe on a terminal.
-#[derive(Clone, Debug)]
-pub struct ShownPath(pub Vec<u8>);
-
-impl std::fmt::Display for ShownPath {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(&crate::monitor::printable(if self.0.is_empty() { b"." } else { self.0.as_slice() }))
-    }
-}
-
-impl serde::Serialize for ShownPath {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match str::from_utf8(&self.0) {
-            Ok(text) if !text.is_empty() => serializer.serialize_str(text),
-            _ => serializer.collect_str(self),
-        }
-    }
 }

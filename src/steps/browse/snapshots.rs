@@ -1,22 +1,22 @@
 //! The snapshots of every job, or of one.
 
-use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::format::TreeHash;
 use crate::format::path::unescape;
 use crate::monitor::{Monitor, printable};
-use crate::repository::{self, history::Stored};
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::{Repository, Result};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     /// By job, oldest first.
     pub snapshots: Vec<Row>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub(crate) struct Row {
     pub name: String,
     pub job: String,
     pub time: Timestamp,
@@ -34,20 +34,23 @@ pub struct Row {
     pub trashed: Option<Timestamp>,
 }
 
-pub fn run(repository: &repository::Options, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
-    let (_, history) = super::open(repository, monitor)?;
+pub(crate) fn run(repository: &Repository, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
+    let (_reader, history) = super::open(repository, monitor)?;
     let mut snapshots = Vec::new();
-    for job in job.map_or_else(|| history.jobs(), |job| [job].into()) {
-        let latest = history.latest(job).map(|latest| &latest.name);
-        snapshots
-            .extend(history.of_job(job).into_iter().map(|stored| Row::new(job, stored, latest == Some(&stored.name))));
+    for job in super::named_job_or_all(&history, job) {
+        let latest_name = history.latest(job).map(|latest| &latest.name);
+        for stored in history.of_job(job) {
+            let is_latest = latest_name == Some(&stored.name);
+            snapshots.push(Row::new(job, stored, is_latest));
+        }
     }
     Ok(Report { snapshots })
 }
 
 impl Row {
-    fn new(job: &str, stored: &Stored, latest: bool) -> Self {
-        let (snapshot, origin) = (&stored.snapshot, stored.origin());
+    fn new(job: &str, stored: &StoredSnapshot, latest: bool) -> Self {
+        let snapshot = &stored.snapshot;
+        let origin = stored.origin();
         Self {
             name: stored.name.clone(),
             job: job.to_owned(),

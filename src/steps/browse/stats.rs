@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Result;
 use serde::Serialize;
 
-use crate::cost::{Priority, RestoreCost, Retrieval, Tier, Volume};
-use crate::format::{ChunkHash, layout};
+use crate::cost::{Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
+use crate::format::ChunkHash;
 use crate::monitor::{Monitor, Severity};
-use crate::repository::catalog::Chunk;
-use crate::repository::history::History;
-use crate::repository::usage::Usage;
-use crate::repository::{self, Index, Repository};
-use crate::store::lifecycle;
+use crate::repository::blobs::inventory::{self, Area};
+use crate::repository::chunks::{Chunk, catalog};
+use crate::repository::snapshots::History;
+use crate::repository::trees::{self, Usage};
+use crate::repository::{BlobId, Index, Reader, Repository, Result};
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub jobs: Vec<Job>,
     /// The distinct contents of the jobs' snapshots, before compression.
     pub deduplicated_bytes: u64,
@@ -31,7 +30,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Job {
+pub(crate) struct Job {
     pub job: String,
     pub snapshots: u64,
     /// The files of the latest snapshot.
@@ -44,7 +43,7 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Growth {
+pub(crate) struct Growth {
     pub snapshot: String,
     pub logical_bytes: u64,
     /// Of this snapshot and all before it.
@@ -53,94 +52,118 @@ pub struct Growth {
 
 /// Estimates in EUR. A full restore is that of each job's latest snapshot.
 #[derive(Clone, Debug, Serialize)]
-pub struct Cost {
+pub(crate) struct Cost {
     pub monthly: f64,
     pub full_restore: RestoreCost,
     pub full_restore_high: RestoreCost,
 }
 
-pub fn run(options: &repository::Options, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
-    let (repository, history) = super::open(options, monitor)?;
-    let index = Index::open(&repository)?;
+pub(crate) fn run(repository: &Repository, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
+    let (reader, history) = super::open(repository, monitor)?;
+    let index = Index::open(&reader)?;
     // A listing taken while a writer splits shards could lack some.
     index.refresh()?;
     index.require_all()?;
-    let chunks = repository.data_chunks()?;
-    let jobs = job.map_or_else(|| history.jobs(), |job| [job].into());
-    let all: Vec<_> = jobs.iter().flat_map(|job| history.of_job(job)).collect();
-    repository.prefetch_trees(all.iter().map(|stored| stored.snapshot.root_hash))?;
+    let chunks = catalog::data_chunks(&reader)?;
+    let jobs = super::named_job_or_all(&history, job);
+    let snapshots: Vec<_> = jobs.iter().flat_map(|job| history.of_job(job)).collect();
+    trees::prefetch_trees(&reader, snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
 
     let mut report = Report { stored: by_tier(chunks.values()), ..Report::default() };
     for job in &jobs {
-        report.jobs.push(job_stats(&repository, &index, &history, job, &chunks)?);
+        report.jobs.push(job_stats(&reader, &index, &history, job, &chunks)?);
     }
     report.deduplicated_bytes = match report.jobs.as_slice() {
         [only] => only.deduplicated_bytes,
-        _ => Usage::of_files(&repository, &index, &all)?.contents.bytes,
+        _ => Usage::of_files(&reader, &index, &snapshots)?.contents.bytes,
     };
     let mut billed = report.stored.clone();
-    for prefix in [layout::TREES, layout::SHARDS, layout::SNAPSHOTS, "arius-run/", layout::REHYDRATED] {
-        for blob in repository.store.list(prefix) {
-            let blob = blob?;
-            billed.entry(blob.tier).or_default().add(blob.size);
-            if prefix == layout::REHYDRATED {
-                report.rehydrated_copies.add(blob.size)
-            } else {
-                report.metadata.add(blob.size)
-            }
-        }
+    for area in [Area::Trees, Area::Shards, Area::Snapshots, Area::Extensions] {
+        let volume = measure_area(&reader, area, &mut billed)?;
+        report.metadata = report.metadata.plus(volume);
     }
-    report.versioning = lifecycle::versioning_warning(&*repository.store)?;
-    if let Some(prices) = &options.prices {
+    report.rehydrated_copies = measure_area(&reader, Area::RehydratedCopies, &mut billed)?;
+    report.versioning = reader.versioning_warning()?;
+    if let Some(prices) = &reader.options.prices {
         let latest: Vec<_> = jobs.iter().filter_map(|job| history.latest(job)).collect();
-        let mut retrieval = Retrieval::default();
-        for chunk in Usage::of_files(&repository, &index, &latest)?.chunks.keys().filter_map(|hash| chunks.get(hash)) {
-            retrieval.add(chunk.tier, chunk.size);
+        let usage = Usage::of_files(&reader, &index, &latest)?;
+        let mut full_restore = Retrieval::default();
+        for chunk in used_chunks(&usage, &chunks) {
+            full_restore.add(chunk.tier, chunk.size);
         }
-        report.cost = Some(Cost {
-            monthly: billed.iter().map(|(tier, volume)| prices.monthly(*tier, volume.bytes)).sum(),
-            full_restore: prices.restore(&retrieval, options.rehydrate_to, Priority::Standard),
-            full_restore_high: prices.restore(&retrieval, options.rehydrate_to, Priority::High),
-        });
+        report.cost = Some(Cost::new(prices, &billed, &full_restore, reader.options.rehydrate_to));
     }
     Ok(report)
 }
 
+impl Cost {
+    fn new(prices: &Prices, billed: &BTreeMap<Tier, Volume>, full_restore: &Retrieval, copy_tier: Tier) -> Self {
+        Self {
+            monthly: billed.iter().map(|(tier, volume)| prices.monthly(*tier, volume.bytes)).sum(),
+            full_restore: prices.restore(full_restore, copy_tier, Priority::Standard),
+            full_restore_high: prices.restore(full_restore, copy_tier, Priority::High),
+        }
+    }
+}
+
+/// Returns the volume of the area's blobs, and also adds each to its tier in `billed`.
+fn measure_area(reader: &Reader, area: Area, billed: &mut BTreeMap<Tier, Volume>) -> Result<Volume> {
+    let mut volume = Volume::default();
+    for blob in inventory::list(reader, area) {
+        let blob = blob?;
+        volume.add(blob.size);
+        billed.entry(blob.tier).or_default().add(blob.size);
+    }
+    Ok(volume)
+}
+
 fn job_stats(
-    repository: &Repository,
+    reader: &Reader,
     index: &Index,
     history: &History,
     job: &str,
     chunks: &HashMap<ChunkHash, Chunk>,
 ) -> Result<Job> {
-    let (mut usage, mut growth) = (Usage::default(), Vec::new());
+    let mut usage = Usage::default();
+    let mut growth = Vec::new();
     for stored in history.of_job(job) {
-        usage.add_files(repository, index, &[stored])?;
-        let (snapshot, logical_bytes) = (stored.name.clone(), stored.snapshot.original_size);
-        growth.push(Growth { snapshot, logical_bytes, deduplicated_bytes: usage.contents.bytes });
+        usage.add_files(reader, index, &[stored])?;
+        growth.push(Growth {
+            snapshot: stored.name.clone(),
+            logical_bytes: stored.snapshot.original_size,
+            deduplicated_bytes: usage.contents.bytes,
+        });
     }
     for damage in &usage.damage {
-        repository.monitor.problem(Severity::Incomplete, &damage.blob, damage.what());
+        reader.monitor.problem(Severity::Incomplete, damage.blob().to_string(), damage.problem());
     }
     if usage.unindexed > 0 {
         let message = "lacks content that snapshots name, so the sizes are too low; run `arius-run check`";
-        repository.monitor.problem(Severity::Incomplete, layout::SHARDS, message);
+        reader.monitor.problem(Severity::Incomplete, BlobId::all_shards().to_string(), message);
     }
-    let latest = history.latest(job).map(|latest| &latest.snapshot);
+    let logical = match history.latest(job) {
+        Some(latest) => Volume { count: latest.snapshot.file_count, bytes: latest.snapshot.original_size },
+        None => Volume::default(),
+    };
     Ok(Job {
         job: job.to_owned(),
         snapshots: growth.len() as u64,
-        logical: latest
-            .map(|latest| Volume { count: latest.file_count, bytes: latest.original_size })
-            .unwrap_or_default(),
+        logical,
         deduplicated_bytes: usage.contents.bytes,
-        stored: by_tier(usage.chunks.keys().filter_map(|hash| chunks.get(hash))),
+        stored: by_tier(used_chunks(&usage, chunks)),
         growth,
     })
 }
 
+/// Those of the stored chunks that `usage` needs.
+fn used_chunks<'a>(usage: &'a Usage, chunks: &'a HashMap<ChunkHash, Chunk>) -> impl Iterator<Item = &'a Chunk> {
+    usage.chunks.keys().filter_map(|hash| chunks.get(hash))
+}
+
 fn by_tier<'a>(chunks: impl Iterator<Item = &'a Chunk>) -> BTreeMap<Tier, Volume> {
     let mut tiers = BTreeMap::<Tier, Volume>::new();
-    chunks.for_each(|chunk| tiers.entry(chunk.tier).or_default().add(chunk.size));
+    for chunk in chunks {
+        tiers.entry(chunk.tier).or_default().add(chunk.size);
+    }
     tiers
 }

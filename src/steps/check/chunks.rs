@@ -2,145 +2,114 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anyhow::Result;
-
-use super::Mend;
-use super::report::Findings;
+use super::findings::Findings;
+use super::report::Remedy;
 use crate::bits::Bits;
 use crate::cost::Volume;
 use crate::format::ChunkHash;
-use crate::format::layout::{self, ChunkKind};
+use crate::format::layout::ChunkKind;
 use crate::format::shard::IndexEntry;
 use crate::parallel::map_in_flight;
-use crate::repository::catalog::Chunk;
-use crate::repository::damage::Tombstones;
-use crate::repository::{Damaged, Index, Repository, survive};
+use crate::repository::blobs::Tombstones;
+use crate::repository::chunks::{Chunk, bundles, catalog, for_arius};
+use crate::repository::index::Lookup;
+use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 
+const MOST_MANIFESTS_IN_FLIGHT: usize = 16;
+
+/// What the listing shows about the chunks that the index leads to.
 #[derive(Default)]
-pub struct Chunks {
-    /// The chunks that exist and that the index leads to.
-    pub indexed: BTreeMap<ChunkHash, Indexed>,
-    /// Missing, or of the wrong length.
+pub(super) struct ChunkCheck {
+    /// Those that exist.
+    pub indexed: BTreeMap<ChunkHash, IndexedChunk>,
+    /// Those that are missing, or of the wrong length.
     pub damaged: HashSet<ChunkHash>,
-    /// Missing, though an index entry or a thin chunk leads to them.
-    pub gone: BTreeSet<ChunkHash>,
+    /// The chunks that are missing, though an index entry or a thin chunk leads to them.
+    pub missing: BTreeSet<ChunkHash>,
 }
 
-pub struct Indexed {
+pub(super) struct IndexedChunk {
     pub chunk: Chunk,
     pub is_large: bool,
+    /// How many index entries lead to it.
     pub entries: u64,
 }
 
-impl Chunks {
-    pub fn check(repository: &Repository, index: &Index, findings: &mut Findings) -> Result<Self> {
-        let (mut listed, mut parents, mut has_own_blob) = (HashMap::new(), HashSet::new(), Bits::default());
-        // Thin chunks that name another tar than the index does, which is right as long as that tar exists.
-        let mut elsewhere = Vec::new();
-        // Those without metadata, each with its tar. In a folder of bodies alone, the tar has none either.
-        let mut bare = Vec::new();
-        for chunk in repository.list_chunks()? {
-            let chunk = chunk?;
-            let home = match repository.settings.thin_chunks {
-                true => survive(index.locate(chunk.hash.own_content()))?.ok().flatten(),
-                false => None,
-            };
-            let member = home.filter(|(_, entry)| !entry.is_large());
-            if let Some((number, _)) = member {
-                has_own_blob.insert(number);
-            }
-            match (chunk.kind(), member) {
-                (Some(ChunkKind::Thin { parent, .. }), Some((_, entry))) if parent != entry.chunk => {
-                    elsewhere.push((chunk.hash, parent));
-                }
-                (Some(ChunkKind::Thin { parent, .. }), _) => drop(parents.insert(parent)),
-                (_, Some((_, entry))) if !chunk.holds_data() => bare.push((chunk.hash, entry.chunk)),
-                _ => drop(listed.insert(chunk.hash, chunk)),
-            }
+impl ChunkCheck {
+    pub(super) fn run(reader: &Reader, index: &Index, findings: &mut Findings) -> Result<Self> {
+        let listing = Listing::take(reader, index)?;
+        for thin in listing.broken_thin_chunks() {
+            let damage = Damage::corrupt(BlobId::Chunk(thin), "it is a thin chunk that leads to no tar");
+            findings.add(&damage, Remedy::Repair);
         }
-        elsewhere.retain(|(_, parent)| !listed.contains_key(parent));
-        bare.retain(|(_, tar)| listed.get(tar).is_some_and(|tar| tar.metadata.is_some()));
-        findings.add_all(elsewhere.into_iter().chain(bare).map(|(thin, _)| astray(thin)), Mend::Repair);
-        let mut this = Self::default();
-        index.for_each(|number, entry| {
-            if let Some(damage) = this.note(&entry, listed.get(&entry.chunk)) {
-                findings.add(damage, if this.damaged.contains(&entry.chunk) { Mend::DropLost } else { Mend::Repair });
-            }
-            if repository.settings.thin_chunks && !entry.is_large() && !has_own_blob.contains(number) {
-                findings.add_missing_thin(entry.content);
+
+        let mut check = Self::default();
+        index.for_each(|slot, entry| {
+            check.check_entry(&entry, listing.chunks.get(&entry.chunk), findings);
+            if reader.settings.thin_chunks && !entry.is_large() && !listing.members_with_blob.contains(slot) {
+                findings.add_missing_thin_chunk(entry.content);
             }
             Ok(())
         })?;
-        let tombstones = Tombstones::load(repository)?;
-        let orphaned =
-            parents.into_iter().filter(|parent| !listed.contains_key(parent) && !tombstones.has_chunk(*parent));
-        for parent in orphaned {
-            findings.add(Damaged::missing(&layout::chunk(parent)), Mend::DropLost);
-            this.gone.insert(parent);
-        }
-        this.check_bundles(repository, index, findings)?;
-        Ok(this)
-    }
 
-    fn note(&mut self, entry: &IndexEntry, listed: Option<&Chunk>) -> Option<Damaged> {
-        let name = || layout::chunk(entry.chunk);
-        let Some(chunk) = listed else {
-            self.gone.insert(entry.chunk);
-            return self.damaged.insert(entry.chunk).then(|| Damaged::missing(&name()));
-        };
-        self.indexed
-            .entry(entry.chunk)
-            .or_insert(Indexed { chunk: *chunk, is_large: entry.is_large(), entries: 0 })
-            .entries += 1;
-        let committed = chunk.committed_size().unwrap_or(entry.stored_size);
-        if chunk.size != committed || chunk.size == 0 {
-            let cause = || Damaged::new(&name(), format!("it has {} bytes where it had {committed}", chunk.size));
-            return self.damaged.insert(entry.chunk).then(cause);
+        let tombstones = Tombstones::load(reader)?;
+        for &tar in &listing.thin_parents {
+            if !listing.chunks.contains_key(&tar) && !tombstones.contains_chunk(tar) {
+                findings.add(&Damage::Missing(BlobId::Chunk(tar)), Remedy::DropLost);
+                check.missing.insert(tar);
+            }
         }
-        let agrees = match chunk.kind() {
-            Some(ChunkKind::Large { size }) => entry.is_large() && size.is_none_or(|size| size == entry.size),
-            Some(ChunkKind::Tar { .. }) => !entry.is_large(),
-            _ => true,
-        };
-        (!agrees || entry.stored_size != committed)
-            .then(|| Damaged::new(&name(), "its metadata and the index disagree"))
-    }
-
-    fn check_bundles(&self, repository: &Repository, index: &Index, findings: &mut Findings) -> Result<()> {
-        let ours: Vec<_> = self.indexed.values().filter(|indexed| is_our_tar(&indexed.chunk)).collect();
-        if !ours.is_empty() && repository.needs_marker() && !repository.has_marker()? {
-            findings.add(Damaged::missing(layout::MARKER), Mend::Repair);
-        }
-        let outcomes =
-            map_in_flight(repository.profile.small_requests.min(16), ours, |Indexed { chunk, entries, .. }| {
-                survive(repository.read_bundle(chunk.hash).and_then(|members| {
-                    let mut agreeing = 0;
-                    for member in members {
-                        let entry = survive(index.lookup(member.content))?.ok().flatten();
-                        agreeing += u64::from(
-                            entry.is_some_and(|entry| (entry.chunk, entry.size) == (chunk.hash, member.size)),
-                        );
-                    }
-                    let damage = || Damaged::new(&layout::bundle(chunk.hash), "it and the index disagree").into();
-                    if agreeing >= *entries { Ok(()) } else { Err(damage()) }
-                }))
-            })?;
-        findings.add_all(outcomes.into_iter().filter_map(Result::err), Mend::Repair);
-        Ok(())
+        check.check_our_tars(reader, index, findings)?;
+        Ok(check)
     }
 
     /// In Arius's own tars, the size of a file that it reached through a symlink is that of the link.
-    pub fn has_exact_sizes(&self, entry: &IndexEntry) -> bool {
+    pub(super) fn has_exact_size(&self, entry: &IndexEntry) -> bool {
         entry.is_large() || self.indexed.get(&entry.chunk).is_some_and(|indexed| is_our_tar(&indexed.chunk))
     }
 
-    pub fn volume(&self, filter: impl Fn(&Chunk) -> bool) -> Volume {
-        self.indexed
-            .values()
-            .map(|indexed| &indexed.chunk)
-            .filter(|chunk| filter(chunk))
-            .map(|chunk| chunk.size)
-            .collect()
+    pub(super) fn total(&self) -> Volume {
+        self.indexed.values().map(|indexed| indexed.chunk.size).collect()
+    }
+
+    pub(super) fn archived(&self) -> Volume {
+        let archived = self.indexed.values().filter(|indexed| !indexed.chunk.tier.is_online());
+        archived.map(|indexed| indexed.chunk.size).collect()
+    }
+
+    fn check_entry(&mut self, entry: &IndexEntry, listed: Option<&Chunk>, findings: &mut Findings) {
+        let blob = BlobId::Chunk(entry.chunk);
+        let Some(chunk) = listed else {
+            self.missing.insert(entry.chunk);
+            if self.damaged.insert(entry.chunk) {
+                findings.add(&Damage::Missing(blob), Remedy::DropLost);
+            }
+            return;
+        };
+        let unseen = IndexedChunk { chunk: *chunk, is_large: entry.is_large(), entries: 0 };
+        self.indexed.entry(entry.chunk).or_insert(unseen).entries += 1;
+
+        let committed_size = chunk.committed_size().unwrap_or(entry.stored_size);
+        if chunk.size != committed_size || chunk.size == 0 {
+            if self.damaged.insert(entry.chunk) {
+                let cause = format!("it has {} bytes where it had {committed_size}", chunk.size);
+                findings.add(&Damage::corrupt(blob, cause), Remedy::DropLost);
+            }
+        } else if entry.stored_size != committed_size || !kind_agrees(chunk, entry) {
+            findings.add(&Damage::corrupt(blob, "its metadata and the index disagree"), Remedy::Repair);
+        }
+    }
+
+    /// Each of our tars needs its bundle manifest, and together they may need the marker.
+    fn check_our_tars(&self, reader: &Reader, index: &Index, findings: &mut Findings) -> Result<()> {
+        let tars: Vec<_> = self.indexed.values().filter(|indexed| is_our_tar(&indexed.chunk)).collect();
+        if !tars.is_empty() && for_arius::needs_marker(reader) && !for_arius::has_marker(reader)? {
+            findings.add(&Damage::Missing(BlobId::Marker), Remedy::Repair);
+        }
+        let limit = reader.profile.small_requests.min(MOST_MANIFESTS_IN_FLIGHT);
+        let damage = map_in_flight(limit, tars, |tar| check_manifest(reader, index, tar))?;
+        findings.add_all(damage.iter().flatten(), Remedy::Repair);
+        Ok(())
     }
 }
 
@@ -148,6 +117,110 @@ fn is_our_tar(chunk: &Chunk) -> bool {
     chunk.kind() == Some(ChunkKind::Tar { ours: true })
 }
 
-fn astray(thin: ChunkHash) -> Damaged {
-    Damaged::new(&layout::chunk(thin), "it is a thin chunk that leads to no tar")
+fn kind_agrees(chunk: &Chunk, entry: &IndexEntry) -> bool {
+    match chunk.kind() {
+        Some(ChunkKind::Large { size }) => entry.is_large() && size.is_none_or(|size| size == entry.size),
+        Some(ChunkKind::Tar { .. }) => !entry.is_large(),
+        _ => true,
+    }
+}
+
+/// A manifest must list every content that the index places in its tar.
+fn check_manifest(reader: &Reader, index: &Index, tar: &IndexedChunk) -> Result<Option<Damage>> {
+    let hash = tar.chunk.hash;
+    let members = match bundles::read(reader, hash) {
+        Ok(members) => members,
+        Err(Error::Damage(damage)) => return Ok(Some(damage)),
+        Err(error) => return Err(error),
+    };
+    let mut agreeing = 0;
+    for member in members {
+        match index.look_up(member.content)? {
+            Lookup::Found { entry, .. } if entry.chunk == hash && entry.size == member.size => agreeing += 1,
+            Lookup::Found { .. } | Lookup::Absent => {}
+            // A damaged shard is a finding of its own, and its entries are not counted in `tar.entries` either.
+            Lookup::Unknown(_) => {}
+        }
+    }
+    if agreeing < tar.entries {
+        return Ok(Some(Damage::corrupt(BlobId::BundleManifest(hash), "it and the index disagree")));
+    }
+    Ok(None)
+}
+
+/// One listing of the chunks, with the thin ones set apart.
+#[derive(Default)]
+struct Listing {
+    /// All but the thin chunks.
+    chunks: HashMap<ChunkHash, Chunk>,
+    /// The tars that thin chunks lead to, apart from those of `diverging`.
+    thin_parents: HashSet<ChunkHash>,
+    /// The slots of the tar members that have a blob under their own hash.
+    members_with_blob: Bits,
+    /// Thin chunks that name another tar than the index does, each with the tar that it names.
+    diverging: Vec<ThinChunk>,
+    /// Thin chunks that have no metadata, each with the tar that the index names.
+    without_metadata: Vec<ThinChunk>,
+}
+
+struct ThinChunk {
+    hash: ChunkHash,
+    tar: ChunkHash,
+}
+
+impl Listing {
+    fn take(reader: &Reader, index: &Index) -> Result<Self> {
+        let mut listing = Self::default();
+        for chunk in catalog::list(reader)? {
+            let chunk = chunk?;
+            let mut indexed_tar = None;
+            if reader.settings.thin_chunks {
+                match index.look_up(chunk.hash.own_content())? {
+                    Lookup::Found { slot, entry } if !entry.is_large() => {
+                        listing.members_with_blob.insert(slot);
+                        indexed_tar = Some(entry.chunk);
+                    }
+                    Lookup::Found { .. } | Lookup::Absent => {}
+                    // A damaged shard is a finding of its own, and leaves nothing to compare this chunk with.
+                    Lookup::Unknown(_) => {}
+                }
+            }
+            listing.add(chunk, indexed_tar);
+        }
+        Ok(listing)
+    }
+
+    /// `indexed_tar` is the tar in which the index has the content with this chunk's hash.
+    fn add(&mut self, chunk: Chunk, indexed_tar: Option<ChunkHash>) {
+        if let Some(ChunkKind::Thin { parent, .. }) = chunk.kind() {
+            if indexed_tar.is_some_and(|tar| tar != parent) {
+                self.diverging.push(ThinChunk { hash: chunk.hash, tar: parent });
+            } else {
+                self.thin_parents.insert(parent);
+            }
+        } else if let Some(tar) = indexed_tar
+            && !chunk.holds_data()
+        {
+            self.without_metadata.push(ThinChunk { hash: chunk.hash, tar });
+        } else {
+            self.chunks.insert(chunk.hash, chunk);
+        }
+    }
+
+    fn broken_thin_chunks(&self) -> Vec<ChunkHash> {
+        let mut broken = Vec::new();
+        for thin in &self.diverging {
+            // A content can be in several tars, so any tar that exists will do.
+            if !self.chunks.contains_key(&thin.tar) {
+                broken.push(thin.hash);
+            }
+        }
+        for thin in &self.without_metadata {
+            // In a folder of bodies alone no blob has metadata, and that is no damage.
+            if self.chunks.get(&thin.tar).is_some_and(|tar| tar.metadata.is_some()) {
+                broken.push(thin.hash);
+            }
+        }
+        broken
+    }
 }

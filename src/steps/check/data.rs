@@ -1,101 +1,145 @@
 //! `--read-data`: decodes and hashes online chunks.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::ControlFlow;
 
-use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::chunks::{Chunks, Indexed};
+use super::chunks::{ChunkCheck, IndexedChunk};
 use crate::bits::Bits;
 use crate::cost::Volume;
-use crate::format::{ChunkHash, layout};
+use crate::format::ChunkHash;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
-use crate::repository::{Damaged, Index, Repository, is_fatal, survive};
-use crate::store::ErrorKind;
+use crate::platform;
+use crate::repository::chunks::{self, ChunkSource};
+use crate::repository::index::Lookup;
+use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 
+/// What reading chunks has shown, in this check or an earlier one.
 #[derive(Default)]
-pub struct Proof {
+pub(super) struct DataCheck {
     pub read: Volume,
     /// The index entries whose content was read and had the right hash.
-    pub good: Bits,
-    pub damage: BTreeMap<ChunkHash, Damaged>,
+    pub verified_slots: Bits,
+    pub damage: BTreeMap<ChunkHash, Damage>,
 }
 
+/// Reads `share` of the online chunks, and the suspects. With no share, it reads nothing.
+///
 /// What is found damaged is noted in the state folder for `repair --drop-lost`, and stays a finding until then.
-pub fn read(repository: &Repository, index: &Index, chunks: &Chunks, share: Option<f64>) -> Result<Proof> {
-    let (state, monitor) = (&repository.state, &repository.monitor);
-    let noted = state.suspects();
-    let suspects: HashSet<_> = noted.iter().copied().filter(|suspect| chunks.indexed.contains_key(suspect)).collect();
-    let earlier = |hash: &ChunkHash| (*hash, Damaged::new(&layout::chunk(*hash), "an earlier check found it so"));
-    let proof = Mutex::new(Proof { damage: suspects.iter().map(earlier).collect(), ..Proof::default() });
-    let Some(share) = share else { return Ok(proof.into_inner()) };
+pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: Option<f64>) -> Result<DataCheck> {
+    let suspects = reader.state.suspect_chunks();
+    let mut check = DataCheck::default();
+    for &suspect in &suspects {
+        if chunks.indexed.contains_key(&suspect) {
+            check.damage.insert(suspect, Damage::corrupt(BlobId::Chunk(suspect), "an earlier check found it so"));
+        }
+    }
+    let Some(share) = share else { return Ok(check) };
 
+    let online = online_chunks_in_turn(reader, chunks);
+    let (due, not_due) = online.split_at(count_due(&online, share));
+    let mut chosen = due.to_vec();
+    chosen.extend(not_due.iter().filter(|indexed| suspects.contains(&indexed.chunk.hash)));
+    read_chunks(reader, index, chosen, &mut check)?;
+
+    let damaged: BTreeSet<ChunkHash> = check.damage.keys().copied().collect();
+    if damaged != suspects {
+        reader.state.set_suspect_chunks(&damaged)?;
+    }
+    if let Some(last) = due.last()
+        && !not_due.is_empty()
+    {
+        reader.state.set_last_chunk_read(last.chunk.hash)?;
+    }
+    Ok(check)
+}
+
+/// In the order of their names, from after the last one that the previous check read, and round to it again.
+fn online_chunks_in_turn<'a>(reader: &Reader, chunks: &'a ChunkCheck) -> Vec<&'a IndexedChunk> {
     let mut online: Vec<_> = chunks.indexed.values().filter(|indexed| indexed.chunk.tier.is_online()).collect();
-    let cursor = state.read_cursor().read().and_then(ChunkHash::parse);
-    let start = online.partition_point(|indexed| Some(indexed.chunk.hash) <= cursor);
-    online.rotate_left(start);
-    let mut quota = online.iter().map(|indexed| indexed.chunk.size as f64).sum::<f64>() * share;
-    let has_quota = |indexed: &&&Indexed| {
-        let had = quota > 0.0;
-        quota -= indexed.chunk.size as f64;
-        had || share >= 1.0
-    };
-    let (turn, rest) = online.split_at(online.iter().take_while(has_quota).count());
-    let mut chosen: Vec<_> =
-        turn.iter().chain(rest.iter().filter(|indexed| suspects.contains(&indexed.chunk.hash))).collect();
-    // The biggest first, so that no thread is left with one at the end.
-    chosen.sort_by_key(|indexed| std::cmp::Reverse(indexed.chunk.size));
-    monitor.set(Counter::BytesTotal, chosen.iter().map(|indexed| indexed.chunk.size).sum());
+    if let Some(last_read) = reader.state.last_chunk_read() {
+        let start = online.partition_point(|indexed| indexed.chunk.hash <= last_read);
+        online.rotate_left(start);
+    }
+    online
+}
 
-    let threads = if repository.profile.remote { repository.profile.large_requests } else { crate::platform::cores() };
+/// How many of the first chunks it takes to reach `share` of all their bytes.
+fn count_due(chunks: &[&IndexedChunk], share: f64) -> usize {
+    if share >= 1.0 {
+        return chunks.len();
+    }
+    let total_bytes: f64 = chunks.iter().map(|indexed| indexed.chunk.size as f64).sum();
+    let mut bytes_left = total_bytes * share;
+    let mut count = 0;
+    while count < chunks.len() && bytes_left > 0.0 {
+        bytes_left -= chunks[count].chunk.size as f64;
+        count += 1;
+    }
+    count
+}
+
+fn read_chunks(reader: &Reader, index: &Index, mut chosen: Vec<&IndexedChunk>, check: &mut DataCheck) -> Result<()> {
+    // The biggest go first, so that no thread is left with one at the end.
+    chosen.sort_by_key(|indexed| Reverse(indexed.chunk.size));
+    reader.monitor.set(Counter::BytesTotal, chosen.iter().map(|indexed| indexed.chunk.size).sum());
+    tracing::debug!(chunks = chosen.len(), "reading chunks");
+
+    let threads = if reader.profile.remote { reader.profile.large_requests } else { platform::cores() };
+    let check = Mutex::new(check);
     in_flight(threads, chosen, |indexed| {
-        let (hash, mut good) = (indexed.chunk.hash, HashSet::new());
-        let outcome = verify(repository, index, indexed, &mut good);
-        let mut proof = proof.lock();
-        for number in good {
-            proof.good.insert(number);
+        let hash = indexed.chunk.hash;
+        let mut verified_slots = HashSet::new();
+        let outcome = verify(reader, index, indexed, &mut verified_slots);
+
+        let mut check = check.lock();
+        for slot in verified_slots {
+            check.verified_slots.insert(slot);
         }
         match outcome {
-            Err(error) if is_fatal(&error) => return Err(error),
-            Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Archived) => return Ok(()),
-            Err(error) => {
-                let unreadable = |error| Damaged::new(&layout::chunk(hash), format!("{error:#}"));
-                proof.damage.insert(hash, error.downcast().unwrap_or_else(unreadable))
-            }
-            Ok(()) => proof.damage.remove(&hash),
+            Ok(()) => check.damage.remove(&hash),
+            // It has moved to the Archive tier since the listing.
+            Err(Error::Offline(_)) => return Ok(()),
+            Err(Error::Damage(damage)) => check.damage.insert(hash, damage),
+            Err(error) if error.is_fatal() => return Err(error),
+            Err(error) => check.damage.insert(hash, Damage::corrupt(BlobId::Chunk(hash), error)),
         };
-        proof.read.add(indexed.chunk.size);
-        monitor.add(Counter::BytesDone, indexed.chunk.size);
+        check.read.add(indexed.chunk.size);
+        reader.monitor.add(Counter::BytesDone, indexed.chunk.size);
         Ok(())
-    })?;
-
-    let proof = proof.into_inner();
-    if !proof.damage.keys().eq(&noted) {
-        state.set_suspects(proof.damage.keys())?;
-    }
-    if let Some(last) = turn.last().filter(|_| !rest.is_empty()) {
-        state.read_cursor().write(&last.chunk.hash.to_string())?;
-    }
-    Ok(proof)
+    })
 }
 
-fn verify(repository: &Repository, index: &Index, indexed: &Indexed, good: &mut HashSet<u32>) -> Result<()> {
-    let (hash, name) = (indexed.chunk.hash, layout::chunk(indexed.chunk.hash));
-    repository.read_chunk(hash, &name, indexed.is_large, |content| {
-        if let Ok(Some((number, entry))) = survive(index.locate(content.hash))?
-            && entry.chunk == hash
-            && let size = content.size.unwrap_or(entry.size_bound())
-            && content.pour(size, |_| {})?
-        {
-            good.insert(number);
+/// Fails unless the chunk has every content that the index places in it. Those that it has are noted either way.
+fn verify(reader: &Reader, index: &Index, indexed: &IndexedChunk, verified_slots: &mut HashSet<u32>) -> Result<()> {
+    let hash = indexed.chunk.hash;
+    let source = ChunkSource { hash, is_large: indexed.is_large, from_copy: false };
+    chunks::read(reader, source, |content| {
+        match index.look_up(content.hash)? {
+            Lookup::Found { slot, entry } if entry.chunk == hash => {
+                let limit = content.size.unwrap_or(entry.size_bound());
+                if content.read_verified(limit, |_piece| {})? {
+                    verified_slots.insert(slot);
+                }
+            }
+            Lookup::Found { .. } | Lookup::Absent => {}
+            // A damaged shard is a finding of its own, and its entries are not counted in `indexed.entries` either.
+            Lookup::Unknown(_) => {}
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    match indexed.entries.saturating_sub(good.len() as u64) {
-        0 => Ok(()),
-        _ if indexed.is_large => Err(Damaged::new(&name, "its content has the wrong hash").into()),
-        bad => Err(Damaged::new(&name, format!("{bad} of its members are missing or have the wrong hash")).into()),
+
+    let bad_contents = indexed.entries.saturating_sub(verified_slots.len() as u64);
+    if bad_contents == 0 {
+        return Ok(());
     }
+    let cause = if indexed.is_large {
+        "its content has the wrong hash".to_owned()
+    } else {
+        format!("{bad_contents} of its members are missing or have the wrong hash")
+    };
+    Err(Damage::corrupt(source.blob(), cause).into())
 }

@@ -1,29 +1,39 @@
 //! `forget`: moves one snapshot to the trash, whatever `keep` would say, or takes it out again.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::last_copies::LastCopies;
-use crate::format::layout;
+use super::last_copies::LastCopyFinder;
+use super::plan::is_intact;
+use crate::format::path::TreePathBuf;
 use crate::monitor::Monitor;
-use crate::repository::history::{History, Stored, id_matches, kept_name};
-use crate::repository::usage::Usage;
-use crate::repository::{self, Damaged, Freshness, Index, Locked, Probe};
+use crate::repository::chunks::catalog;
+use crate::repository::snapshots::{History, StoredSnapshot, id_matches, trash};
+use crate::repository::trees::Usage;
+use crate::repository::{BlobId, CacheMode, Damage, Index, Reader, Repository, Result, refuse};
 use crate::steps::repair;
 
 /// What would be lost with a snapshot.
 #[derive(Default)]
-pub struct Stakes {
+pub(crate) struct Stakes {
     pub snapshot: String,
-    pub paths: Vec<Vec<u8>>,
+    pub paths: Vec<TreePathBuf>,
+    /// Part of the snapshot cannot be read, so there may be more paths.
     pub is_partial: bool,
+    /// It has the last good bytes of a file that seemed damaged in the source.
     pub is_protected: bool,
 }
 
+impl Stakes {
+    fn is_empty(&self) -> bool {
+        self.paths.is_empty() && !self.is_partial && !self.is_protected
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
-pub struct Forgotten {
+pub(crate) struct Forgotten {
     pub snapshot: String,
     pub was_in_trash: bool,
     pub held_only_copy: bool,
@@ -31,154 +41,156 @@ pub struct Forgotten {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Undone {
+pub(crate) struct Undone {
     pub snapshot: String,
     pub was_in_trash: bool,
 }
 
-/// Where files would be lost, `consent` is asked first, and refuses with an error.
-pub fn forget(
-    repository: &repository::Options,
+/// Where files would be lost, `consent` is asked first. If it says no, nothing changes and the step is refused.
+pub(crate) fn forget(
+    repository: &Repository,
     job: Option<&str>,
     id: &str,
-    consent: &dyn Fn(&Stakes) -> Result<()>,
+    consent: &dyn Fn(&Stakes) -> bool,
     monitor: &Monitor,
 ) -> Result<Forgotten> {
-    let locked = Probe::new(repository, monitor)?.lock(Freshness::Cached)?;
-    ensure!(
-        !locked.settings.shared,
-        "no snapshot is deleted from a repository shared with Arius; if Arius no longer writes here, set shared-with-arius = false"
-    );
-    repair::finish_interrupted(&locked, repository)?;
-    let history = History::load_with_trash(&locked)?;
-    let mut names: Vec<_> = snapshots_of(&history, job).into_iter().map(|stored| &stored.name).collect();
-    names.extend(history.unreadable.iter().map(|unreadable| &unreadable.name));
-    let name = match only_match(names, id)? {
-        Some(name) => name,
-        None => &history.select(job, id)?.name,
-    };
-    let was_in_trash = locked.store.head(&kept_name(name))?.is_none();
+    let lock = repository.lock(CacheMode::Cached, monitor)?;
+    if lock.settings.shared {
+        refuse!(
+            "no snapshot is deleted from a repository shared with Arius; \
+             if Arius no longer writes here, set shared-with-arius = false"
+        );
+    }
+    repair::finish_interrupted(&lock)?;
+    let history = History::load_with_trash(&lock)?;
+    let name = choose_to_forget(&history, job, id)?;
+
+    let was_in_trash = !lock.has_blob(&BlobId::Snapshot(name.clone()))?;
     let mut held_only_copy = false;
     if !was_in_trash {
         if let Some(stored) = history.named(name) {
-            let stakes = stakes(&locked, &history, stored)?;
-            held_only_copy = !stakes.is_empty();
-            if held_only_copy {
-                consent(&stakes)?;
+            let at_risk = files_at_risk(&lock, &history, stored)?;
+            held_only_copy = !at_risk.is_empty();
+            if held_only_copy && !consent(&at_risk) {
+                refuse!("nothing was forgotten");
             }
         }
-        locked.move_to_trash(std::slice::from_ref(name))?;
+        trash::move_to_trash(&lock, std::slice::from_ref(name))?;
     }
-    locked.change_recorded_trash(|names| names.extend([name.clone()]))?;
-    locked.confirm()?;
-    Ok(Forgotten {
-        snapshot: name.clone(),
-        was_in_trash,
-        held_only_copy,
-        restorable_for: humantime::format_duration(repository.policy.trash_for).to_string(),
-    })
+    trash::update_trashed_list(&lock, |names| {
+        names.insert(name.clone());
+    })?;
+    lock.confirm_lock()?;
+
+    let restorable_for = humantime::format_duration(lock.options.policy.trash_for).to_string();
+    Ok(Forgotten { snapshot: name.clone(), was_in_trash, held_only_copy, restorable_for })
 }
 
-/// Here `latest` means the job's newest snapshot in the trash.
-pub fn undo(repository: &repository::Options, job: Option<&str>, id: &str, monitor: &Monitor) -> Result<Undone> {
-    let locked = Probe::new(repository, monitor)?.lock(Freshness::FromStore)?;
-    repair::finish_interrupted(&locked, repository)?;
-    let history = History::load_with_trash(&locked)?;
-    let mut trashed = snapshots_of(&history, job);
-    trashed.retain(|stored| stored.trashed.is_some());
-    let stored = if id.eq_ignore_ascii_case("latest") {
-        let job = history.choose_job(job)?;
-        match history.of_job(job).into_iter().rfind(|stored| stored.trashed.is_some()) {
-            Some(stored) => stored,
-            None => bail!("job {job} has no snapshot in the trash"),
-        }
-    } else {
-        let name = only_match(trashed.iter().map(|stored| &stored.name).collect(), id)?;
-        history.select(job, name.map_or(id, String::as_str))?
-    };
-    let was_in_trash = stored.trashed.is_some();
-    if was_in_trash && let Some(fault) = first_fault(&locked, stored)? {
-        bail!("snapshot {} stays in the trash, since {fault}; `arius-run check` says how to mend it", stored.name);
+/// Takes a snapshot out of the trash, if it would restore in full.
+pub(crate) fn undo(repository: &Repository, job: Option<&str>, id: &str, monitor: &Monitor) -> Result<Undone> {
+    let lock = repository.lock(CacheMode::Uncached, monitor)?;
+    repair::finish_interrupted(&lock)?;
+    let history = History::load_with_trash(&lock)?;
+    let stored = choose_to_undo(&history, job, id)?;
+
+    let was_in_trash = !stored.is_kept();
+    if was_in_trash && let Some(fault) = first_fault(&lock, stored)? {
+        refuse!("snapshot {} stays in the trash, since {fault}; `arius-run check` says how to mend it", stored.name);
     }
-    locked.take_out_of_trash(stored)?;
-    locked.confirm()?;
+    trash::take_out_of_trash(&lock, stored)?;
+    lock.confirm_lock()?;
     Ok(Undone { snapshot: stored.name.clone(), was_in_trash })
 }
 
-fn snapshots_of<'a>(history: &'a History, job: Option<&str>) -> Vec<&'a Stored> {
+/// A snapshot that cannot be read can be forgotten too.
+fn choose_to_forget<'a>(history: &'a History, job: Option<&str>, id: &str) -> Result<&'a String> {
+    let readable = snapshots_of(history, job).into_iter().map(|stored| &stored.name);
+    let unreadable = history.unreadable.iter().map(|unreadable| &unreadable.name);
+    match only_match(readable.chain(unreadable), id)? {
+        Some(name) => Ok(name),
+        None => Ok(&history.select(job, id)?.name),
+    }
+}
+
+/// Here `latest` means the job's newest snapshot in the trash.
+fn choose_to_undo<'a>(history: &'a History, job: Option<&str>, id: &str) -> Result<&'a StoredSnapshot> {
+    if id.eq_ignore_ascii_case("latest") {
+        let job = history.choose_job(job)?;
+        let Some(newest) = history.of_job(job).into_iter().rfind(|stored| !stored.is_kept()) else {
+            refuse!("job {job} has no snapshot in the trash");
+        };
+        return Ok(newest);
+    }
+    let trashed = snapshots_of(history, job).into_iter().filter(|stored| !stored.is_kept());
+    match only_match(trashed.map(|stored| &stored.name), id)? {
+        Some(name) => history.select(job, name),
+        None => history.select(job, id),
+    }
+}
+
+fn snapshots_of<'a>(history: &'a History, job: Option<&str>) -> Vec<&'a StoredSnapshot> {
     match job {
         Some(job) => history.of_job(job),
         None => history.snapshots.iter().collect(),
     }
 }
 
-fn only_match<'a>(mut names: Vec<&'a String>, id: &str) -> Result<Option<&'a String>> {
-    names.retain(|name| id_matches(id, name));
-    ensure!(names.len() <= 1, "{} snapshots start with \"{id}\"; give more of the name", names.len());
-    Ok(names.pop())
+/// Refuses an `id` that several names start with.
+fn only_match<'a>(names: impl Iterator<Item = &'a String>, id: &str) -> Result<Option<&'a String>> {
+    let mut matches: Vec<_> = names.filter(|name| id_matches(id, name)).collect();
+    if matches.len() > 1 {
+        refuse!("{} snapshots start with \"{id}\"; give more of the name", matches.len());
+    }
+    Ok(matches.pop())
 }
 
-fn stakes(locked: &Locked, history: &History, stored: &Stored) -> Result<Stakes> {
+fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapshot) -> Result<Stakes> {
     let mut kept = history.of_job(history.job_of(stored));
-    kept.retain(|other| other.trashed.is_none());
+    kept.retain(|other| other.is_kept());
     let position = kept.iter().position(|other| other.name == stored.name).unwrap_or(0);
-    let mut last_copies = LastCopies::new(locked, kept.last().copied())?;
+
+    let mut finder = LastCopyFinder::new(reader, kept.last().copied())?;
     for later in kept.iter().skip(position + 1) {
-        last_copies.note_staying(later);
+        finder.note_staying(later);
     }
-    let holding = last_copies.holding_of(stored)?;
-    let mut files = holding.only_copies;
-    files.extend(holding.last_versions);
+    let last_copies = finder.find(stored)?;
+    let is_partial = last_copies.is_partial;
+    let mut files: Vec<_> = last_copies.into_files().collect();
 
     // An earlier snapshot saves a file only if `keep` would then hold on to it for that file's sake.
     for earlier in kept[..position].iter().rev() {
         if files.is_empty() {
             break;
         }
-        let holding = last_copies.holding_of(earlier)?;
-        let saved: HashSet<_> =
-            holding.only_copies.iter().chain(&holding.last_versions).map(|file| file.content).collect();
+        let saved: HashSet<_> = finder.find(earlier)?.into_files().map(|file| file.content).collect();
         files.retain(|file| !saved.contains(&file.content));
     }
-    Ok(Stakes {
-        snapshot: stored.name.clone(),
-        paths: files.into_iter().map(|file| file.path).collect(),
-        is_partial: holding.is_partial,
-        is_protected: kept
-            .iter()
-            .filter_map(|other| other.origin())
-            .any(|origin| origin.protects.contains(&stored.name)),
-    })
+
+    let mut origins = kept.iter().filter_map(|other| other.origin());
+    let is_protected = origins.any(|origin| origin.protects.contains(&stored.name));
+    let paths = files.into_iter().map(|file| file.path).collect();
+    Ok(Stakes { snapshot: stored.name.clone(), paths, is_partial, is_protected })
 }
 
 /// Why the snapshot would not restore in full, as far as listings can tell.
-fn first_fault(locked: &Locked, stored: &Stored) -> Result<Option<String>> {
-    let index = Index::open(locked)?;
+fn first_fault(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<Option<String>> {
+    let index = Index::open(reader)?;
     index.require_all()?;
-    let usage = Usage::of_everything(locked, &index, &[stored])?;
+    let usage = Usage::of_everything(reader, &index, &[stored])?;
     if let Some(damage) = usage.damage.first() {
         return Ok(Some(damage.to_string()));
     }
     if usage.unindexed > 0 {
-        return Ok(Some("it needs content that the index lacks".into()));
+        return Ok(Some("it needs content that the index lacks".to_owned()));
     }
-    let chunks = locked.data_chunks()?;
-    let suspects = locked.state.suspects();
+    let chunks = catalog::data_chunks(reader)?;
+    let suspects = reader.state.suspect_chunks();
     for hash in usage.chunks.keys() {
-        let name = layout::chunk(*hash);
-        match chunks.get(hash) {
-            None => return Ok(Some(Damaged::missing(&name).to_string())),
-            Some(chunk) if chunk.is_cut_or_grown() || suspects.contains(hash) => {
-                return Ok(Some(format!("{name} is damaged")));
-            }
-            Some(_) => {}
+        let blob = BlobId::Chunk(*hash);
+        let Some(chunk) = chunks.get(hash) else { return Ok(Some(Damage::Missing(blob).to_string())) };
+        if !is_intact(chunk, &suspects) {
+            return Ok(Some(format!("{blob} is damaged")));
         }
     }
     Ok(None)
-}
-
-impl Stakes {
-    fn is_empty(&self) -> bool {
-        self.paths.is_empty() && !self.is_partial && !self.is_protected
-    }
 }

@@ -6,35 +6,62 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::Result;
-
+use super::retention::Decision;
 use crate::format::ContentHash;
 use crate::format::attributes::Mark;
-use crate::format::path::PathKey;
-use crate::repository::Repository;
-use crate::repository::history::Stored;
-use crate::repository::holdings::Holdings;
-use crate::repository::walk::{Entry, Selection, Step, Walk};
+use crate::format::path::{PathKey, TreePathBuf};
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::{Entry, HeldFiles, Selection, Walk, WalkItem};
+use crate::repository::{Reader, Result};
 
-pub struct File {
-    pub path: Vec<u8>,
+/// Keeps each expiring snapshot that is the last to hold a file that exists nowhere else.
+///
+/// `snapshots` are one job's kept ones, oldest first, and `decisions` has one for each.
+pub(super) fn keep_last_holders(
+    reader: &Arc<Reader>,
+    snapshots: &[&StoredSnapshot],
+    decisions: &mut [Decision],
+) -> Result<()> {
+    if decisions.iter().all(|decision| decision.keep) {
+        return Ok(());
+    }
+    let mut finder = LastCopyFinder::new(reader, snapshots.last().copied())?;
+    for (stored, decision) in snapshots.iter().zip(decisions).rev() {
+        if !decision.keep
+            && let Some(reason) = finder.find(stored)?.reason_to_keep()
+        {
+            decision.keep = true;
+            decision.reasons = vec![reason];
+        }
+        if decision.keep {
+            finder.note_staying(stored);
+        }
+    }
+    Ok(())
+}
+
+pub(super) struct LastCopy {
+    pub path: TreePathBuf,
     pub content: ContentHash,
 }
 
-/// What one snapshot holds and no later one does.
+/// The files that one snapshot holds, and that neither a later snapshot nor the source does.
 #[derive(Default)]
-pub struct Holding {
+pub(super) struct LastCopies {
     /// Files that were removed from the source.
-    pub only_copies: Vec<File>,
+    only_copies: Vec<LastCopy>,
     /// Files that later runs could not read.
-    pub last_versions: Vec<File>,
+    last_versions: Vec<LastCopy>,
     /// Part of the snapshot cannot be read, so there may be more.
     pub is_partial: bool,
 }
 
-impl Holding {
-    /// Why the snapshot must stay, if it must.
-    pub fn reason(&self) -> Option<&'static str> {
+impl LastCopies {
+    pub(super) fn into_files(self) -> impl Iterator<Item = LastCopy> {
+        self.only_copies.into_iter().chain(self.last_versions)
+    }
+
+    fn reason_to_keep(&self) -> Option<&'static str> {
         if !self.only_copies.is_empty() {
             Some("holds a file's only copy")
         } else if !self.last_versions.is_empty() {
@@ -48,65 +75,67 @@ impl Holding {
 }
 
 /// Takes one job's snapshots, newest first.
-pub struct LastCopies<'a> {
-    repository: &'a Arc<Repository>,
-    held: Holdings,
+pub(super) struct LastCopyFinder<'a> {
+    reader: &'a Arc<Reader>,
+    /// The files of the later snapshots that stay.
+    held: HeldFiles,
     /// Snapshots that stay and are not in `held` yet. Most cleanups never need to read them.
-    unread: Vec<&'a Stored>,
+    unread: Vec<&'a StoredSnapshot>,
     /// The paths that the newest snapshot lacks altogether.
     left_out: HashSet<PathKey>,
 }
 
-impl<'a> LastCopies<'a> {
-    pub fn new(repository: &'a Arc<Repository>, newest: Option<&Stored>) -> Result<Self> {
+impl<'a> LastCopyFinder<'a> {
+    pub(super) fn new(reader: &'a Arc<Reader>, newest: Option<&StoredSnapshot>) -> Result<Self> {
         let left_out = match newest {
-            Some(newest) => left_out(repository, newest)?,
+            Some(newest) => left_out_paths(reader, newest)?,
             None => HashSet::new(),
         };
-        Ok(Self { repository, held: Holdings::default(), unread: Vec::new(), left_out })
+        Ok(Self { reader, held: HeldFiles::default(), unread: Vec::new(), left_out })
     }
 
-    pub fn note_staying(&mut self, stored: &'a Stored) {
+    pub(super) fn note_staying(&mut self, stored: &'a StoredSnapshot) {
         self.unread.push(stored);
     }
 
-    pub fn holding_of(&mut self, stored: &Stored) -> Result<Holding> {
-        let mut holding = Holding::default();
+    pub(super) fn find(&mut self, stored: &StoredSnapshot) -> Result<LastCopies> {
+        let mut found = LastCopies::default();
         let has_only_copies = stored.origin().is_some_and(|origin| origin.only_copy);
         let has_marks = stored.origin().is_some_and(|origin| origin.marked > 0);
         if !has_only_copies && !has_marks && self.left_out.is_empty() {
-            return Ok(holding);
+            return Ok(found);
         }
         for later in self.unread.drain(..) {
-            self.held.add(self.repository, later)?;
+            self.held.add(self.reader, &later.snapshot)?;
         }
         // Version 0.1.0 did not say which files were the only copies, so there any file may be one.
-        let any_may_be_only_copy = has_only_copies && !names_only_copies(self.repository, stored)?;
-        let mut walk = Walk::new(self.repository, &stored.snapshot, Selection::default())?;
-        while let Some(step) = walk.next() {
-            let Step::Entry(entry) = step? else {
-                holding.is_partial = true;
+        let any_may_be_only_copy = has_only_copies && !names_only_copies(self.reader, stored)?;
+
+        let mut walk = Walk::new(self.reader, &stored.snapshot, Selection::default())?;
+        while let Some(item) = walk.next_item()? {
+            let WalkItem::Entry(entry) = item else {
+                found.is_partial = true;
                 continue;
             };
             if self.held.has_folder(&entry) {
                 walk.skip_folder();
             }
-            let Some(line) = entry.file() else { continue };
-            if self.held.has_content(line.content) {
+            let Some(file) = entry.file() else { continue };
+            if self.held.has_content(file.content) {
                 continue;
             }
             if any_may_be_only_copy || is_only_copy(&entry) {
-                holding.only_copies.push(File { path: entry.path, content: line.content });
+                found.only_copies.push(LastCopy { path: entry.path, content: file.content });
             } else if self.could_not_be_read(&entry) && !self.held.has_path(&entry.key) {
-                holding.last_versions.push(File { path: entry.path, content: line.content });
+                found.last_versions.push(LastCopy { path: entry.path, content: file.content });
             }
         }
-        Ok(holding)
+        Ok(found)
     }
 
     fn could_not_be_read(&self, entry: &Entry) -> bool {
-        matches!(entry.mark(), Some(Mark::CarriedOver { .. }))
-            || entry.key.lineage().any(|key| self.left_out.contains(&key))
+        let is_carried_over = matches!(entry.mark(), Some(Mark::CarriedOver { .. }));
+        is_carried_over || entry.key.lineage().any(|key| self.left_out.contains(&key))
     }
 }
 
@@ -114,25 +143,32 @@ fn is_only_copy(entry: &Entry) -> bool {
     entry.record.as_ref().is_some_and(|record| record.only_copy)
 }
 
-fn names_only_copies(repository: &Arc<Repository>, stored: &Stored) -> Result<bool> {
-    for step in Walk::new(repository, &stored.snapshot, Selection::default())? {
-        if matches!(step?, Step::Entry(entry) if is_only_copy(&entry)) {
+fn names_only_copies(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<bool> {
+    let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?;
+    while let Some(item) = walk.next_item()? {
+        if let WalkItem::Entry(entry) = item
+            && is_only_copy(&entry)
+        {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-fn left_out(repository: &Arc<Repository>, stored: &Stored) -> Result<HashSet<PathKey>> {
+fn left_out_paths(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<HashSet<PathKey>> {
     let mut keys = HashSet::new();
-    let Some(origin) = stored.origin().filter(|origin| !origin.complete) else { return Ok(keys) };
+    let Some(origin) = stored.origin() else { return Ok(keys) };
+    if origin.complete {
+        return Ok(keys);
+    }
     if origin.marked == 0 {
         // Version 0.1.0 did not say what it left out, so it may be anything under the root.
         keys.insert(PathKey::default());
         return Ok(keys);
     }
-    for step in Walk::new(repository, &stored.snapshot, Selection::default())? {
-        if let Step::Entry(entry) = step?
+    let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?;
+    while let Some(item) = walk.next_item()? {
+        if let WalkItem::Entry(entry) = item
             && entry.is_left_out()
         {
             keys.insert(entry.key);

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::Decision;
+use super::retention::Decision;
 use crate::cost::Volume;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub dry_run: bool,
     /// The repository is shared with Arius, so only rehydrated copies are deleted.
     pub shared: bool,
@@ -31,8 +31,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn totalled(self) -> Self {
+    pub(super) fn add_up_freed_bytes(&mut self) {
         let freed = [self.repacked, self.chunks, self.trees, self.segments, self.debris, self.rehydrated_copies];
-        Self { freed_bytes: freed.iter().map(|volume| volume.bytes).sum(), ..self }
+        self.freed_bytes = freed.iter().map(|volume| volume.bytes).sum();
     }
 }

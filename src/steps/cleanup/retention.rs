@@ -1,20 +1,16 @@
 //! Which snapshots `keep` keeps, and why.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::last_copies::LastCopies;
-use crate::repository::Repository;
-use crate::repository::history::Stored;
+use crate::repository::snapshots::StoredSnapshot;
 
 /// How many of the latest snapshots to keep, and for how many of the latest periods to keep the last one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Keep {
+pub(crate) struct RetentionPolicy {
     pub last: u32,
     pub hourly: u32,
     pub daily: u32,
@@ -24,7 +20,7 @@ pub struct Keep {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Decision {
+pub(crate) struct Decision {
     pub job: String,
     pub snapshot: String,
     pub keep: bool,
@@ -32,95 +28,100 @@ pub struct Decision {
 }
 
 /// `snapshots` are one job's kept ones, oldest first. Those dated after `present` are in the future.
-pub fn decide(job: &str, snapshots: &[&Stored], keep: Keep, present: Timestamp, zone: &TimeZone) -> Vec<Decision> {
-    let is_complete = |stored: &Stored| stored.origin().is_some_and(|origin| origin.complete);
-    let is_future = |stored: &Stored| stored.snapshot.timestamp > present;
-    let protected: HashSet<_> =
-        snapshots.iter().filter_map(|stored| stored.origin()).flat_map(|origin| &origin.protects).collect();
+pub(super) fn decide(
+    job: &str,
+    snapshots: &[&StoredSnapshot],
+    policy: RetentionPolicy,
+    present: Timestamp,
+    zone: &TimeZone,
+) -> Vec<Decision> {
+    let origins = snapshots.iter().filter_map(|stored| stored.origin());
+    let protected: HashSet<&String> = origins.flat_map(|origin| &origin.protects).collect();
     let newest_complete = snapshots.iter().rposition(|stored| is_complete(stored));
+
     // An incomplete snapshot takes no place from a complete one. Yet it may be all there is of its period, so it
     // stays if the rules would keep it were all counted alike.
-    let (mut complete, mut all) = (Quotas::new(keep), Quotas::new(keep));
-    let decisions = snapshots.iter().enumerate().rev().map(|(at, stored)| {
-        let mut reasons = match stored.origin() {
-            None => vec!["made by Arius"],
-            Some(_) if is_future(stored) => vec!["dated in the future"],
-            Some(origin) => {
-                let among_all = all.take(stored, zone);
-                if origin.complete { complete.take(stored, zone) } else { among_all }
-            }
+    let mut rules_for_complete = Rules::new(policy);
+    let mut rules_for_all = Rules::new(policy);
+
+    let mut decisions = Vec::new();
+    for (position, stored) in snapshots.iter().enumerate().rev() {
+        let mut reasons = if stored.origin().is_none() {
+            vec!["made by Arius"]
+        } else if stored.snapshot.timestamp > present {
+            vec!["dated in the future"]
+        } else {
+            let among_all = rules_for_all.apply(stored, zone);
+            if is_complete(stored) { rules_for_complete.apply(stored, zone) } else { among_all }
         };
-        let guards = [
-            (at + 1 == snapshots.len(), "newest"),
-            (Some(at) == newest_complete && at + 1 < snapshots.len(), "newest complete"),
-            (protected.contains(&stored.name), "holds the last good bytes of a damaged file"),
-        ];
-        reasons.extend(guards.into_iter().filter(|(holds, _)| *holds).map(|(_, reason)| reason));
+        if position + 1 == snapshots.len() {
+            reasons.push("newest");
+        } else if Some(position) == newest_complete {
+            reasons.push("newest complete");
+        }
+        if protected.contains(&stored.name) {
+            reasons.push("holds the last good bytes of a damaged file");
+        }
+
         let keep = !reasons.is_empty();
         if !keep {
             reasons.push(if is_complete(stored) { "no rule keeps it" } else { "incomplete" });
         }
-        Decision { job: job.to_owned(), snapshot: stored.name.clone(), keep, reasons }
-    });
-    let mut decisions: Vec<_> = decisions.collect();
+        decisions.push(Decision { job: job.to_owned(), snapshot: stored.name.clone(), keep, reasons });
+    }
     decisions.reverse();
     decisions
 }
 
-/// Keeps each expiring snapshot that is the last to hold a file that exists nowhere else.
-pub fn keep_last_holders(
-    repository: &Arc<Repository>,
-    snapshots: &[&Stored],
-    decisions: &mut [Decision],
-) -> Result<()> {
-    if decisions.iter().all(|decision| decision.keep) {
-        return Ok(());
-    }
-    let mut last_copies = LastCopies::new(repository, snapshots.last().copied())?;
-    for (stored, decision) in snapshots.iter().zip(decisions).rev() {
-        if !decision.keep
-            && let Some(reason) = last_copies.holding_of(stored)?.reason()
-        {
-            decision.keep = true;
-            decision.reasons = vec![reason];
-        }
-        if decision.keep {
-            last_copies.note_staying(stored);
-        }
-    }
-    Ok(())
+fn is_complete(stored: &StoredSnapshot) -> bool {
+    stored.origin().is_some_and(|origin| origin.complete)
 }
 
-struct Quotas([Quota; 6]);
+/// The rules of a policy, each with the periods for which it has kept a snapshot so far.
+struct Rules([Rule; 6]);
 
-struct Quota {
-    reason: &'static str,
-    /// Names the period that a time falls in. Under `last`, each snapshot is a period of its own.
-    period: Option<&'static str>,
-    most: u32,
-    taken: HashSet<String>,
+struct Rule {
+    name: &'static str,
+    /// The `strftime` format that names a time's period. Under `last`, each snapshot is a period of its own.
+    period_format: Option<&'static str>,
+    most_periods: usize,
+    periods: HashSet<String>,
 }
 
-impl Quotas {
-    fn new(keep: Keep) -> Self {
-        let rules = [
-            ("last", None, keep.last),
-            ("hourly", Some("%F %H %z"), keep.hourly),
-            ("daily", Some("%F"), keep.daily),
-            ("weekly", Some("%G %V"), keep.weekly),
-            ("monthly", Some("%Y %m"), keep.monthly),
-            ("yearly", Some("%Y"), keep.yearly),
-        ];
-        Self(rules.map(|(reason, period, most)| Quota { reason, period, most, taken: HashSet::new() }))
-    }
-
-    /// Call with the newest first.
-    fn take(&mut self, stored: &Stored, zone: &TimeZone) -> Vec<&'static str> {
-        let local = stored.snapshot.timestamp.to_zoned_datetime(zone.clone());
-        let keeps = |quota: &mut Quota| {
-            let period = quota.period.map_or_else(|| stored.name.clone(), |format| local.strftime(format).to_string());
-            (quota.taken.len() < quota.most as usize && quota.taken.insert(period)).then_some(quota.reason)
+impl Rules {
+    fn new(policy: RetentionPolicy) -> Self {
+        let rule = |name, period_format, count: u32| Rule {
+            name,
+            period_format,
+            most_periods: count as usize,
+            periods: HashSet::new(),
         };
-        self.0.iter_mut().filter_map(keeps).collect()
+        Self([
+            rule("last", None, policy.last),
+            rule("hourly", Some("%F %H %z"), policy.hourly),
+            rule("daily", Some("%F"), policy.daily),
+            rule("weekly", Some("%G %V"), policy.weekly),
+            rule("monthly", Some("%Y %m"), policy.monthly),
+            rule("yearly", Some("%Y"), policy.yearly),
+        ])
+    }
+
+    /// The names of the rules that keep this snapshot. The snapshots must come newest first.
+    fn apply(&mut self, stored: &StoredSnapshot, zone: &TimeZone) -> Vec<&'static str> {
+        let local_time = stored.snapshot.timestamp.to_zoned_datetime(zone.clone());
+        let mut names = Vec::new();
+        for rule in &mut self.0 {
+            if rule.periods.len() >= rule.most_periods {
+                continue;
+            }
+            let period = match rule.period_format {
+                Some(format) => local_time.strftime(format).to_string(),
+                None => stored.name.clone(),
+            };
+            if rule.periods.insert(period) {
+                names.push(rule.name);
+            }
+        }
+        names
     }
 }

@@ -2,144 +2,155 @@
 //!
 //! It forgets nothing unless it is told to with `drop_lost`.
 
-mod rebuild;
+mod evidence;
+mod new_index;
+mod report;
+mod resolve;
 mod salvage;
 mod snapshots;
+mod survey;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use serde::Serialize;
-
 use super::counted;
-use crate::format::layout;
 use crate::monitor::Monitor;
-use crate::repository::history::{Remembered, Stored};
-use crate::repository::usage::Usage;
-use crate::repository::{self, ChunkWriter, Freshness, Index, Locked, Probe, Repository, Trust, keys};
-use rebuild::{Rebuild, Resolved};
+use crate::repository::chunks::{ChunkWriter, Deduplicate};
+use crate::repository::open::keys;
+use crate::repository::snapshots::{LocalCopies, StoredSnapshot};
+use crate::repository::state::UnfinishedRepair;
+use crate::repository::trees::Usage;
+use crate::repository::{BlobId, CacheMode, Index, Reader, Repository, Result, Writer, refuse};
+use new_index::NewIndex;
+use survey::Survey;
 
-const DROPPING: &str = "drop-lost\n";
+pub(crate) use report::Report;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     /// Forget content that is missing or damaged, so that the next archive stores it again.
     pub drop_lost: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
-    pub listed_chunks: u64,
-    /// Chunks with no metadata, no sidecar, no manifest and no index entry.
-    pub skipped_chunks: u64,
-    pub rebuilt_entries: u64,
-    pub rebuilt_shards: u64,
-    pub uploaded_shards: u64,
-    pub deleted_stale_shards: u64,
-    pub thin_chunks_written: u64,
-    /// The other blobs that were lost or damaged and are whole again.
-    pub restored: Vec<String>,
-    /// Good members of damaged tars that were copied into new ones.
-    pub salvaged_files: u64,
-    pub dropped_entries: u64,
-    pub dropped_snapshots: Vec<String>,
-    /// The paths that some snapshot cannot restore until an archive stores them again.
-    pub lost_paths: u64,
-    /// In a shared repository, the snapshot that tells Arius that the index has changed.
-    pub snapshot: Option<String>,
-}
-
-pub fn run(repository: &repository::Options, options: &Options, monitor: &Monitor) -> Result<Report> {
-    let locked = Probe::new(repository, monitor)?.lock(Freshness::FromStore)?;
-    let (remembered, was_unfinished) = (Remembered::load(&locked), locked.repair_is_unfinished());
-    locked.state.repair_marker().write(if options.drop_lost { DROPPING } else { "\n" })?;
-    if !was_unfinished {
-        locked.state.set_cache_aside()?;
-        remembered.save(&locked);
+pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
+    let lock = repository.lock(CacheMode::Uncached, monitor)?;
+    let local_copies = LocalCopies::load(&lock);
+    let is_resumed = lock.state.unfinished_repair().is_some();
+    lock.state.begin_repair(UnfinishedRepair { drop_lost: options.drop_lost })?;
+    if !is_resumed {
+        lock.state.set_cache_aside()?;
+        local_copies.save(&lock);
     }
-    let report = repair(&locked, repository, *options, &remembered, was_unfinished)?;
-    locked.confirm()?;
+    let report = Repair { writer: &lock, options: *options, local_copies, is_resumed }.run()?;
+    lock.confirm_lock()?;
     Ok(report)
 }
 
-/// No other writing may start before an interrupted repair has finished. A writer holds the lock, so it can see to that.
-pub fn finish_interrupted(locked: &Locked, repository: &repository::Options) -> Result<()> {
-    if let Some(marker) = locked.state.repair_marker().read() {
-        locked.monitor.notice("finishing a repair that was interrupted");
-        repair(locked, repository, Options { drop_lost: marker == DROPPING }, &Remembered::load(locked), true)?;
+/// No other writing may start before an interrupted repair has finished, so every writer calls this first.
+pub(crate) fn finish_interrupted(writer: &Arc<Writer>) -> Result<()> {
+    // A dry run changes nothing, so it has nothing to wait for.
+    if writer.state.is_read_only() {
+        return Ok(());
     }
+    let Some(UnfinishedRepair { drop_lost }) = writer.state.unfinished_repair() else { return Ok(()) };
+    writer.monitor.notice("finishing a repair that was interrupted");
+    let local_copies = LocalCopies::load(writer);
+    Repair { writer, options: Options { drop_lost }, local_copies, is_resumed: true }.run()?;
     Ok(())
 }
 
 /// A restore needs no repair to have finished, unless the index still lacks something of its snapshot.
-pub fn finish_for_restore(opened: &Arc<Repository>, repository: &repository::Options, stored: &Stored) -> Result<()> {
-    if !opened.repair_is_unfinished() || Usage::of_files(opened, &Index::open(opened)?, &[stored])?.unindexed == 0 {
+pub(crate) fn finish_for_restore(repository: &Repository, reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<()> {
+    if reader.state.unfinished_repair().is_none() {
         return Ok(());
     }
-    let finish = || {
-        let locked = Probe::new(repository, &opened.monitor)?.lock(Freshness::FromStore)?;
-        finish_interrupted(&locked, repository)?;
-        locked.confirm()
-    };
+    let usage = Usage::of_files(reader, &Index::open(reader)?, &[stored])?;
+    if usage.unindexed == 0 {
+        return Ok(());
+    }
     // The store may be read-only. The restore then gets what it can, and names the rest.
-    if let Err(error) = finish() {
-        opened.monitor.notice(format!("the repair could not be finished: {error:#}"));
+    if let Err(error) = lock_and_finish(repository, &reader.monitor) {
+        reader.monitor.notice(format!("the repair could not be finished: {error}"));
     }
     Ok(())
 }
 
-fn repair(
-    locked: &Locked,
-    repository: &repository::Options,
-    options: Options,
-    remembered: &Remembered,
-    was_unfinished: bool,
-) -> Result<Report> {
-    locked.monitor.begin("repairing");
-    let mut report = Report::default();
-    let (writer, resolved) = resolve(locked, repository, options, &mut report).inspect_err(|_| {
-        // No shard has changed yet. A failure that lasts must not keep every writer out.
-        let _ = (!was_unfinished).then(|| locked.state.repair_marker().remove());
-    })?;
-    if !options.drop_lost
-        && let needed = snapshots::needed_chunks(locked, remembered, &resolved.lost)?
-        && let Some(chunk) = needed.first()
-    {
-        // The index is as it was, so there is nothing to hold other work back for.
-        locked.state.repair_marker().remove()?;
-        bail!(
-            "{} is missing, and with it the only copy of some content ({} missing in all), so the index was left as it is; \
-             put the chunk back if you can, or run `arius-run repair --drop-lost`",
-            layout::chunk(*chunk),
-            counted(needed.len() as u64, "chunk")
-        );
-    }
-    resolved.write(&writer, &mut report)?;
-    snapshots::mend(locked, &writer, remembered, options, &mut report)?;
-    if options.drop_lost {
-        snapshots::note_losses(locked, &writer, &mut report)?;
-        locked.state.set_suspects([].iter())?;
-    }
-    if locked.settings.shared {
-        report.snapshot = snapshots::announce_index(locked, &writer.index)?;
-    }
-    locked.state.repair_marker().remove()?;
-    Ok(report)
+fn lock_and_finish(repository: &Repository, monitor: &Monitor) -> Result<()> {
+    let lock = repository.lock(CacheMode::Uncached, monitor)?;
+    finish_interrupted(&lock)?;
+    lock.confirm_lock()
 }
 
-fn resolve(
-    locked: &Locked,
-    repository: &repository::Options,
+/// A repair that the state folder records as begun.
+struct Repair<'a> {
+    writer: &'a Arc<Writer>,
     options: Options,
-    report: &mut Report,
-) -> Result<(Arc<ChunkWriter>, Resolved)> {
-    report.restored = keys::mend(locked, repository)?;
-    let writer = ChunkWriter::new(locked, Index::open(locked)?, Trust::AllChunks, false)?;
-    let mut rebuild = Rebuild::gather(&writer, report)?;
-    if options.drop_lost && salvage::run(&writer, &rebuild.wrong_length, report)? {
-        rebuild = Rebuild::gather(&writer, report)?;
+    local_copies: LocalCopies,
+    /// An earlier repair was interrupted, and may have changed some shards.
+    is_resumed: bool,
+}
+
+impl Repair<'_> {
+    fn run(&self) -> Result<Report> {
+        let writer = self.writer;
+        writer.monitor.begin("repairing");
+        let mut report = Report::default();
+        let (chunks, new_index) = match self.work_out_index(&mut report) {
+            Ok(worked_out) => worked_out,
+            Err(error) => {
+                // No shard has changed yet, and a failure that lasts must not keep every writer out.
+                if !self.is_resumed {
+                    let _ = writer.state.end_repair();
+                }
+                return Err(error);
+            }
+        };
+        if !self.options.drop_lost {
+            self.refuse_to_lose_content(&new_index)?;
+        }
+
+        new_index.write(&chunks, &mut report)?;
+        snapshots::restore_lost(&chunks, &self.local_copies, self.options, &mut report)?;
+        if self.options.drop_lost {
+            report.lost_paths = snapshots::record_losses(&chunks)?;
+            writer.state.set_suspect_chunks(&BTreeSet::new())?;
+        }
+        if writer.settings.shared {
+            report.snapshot = snapshots::announce_index(writer, &chunks.index)?;
+        }
+        writer.state.end_repair()?;
+        Ok(report)
     }
-    rebuild.add_bundles()?;
-    let resolved = rebuild.resolve(report)?;
-    Ok((writer, resolved))
+
+    /// Restores the keys and salvages damaged chunks on the way, and changes no shard.
+    fn work_out_index(&self, report: &mut Report) -> Result<(Arc<ChunkWriter>, NewIndex)> {
+        report.restored = keys::mend(self.writer)?;
+        let chunks = ChunkWriter::new(self.writer, Index::open(self.writer)?, Deduplicate::AgainstAnyChunk)?;
+        let mut survey = Survey::take(&chunks)?;
+        if self.options.drop_lost {
+            salvage::run(&chunks, &survey.wrong_length, report)?;
+            // The first survey lacks the chunks that the salvage wrote.
+            if chunks.uploaded().chunks.count > 0 {
+                survey = Survey::take(&chunks)?;
+            }
+        }
+        survey.add_bundle_manifests(self.writer)?;
+        report.listed_chunks = survey.listed_chunks;
+        report.skipped_chunks = survey.skipped_chunks();
+        let new_index = resolve::run(&chunks, &survey)?;
+        Ok((chunks, new_index))
+    }
+
+    fn refuse_to_lose_content(&self, new_index: &NewIndex) -> Result<()> {
+        let needed = snapshots::needed_chunks(self.writer, &self.local_copies, &new_index.lost)?;
+        let Some(first) = needed.first() else { return Ok(()) };
+        // The index is as it was, so there is nothing to hold other work back for.
+        self.writer.state.end_repair()?;
+        refuse!(
+            "{} is missing, and with it the only copy of some content ({} missing in all), \
+             so the index was left as it is; put the chunk back if you can, or run `arius-run repair --drop-lost`",
+            BlobId::Chunk(*first),
+            counted(needed.len() as u64, "chunk")
+        )
+    }
 }

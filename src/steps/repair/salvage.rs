@@ -1,86 +1,115 @@
-//! For `--drop-lost`: saves what damaged chunks still hold, and then marks them as damaged.
+//! For `--drop-lost`: saves what damaged chunks still hold, and then gives each a tombstone.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use anyhow::Result;
 use bytes::Bytes;
 
 use super::Report;
 use crate::format::ChunkHash;
-use crate::format::layout::{self, ChunkKind};
-use crate::repository::{ChunkWriter, Packer, survive};
-use crate::steps::repack::copy_members;
+use crate::format::layout::ChunkKind;
+use crate::repository::chunks::{self, Chunk, ChunkSource, ChunkWriter, Packer, Sink, Supplied, catalog};
+use crate::repository::index::Lookup;
+use crate::repository::{BlobId, Error, Reader, Result};
 
-/// Chunks that were marked earlier are tried again, in case the fault lay in the reading or they have been put back.
-/// Says whether any chunk was written.
-pub fn run(writer: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report: &mut Report) -> Result<bool> {
-    let (repository, tombstones) = (&writer.repository, &writer.tombstones);
-    let marked = tombstones.names().into_iter().filter_map(|name| layout::hash_in(&name, layout::CHUNKS));
-    let suspects: BTreeSet<_> =
-        repository.state.suspects().into_iter().chain(wrong_length.iter().copied()).chain(marked).collect();
-    let lacks_good_home = |content| {
-        Ok(survive(writer.index.lookup(content))?.ok().flatten().is_none_or(|entry| suspects.contains(&entry.chunk)))
-    };
-    let written_before = writer.uploaded().chunks.count;
-    for hash in &suspects {
-        let (name, Some(chunk)) = (layout::chunk(*hash), repository.head_chunk(*hash)?) else { continue };
+pub(super) fn run(chunks: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report: &mut Report) -> Result<()> {
+    let writer = &chunks.writer;
+    let mut suspects = writer.state.suspect_chunks();
+    suspects.extend(wrong_length);
+    // Those with a tombstone are tried again, in case the fault lay in the reading or they have been put back.
+    for blob in chunks.tombstones.blobs() {
+        if let BlobId::Chunk(hash) = blob {
+            suspects.insert(hash);
+        }
+    }
+
+    for &hash in &suspects {
+        let Some(chunk) = catalog::head(writer, hash)? else { continue };
         if !chunk.holds_data() {
             continue;
         }
+        tracing::debug!(chunk = %hash, "salvaging");
+        let blob = BlobId::Chunk(hash);
         if chunk.tier.is_online() {
-            // One wrong record of the size must not condemn a good chunk, so it takes two to bound the reading.
-            let limit = match (chunk.kind(), survive(writer.index.lookup(hash.own_content()))?) {
-                (Some(ChunkKind::Large { size: Some(size) }), Ok(Some(entry))) => size.max(entry.size_bound()),
-                _ => u64::MAX,
-            };
-            if !matches!(chunk.kind(), Some(ChunkKind::Tar { .. }))
-                && let Some(size) = pour_large(writer, *hash, limit, &mut |_| Ok(()))?
-            {
+            if let Some(size) = size_if_good_large_chunk(chunks, &chunk)? {
                 // Its content is right, so it is the recorded length that is wrong.
-                if wrong_length.contains(hash) {
-                    writer.replace_large(hash.own_content(), size, |sink| {
-                        Ok(pour_large(writer, *hash, limit, sink)?.is_some())
-                    })?;
-                    writer.drain()?;
-                    report.restored.push(name.clone());
+                if wrong_length.contains(&hash) {
+                    store_again(chunks, hash, size)?;
+                    report.restored.push(blob.clone());
                 }
-                tombstones.clear(repository, &name)?;
+                chunks.tombstones.remove(writer, &blob)?;
                 continue;
             }
-            let mut packer = Packer::new(writer, chunk.tier);
             if !matches!(chunk.kind(), Some(ChunkKind::Large { .. })) {
-                report.salvaged_files += copy_members(repository, *hash, &mut packer, lacks_good_home)?.0;
+                report.salvaged_files += copy_good_members(chunks, &chunk, &suspects)?;
             }
-            packer.close()?;
-            writer.drain()?;
         }
-        if !tombstones.has(&name) {
-            tombstones.add(repository, &name)?;
-            repository.monitor.notice(format!("{name} is damaged, and is no longer used"));
+        if !chunks.tombstones.contains(&blob) {
+            chunks.tombstones.add(writer, &blob)?;
+            writer.monitor.notice(format!("{blob} is damaged, and is no longer used"));
         }
     }
-    Ok(writer.uploaded().chunks.count > written_before)
+    Ok(())
+}
+
+/// The length of the content, if the chunk turns out to be a large one whose content has the right hash.
+fn size_if_good_large_chunk(chunks: &ChunkWriter, chunk: &Chunk) -> Result<Option<u64>> {
+    // One wrong record of the size must not condemn a good chunk, so it takes two to bound the reading.
+    // A damaged shard gives no second record.
+    let limit = match (chunk.kind(), chunks.index.look_up(chunk.hash.own_content())?) {
+        (Some(ChunkKind::Tar { .. }), _) => return Ok(None),
+        (Some(ChunkKind::Large { size: Some(size) }), Lookup::Found { entry, .. }) => size.max(entry.size_bound()),
+        (_, Lookup::Found { .. } | Lookup::Absent | Lookup::Unknown(_)) => u64::MAX,
+    };
+    read_large(&chunks.writer, chunk.hash, limit, &mut |_piece| Ok(()))
+}
+
+/// Replaces a large chunk with its own content, which records its length afresh.
+fn store_again(chunks: &Arc<ChunkWriter>, hash: ChunkHash, size: u64) -> Result<()> {
+    let supply = |sink: Sink<'_>| -> Result<Supplied> {
+        match read_large(&chunks.writer, hash, size, sink)? {
+            Some(_size) => Ok(Supplied::AsHashed),
+            None => Ok(Supplied::Changed),
+        }
+    };
+    // If this reading differs from the first, nothing is stored, and the next check finds the chunk again.
+    let _supplied = chunks::replace_large(chunks, hash.own_content(), size, supply)?;
+    chunks.writer.wait_for_uploads()
+}
+
+/// Copies into a new tar the good members that no sound chunk holds, and returns how many.
+fn copy_good_members(chunks: &Arc<ChunkWriter>, tar: &Chunk, suspects: &BTreeSet<ChunkHash>) -> Result<u64> {
+    let is_wanted = |content| match chunks.index.look_up(content)? {
+        Lookup::Found { entry, .. } => Ok(suspects.contains(&entry.chunk)),
+        // Where the shard is damaged, a copy too many is the safe mistake.
+        Lookup::Absent | Lookup::Unknown(_) => Ok(true),
+    };
+    let packer = Packer::new(chunks, tar.tier);
+    let copied = chunks::copy_members(&chunks.writer, tar.hash, &packer, is_wanted)?;
+    packer.finish()?;
+    chunks.writer.wait_for_uploads()?;
+    Ok(copied.members)
 }
 
 /// Reads a chunk as a large one, and returns its content's length if that has the right hash.
-fn pour_large(
-    writer: &ChunkWriter,
-    hash: ChunkHash,
-    limit: u64,
-    sink: &mut dyn FnMut(Bytes) -> Result<()>,
-) -> Result<Option<u64>> {
-    let (mut size, mut is_good, mut taken) = (0, false, Ok(()));
-    let read = writer.repository.read_chunk(hash, &layout::chunk(hash), true, |content| {
-        is_good = content.pour(limit, |piece| {
+fn read_large(reader: &Reader, hash: ChunkHash, limit: u64, sink: Sink<'_>) -> Result<Option<u64>> {
+    let mut size = 0;
+    let mut has_right_hash = false;
+    let mut sink_outcome = Ok(());
+    let read_outcome = chunks::read(reader, ChunkSource::large(hash), |content| {
+        has_right_hash = content.read_verified(limit, |piece| {
             size += piece.len() as u64;
-            if taken.is_ok() {
-                taken = sink(Bytes::copy_from_slice(piece));
+            if sink_outcome.is_ok() {
+                sink_outcome = sink(Bytes::copy_from_slice(piece));
             }
         })?;
         Ok(ControlFlow::Break(()))
     });
-    taken?;
-    Ok((survive(read)?.is_ok() && is_good).then_some(size))
+    sink_outcome?;
+    match read_outcome {
+        Ok(()) if has_right_hash => Ok(Some(size)),
+        Ok(()) | Err(Error::Damage(_)) => Ok(None),
+        Err(error) => Err(error),
+    }
 }

@@ -1,126 +1,191 @@
 //! The part of a repair that concerns snapshots, filetrees and attributes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use anyhow::Result;
-
+use super::new_index::LostContent;
 use super::{Options, Report};
+use crate::format::ChunkHash;
 use crate::format::snapshot::Snapshot;
-use crate::format::{ChunkHash, ContentHash, layout};
 use crate::monitor::Severity;
-use crate::repository::history::{History, Remembered, Stored, kept_name, trash_name};
-use crate::repository::holdings::Holdings;
-use crate::repository::usage::Usage;
-use crate::repository::{ChunkWriter, Index, Locked, survive};
-use crate::store::Condition;
+use crate::repository::chunks::ChunkWriter;
+use crate::repository::snapshots::{self, History, LocalCopies, StoredSnapshot, trash};
+use crate::repository::trees::{HeldFiles, Usage, losses};
+use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, Writer};
 
-/// Rewrites lost snapshots from this machine's copies. The others are given up only under `drop_lost`.
-pub fn mend(
-    locked: &Locked,
-    writer: &ChunkWriter,
-    remembered: &Remembered,
+/// A snapshot that cannot be read, or that has vanished.
+struct LostSnapshot {
+    name: String,
+    /// Where it belongs.
+    blob: BlobId,
+    has_vanished: bool,
+}
+
+/// The snapshots that were deleted on purpose.
+struct PurgedList {
+    /// Empty if the list is damaged.
+    names: BTreeSet<String>,
+    damage: Option<Damage>,
+}
+
+impl PurgedList {
+    fn read(reader: &Reader) -> Result<Self> {
+        match trash::read_purged_list(reader) {
+            Ok(names) => Ok(Self { names, damage: None }),
+            Err(Error::Damage(damage)) => Ok(Self { names: BTreeSet::new(), damage: Some(damage) }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Rewrites lost snapshots from their copies. The others are given up only under `drop_lost`.
+pub(super) fn restore_lost(
+    chunks: &ChunkWriter,
+    local_copies: &LocalCopies,
     options: Options,
     report: &mut Report,
 ) -> Result<()> {
-    let history = History::load_with_trash(locked)?;
-    let unmended = |blob: &str| {
-        let message = "is lost, and this machine has no usable copy; `arius-run repair --drop-lost` gives it up";
-        locked.monitor.problem(Severity::Incomplete, blob, message);
-    };
-    let trashed = locked.recorded_trash()?;
-    let stored = survive(locked.purged())?;
-    let mut purged = stored.clone().unwrap_or_default();
-    let damaged =
-        history.unreadable.iter().map(|unreadable| (unreadable.name.clone(), Some(unreadable.damage.blob.clone())));
-    for (name, blob) in damaged.chain(history.vanished(remembered, &purged).into_iter().map(|name| (name, None))) {
-        let target = match &blob {
-            Some(blob) => blob.clone(),
-            None if trashed.contains(&name) => trash_name(&name),
-            None => kept_name(&name),
-        };
-        match remembered.0.get(&name).or(history.stray_copies.get(&name)) {
-            // One that is gone altogether may have been deleted on purpose, and its data with it.
-            Some(copy) if blob.is_some() || stored.is_ok() && is_whole(locked, &writer.index, &name, copy)? => {
-                locked.write_snapshot(&target, copy, Condition::Always)?;
-                report.restored.push(target);
+    let writer = &chunks.writer;
+    let history = History::load_with_trash(writer)?;
+    let trashed = trash::read_trashed_list(writer)?;
+    let mut purged = PurgedList::read(writer)?;
+    let mut has_new_purged = false;
+
+    for lost in lost_snapshots(&history, local_copies, &trashed, &purged.names) {
+        let copy = local_copies.get(&lost.name).or(history.stray_copies.get(&lost.name));
+        if let Some(copy) = copy
+            && may_restore(chunks, &lost, copy, &purged)?
+        {
+            snapshots::rewrite(writer, &lost.blob, copy)?;
+            report.restored.push(lost.blob);
+        } else if options.drop_lost {
+            if purged.names.insert(lost.name.clone()) {
+                has_new_purged = true;
             }
-            _ if options.drop_lost => {
-                purged.insert(name.clone());
-                if let Some(blob) = blob {
-                    locked.copy_small_blob(&blob, &format!("{}{blob}", layout::DAMAGED))?;
-                    locked.delete_all([blob])?;
-                }
-                report.dropped_snapshots.push(name);
+            if !lost.has_vanished {
+                snapshots::set_aside(writer, &lost.blob)?;
             }
-            _ => unmended(&target),
+            report.dropped_snapshots.push(lost.name);
+        } else {
+            report_still_lost(writer, &lost.blob);
         }
     }
-    match stored {
-        Ok(unchanged) if unchanged == purged => {}
-        Err(damage) if !options.drop_lost => unmended(&damage.blob),
-        _ => locked.write_purged(&purged)?,
+
+    match &purged.damage {
+        Some(damage) if !options.drop_lost => report_still_lost(writer, damage.blob()),
+        None if !has_new_purged => {}
+        _ => trash::write_purged_list(writer, &purged.names)?,
     }
     Ok(())
 }
 
-fn is_whole(locked: &Locked, index: &Index, name: &str, snapshot: &Snapshot) -> Result<bool> {
-    let stored = Stored { name: name.to_owned(), snapshot: snapshot.clone(), trashed: None };
-    let usage = Usage::of_everything(locked, index, &[&stored])?;
+fn lost_snapshots(
+    history: &History,
+    local_copies: &LocalCopies,
+    trashed: &BTreeSet<String>,
+    purged: &BTreeSet<String>,
+) -> Vec<LostSnapshot> {
+    let mut lost = Vec::new();
+    for unreadable in &history.unreadable {
+        let blob = unreadable.damage.blob().clone();
+        lost.push(LostSnapshot { name: unreadable.name.clone(), blob, has_vanished: false });
+    }
+    for name in history.vanished(local_copies, purged) {
+        let blob = if trashed.contains(&name) {
+            BlobId::TrashedSnapshot(name.clone())
+        } else {
+            BlobId::Snapshot(name.clone())
+        };
+        lost.push(LostSnapshot { name, blob, has_vanished: true });
+    }
+    lost
+}
+
+/// A snapshot that has vanished may have been deleted on purpose, and its data with it. So it comes back only if the
+/// list of purged snapshots can rule that out, and all that it needs is there.
+fn may_restore(chunks: &ChunkWriter, lost: &LostSnapshot, copy: &Snapshot, purged: &PurgedList) -> Result<bool> {
+    if !lost.has_vanished {
+        return Ok(true);
+    }
+    if purged.damage.is_some() {
+        return Ok(false);
+    }
+    let stored = StoredSnapshot { name: lost.name.clone(), snapshot: copy.clone(), trashed: None };
+    let usage = Usage::of_everything(&chunks.writer, &chunks.index, &[&stored])?;
     Ok(usage.damage.is_empty() && usage.unindexed == 0)
 }
 
-/// Of the missing chunks that held these contents, those that a snapshot needs or may need.
-pub fn needed_chunks(
-    locked: &Locked,
-    remembered: &Remembered,
-    lost: &[(ContentHash, ChunkHash)],
-) -> Result<BTreeSet<ChunkHash>> {
-    if lost.is_empty() {
-        return Ok(BTreeSet::new());
-    }
-    let history = History::load_with_trash(locked)?;
-    let purged = survive(locked.purged())?.unwrap_or_default();
-    let mut held = Holdings::default();
-    for stored in &history.snapshots {
-        held.add(locked, stored)?;
-    }
-    let is_unsure =
-        held.is_partial || !history.unreadable.is_empty() || !history.vanished(remembered, &purged).is_empty();
-    let needed = lost.iter().filter(|(content, _)| is_unsure || held.has_content(*content));
-    Ok(needed.map(|(_, chunk)| *chunk).collect())
+fn report_still_lost(reader: &Reader, blob: &BlobId) {
+    let message = "is lost, and this machine has no usable copy; `arius-run repair --drop-lost` gives it up";
+    reader.monitor.problem(Severity::Incomplete, blob.to_string(), message);
 }
 
-/// Marks damaged trees and segments, and leaves each job a list of what its snapshots have lost.
-pub fn note_losses(locked: &Locked, writer: &ChunkWriter, report: &mut Report) -> Result<()> {
-    let (history, index) = (History::load_with_trash(locked)?, &writer.index);
-    index.require_all()?;
-    for job in history.jobs() {
-        let snapshots = history.of_job(job);
-        let usage = Usage::of_everything(locked, index, &snapshots)?;
-        for damage in usage.damage.iter().filter(|damage| damage.cause.is_some()) {
-            writer.tombstones.add(locked, &damage.blob)?;
-        }
-        if usage.unindexed > 0 || !usage.damage.is_empty() {
-            let losses = usage.losses(locked, &snapshots, |content| Ok(index.lookup(content)?.is_none()))?;
-            report.lost_paths += losses.len() as u64;
-            locked.write_losses(job, &losses)?;
+/// Of the missing chunks that held these contents, those that a snapshot needs or may need.
+pub(super) fn needed_chunks(
+    reader: &Arc<Reader>,
+    local_copies: &LocalCopies,
+    lost_contents: &[LostContent],
+) -> Result<BTreeSet<ChunkHash>> {
+    let mut needed = BTreeSet::new();
+    if lost_contents.is_empty() {
+        return Ok(needed);
+    }
+    let history = History::load_with_trash(reader)?;
+    // A damaged list makes more snapshots count as vanished, which errs on the safe side.
+    let purged = PurgedList::read(reader)?;
+    let mut held = HeldFiles::default();
+    for stored in &history.snapshots {
+        held.add(reader, &stored.snapshot)?;
+    }
+    let has_lost_snapshots =
+        !history.unreadable.is_empty() || !history.vanished(local_copies, &purged.names).is_empty();
+    let any_may_be_needed = held.is_partial || has_lost_snapshots;
+    for lost in lost_contents {
+        if any_may_be_needed || held.has_content(lost.content) {
+            needed.insert(lost.chunk);
         }
     }
-    Ok(())
+    Ok(needed)
+}
+
+/// Gives corrupt trees and segments a tombstone, and leaves each job a list of the paths that its snapshots have lost.
+/// Returns how many paths that is.
+pub(super) fn record_losses(chunks: &ChunkWriter) -> Result<u64> {
+    let writer = &chunks.writer;
+    let index = &chunks.index;
+    let history = History::load_with_trash(writer)?;
+    index.require_all()?;
+
+    let mut lost_paths = 0;
+    for job in history.jobs() {
+        let snapshots = history.of_job(job);
+        let usage = Usage::of_everything(writer, index, &snapshots)?;
+        for damage in &usage.damage {
+            if let Damage::Corrupt { blob, .. } = damage {
+                chunks.tombstones.add(writer, blob)?;
+            }
+        }
+        if usage.unindexed > 0 || !usage.damage.is_empty() {
+            let is_lost = |content| Ok(index.get(content)?.is_none());
+            let job_losses = losses::find(writer, &snapshots, &usage, is_lost)?;
+            lost_paths += job_losses.len() as u64;
+            losses::write(writer, job, &job_losses)?;
+        }
+    }
+    Ok(lost_paths)
 }
 
 /// Arius trusts its cached shards until the latest snapshot changes, so that one is published again.
-pub fn announce_index(locked: &Locked, index: &Index) -> Result<Option<String>> {
-    let history = History::load(locked)?;
+pub(super) fn announce_index(writer: &Writer, index: &Index) -> Result<Option<String>> {
+    let history = History::load(writer)?;
     let Some(last_by_name) = history.snapshots.last() else { return Ok(None) };
     // After a wrong clock, the last name need not be the job's latest snapshot.
     let latest = history.latest(history.job_of(last_by_name)).unwrap_or(last_by_name);
-    let mut snapshot =
-        Snapshot { timestamp: history.next_timestamp(locked.monitor.clock.now(), true)?, ..latest.snapshot.clone() };
+    let mut snapshot = latest.snapshot.clone();
     if let Some(origin) = &mut snapshot.arius_run {
-        origin.sequence = locked.next_sequence(&history, &origin.job)?;
         origin.previous = Some(latest.name.clone());
         origin.index_checksum = Some(index.checksum());
     }
-    locked.publish(&snapshot).map(Some)
+    let name = snapshots::publish(writer, &history, snapshot)?;
+    Ok(Some(name))
 }

@@ -3,81 +3,115 @@
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-
-use super::Context;
+use super::Session;
 use super::plan::Task;
-use super::wanted::{Differences, Wanted, attributes_at};
+use super::set_attributes::{attributes_at, set_attributes, set_attributes_at};
+use super::wanted::{Differences, WantedAttributes};
 use crate::platform::{self, Attributes, Beneath, Dir, Kind};
+use crate::repository::{Context, Result};
 use crate::spool::Spool;
 
-/// Names each difference, or with `--overwrite` puts it right.
-pub fn settle(context: &Context, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
-    let mut folders = Beneath::new(root.clone());
-    for task in tasks.into_items()? {
-        context.monitor().stop.check()?;
-        let task = task?;
-        let settled = folders.parent_of(&task.path).and_then(|(dir, name)| {
-            settle_one(context, &dir, name, &task)?;
-            Ok((dir, name))
-        });
-        match settled {
-            // Whoever wrote the file may not have synced it.
-            Ok((dir, name)) if is_file(&task) && !context.options.dry_run && !dir.syncs_as_a_whole() => {
-                dir.open_file(name).and_then(|file| file.sync_all()).with_context(|| context.cannot_sync())?;
-            }
-            Ok(_) => {}
-            Err(error) => context.keep(&task.path, format!("its attributes cannot be read or set: {error}")),
-        }
-    }
-    Ok(())
-}
-
-fn is_file(task: &Task) -> bool {
-    task.wanted.record().is_none_or(|record| record.kind == Kind::File)
-}
-
-fn settle_one(context: &Context, dir: &Arc<Dir>, name: &[u8], task: &Task) -> io::Result<()> {
-    let found = attributes_at(dir, name)?;
-    let differences = task.wanted.compare(&found, context.file_systems.limits(dir));
-    if differences.any() && context.options.overwrite {
-        if !context.options.dry_run {
-            mend(context, dir, name, task, &found, differences)?;
-        }
-    } else if differences.any_mendable() {
-        context.keep_attributes(&task.path, differences);
-        return Ok(());
-    } else if differences.owner {
-        context.note_lost_owner(&task.path);
-    }
-    context.note_identical(&task.path);
-    Ok(())
-}
-
-fn mend(
-    context: &Context,
-    dir: &Arc<Dir>,
-    name: &[u8],
-    task: &Task,
-    found: &Attributes,
+/// Attributes that `--overwrite` is to put right.
+struct Mismatch {
+    found: Attributes,
     differences: Differences,
-) -> io::Result<()> {
+}
+
+/// Names each difference, or with `--overwrite` puts it right.
+pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+    let mut cursor = Beneath::new(root.clone());
+    for task in tasks.into_items()? {
+        session.monitor().stop.check()?;
+        let task = task?;
+        match reconcile_one(session, &mut cursor, &task) {
+            Ok(dir) => sync_if_needed(&dir, &task).with_context(|| session.cannot_sync())?,
+            Err(error) => report_failure(session, &task, &error),
+        }
+    }
+    Ok(())
+}
+
+/// Reports what `reconcile` would, and changes nothing.
+pub(super) fn compare(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+    let mut cursor = Beneath::new(root.clone());
+    for task in tasks.into_items()? {
+        session.monitor().stop.check()?;
+        let task = task?;
+        if let Err(error) = compare_one(session, &mut cursor, &task) {
+            report_failure(session, &task, &error);
+        }
+    }
+    Ok(())
+}
+
+/// Returns the file's folder.
+fn reconcile_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<Arc<Dir>> {
+    let (dir, name) = cursor.parent_of(&task.path)?;
+    if let Some(mismatch) = examine(session, &dir, name, task)? {
+        mend(session, &dir, name, task, &mismatch)?;
+        session.note_identical(&task.path);
+    }
+    Ok(dir)
+}
+
+fn compare_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<()> {
+    let (dir, name) = cursor.parent_of(&task.path)?;
+    if examine(session, &dir, name, task)?.is_some() {
+        session.note_identical(&task.path);
+    }
+    Ok(())
+}
+
+/// Returns what is to be mended. A file that stays as it is gets reported here.
+fn examine(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task) -> io::Result<Option<Mismatch>> {
+    let found = attributes_at(dir, name)?;
+    let differences = task.wanted.compare(&found, session.file_systems.limits(dir));
+    if differences.any() && session.options.overwrite {
+        return Ok(Some(Mismatch { found, differences }));
+    }
+    if differences.any_mendable() {
+        session.keep_attributes(&task.path, differences);
+        return Ok(None);
+    }
+    if differences.owner {
+        session.note_lost_owner(&task.path);
+    }
+    session.note_identical(&task.path);
+    Ok(None)
+}
+
+fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task, mismatch: &Mismatch) -> io::Result<()> {
     let record = match &task.wanted {
-        Wanted::Recorded(record) => record,
-        Wanted::Bare { mtime: Some(mtime), .. } => return mtime.set_as_mtime(&dir.open_file(name)?),
-        Wanted::Bare { mtime: None, .. } => return Ok(()),
+        WantedAttributes::Recorded(record) => record,
+        WantedAttributes::Unrecorded { mtime: Some(mtime), .. } => return mtime.set_as_mtime(&dir.open_file(name)?),
+        WantedAttributes::Unrecorded { mtime: None, .. } => return Ok(()),
     };
-    if !is_file(task) {
+    if record.kind != Kind::File {
         record.attributes.remove_surplus_xattrs(dir, name)?;
-        context.set_attributes_at(task, dir, name);
+        set_attributes_at(session, task, dir, name);
         return Ok(());
     }
     let file = dir.open_file(name)?;
-    if differences.xattrs {
-        // Changing them takes the right to write.
-        platform::set_mode(&file, found.mode | 0o200)?;
+    if mismatch.differences.xattrs {
+        // Changing extended attributes takes the right to write.
+        if let Some(mode) = mismatch.found.mode() {
+            platform::set_mode(&file, mode | 0o200)?;
+        }
         record.attributes.remove_surplus_xattrs(dir, name)?;
     }
-    context.set_attributes(task, dir, &file);
+    set_attributes(session, task, dir, &file);
     Ok(())
+}
+
+/// Whoever wrote the file may not have synced it.
+fn sync_if_needed(dir: &Dir, task: &Task) -> io::Result<()> {
+    let is_file = task.wanted.record().is_none_or(|record| record.kind == Kind::File);
+    if is_file && !dir.syncs_as_a_whole() {
+        dir.open_file(task.path.file_name())?.sync_all()?;
+    }
+    Ok(())
+}
+
+fn report_failure(session: &Session, task: &Task, error: &io::Error) {
+    session.keep(&task.path, format!("its attributes cannot be read or set: {error}"));
 }

@@ -1,6 +1,7 @@
 //! What a target's file system cannot keep, found out by trying.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -15,8 +16,8 @@ const TIME_STEPS: [i128; 6] = [1, 100, 1_000, 10_000_000, 1_000_000_000, COARSES
 const COARSEST_STEP: i128 = 2_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// And owners.
+pub(super) struct Limits {
+    /// It keeps modes and owners.
     pub keeps_modes: bool,
     /// Times that are closer than this many nanoseconds may be stored alike.
     pub time_step: i128,
@@ -26,33 +27,42 @@ pub struct Limits {
 
 impl Limits {
     const NONE: Self = Self { keeps_modes: true, time_step: 1, drops_last_dot: false, drops_last_space: false };
-    /// A dry run may not try, so it finds fault only with what every file system keeps.
-    const UNTRIED: Self = Self { keeps_modes: false, time_step: COARSEST_STEP, ..Self::NONE };
+    /// Without a probe, only what every file system keeps counts as a difference.
+    const UNPROBED: Self = Self { keeps_modes: false, time_step: COARSEST_STEP, ..Self::NONE };
 
-    /// FAT stores `a.` as `a`, which may be another file's name.
+    /// Whether the name would be stored as another. FAT stores `a.` as `a`, which may be another file's name.
     pub fn alters(&self, name: &[u8]) -> bool {
-        self.drops_last_dot && name.ends_with(b".") || self.drops_last_space && name.ends_with(b" ")
+        match name.last() {
+            Some(b'.') => self.drops_last_dot,
+            Some(b' ') => self.drops_last_space,
+            _ => false,
+        }
     }
 }
 
-/// Tries each file system once.
-pub struct FileSystems {
-    may_write: bool,
+/// The limits of each file system in the target. Each is probed once.
+pub(super) struct FileSystems {
+    may_probe: bool,
     by_device: Mutex<HashMap<u64, Limits>>,
 }
 
 impl FileSystems {
-    pub fn new(may_write: bool) -> Self {
-        Self { may_write, by_device: Mutex::default() }
+    /// Writes a temporary file on each file system that is not a native one.
+    pub fn probing() -> Self {
+        Self { may_probe: true, by_device: Mutex::default() }
     }
 
-    /// Where it cannot be found out, nothing is excused.
+    pub fn without_probing() -> Self {
+        Self { may_probe: false, by_device: Mutex::default() }
+    }
+
+    /// If the probe fails, the file system is taken to have no limits, so that every difference is reported.
     pub fn limits(&self, dir: &Arc<Dir>) -> Limits {
         if dir.is_native() {
             return Limits::NONE;
         }
-        if !self.may_write {
-            return Limits::UNTRIED;
+        if !self.may_probe {
+            return Limits::UNPROBED;
         }
         let Ok(before) = Stat::of(&**dir) else { return Limits::NONE };
         let mut by_device = self.by_device.lock();
@@ -60,7 +70,7 @@ impl FileSystems {
             return *limits;
         }
         let Ok(limits) = probe(dir) else { return Limits::NONE };
-        // The folder may be one that the restore otherwise leaves alone.
+        // The probe has moved the folder's time, and the restore may otherwise leave this folder alone.
         let _ = before.mtime.set_as_mtime(dir.file());
         by_device.insert(before.device, limits);
         limits
@@ -74,9 +84,7 @@ impl FileSystems {
 fn probe(dir: &Arc<Dir>) -> io::Result<Limits> {
     let staged = Staged::create(dir.clone(), PROBE)?;
     let file = &staged.file;
-    let keeps_mode =
-        |mode| platform::set_mode(file, mode).is_ok() && Stat::of(file).is_ok_and(|stat| stat.mode == mode);
-    let keeps_modes = keeps_mode(0o751) && keeps_mode(0o600);
+    let keeps_modes = keeps_mode(file, 0o751) && keeps_mode(file, 0o600);
 
     let time = FileTime { seconds: 1_600_000_001, nanos: 999_999_999 };
     let _ = time.set_as_mtime(file);
@@ -85,4 +93,8 @@ fn probe(dir: &Arc<Dir>) -> io::Result<Limits> {
 
     let drops = |ending: &[u8]| dir.stat(&[&platform::temporary_name(PROBE), ending].concat()).is_ok();
     Ok(Limits { keeps_modes, time_step, drops_last_dot: drops(b"."), drops_last_space: drops(b" ") })
+}
+
+fn keeps_mode(file: &File, mode: u32) -> bool {
+    platform::set_mode(file, mode).is_ok() && Stat::of(file).is_ok_and(|stat| stat.mode == mode)
 }

@@ -1,79 +1,86 @@
-//! A pointer goes beside each file that is now there.
+//! Writes a pointer beside each file that is now in the target.
 
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-
-use super::Context;
-use super::files::is_time_to_publish;
-use super::wanted::attributes_at;
-use crate::format::ContentHash;
+use super::Session;
+use super::file_writer::is_batch_full;
+use super::plan::PointerTask;
+use super::set_attributes::attributes_at;
+use crate::format::path::{TreePath, TreePathBuf};
 use crate::platform::{Beneath, Dir, Kind};
+use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
 use crate::spool::Spool;
 use crate::steps::listings::Listings;
 
-pub fn write(context: &Context, root: &Arc<Dir>, pointers: Spool<(Vec<u8>, ContentHash)>) -> Result<()> {
+pub(super) fn write(session: &Session, root: &Arc<Dir>, tasks: Spool<PointerTask>) -> Result<()> {
     let mut stager = Stager {
-        context,
-        folders: Beneath::new(root.clone()),
+        session,
+        cursor: Beneath::new(root.clone()),
         listings: Listings::new(root.clone()),
         writer: PointerWriter::new(root.clone()),
     };
-    let done = |pointer: &[u8], outcome: io::Result<()>| match outcome {
-        Ok(()) => context.report.lock().pointers_written += 1,
-        Err(error) => context.warn(pointer, format!("cannot be written: {error}")),
-    };
     let mut count = 0;
     let mut path_bytes = 0;
-    for pointer in pointers.into_items()? {
-        context.monitor().stop.check()?;
-        let (path, content) = pointer?;
-        if let Err(error) = stager.stage(&path, content) {
-            done(&PointerFile::name_for(&path, None), Err(error));
+    for task in tasks.into_items()? {
+        session.monitor().stop.check()?;
+        let task = task?;
+        if let Err(error) = stager.stage(&task) {
+            report(session, &PointerFile::name_for(&task.file, None), Err(error));
         }
         count += 1;
-        path_bytes += path.len();
-        if is_time_to_publish(count, path_bytes) {
-            stager.writer.publish(done).with_context(|| context.cannot_sync())?;
+        path_bytes += task.file.len();
+        if is_batch_full(count, path_bytes) {
+            stager.publish()?;
             count = 0;
             path_bytes = 0;
         }
     }
-    stager.writer.publish(done).with_context(|| context.cannot_sync())
+    stager.publish()
+}
+
+fn report(session: &Session, pointer: &[u8], outcome: io::Result<()>) {
+    match outcome {
+        Ok(()) => session.report.lock().pointers_written += 1,
+        Err(error) => session.warn(TreePath::new(pointer), format!("cannot be written: {error}")),
+    }
 }
 
 struct Stager<'a> {
-    context: &'a Context,
-    folders: Beneath,
+    session: &'a Session,
+    cursor: Beneath,
     listings: Listings,
     writer: PointerWriter,
 }
 
 impl Stager<'_> {
-    fn stage(&mut self, path: &[u8], content: ContentHash) -> io::Result<()> {
-        // A file that was not restored may have a neighbour that answers to its name.
-        let Ok((dir, name)) = self.context.place_for(&mut self.folders, path) else { return Ok(()) };
-        if self.listings.kind_of(path) != Some(Kind::File) {
+    fn stage(&mut self, task: &PointerTask) -> io::Result<()> {
+        let session = self.session;
+        // A file that was not restored gets no pointer, even if a neighbour answers to its name.
+        let Ok((dir, name)) = session.parent_for_new(&mut self.cursor, &task.file) else { return Ok(()) };
+        if self.listings.kind_of(&task.file) != Some(Kind::File) {
             return Ok(());
         }
-        let pointer = PointerFile::name_for(path, None);
-        let existing = PointerFile::read(&dir, &PointerFile::name_for(name, None));
-        if let Some(old) = existing {
-            let is_its_own = self.listings.kind_of(&pointer).is_some();
-            let may_replace = is_its_own && self.context.options.overwrite;
-            if old.content == content {
-                let has_right_mode = old.mode == PointerFile::mode_for(dir.stat(name)?.mode);
-                if has_right_mode || !is_its_own || !self.context.file_systems.limits(&dir).keeps_modes {
+        let pointer = TreePathBuf::from(PointerFile::name_for(&task.file, None));
+        if let Some(existing) = PointerFile::read(&dir, &PointerFile::name_for(name, None)) {
+            let has_exact_name = self.listings.kind_of(&pointer).is_some();
+            if existing.content == task.content {
+                let has_right_mode = existing.mode == PointerFile::mode_for(dir.stat(name)?.mode);
+                if has_right_mode || !has_exact_name || !session.file_systems.limits(&dir).keeps_modes {
                     return Ok(());
                 }
-            } else if !may_replace {
-                self.context
-                    .keep(&pointer, "it points to other content, and may be all that stands for a removed file");
+            } else if !has_exact_name || !session.options.overwrite {
+                session.keep(&pointer, "it points to other content, and may be all that stands for a removed file");
                 return Ok(());
             }
         }
-        self.writer.stage(pointer, content, &attributes_at(&dir, name)?)
+        self.writer.stage(pointer.into_bytes(), task.content, &attributes_at(&dir, name)?)
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        let session = self.session;
+        let published = self.writer.publish(|pointer, outcome| report(session, pointer, outcome));
+        published.with_context(|| session.cannot_sync())
     }
 }

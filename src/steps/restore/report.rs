@@ -9,22 +9,22 @@ use crate::steps::browse::ShownPath;
 use crate::steps::marks::ShownMark;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub dry_run: bool,
     pub snapshot: String,
     /// The run that made the snapshot could read everything.
     pub complete: bool,
     /// Every selected path that it could not read in full.
-    pub marked: Vec<Marked>,
+    pub marked: Vec<MarkedPath>,
     /// The files that the target lacked.
     pub planned: Volume,
     pub restored: Volume,
     /// Symlinks, FIFOs, sockets and device nodes.
     pub special_files: u64,
     pub identical: u64,
-    /// They differ from the snapshot, and were left as they are.
+    /// Paths that differ from the snapshot, and were left as they are.
     pub kept: u64,
-    /// The target has no place for them: its file system refuses their name or kind, or their folder is in the way.
+    /// Paths whose name or kind the target's file system refuses, or whose folder could not be made.
     pub left_out: u64,
     pub failed: u64,
     /// Paths that lack an owner, group or extended attribute that only root can give.
@@ -45,7 +45,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Marked {
+pub(crate) struct MarkedPath {
     pub path: ShownPath,
     #[serde(flatten)]
     pub mark: ShownMark,
@@ -53,7 +53,7 @@ pub struct Marked {
 
 impl Report {
     /// The same command has more to do later.
-    pub fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         !self.dry_run && self.pending_chunks + self.pending_metadata > 0
     }
 }

@@ -1,7 +1,6 @@
 //! Each parser's valid inputs, and what must hold for anything that it accepts.
 
 use std::io::{Read, Write};
-use std::ops::ControlFlow;
 use std::path::{Component, Path};
 
 use aes::cipher::block_padding::Pkcs7;
@@ -12,14 +11,11 @@ use arius_run::format::filetree::{Child, FileLine, stored_time};
 use arius_run::format::key::{RecoveryKey, WrappedKey};
 use arius_run::format::pointer::Pointer;
 use arius_run::format::snapshot::Snapshot;
-use arius_run::format::{ChunkHash, ContentHash, Hasher, attributes, bundle, compression, shard};
-use arius_run::monitor::Monitor;
-use arius_run::repository::{self, Freshness, Repository, survive};
-use arius_run::store::{Location, StoreOptions, Tier};
+use arius_run::format::{ChunkHash, attributes, bundle, compression, shard};
 
 use super::fuzz;
 use crate::support::forge::{with_checksum, without_checksum};
-use crate::support::sandbox::{FOLDER, Sandbox, noise};
+use crate::support::sandbox::noise;
 
 /// `$a` and `$b` stand for two hashes.
 fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
@@ -225,57 +221,4 @@ fn wrapped_keys() {
         assert!(!String::from_utf8_lossy(json).contains(cheap) || wrapped.open("passphrase").unwrap().is_none());
         true
     });
-}
-
-#[test]
-fn tars() {
-    let sandbox = Sandbox::with(&format!("{FOLDER}\nencrypt = false"), "");
-    sandbox.write("file", "content");
-    sandbox.archive();
-    let repository = open_folder(&sandbox);
-    let hasher = Hasher::new(b"");
-    let mut valid = Vec::new();
-    for content in [noise(1, 100), Vec::new(), noise(2, 512)] {
-        let member = bundle::Member { content: hasher.hash(&content), size: content.len() as u64 };
-        valid.extend([&member.header()[..], &content, &member.padding()].concat());
-    }
-    fuzz("tar", vec![valid], |tar| {
-        let mut tar = tar.to_vec();
-        // Headers get a right checksum, so that their other fields are read.
-        for record in tar.as_chunks_mut::<512>().0.iter_mut().filter(|record| record[257..262] == *b"ustar") {
-            let mut header = tar::Header::from_byte_slice(record).clone();
-            header.set_cksum();
-            *record = *header.as_bytes();
-        }
-        std::fs::write(sandbox.path("vault/chunks/fuzzed"), zstd::bulk::compress(&tar, -5).unwrap()).unwrap();
-        let read = repository.read_chunk(ChunkHash([0; 32]), "chunks/fuzzed", false, |content| {
-            let hash = content.hash;
-            let mut bytes = Vec::new();
-            let is_right = content.pour(1 << 20, |piece| bytes.extend_from_slice(piece))?;
-            assert_eq!(is_right, hasher.hash::<ContentHash>(&bytes) == hash);
-            Ok(ControlFlow::Continue(()))
-        });
-        survive(read).expect("a bad tar is damage, and no other error").is_ok()
-    });
-}
-
-fn open_folder(sandbox: &Sandbox) -> std::sync::Arc<Repository> {
-    let location = Location::Folder(sandbox.path("vault"));
-    let options = repository::Options {
-        store: StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() },
-        passphrase: None,
-        state_dir: sandbox.path("state"),
-        tier: Tier::Hot,
-        rehydrate_to: Tier::Hot,
-        prices: None,
-        policy: repository::Policy {
-            compression: None,
-            bundle_below: None,
-            thin_chunks: None,
-            shared_with_arius: None,
-            trash_for: Default::default(),
-            lock_wait: Default::default(),
-        },
-    };
-    Repository::open(&options, &Monitor::default(), Freshness::Traceless).unwrap()
 }

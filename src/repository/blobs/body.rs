@@ -1,0 +1,230 @@
+//! A blob of any size on its way up: compressed, verified, encrypted and staged in blocks.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use bytes::Bytes;
+
+use super::BlobId;
+use super::codec::Envelope;
+use super::link::Part;
+use super::uploads::LinkPermit;
+use crate::format::compression::Compressor;
+use crate::monitor::Unsent;
+use crate::repository::{Error, Result, Writer};
+use crate::store::{self, Block, Store, UploadId, WriteOptions};
+
+/// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
+const MOST_BLOCKS: u64 = 49_000;
+/// A block is closed once it is full, so it can run over by one piece of compressed output.
+pub(in crate::repository) const BLOCK_SLACK: usize = 160 * 1024;
+/// A bigger body is worth threads of its own, since it may be the only work there is.
+const THREADED_FROM: u64 = 256 << 20;
+/// About how much plaintext a compressor with threads can hold before it gives any output.
+const COMPRESSOR_BACKLOG: u64 = 24 << 20;
+
+/// How many threads compress one body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Threads {
+    One,
+    All,
+}
+
+impl Threads {
+    pub(in crate::repository) fn for_size(size: u64) -> Self {
+        if size >= THREADED_FROM { Self::All } else { Self::One }
+    }
+}
+
+/// Takes plaintext, and stages each full block in the background.
+pub(in crate::repository) struct BodyWriter {
+    compressor: Compressor,
+    threads: Threads,
+    blocks: BlockWriter,
+}
+
+impl BodyWriter {
+    /// `size` is the exact length of the plaintext. A tar has none yet.
+    pub fn new(writer: &Arc<Writer>, blob: &BlobId, size: Option<u64>, threads: Threads) -> Result<Self> {
+        let smallest_block = (size.unwrap_or(0) / MOST_BLOCKS) as usize;
+        let block_size = writer.profile.block_size.max(smallest_block);
+        let first_block_size = match size {
+            Some(size) => block_size.min(size as usize),
+            None => block_size,
+        };
+        let mut block = writer.buffers.take(first_block_size + BLOCK_SLACK);
+        let envelope = writer.codec.envelope(&mut block);
+        let upload = Upload::new(writer, blob)?;
+        let (outcome_sender, outcomes) = channel();
+        let staged = StagedBlocks { upload, count: 0, bytes: 0, outcomes };
+        let blocks = BlockWriter {
+            writer: writer.clone(),
+            envelope,
+            block,
+            block_size,
+            staged,
+            outcome_sender,
+            unsent: writer.monitor.unsent(),
+        };
+        let compressor = writer.codec.compressor(writer.settings.compression, size, threads)?;
+        Ok(Self { compressor, threads, blocks })
+    }
+
+    pub fn write(&mut self, plaintext: Bytes) -> Result<()> {
+        self.blocks.unsent.add(plaintext.len() as u64);
+        self.compressor.write(plaintext, &mut |piece| self.blocks.push(piece))
+    }
+
+    /// Succeeds only if the compressed bytes decoded to exactly what was written.
+    pub fn finish(mut self) -> Result<Body> {
+        self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
+        let BlockWriter { writer, envelope, mut block, staged, unsent, .. } = self.blocks;
+        writer.codec.recycle(self.compressor, self.threads);
+        envelope.finish(&mut block)?;
+        let memory = block.capacity().saturating_sub(BLOCK_SLACK);
+        Ok(Body { staged, last_block: writer.buffers.lend(block), memory, _unsent: unsent, permit: None })
+    }
+}
+
+/// Encrypts compressed bytes into blocks.
+struct BlockWriter {
+    writer: Arc<Writer>,
+    envelope: Envelope,
+    block: Vec<u8>,
+    block_size: usize,
+    staged: StagedBlocks,
+    outcome_sender: Sender<store::Result<()>>,
+    /// The plaintext that no staged block stands for yet.
+    unsent: Unsent,
+}
+
+impl BlockWriter {
+    fn push(&mut self, compressed: &[u8]) -> Result<()> {
+        if self.block.len() >= self.block_size {
+            self.stage_block()?;
+        }
+        self.envelope.append(compressed, &mut self.block)
+    }
+
+    fn stage_block(&mut self) -> Result<()> {
+        let block = self.writer.buffers.lend(std::mem::take(&mut self.block));
+        let place = self.staged.next_place();
+        self.staged.count += 1;
+        self.staged.bytes += block.len() as u64;
+
+        // The compressor may still hold some plaintext, so this is the least that the block stands for.
+        let compressed_by_now = self.unsent.bytes().saturating_sub(COMPRESSOR_BACKLOG);
+        let unsent = self.unsent.split_off(compressed_by_now.max(block.len() as u64));
+
+        let upload = self.staged.upload.clone();
+        let outcome_sender = self.outcome_sender.clone();
+        let part = Part { upload: upload.id, bytes: block.len() };
+        self.writer.uploads.submit_part(self.block_size, part, move |_permit| {
+            let outcome = upload.store.stage(&upload.name, place, block);
+            drop(unsent);
+            // Nobody listens if the body has been given up.
+            let _ = outcome_sender.send(outcome.clone());
+            Ok(outcome?)
+        })?;
+        self.block = self.writer.buffers.take(self.block_size + BLOCK_SLACK);
+        Ok(())
+    }
+}
+
+/// The blocks of one body that are staged or on their way.
+struct StagedBlocks {
+    upload: Arc<Upload>,
+    count: u32,
+    bytes: u64,
+    /// One for each block.
+    outcomes: Receiver<store::Result<()>>,
+}
+
+impl StagedBlocks {
+    fn next_place(&self) -> Block {
+        Block { upload: self.upload.id, index: self.count, offset: self.bytes }
+    }
+
+    fn wait(&self) -> Result<()> {
+        for _ in 0..self.count {
+            match self.outcomes.recv() {
+                Ok(outcome) => outcome?,
+                Err(_) => return Err(Error::Local(format!("a block of {} was not uploaded", self.upload.name))),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Frees its staged blocks when the last holder that could commit them lets go.
+struct Upload {
+    store: Arc<dyn Store>,
+    name: String,
+    id: UploadId,
+}
+
+impl Upload {
+    fn new(writer: &Writer, blob: &BlobId) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { store: writer.store()?.clone(), name: blob.to_string(), id: UploadId::random() }))
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.store.abandon(self.id);
+    }
+}
+
+/// A verified body that is not yet visible in the store.
+pub(in crate::repository) struct Body {
+    staged: StagedBlocks,
+    last_block: Bytes,
+    /// The capacity of the last block's buffer.
+    memory: usize,
+    /// Keeps the rest of the plaintext out of the progress until the body is committed.
+    _unsent: Unsent,
+    permit: Option<LinkPermit>,
+}
+
+impl Body {
+    /// Has no bytes, and only claims a size. It is for a store that discards its writes.
+    pub fn placeholder(writer: &Writer, blob: &BlobId, stored_size: u64) -> Result<Self> {
+        let upload = Upload::new(writer, blob)?;
+        let (_, outcomes) = channel();
+        let staged = StagedBlocks { upload, count: 0, bytes: stored_size, outcomes };
+        Ok(Self { staged, last_block: Bytes::new(), memory: 0, _unsent: writer.monitor.unsent(), permit: None })
+    }
+
+    pub fn stored_size(&self) -> u64 {
+        self.staged.bytes + self.last_block.len() as u64
+    }
+
+    /// Waits for a place on the link, and then runs `commit` in the background, which holds at least `memory` bytes.
+    pub fn submit(
+        mut self,
+        writer: &Writer,
+        memory: usize,
+        commit: impl FnOnce(Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let part = Part { upload: self.staged.upload.id, bytes: self.last_block.len() };
+        writer.uploads.submit_part(self.memory.max(memory), part, move |permit| {
+            self.permit = Some(permit);
+            commit(self)
+        })
+    }
+
+    /// Body, metadata and tier appear together.
+    pub fn commit(mut self, options: &WriteOptions) -> Result<()> {
+        let Upload { store, name, id } = &*self.staged.upload;
+        if self.staged.count == 0 {
+            store.put(name, self.last_block, options)?;
+            return Ok(());
+        }
+        store.stage(name, self.staged.next_place(), self.last_block)?;
+        // The commit itself needs no bandwidth.
+        self.permit = None;
+        self.staged.wait()?;
+        store.commit(name, *id, self.staged.count + 1, options)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Stores a content as a chunk of its own, under the content's hash.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{ChunkWriter, catalog, replacement};
+use crate::cost::Tier;
+use crate::format::ContentHash;
+use crate::format::layout::ChunkKind;
+use crate::format::shard::IndexEntry;
+use crate::repository::blobs::{Body, Threads};
+use crate::repository::{BlobId, Error, Result, Writer, refuse};
+use crate::store::{Condition, ErrorKind};
+
+/// Takes a content's bytes, a piece at a time.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Bytes) -> Result<()>;
+
+/// Whether the bytes that were supplied for a content are the ones that were hashed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Supplied {
+    /// They are, or none were needed. The content is stored, or on its way.
+    AsHashed,
+    /// They are not, so nothing was stored.
+    Changed,
+}
+
+/// How a large chunk gets to its name.
+enum Route {
+    /// The store has it already, whole.
+    AlreadyThere(IndexEntry),
+    Direct(Condition),
+    /// By way of this temporary name, since an archived blob has the chunk's own.
+    Replacement(BlobId),
+}
+
+/// Stores a content unless the repository has it. `supply` is called only if the bytes are needed. It can fail with
+/// an error of its own, and the chunk is then never committed.
+pub(crate) fn store_large<E: From<Error>>(
+    chunks: &Arc<ChunkWriter>,
+    content: ContentHash,
+    size: u64,
+    supply: impl FnOnce(Sink<'_>) -> Result<Supplied, E>,
+) -> Result<Supplied, E> {
+    let Some(_claim) = chunks.claim_if_new(content)? else { return Ok(Supplied::AsHashed) };
+    replace_large(chunks, content, size, supply)
+}
+
+/// The same, whatever the index says. A whole large chunk under that name is still left alone.
+pub(crate) fn replace_large<E: From<Error>>(
+    chunks: &Arc<ChunkWriter>,
+    content: ContentHash,
+    size: u64,
+    supply: impl FnOnce(Sink<'_>) -> Result<Supplied, E>,
+) -> Result<Supplied, E> {
+    let mut blob = BlobId::Chunk(content.own_chunk());
+    let mut condition = Condition::Absent;
+    match find_route(chunks, content, size)? {
+        Route::AlreadyThere(entry) => {
+            chunks.add_to_index(&[entry])?;
+            return Ok(Supplied::AsHashed);
+        }
+        Route::Direct(Condition::Absent) => clear_abandoned_blocks(&chunks.writer, &blob, size)?,
+        Route::Direct(overwrite) => condition = overwrite,
+        Route::Replacement(temporary) => blob = temporary,
+    }
+
+    let mut body = chunks.committer.begin(blob.clone(), Some(size), Threads::for_size(size))?;
+    if body.needs_bytes() && supply(&mut |piece| body.write(piece))? == Supplied::Changed {
+        return Ok(Supplied::Changed);
+    }
+    let body = body.finish(&chunks.writer, size)?;
+    chunks.note_uploading(content, size);
+    chunks.committer.count_large_content(size);
+
+    let tier = chunks.writer.settings.tier;
+    let entry = IndexEntry { content, chunk: content.own_chunk(), size, stored_size: body.stored_size(), tier };
+    let shared = chunks.clone();
+    body.submit(&chunks.writer, 0, move |body| match blob {
+        BlobId::Chunk(_) => commit_directly(&shared, body, entry, condition),
+        temporary => commit_as_replacement(&shared, body, entry, &temporary),
+    })?;
+    Ok(Supplied::AsHashed)
+}
+
+fn find_route(chunks: &ChunkWriter, content: ContentHash, size: u64) -> Result<Route> {
+    let hash = content.own_chunk();
+    let Some(existing) = catalog::head(&chunks.writer, hash)? else { return Ok(Route::Direct(Condition::Absent)) };
+    let is_whole = existing.holds_data() && !existing.has_wrong_length() && !chunks.tombstones.contains_chunk(hash);
+    match existing.kind() {
+        Some(ChunkKind::Large { .. }) if is_whole => Ok(Route::AlreadyThere(existing.entry(content, size))),
+        Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => {
+            refuse!("{} is taken by a chunk of another kind", BlobId::Chunk(hash))
+        }
+        // What has the name is an unfinished upload, a damaged chunk or a thin chunk.
+        _ if existing.tier.is_online() => Ok(Route::Direct(Condition::Always)),
+        _ => Ok(Route::Replacement(replacement::temporary_blob(hash))),
+    }
+}
+
+fn commit_directly(chunks: &ChunkWriter, body: Body, entry: IndexEntry, condition: Condition) -> Result<()> {
+    let mut options = chunks.committer.options(kind_of(&entry), entry.stored_size, entry.tier);
+    options.condition = condition;
+    let Err(error) = chunks.committer.commit(body, &options) else {
+        chunks.tombstones.remove(&chunks.writer, &BlobId::Chunk(entry.chunk))?;
+        return chunks.add_to_index(&[entry]);
+    };
+    // An earlier try of this request, or a dead writer's last one, may have landed since the name was looked at.
+    let is_name_taken = match &error {
+        Error::Offline(_) => true,
+        Error::Store(error) => error.kind == ErrorKind::Conflict,
+        _ => false,
+    };
+    if is_name_taken && let Route::AlreadyThere(existing) = find_route(chunks, entry.content, entry.size)? {
+        return chunks.add_to_index(&[existing]);
+    }
+    Err(error)
+}
+
+fn commit_as_replacement(chunks: &ChunkWriter, body: Body, entry: IndexEntry, temporary: &BlobId) -> Result<()> {
+    // It must be online to be copied, and Hot has no minimum stay.
+    let options = chunks.committer.options(kind_of(&entry), entry.stored_size, Tier::Hot);
+    chunks.committer.commit(body, &options)?;
+    replacement::install(chunks, temporary, entry, &options.metadata)
+}
+
+fn kind_of(entry: &IndexEntry) -> ChunkKind {
+    ChunkKind::Large { size: Some(entry.size) }
+}
+
+/// Azure keeps the blocks of unfinished uploads until a week after the last one, and allows 100,000 under a name.
+/// Deleting the name, which must hold no blob, clears them.
+fn clear_abandoned_blocks(writer: &Writer, blob: &BlobId, size: u64) -> Result<()> {
+    // A shorter file would have to fail tens of thousands of times, so it is spared the request.
+    if !writer.profile.remote || size <= 2 * writer.profile.block_size as u64 {
+        return Ok(());
+    }
+    match writer.delete(blob) {
+        // A credential that may not delete can still upload.
+        Err(Error::Store(error)) if error.kind == ErrorKind::Denied => Ok(()),
+        outcome => outcome,
+    }
+}

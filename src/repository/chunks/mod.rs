@@ -1,0 +1,28 @@
+//! The contents of files. A large one is a chunk of its own, and small ones share a chunk that is a tar.
+
+pub(crate) mod bundles;
+pub(crate) mod catalog;
+mod claims;
+mod commit;
+pub(crate) mod for_arius;
+#[cfg(test)]
+mod fuzz;
+pub(crate) mod health;
+pub(crate) mod hydration;
+mod large;
+mod packer;
+mod reader;
+mod recovery;
+mod rehydrator;
+mod repack;
+mod replacement;
+mod writer;
+
+pub(crate) use catalog::Chunk;
+pub(crate) use commit::Uploaded;
+pub(crate) use large::{Sink, Supplied, replace_large, store_large};
+pub(crate) use packer::{Packer, TarWriter};
+pub(crate) use reader::{ChunkSource, Content, drop_from_page_cache, read};
+pub(crate) use rehydrator::{ArchivedBlob, PriorityRaise, Rehydrator};
+pub(crate) use repack::copy_members;
+pub(crate) use writer::{ChunkWriter, Deduplicate, Placement};

@@ -1,0 +1,150 @@
+//! Packs small contents into tars, in the order in which they come. Every tar is packed here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::commit::ChunkBody;
+use super::{ChunkWriter, bundles};
+use crate::cost::Tier;
+use crate::format::bundle::{self, Member, TAR_SIZE};
+use crate::format::layout::ChunkKind;
+use crate::format::shard::IndexEntry;
+use crate::format::{ChunkHash, ContentHash};
+use crate::platform::random;
+use crate::repository::blobs::{Body, Threads};
+use crate::repository::{BlobId, Result};
+
+const NEARLY_FULL: u64 = TAR_SIZE / 8 * 7;
+
+/// Lets several threads pack at once, each with a [`TarWriter`]. A tar that one leaves open, the next fills up.
+pub(crate) struct Packer {
+    chunks: Arc<ChunkWriter>,
+    tier: Tier,
+    /// The tars that are neither full nor being written to.
+    open_tars: Mutex<Vec<Tar>>,
+}
+
+struct Tar {
+    /// Random, so that the tar can go up as it is packed.
+    name: ChunkHash,
+    body: ChunkBody,
+    members: Vec<Member>,
+    /// Of the members with their headers, before compression.
+    size: u64,
+}
+
+impl Packer {
+    pub(crate) fn new(chunks: &Arc<ChunkWriter>, tier: Tier) -> Self {
+        Self { chunks: chunks.clone(), tier, open_tars: Mutex::default() }
+    }
+
+    /// `threads` holds for the tars that this writer begins.
+    pub(crate) fn tar_writer(&self, threads: Threads) -> TarWriter<'_> {
+        TarWriter { packer: self, threads, tar: None }
+    }
+
+    /// Starts the upload of every open tar. Every [`TarWriter`] must have been dropped.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let open_tars = std::mem::take(&mut *self.open_tars.lock());
+        for tar in open_tars {
+            self.upload(tar)?;
+        }
+        Ok(())
+    }
+
+    fn open_tar(&self, threads: Threads) -> Result<Tar> {
+        if let Some(tar) = self.open_tars.lock().pop() {
+            return Ok(tar);
+        }
+        let name = ChunkHash(random());
+        let body = self.chunks.committer.begin(BlobId::Chunk(name), None, threads)?;
+        Ok(Tar { name, body, members: Vec::new(), size: 0 })
+    }
+
+    fn upload(&self, tar: Tar) -> Result<()> {
+        let Tar { name, mut body, members, size } = tar;
+        let writer = &self.chunks.writer;
+        body.write(bundle::tar_end())?;
+        let body = body.finish(writer, size)?;
+        let mut memory = members.len() * size_of::<IndexEntry>();
+        if writer.settings.thin_chunks {
+            // Thin chunks take many requests, so few tars may be at that stage together.
+            memory = memory.max(2 * writer.profile.block_size);
+        }
+        let chunks = self.chunks.clone();
+        let tier = self.tier;
+        body.submit(writer, memory, move |body| commit(&chunks, name, &members, body, tier))
+    }
+}
+
+/// The manifest goes first, so that no committed tar lacks one.
+fn commit(chunks: &ChunkWriter, tar: ChunkHash, members: &[Member], body: Body, tier: Tier) -> Result<()> {
+    let stored_size = body.stored_size();
+    bundles::write(&chunks.writer, tar, members)?;
+    let options = chunks.committer.options(ChunkKind::Tar { ours: true }, stored_size, tier);
+    chunks.committer.commit(body, &options)?;
+    tracing::debug!(%tar, members = members.len(), stored_size, "committed a tar");
+    let mut entries = Vec::with_capacity(members.len());
+    for member in members {
+        entries.push(IndexEntry { content: member.content, chunk: tar, size: member.size, stored_size, tier });
+    }
+    chunks.add_tar_to_index(tar, &entries)
+}
+
+/// Adds contents to one tar after another. When it is dropped, its unfinished tar goes back to the [`Packer`].
+pub(crate) struct TarWriter<'a> {
+    packer: &'a Packer,
+    threads: Threads,
+    tar: Option<Tar>,
+}
+
+impl TarWriter<'_> {
+    /// Adds a content unless the repository has it. `pieces` must be the very bytes that were hashed.
+    pub(crate) fn add_if_new(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
+        let Some(_claim) = self.packer.chunks.claim_if_new(content)? else { return Ok(()) };
+        self.add(content, pieces)
+    }
+
+    /// Adds a content, whatever the index says.
+    pub(super) fn add(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
+        // The tar is put back only on success, so one that fails half way through a member is never committed.
+        let mut tar = match self.tar.take() {
+            Some(tar) => tar,
+            None => self.packer.open_tar(self.threads)?,
+        };
+        let size = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let member = Member { content, size };
+        tar.body.write(member.header())?;
+        for piece in pieces {
+            tar.body.write(piece)?;
+        }
+        tar.body.write(member.padding())?;
+        tar.members.push(member);
+        tar.size += bundle::room_for(size);
+        self.packer.chunks.note_uploading(content, size);
+        self.packer.chunks.committer.count_member(size);
+        if tar.size >= TAR_SIZE {
+            return self.packer.upload(tar);
+        }
+        self.tar = Some(tar);
+        Ok(())
+    }
+
+    /// A few members more would come from far away in the source, and are better off with their neighbours.
+    pub(crate) fn upload_if_nearly_full(&mut self) -> Result<()> {
+        match self.tar.take_if(|tar| tar.size >= NEARLY_FULL) {
+            Some(tar) => self.packer.upload(tar),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for TarWriter<'_> {
+    fn drop(&mut self) {
+        if let Some(tar) = self.tar.take() {
+            self.packer.open_tars.lock().push(tar);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! One operation's read-only view of a repository.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::blobs::{Codec, Plaintext, ReadOnlyStore};
+use super::open::Identity;
+use super::state::{Cache, State};
+use super::{BlobId, CacheMode, Damage, Options, Result, Settings};
+use crate::format::config::Config;
+use crate::format::{Hasher, Malformed};
+use crate::monitor::Monitor;
+use crate::store::{ETag, Profile};
+
+/// Reads a repository whose passphrase has been proved. It takes no lock, and has no way to change the store.
+///
+/// It counts its requests on one operation's monitor, and obeys that operation's stop signal.
+pub(crate) struct Reader {
+    pub options: Arc<Options>,
+    pub settings: Settings,
+    pub profile: Profile,
+    pub state: State,
+    pub monitor: Monitor,
+    pub(super) store: ReadOnlyStore,
+    pub(super) identity: Identity,
+    pub(super) codec: Arc<Codec>,
+    pub(super) cache: Cache,
+    /// The warnings that have been given. A step may load the history several times.
+    warnings: Mutex<HashSet<String>>,
+}
+
+impl Reader {
+    pub(super) fn new(
+        options: Arc<Options>,
+        store: ReadOnlyStore,
+        identity: Identity,
+        codec: Arc<Codec>,
+        cache_mode: CacheMode,
+        monitor: &Monitor,
+    ) -> Result<Self> {
+        let profile = store.profile();
+        let state = match cache_mode {
+            CacheMode::Cached | CacheMode::Uncached => {
+                State::create(&options.state_dir, &identity.config, store.location())?
+            }
+            CacheMode::Stateless => State::read_only(&options.state_dir, &identity.config, store.location()),
+        };
+        let cache = match cache_mode {
+            CacheMode::Cached => Cache::open(&state.cache_file()),
+            CacheMode::Uncached | CacheMode::Stateless => Cache::temporary(),
+        };
+        Ok(Self {
+            settings: Settings::new(&options, &identity.config, profile),
+            options,
+            profile,
+            state,
+            monitor: monitor.clone(),
+            store,
+            identity,
+            codec,
+            cache,
+            warnings: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.identity.config
+    }
+
+    pub(crate) fn hasher(&self) -> &Hasher {
+        &self.codec.hasher
+    }
+
+    /// Whether the store has this blob. Its body is not read.
+    pub(crate) fn has_blob(&self, blob: &BlobId) -> Result<bool> {
+        Ok(self.store.head(&blob.to_string())?.is_some())
+    }
+
+    /// `None` unless the store keeps, and bills, the blobs that are deleted.
+    pub(crate) fn versioning_warning(&self) -> Result<Option<String>> {
+        Ok(self.store.versioning_warning()?)
+    }
+
+    /// For what is odd but loses nothing, and so leaves the exit code alone.
+    pub(super) fn warn_once(&self, message: String) {
+        let is_new = self.warnings.lock().insert(message.clone());
+        if is_new {
+            self.monitor.notice(format!("warning: {message}"));
+        }
+    }
+
+    pub(super) fn open_blob(&self, blob: &BlobId) -> Result<Plaintext> {
+        self.codec.open(&self.store, blob)
+    }
+
+    /// Reads and parses a blob whose plaintext has at most `limit` bytes.
+    pub(super) fn read_blob<T>(
+        &self,
+        blob: &BlobId,
+        limit: u64,
+        parse: impl FnOnce(Vec<u8>) -> Result<T, Malformed>,
+    ) -> Result<(T, ETag)> {
+        let mut plaintext = self.open_blob(blob)?;
+        let mut text = Vec::new();
+        plaintext.copy_to(limit, |piece| {
+            text.extend_from_slice(piece);
+            Ok(())
+        })?;
+        match parse(text) {
+            Ok(value) => Ok((value, plaintext.etag)),
+            Err(error) => Err(Damage::corrupt(blob.clone(), error).into()),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Writing and removing the small files of the state folder so that a power cut cannot undo it.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::platform::{Dir, owner};
+use crate::repository::{Context, Result};
+
+pub(super) fn create_folders(folder: &Path) -> Result<()> {
+    owner::create_folders(folder).with_context(|| format!("cannot create the state folder {}", folder.display()))
+}
+
+pub(super) fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
+    create_folders(folder_of(path))?;
+    replace(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub(super) fn remove_durably(path: &Path) -> Result<()> {
+    remove(path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = folder_of(path);
+    let mut temporary = owner::temporary_file(folder)?;
+    temporary.write_all(bytes)?;
+    temporary.as_file().sync_all()?;
+    let file = temporary.persist(path)?;
+    // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
+    file.sync_all()?;
+    Dir::open(folder)?.sync()
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        outcome => outcome?,
+    }
+    let folder = folder_of(path);
+    Dir::open(folder)?.sync()?;
+    // bindfs and sshfs ignore that sync. The sync of a new file makes the disk behind them commit its log.
+    if let Ok(temporary) = owner::temporary_file(folder) {
+        temporary.as_file().sync_all()?;
+    }
+    Ok(())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().expect("a state file lies in a folder")
+}

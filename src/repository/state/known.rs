@@ -1,0 +1,61 @@
+//! Which repositories this machine has written to at a location, so that it notices when one is gone or replaced.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{files, saved_config, short_hash};
+use crate::format::config::Config;
+use crate::repository::{Context, Result};
+use crate::store::Store;
+use crate::store::folder::FolderStore;
+
+pub(in crate::repository) struct KnownRepositories {
+    state_dir: PathBuf,
+    file: PathBuf,
+    /// Oldest first.
+    ids: Vec<String>,
+}
+
+impl KnownRepositories {
+    pub fn load(state_dir: &Path, location: &str) -> Result<Self> {
+        let file = state_dir.join("locations").join(short_hash(location));
+        let bytes = match fs::read(&file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            outcome => outcome.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let ids = text.lines().filter(|id| hex::decode(id).is_ok()).map(str::to_owned).collect();
+        Ok(Self { state_dir: state_dir.to_owned(), file, ids })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    pub fn contains(&self, config: &Config) -> bool {
+        self.ids.contains(&config.id())
+    }
+
+    /// Makes this the latest repository at the location.
+    pub fn add(&mut self, config: &Config) -> Result<()> {
+        let id = config.id();
+        if self.ids.last() == Some(&id) {
+            return Ok(());
+        }
+        self.ids.retain(|known| *known != id);
+        self.ids.push(id);
+        files::write_durably(&self.file, self.ids.join("\n").as_bytes())
+    }
+
+    /// This machine's copies of their configs, the latest first.
+    pub fn saved_configs(&self) -> impl Iterator<Item = Config> {
+        self.ids.iter().rev().filter_map(|id| saved_config(&self.state_dir, id))
+    }
+}
+
+/// Whether a run has written to a repository in this folder before.
+pub(crate) fn is_known_folder(state_dir: &Path, folder: &Path) -> bool {
+    let store = FolderStore::new(folder.to_owned());
+    KnownRepositories::load(state_dir, store.location()).is_ok_and(|known| !known.is_empty())
+}

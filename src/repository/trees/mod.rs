@@ -1,0 +1,20 @@
+//! What a snapshot holds: a filetree for each folder, and attribute segments with a line for each path.
+
+mod contents;
+mod cursor;
+mod expansion;
+pub(crate) mod losses;
+mod reader;
+mod selection;
+mod upload;
+mod usage;
+mod walk;
+mod writer;
+
+pub(crate) use contents::HeldFiles;
+pub(crate) use cursor::Cursor;
+pub(crate) use reader::{prefetch_trees, read_segment_list};
+pub(crate) use selection::Selection;
+pub(crate) use usage::Usage;
+pub(crate) use walk::{BATCH_PATH_BYTES, Entry, Walk, WalkItem};
+pub(crate) use writer::{TreeRoots, TreeWriter};

@@ -1,0 +1,159 @@
+//! Reading filetrees and attribute segments, each checked against its hash before any of it is used.
+
+use std::collections::HashSet;
+use std::io::{BufRead, Cursor, Read};
+
+use parking_lot::Mutex;
+
+use crate::format::attributes::{self, Line, Segment};
+use crate::format::filetree::{self, Child};
+use crate::format::path::DEEPEST;
+use crate::format::{Malformed, SegmentHash, TreeHash};
+use crate::parallel::spreading;
+use crate::repository::{BlobId, Damage, Error, Reader, Result};
+use crate::spool::{Spill, Spilled};
+
+/// A folder's children, in stored order.
+pub(super) struct Tree {
+    hash: TreeHash,
+    text: Box<dyn BufRead + Send>,
+    line: Vec<u8>,
+}
+
+impl Tree {
+    /// `depth` counts the folders above it. The limit on that ends a walk of trees that name each other in a circle.
+    pub(super) fn read(reader: &Reader, hash: TreeHash, depth: usize) -> Result<Self> {
+        let blob = BlobId::Tree(hash);
+        if depth > DEEPEST {
+            return Err(Damage::corrupt(blob, format!("it lies deeper than the limit of {DEEPEST} folders")).into());
+        }
+        let text = read_verified(reader, &blob, hash.0, filetree::LIMIT)?;
+        Ok(Self { hash, text, line: Vec::new() })
+    }
+
+    /// The next child, with its stored name.
+    pub(super) fn next_child(&mut self) -> Result<Option<(Child, &str)>> {
+        loop {
+            self.line.clear();
+            let length = self.text.by_ref().take(filetree::LINE_LIMIT).read_until(b'\n', &mut self.line)?;
+            if length == 0 {
+                return Ok(None);
+            }
+            if self.line.trim_ascii().is_empty() {
+                continue;
+            }
+            let blob = BlobId::Tree(self.hash);
+            if length as u64 == filetree::LINE_LIMIT {
+                return Err(Damage::corrupt(blob, format!("a line is over the limit of {length} bytes")).into());
+            }
+            return match Child::parse(&self.line) {
+                Ok(child) => Ok(Some(child)),
+                Err(error) => Err(Damage::corrupt(blob, error).into()),
+            };
+        }
+    }
+}
+
+/// Whether reading a tree or segment costs a round trip or a key derivation. Only then is it cached, or read ahead.
+pub(super) fn reads_are_slow(reader: &Reader) -> bool {
+    reader.profile.remote || reader.config().arius_first
+}
+
+/// The plaintext of a blob that is named by the hash of that plaintext.
+fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Box<dyn BufRead + Send>> {
+    reader.monitor.stop.check()?;
+    let uses_cache = reads_are_slow(reader);
+    if uses_cache && let Some(text) = reader.cache.get(&blob.to_string(), "") {
+        return Ok(Box::new(Cursor::new(text)));
+    }
+    let mut text = Spill::new(reader.state.scratch());
+    let mut hasher = reader.hasher().clone();
+    reader.open_blob(blob)?.copy_to(limit, |piece| {
+        hasher.update(piece);
+        Ok(text.push(piece)?)
+    })?;
+    if hasher.finish::<[u8; 32]>() != hash {
+        return Err(Damage::corrupt(blob.clone(), "it has the wrong hash").into());
+    }
+    let text = text.finish()?;
+    if uses_cache && let Spilled::InMemory(bytes) = &text {
+        reader.cache.put(&blob.to_string(), "", bytes);
+    }
+    Ok(text.into_reader())
+}
+
+/// The segment that a snapshot names, which lists all its other segments.
+pub(crate) fn read_segment_list(reader: &Reader, hash: SegmentHash) -> Result<Vec<Segment>> {
+    parse_segment(reader, hash, attributes::parse_list)
+}
+
+pub(super) fn read_segment(reader: &Reader, hash: SegmentHash) -> Result<Vec<Line>> {
+    parse_segment(reader, hash, attributes::parse_segment)
+}
+
+fn parse_segment<T>(reader: &Reader, hash: SegmentHash, parse: impl Fn(&[u8]) -> Result<T, Malformed>) -> Result<T> {
+    let blob = BlobId::Segment(hash);
+    let mut text = Vec::new();
+    read_verified(reader, &blob, hash.0, attributes::LIMIT)?.read_to_end(&mut text)?;
+    parse(&text).map_err(|error| Damage::corrupt(blob, error).into())
+}
+
+/// Caches every tree under these roots, where reading them one at a time would be slow.
+pub(crate) fn prefetch_trees(reader: &Reader, roots: impl Iterator<Item = TreeHash>) -> Result<()> {
+    if !reads_are_slow(reader) {
+        return Ok(());
+    }
+    let roots: HashSet<TreeHash> = roots.collect();
+    let folders = roots.iter().map(|root| Folder::root(*root, ())).collect();
+    let seen = Mutex::new(roots);
+    // Whoever walks these trees afterwards reports their damage.
+    read_in_parallel(reader, folders, |(), child, _name| match child {
+        Child::Folder(tree) if seen.lock().insert(tree) => Ok(Some(())),
+        _ => Ok(None),
+    })?;
+    Ok(())
+}
+
+/// A tree to read, with whatever the caller wants to know about it while it sees the children.
+pub(super) struct Folder<T> {
+    tree: TreeHash,
+    depth: usize,
+    tag: T,
+}
+
+impl<T> Folder<T> {
+    pub(super) fn root(tree: TreeHash, tag: T) -> Self {
+        Self { tree, depth: 0, tag }
+    }
+}
+
+/// Reads many trees at once, in no order. `visit` sees each child with its folder's tag and its stored name, and
+/// returns a tag for each folder to go into. The result is the damage to the trees that could not be read.
+pub(super) fn read_in_parallel<T: Send>(
+    reader: &Reader,
+    roots: Vec<Folder<T>>,
+    visit: impl Fn(&T, Child, &str) -> Result<Option<T>> + Sync,
+) -> Result<Vec<Damage>> {
+    let read_folder = |folder: &Folder<T>, subfolders: &mut Vec<Folder<T>>| {
+        let mut tree = Tree::read(reader, folder.tree, folder.depth)?;
+        while let Some((child, name)) = tree.next_child()? {
+            if let Some(tag) = visit(&folder.tag, child, name)?
+                && let Child::Folder(tree) = child
+            {
+                subfolders.push(Folder { tree, depth: folder.depth + 1, tag });
+            }
+        }
+        Ok(())
+    };
+    let found_damage = Mutex::new(Vec::new());
+    spreading(reader.profile.small_requests, roots, |folder| {
+        let mut subfolders = Vec::new();
+        match read_folder(&folder, &mut subfolders) {
+            Ok(()) => {}
+            Err(Error::Damage(damage)) => found_damage.lock().push(damage),
+            Err(error) => return Err(error),
+        }
+        Ok(subfolders)
+    })?;
+    Ok(found_damage.into_inner())
+}

@@ -1,0 +1,192 @@
+//! Which filetrees, segments, index entries and chunks a set of snapshots needs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::reader::{Folder, read_in_parallel, read_segment, read_segment_list};
+use super::walk::MOST_SEGMENTS_IN_FLIGHT;
+use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
+use crate::bits::Bits;
+use crate::cost::Volume;
+use crate::format::filetree::Child;
+use crate::format::shard::IndexEntry;
+use crate::format::{ChunkHash, SegmentHash, TreeHash};
+use crate::parallel::{ahead, map_in_flight};
+use crate::repository::index::Lookup;
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::{Damage, Error, Index, Reader, Result};
+
+const BATCH_ENTRIES: usize = 512;
+
+/// Each tree is read once, however many snapshots share it.
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub trees: HashSet<TreeHash>,
+    pub segments: HashSet<SegmentHash>,
+    /// The index entries, by their slots.
+    slots: Bits,
+    /// The distinct contents that are needed from each chunk.
+    pub chunks: BTreeMap<ChunkHash, Volume>,
+    /// The distinct contents that the index has.
+    pub contents: Volume,
+    /// How often a tree names a content whose entry is missing or lies in a damaged shard. Either is damage, and
+    /// [`Index::load_all`] names the damaged shards.
+    pub unindexed: u64,
+    /// Trees and segments that could not be read.
+    pub damage: Vec<Damage>,
+}
+
+impl Usage {
+    pub(crate) fn of_files(reader: &Reader, index: &Index, snapshots: &[&StoredSnapshot]) -> Result<Self> {
+        let mut usage = Self::default();
+        usage.add_files(reader, index, snapshots)?;
+        Ok(usage)
+    }
+
+    /// The same with the attribute segments, each read to prove it whole.
+    pub(crate) fn of_everything(reader: &Reader, index: &Index, snapshots: &[&StoredSnapshot]) -> Result<Self> {
+        let mut usage = Self::of_files(reader, index, snapshots)?;
+        usage.add_attributes(reader, snapshots)?;
+        Ok(usage)
+    }
+
+    /// Whether the index entry in this slot is needed.
+    pub(crate) fn uses(&self, slot: u32) -> bool {
+        self.slots.contains(slot)
+    }
+
+    /// Adds the trees and contents of these snapshots.
+    pub(crate) fn add_files(&mut self, reader: &Reader, index: &Index, snapshots: &[&StoredSnapshot]) -> Result<()> {
+        let mut roots = Vec::new();
+        for stored in snapshots {
+            if self.trees.insert(stored.snapshot.root_hash) {
+                roots.push(Folder::root(stored.snapshot.root_hash, ()));
+            }
+        }
+        let usage = Mutex::new(&mut *self);
+        let damage = read_in_parallel(reader, roots, |(), child, _name| match child {
+            Child::Folder(tree) if usage.lock().trees.insert(tree) => Ok(Some(())),
+            Child::Folder(_) => Ok(None),
+            Child::File(file) => {
+                let lookup = index.look_up(file.content)?;
+                usage.lock().add_content(lookup);
+                Ok(None)
+            }
+        })?;
+        self.damage.extend(damage);
+        Ok(())
+    }
+
+    /// Adds the attribute segments of these snapshots, and reads each to prove it whole.
+    pub(crate) fn add_attributes(&mut self, reader: &Reader, snapshots: &[&StoredSnapshot]) -> Result<()> {
+        let mut lists = Vec::new();
+        for origin in snapshots.iter().filter_map(|stored| stored.origin()) {
+            if self.segments.insert(origin.attributes) {
+                lists.push(origin.attributes);
+            }
+        }
+        let limit = reader.profile.small_requests.min(MOST_SEGMENTS_IN_FLIGHT);
+        let listed = Mutex::new(HashSet::new());
+        self.read_all(limit, lists, |list| {
+            let segments = read_segment_list(reader, list)?;
+            listed.lock().extend(segments.iter().map(|segment| segment.hash));
+            Ok(())
+        })?;
+        let mut new_segments = Vec::new();
+        for segment in listed.into_inner() {
+            if self.segments.insert(segment) {
+                new_segments.push(segment);
+            }
+        }
+        // Sorted, so that the same damage is reported first each time.
+        new_segments.sort_unstable_by_key(|segment| segment.0);
+        self.read_all(limit, new_segments, |segment| {
+            read_segment(reader, segment)?;
+            Ok(())
+        })
+    }
+
+    /// Notes the damage to those that cannot be read.
+    fn read_all(
+        &mut self,
+        limit: usize,
+        segments: Vec<SegmentHash>,
+        read: impl Fn(SegmentHash) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let damage = map_in_flight(limit, segments, |segment| match read(segment) {
+            Ok(()) => Ok(None),
+            Err(Error::Damage(damage)) => Ok(Some(damage)),
+            Err(error) => Err(error),
+        })?;
+        self.damage.extend(damage.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Adds a snapshot by walking it, and shows `visit` each entry with its index entry. Returns whether the whole
+    /// snapshot could be read. If not, the usage is reset to nothing, since it has trees whose files it lacks.
+    pub(crate) fn add_by_walking(
+        &mut self,
+        reader: &Arc<Reader>,
+        index: &Index,
+        stored: &StoredSnapshot,
+        mut visit: impl FnMut(&Entry, Option<IndexEntry>),
+    ) -> Result<bool> {
+        let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?.prefetched()?;
+        let mut is_whole = true;
+        let next_batch = || {
+            let mut entries = Vec::with_capacity(BATCH_ENTRIES);
+            let mut path_bytes = 0;
+            while is_whole && entries.len() < BATCH_ENTRIES && path_bytes < BATCH_PATH_BYTES {
+                match walk.next_item()? {
+                    Some(WalkItem::Entry(entry)) => {
+                        path_bytes += entry.path.len();
+                        entries.push(entry);
+                    }
+                    Some(WalkItem::Damaged { .. }) => is_whole = false,
+                    None => break,
+                }
+            }
+            Ok(entries)
+        };
+        ahead(next_batch, |entries| -> Result<()> {
+            for entry in &entries {
+                let indexed = self.add_entry(index, entry)?;
+                visit(entry, indexed);
+            }
+            Ok(())
+        })?;
+        if !is_whole {
+            *self = Self::default();
+            return Ok(false);
+        }
+        if let Some(origin) = stored.origin() {
+            self.segments.insert(origin.attributes);
+            for segment in read_segment_list(reader, origin.attributes)? {
+                self.segments.insert(segment.hash);
+            }
+        }
+        Ok(true)
+    }
+
+    fn add_entry(&mut self, index: &Index, entry: &Entry) -> Result<Option<IndexEntry>> {
+        if let Some(tree) = entry.tree() {
+            self.trees.insert(tree);
+        }
+        let Some(file) = entry.file() else { return Ok(None) };
+        Ok(self.add_content(index.look_up(file.content)?))
+    }
+
+    fn add_content(&mut self, lookup: Lookup) -> Option<IndexEntry> {
+        let Lookup::Found { slot, entry } = lookup else {
+            self.unindexed += 1;
+            return None;
+        };
+        if self.slots.insert(slot) {
+            self.chunks.entry(entry.chunk).or_default().add(entry.size);
+            self.contents.add(entry.size);
+        }
+        Some(entry)
+    }
+}

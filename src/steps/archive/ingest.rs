@@ -1,0 +1,37 @@
+//! The second parallel stage: read and hash the files that need it, and store every new content.
+
+use std::sync::Arc;
+
+use super::context::RunContext;
+use super::file_reader;
+use super::grouping::{self, Group, Groups};
+use super::pack::GroupPacker;
+use super::stages::{Batch, Examined, Ingested};
+use crate::parallel::Ordered;
+use crate::repository::Result;
+
+/// Reads ahead as far as a budget of memory allows.
+pub(super) fn batches(
+    context: &Arc<RunContext>,
+    examined: impl Iterator<Item = Result<Batch<Examined>>>,
+) -> impl Iterator<Item = Result<Batch<Ingested>>> {
+    let groups = Groups::new(context, examined);
+    let context = context.clone();
+    let ingest = move |group: Result<Group>| ingest_group(&context, group?);
+    // A group can take long, and must not keep the next entries from being examined.
+    Ordered::new(groups, grouping::budget(), ingest).on_own_threads()
+}
+
+fn ingest_group(context: &RunContext, group: Group) -> Result<Batch<Ingested>> {
+    let mut packer = GroupPacker::new(&context.packer, group.threads, group.turn);
+    let mut items = Vec::with_capacity(group.batch.items.len());
+    for (location, examined) in group.batch.items {
+        let ingested = match examined {
+            Examined::Done(ingested) => ingested,
+            Examined::Unread(file) => file_reader::ingest(context, &location, file, &mut packer)?,
+        };
+        items.push((location, ingested));
+    }
+    packer.finish()?;
+    Ok(Batch { items, stale_rows: group.batch.stale_rows })
+}

@@ -1,0 +1,117 @@
+//! Decides which archived files are due to be removed, and reports what became of each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::RunContext;
+use super::task::ArchivedFile;
+use super::{OnDisk, Report};
+use crate::format::path::PathKey;
+use crate::monitor::Severity;
+use crate::platform::{Beneath, Dir, FileTime, Stat};
+use crate::repository;
+use crate::source::removal::{KeptBecause, QUIET_WITHOUT_PROOF, Refusal};
+use crate::source::secrets::Secrets;
+use crate::store::{Credential, Location, Secret};
+
+const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
+
+pub(super) struct RemovalPolicy<'a> {
+    context: &'a RunContext,
+    folders: Beneath,
+    secrets: Secrets,
+}
+
+impl<'a> RemovalPolicy<'a> {
+    pub(super) fn new(context: &'a RunContext, root: Arc<Dir>) -> Self {
+        let writer = context.writer();
+        let secrets = Secrets::new(&context.options.own_files, secrets_of(&writer.options), writer.hasher());
+        Self { context, folders: Beneath::new(root), secrets }
+    }
+
+    /// The checks that come before a file's pointer is written. `None` if it passes them.
+    pub(super) fn reason_to_keep(&mut self, file: &ArchivedFile, report: &mut Report) -> Option<KeptBecause> {
+        if let Ok((dir, name)) = self.folders.parent_of(&file.path)
+            && self.secrets.is_in_file(&dir, name, file.length, file.content)
+        {
+            let path = file.path.display();
+            self.context
+                .monitor()
+                .notice(format!("{path}: not removed, since it is a secret or a file that runs need"));
+            return Some(KeptBecause::OwnFile);
+        }
+        if let OnDisk::Pointers { remove_after } = self.context.options.on_disk {
+            let time_left = remove_after.saturating_sub(quiet_for(self.context, &file.stat));
+            if !time_left.is_zero() {
+                report.come_back_in(time_left);
+                return Some(KeptBecause::TooRecent);
+            }
+        }
+        None
+    }
+
+    pub(super) fn note_removed(&self, file: &ArchivedFile, report: &mut Report) {
+        report.removed.add(file.length);
+        self.context.monitor().explain(&file.path, "replaced by its pointer");
+    }
+
+    pub(super) fn note_kept(&self, file: &ArchivedFile, reason: KeptBecause, report: &mut Report) {
+        report.count_kept(reason, file.length);
+        let reason = <&str>::from(reason).replace('_', " ");
+        self.context.monitor().explain(&file.path, format_args!("kept on disk ({reason})"));
+    }
+
+    /// For a file that was due, and failed one of the last checks.
+    pub(super) fn note_refusal(&self, file: &ArchivedFile, refusal: Refusal, report: &mut Report) {
+        let monitor = self.context.monitor();
+        let complain = |severity, cause: &str| monitor.problem(severity, &file.path, format!("not removed: {cause}"));
+        let reason = match refusal {
+            Refusal::Kept(reason) => reason,
+            Refusal::Failed(error) => {
+                complain(Severity::Incomplete, &error.to_string());
+                KeptBecause::Failed
+            }
+        };
+        match reason {
+            KeptBecause::ChunkUnconfirmed => complain(
+                Severity::Failure,
+                "the repository does not confirm its chunk; the next run stores it again, and `arius-run check` says what else is affected",
+            ),
+            KeptBecause::NoPointer => complain(Severity::Incomplete, "its pointer changed or went missing"),
+            KeptBecause::Changed => {
+                complain(Severity::Incomplete, "it changed after it was archived");
+                // The cached hash may be what was wrong, so the next run reads the file.
+                self.context.hash_cache.write(&[(PathKey::of(&file.path, false), None)]);
+                report.come_back_in(RETRY_BUSY_AFTER);
+            }
+            KeptBecause::InUse => report.come_back_in(RETRY_BUSY_AFTER),
+            KeptBecause::TooRecent => {
+                report.come_back_in(QUIET_WITHOUT_PROOF.saturating_sub(quiet_for(self.context, &file.stat)));
+            }
+            KeptBecause::OwnFile | KeptBecause::Failed => {}
+        }
+        self.note_kept(file, reason, report);
+    }
+}
+
+/// How long a file has been left alone. Its ctime counts, since a copy or a move keeps an old mtime.
+pub(super) fn quiet_for(context: &RunContext, stat: &Stat) -> Duration {
+    // An mtime in the future was set on purpose, and says nothing about when the file was last written.
+    let touched = if stat.mtime <= FileTime::now() { stat.mtime.max(stat.ctime) } else { stat.ctime };
+    let nanos = context.monitor().clock.now().as_nanosecond() - touched.as_nanos();
+    Duration::from_nanos(nanos.clamp(0, u64::MAX.into()) as u64)
+}
+
+/// Whatever opens this repository. A file that holds one of them must stay, or nothing could be restored.
+fn secrets_of(options: &repository::Options) -> Vec<Secret> {
+    let mut secrets = Vec::from_iter(options.passphrase.clone());
+    if let Location::Azure(azure) = &options.store.location {
+        match &azure.credential {
+            Credential::Key(secret) | Credential::Sas(secret) | Credential::ConnectionString(secret) => {
+                secrets.push(secret.clone());
+            }
+            Credential::Login(_) => {}
+        }
+    }
+    secrets
+}

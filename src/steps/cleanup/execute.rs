@@ -1,0 +1,143 @@
+//! Carries out the plan of a cleanup.
+//!
+//! Each thing goes only after all that could lead to it: snapshots, index entries, thin chunks, chunks, bundle
+//! manifests. A crash in between leaves only garbage, which the next cleanup finds.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::Report;
+use super::plan::{ChunkPlan, Plan, Prune, SnapshotPlan, SparseTar, ThinChunk};
+use crate::format::ChunkHash;
+use crate::format::layout::ChunkKind;
+use crate::monitor::Severity;
+use crate::parallel::in_flight;
+use crate::repository::chunks::{Chunk, ChunkWriter, Packer, copy_members, for_arius};
+use crate::repository::index::Lookup;
+use crate::repository::snapshots::{sequence, trash};
+use crate::repository::trees::Usage;
+use crate::repository::{BlobId, Result, Writer};
+use crate::spool::Spool;
+
+pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: Plan) -> Result<Report> {
+    let writer = &chunks.writer;
+    let Plan { mut report, prune, leftovers } = plan;
+    writer.monitor.begin("cleaning up");
+    let Some(Prune { snapshots, usage, chunks: mut chunk_plan }) = prune else {
+        writer.delete_all(leftovers)?;
+        return Ok(report);
+    };
+    expire_snapshots(writer, &snapshots)?;
+    let emptied_tars = repack(chunks, &chunk_plan, &usage, &mut report)?;
+    chunk_plan.to_delete.extend(emptied_tars);
+    delete_chunks(chunks, chunk_plan)?;
+    writer.delete_all(leftovers)?;
+    remove_stale_tombstones(chunks)?;
+    Ok(report)
+}
+
+fn expire_snapshots(writer: &Writer, plan: &SnapshotPlan) -> Result<()> {
+    tracing::info!(to_trash = plan.to_trash.len(), to_purge = plan.to_purge.len(), "expiring snapshots");
+    trash::move_to_trash(writer, &plan.to_trash)?;
+    trash::update_trashed_list(writer, |names| names.clone_from(&plan.left_in_trash))?;
+    for origin in &plan.sequences_to_reserve {
+        sequence::reserve(writer, origin)?;
+    }
+    if !plan.to_purge.is_empty() {
+        trash::purge(writer, &plan.to_purge, &plan.already_purged)?;
+    }
+    Ok(())
+}
+
+/// Returns the tars whose needed members have all been committed in new ones.
+fn repack(chunks: &Arc<ChunkWriter>, plan: &ChunkPlan, usage: &Usage, report: &mut Report) -> Result<Vec<ChunkHash>> {
+    let mut emptied = Vec::new();
+    for (tier, tars) in &plan.to_repack {
+        let packer = Packer::new(chunks, *tier);
+        for &SparseTar { hash, unused_bytes } in tars {
+            if copy_needed_members(chunks, hash, usage, &packer)? {
+                emptied.push(hash);
+            } else {
+                report.repacked.count -= 1;
+                report.repacked.bytes -= unused_bytes;
+            }
+        }
+        packer.finish()?;
+    }
+    chunks.writer.wait_for_uploads()?;
+    Ok(emptied)
+}
+
+/// Returns whether it could copy them all. If not, it reports the tar as a failure.
+fn copy_needed_members(chunks: &ChunkWriter, tar: ChunkHash, usage: &Usage, packer: &Packer) -> Result<bool> {
+    let is_needed = |content| match chunks.index.look_up(content)? {
+        Lookup::Found { slot, entry } => Ok(entry.chunk == tar && usage.uses(slot)),
+        Lookup::Absent => Ok(false),
+        Lookup::Unknown(damage) => Err(damage.into()),
+    };
+    let copied = copy_members(&chunks.writer, tar, packer, is_needed)?;
+    if copied.members == usage.chunks[&tar].count {
+        return Ok(true);
+    }
+    let problem = match copied.damage {
+        Some(damage) => damage.problem(),
+        None => "lacks a member, or has one with the wrong hash".to_owned(),
+    };
+    let message = format!("{problem}, so it was kept; run `arius-run check --read-data`");
+    chunks.writer.monitor.problem(Severity::Failure, BlobId::Chunk(tar).to_string(), message);
+    Ok(false)
+}
+
+fn delete_chunks(chunks: &ChunkWriter, plan: ChunkPlan) -> Result<()> {
+    let writer = &chunks.writer;
+    let ChunkPlan { listed, to_delete, thin_chunks, .. } = plan;
+    tracing::info!(chunks = to_delete.len(), "deleting chunks");
+
+    chunks.index.save_keeping(writer, &|entry| {
+        if listed.contains_key(&entry.chunk) {
+            !to_delete.contains(&entry.chunk)
+        } else {
+            chunks.is_new_tar(entry.chunk)
+        }
+    })?;
+    update_thin_chunks(chunks, thin_chunks, &listed, &to_delete)?;
+    writer.delete_all(to_delete.iter().copied().map(BlobId::Chunk))?;
+
+    let may_be_tar = |hash: &ChunkHash| !matches!(listed[hash].kind(), Some(ChunkKind::Large { .. }));
+    writer.delete_all(to_delete.iter().copied().filter(may_be_tar).map(BlobId::BundleManifest))
+}
+
+/// Each thin chunk whose tar is gone, or about to go, is pointed at its content's new tar, or else deleted.
+fn update_thin_chunks(
+    chunks: &ChunkWriter,
+    thin_chunks: Spool<ThinChunk>,
+    listed: &HashMap<ChunkHash, Chunk>,
+    to_delete: &HashSet<ChunkHash>,
+) -> Result<()> {
+    let writer = &chunks.writer;
+    let tar_stays = |thin: &ThinChunk| listed.contains_key(&thin.tar) && !to_delete.contains(&thin.tar);
+    let orphans = thin_chunks.into_items()?.filter(|thin| !thin.as_ref().is_ok_and(tar_stays));
+    in_flight(writer.profile.small_requests, orphans, |thin| {
+        let hash = thin?.hash;
+        match chunks.index.get(hash.own_content())? {
+            Some(entry) if !entry.is_large() => {
+                for_arius::write_thin_chunk(writer, &entry)?;
+                Ok(())
+            }
+            _ => writer.delete(&BlobId::Chunk(hash)),
+        }
+    })?;
+    writer.flush()
+}
+
+/// Removes the tombstones of blobs that are gone. That of a snapshot stays, since it holds the snapshot's bytes.
+fn remove_stale_tombstones(chunks: &ChunkWriter) -> Result<()> {
+    for blob in chunks.tombstones.blobs() {
+        let is_empty_tombstone =
+            matches!(blob, BlobId::Chunk(_) | BlobId::Tree(_) | BlobId::Segment(_) | BlobId::Shard(_));
+        if is_empty_tombstone && !chunks.writer.has_blob(&blob)? {
+            chunks.tombstones.remove(&chunks.writer, &blob)?;
+        }
+    }
+    Ok(())
+}

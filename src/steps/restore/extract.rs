@@ -1,0 +1,165 @@
+//! Reads the chunks that are online, several at a time, and writes the files that they hold.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Session;
+use super::download_list::{ChunkNumber, DownloadList, Tasks};
+use super::file_writer::FileWriter;
+use super::output_file::OutputFile;
+use super::plan::Task;
+use crate::cost::Volume;
+use crate::monitor::Counter;
+use crate::parallel::in_flight;
+use crate::platform::Dir;
+use crate::repository::chunks::{self, ChunkSource, Content};
+use crate::repository::{Error, Result};
+
+/// A content up to this size is verified in memory before any file is made.
+const MOST_IN_MEMORY: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct OnlineChunk {
+    pub number: ChunkNumber,
+    pub source: ChunkSource,
+}
+
+/// Returns the chunks that turned out to be in the Archive tier after all.
+pub(super) fn run(
+    session: &Session,
+    root: &Arc<Dir>,
+    downloads: &DownloadList,
+    online: VecDeque<OnlineChunk>,
+) -> Result<Vec<ChunkNumber>> {
+    let mut total = Volume::default();
+    for chunk in &online {
+        total = total.plus(downloads.chunks[chunk.number].files);
+    }
+    let monitor = session.monitor();
+    monitor.begin("restoring");
+    monitor.set(Counter::FilesTotal, total.count);
+    monitor.set(Counter::BytesTotal, total.bytes);
+
+    let threads = session.reader.profile.large_requests.min(online.len());
+    let queue = Mutex::new(online);
+    let offline = Mutex::new(Vec::new());
+    in_flight(threads, 0..threads, |_thread| {
+        let writer = FileWriter::new(session, root);
+        let mut extractor = Extractor { session, downloads, offline: &offline, writer, buffer: Vec::new() };
+        let extracted = extractor.extract_all(&queue);
+        if extracted.is_err() {
+            queue.lock().clear();
+        }
+        // The files that are whole are worth keeping, however the rest ends.
+        let published = extractor.writer.publish();
+        extracted?;
+        published
+    })?;
+    Ok(offline.into_inner())
+}
+
+/// One thread's share of the work.
+struct Extractor<'a> {
+    session: &'a Session,
+    downloads: &'a DownloadList,
+    offline: &'a Mutex<Vec<ChunkNumber>>,
+    writer: FileWriter<'a>,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Extractor<'a> {
+    fn extract_all(&mut self, queue: &Mutex<VecDeque<OnlineChunk>>) -> Result<()> {
+        loop {
+            let Some(chunk) = queue.lock().pop_front() else { return Ok(()) };
+            self.extract_chunk(chunk)?;
+        }
+    }
+
+    /// Damage to the chunk costs only the files that it reaches.
+    fn extract_chunk(&mut self, chunk: OnlineChunk) -> Result<()> {
+        let mut unread = self.downloads.contents(chunk.number)?;
+        let outcome = chunks::read(&self.session.reader, chunk.source, |content| {
+            let hash = content.hash;
+            if unread.contains(&hash) {
+                match content.size {
+                    Some(size) if size <= MOST_IN_MEMORY => self.extract_in_memory(chunk, content, size)?,
+                    _ => self.extract_streaming(chunk, content)?,
+                }
+                unread.remove(&hash);
+            }
+            if unread.is_empty() { Ok(ControlFlow::Break(())) } else { Ok(ControlFlow::Continue(())) }
+        });
+        let cause = match outcome {
+            Ok(()) => format!("{} lacks its content", chunk.source.blob()),
+            Err(Error::Offline(_)) => {
+                self.offline.lock().push(chunk.number);
+                return Ok(());
+            }
+            // The target or the plan has failed, and not the chunk.
+            Err(error @ Error::Local(_)) => return Err(error),
+            Err(error) if error.is_fatal() => return Err(error),
+            Err(error) => error.to_string(),
+        };
+        self.downloads.note_unread(chunk.number, unread, cause);
+        Ok(())
+    }
+
+    fn extract_in_memory(&mut self, chunk: OnlineChunk, content: Content<'_>, size: u64) -> Result<()> {
+        let mut tasks = self.downloads.tasks(chunk.number, content.hash);
+        self.buffer.clear();
+        let is_intact = content.read_verified(size, |piece| self.buffer.extend_from_slice(piece))?;
+        if !is_intact {
+            return self.fail_all_for_wrong_hash(chunk, tasks);
+        }
+        while let Some(task) = tasks.next_task()? {
+            self.session.monitor().stop.check()?;
+            self.writer.write_file(&task, |output| output.write(&self.buffer))?;
+        }
+        Ok(())
+    }
+
+    /// The content goes straight into one file. Once it is verified, its other files are copied from that one.
+    fn extract_streaming(&mut self, chunk: OnlineChunk, content: Content<'_>) -> Result<()> {
+        let mut tasks = self.downloads.tasks(chunk.number, content.hash);
+        let Some((first_task, mut first_output)) = self.create_first(&mut tasks)? else { return Ok(()) };
+        // A size that came from Arius's index can be that of a symlink, so a tar's own header goes first.
+        let known_size = content.size.or(first_task.wanted.recorded_size());
+        let limit = known_size.unwrap_or(self.downloads.chunks[chunk.number].size_bound);
+        let is_intact = content.read_verified(limit, |piece| first_output.write(piece))?;
+        if !is_intact {
+            self.fail_for_wrong_hash(chunk, &first_task);
+            return self.fail_all_for_wrong_hash(chunk, tasks);
+        }
+        first_output.extend_over_last_hole();
+        while let Some(task) = tasks.next_task()? {
+            self.session.monitor().stop.check()?;
+            self.writer.write_file(&task, |output| output.copy_output(&first_output))?;
+        }
+        self.writer.finish(&first_task, first_output)
+    }
+
+    /// Creates the first of the files that can be created, and reports those before it.
+    fn create_first(&mut self, tasks: &mut Tasks<'_>) -> Result<Option<(Task, OutputFile<'a>)>> {
+        while let Some(task) = tasks.next_task()? {
+            match self.writer.create(&task) {
+                Ok(output) => return Ok(Some((task, output))),
+                Err(error) => self.session.fail_to_write(&task.path, error)?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn fail_all_for_wrong_hash(&self, chunk: OnlineChunk, mut tasks: Tasks<'_>) -> Result<()> {
+        while let Some(task) = tasks.next_task()? {
+            self.fail_for_wrong_hash(chunk, &task);
+        }
+        Ok(())
+    }
+
+    fn fail_for_wrong_hash(&self, chunk: OnlineChunk, task: &Task) {
+        self.session.fail(&task.path, format!("its content in {} has the wrong hash", chunk.source.blob()));
+    }
+}

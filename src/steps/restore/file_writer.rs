@@ -1,0 +1,169 @@
+//! Writes files under temporary names, and gives many their real names for the price of one sync.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Session;
+use super::output_file::OutputFile;
+use super::plan::Task;
+use super::set_attributes::set_attributes;
+use crate::format::path::TreePath;
+use crate::monitor::Counter;
+use crate::platform::{self, Beneath, Dir, Publisher, Staged};
+use crate::repository::{Context, Result};
+
+/// From this size on, a file is sent to the disk at once and then dropped from the page cache.
+const WRITE_BEHIND_FROM: u64 = 1 << 20;
+const FILES_PER_SYNC: usize = 20_000;
+const PATH_BYTES_PER_SYNC: usize = 4 << 20;
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Each thread has its own. Call `publish` at the end, or the files that still wait are removed.
+pub(super) struct FileWriter<'a> {
+    session: &'a Session,
+    root: Arc<Dir>,
+    cursor: Beneath,
+    publisher: Publisher,
+    /// In the publisher's order.
+    unpublished: Vec<UnpublishedFile>,
+    unpublished_path_bytes: usize,
+    last_published: Instant,
+    /// The latest big files, until they have had time to reach the disk.
+    cached: VecDeque<CachedFile>,
+}
+
+struct UnpublishedFile {
+    size: u64,
+    has_hard_links: bool,
+}
+
+struct CachedFile {
+    file: File,
+    size: u64,
+}
+
+impl<'a> FileWriter<'a> {
+    pub fn new(session: &'a Session, root: &Arc<Dir>) -> Self {
+        Self {
+            session,
+            root: root.clone(),
+            cursor: Beneath::new(root.clone()),
+            publisher: Publisher::new(root.clone()),
+            unpublished: Vec::new(),
+            unpublished_path_bytes: 0,
+            last_published: Instant::now(),
+            cached: VecDeque::new(),
+        }
+    }
+
+    /// Creates a file, has `fill` write it, and finishes it. A failure that concerns this file alone is only reported.
+    pub fn write_file(&mut self, task: &Task, fill: impl FnOnce(&mut OutputFile<'a>)) -> Result<()> {
+        match self.create(task) {
+            Ok(mut output) => {
+                fill(&mut output);
+                self.finish(task, output)
+            }
+            Err(error) => {
+                self.session.fail_to_write(&task.path, error)?;
+                self.count_and_publish_if_due()
+            }
+        }
+    }
+
+    pub fn create(&mut self, task: &Task) -> io::Result<OutputFile<'a>> {
+        let (dir, name) = self.session.parent_for_new(&mut self.cursor, &task.path)?;
+        let is_sparse = task.wanted.record().is_some_and(|record| record.sparse);
+        Ok(OutputFile::new(Staged::create(dir, name)?, is_sparse, self.session.monitor()))
+    }
+
+    /// The content must have been verified. The file gets its attributes now, and its name at the next `publish`.
+    pub fn finish(&mut self, task: &Task, output: OutputFile<'_>) -> Result<()> {
+        if let Err(error) = self.enqueue(task, output) {
+            self.session.fail_to_write(&task.path, error)?;
+        }
+        self.count_and_publish_if_due()
+    }
+
+    fn enqueue(&mut self, task: &Task, output: OutputFile<'_>) -> io::Result<()> {
+        let size = output.length();
+        let staged = output.finish()?;
+        set_attributes(self.session, task, &staged.dir, &staged.file);
+        if size >= WRITE_BEHIND_FROM {
+            self.write_behind(&staged.file, size);
+        }
+        self.publisher.add(staged, task.path.to_vec(), task.replace)?;
+        let has_hard_links = task.wanted.record().is_some_and(|record| record.link.is_some());
+        self.unpublished.push(UnpublishedFile { size, has_hard_links });
+        self.unpublished_path_bytes += task.path.len();
+        Ok(())
+    }
+
+    fn write_behind(&mut self, file: &File, size: u64) {
+        platform::write_behind(file, 0, size);
+        let mut cached_bytes: u64 = self.cached.iter().map(|cached| cached.size).sum();
+        while cached_bytes > platform::WRITE_LAG
+            && let Some(oldest) = self.cached.pop_front()
+        {
+            platform::uncache(&oldest.file);
+            cached_bytes -= oldest.size;
+        }
+        if let Ok(file) = file.try_clone() {
+            self.cached.push_back(CachedFile { file, size });
+        }
+    }
+
+    fn count_and_publish_if_due(&mut self) -> Result<()> {
+        self.session.monitor().add(Counter::FilesDone, 1);
+        let is_full = is_batch_full(self.unpublished.len(), self.unpublished_path_bytes);
+        if is_full || self.last_published.elapsed() >= SYNC_INTERVAL {
+            self.publish()?;
+        }
+        Ok(())
+    }
+
+    /// Syncs the finished files, and gives them their names.
+    pub fn publish(&mut self) -> Result<()> {
+        let session = self.session;
+        let mut unpublished = self.unpublished.drain(..);
+        let mut fatal_error = None;
+        let synced = self.publisher.publish(|path, renamed| {
+            let path = TreePath::new(path);
+            let file = unpublished.next().expect("the publisher has the same files");
+            match renamed {
+                Ok(()) => note_restored(session, path, &file),
+                Err(error) => {
+                    if let Err(error) = session.fail_to_write(path, error) {
+                        fatal_error = Some(error);
+                    }
+                }
+            }
+        });
+        self.last_published = Instant::now();
+        self.unpublished_path_bytes = 0;
+        if let Err(error) = synced {
+            // A failed sync may have lost data, and a later one would not say so. These files must never be named.
+            self.publisher = Publisher::new(self.root.clone());
+            return Err(error).with_context(|| session.cannot_sync());
+        }
+        match fatal_error {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+}
+
+fn note_restored(session: &Session, path: &TreePath, file: &UnpublishedFile) {
+    session.report.lock().restored.add(file.size);
+    session.monitor().explain(path, "restored");
+    if file.has_hard_links {
+        session.linkable_files.lock().insert(path.to_owned());
+    }
+}
+
+/// There is a limit because the paths of unpublished files are held in memory.
+pub(super) fn is_batch_full(files: usize, path_bytes: usize) -> bool {
+    files >= FILES_PER_SYNC || path_bytes >= PATH_BYTES_PER_SYNC
+}

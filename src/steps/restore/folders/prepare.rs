@@ -1,0 +1,148 @@
+//! Makes the folders that the target lacks, and decides which of the existing ones a restore may change.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{LastStep, PreparedFolder, UNFINISHED_MODE};
+use crate::platform::staging::blame_name;
+use crate::platform::{self, Attributes, Beneath, Dir, Stat};
+use crate::repository::Result;
+use crate::spool::Spool;
+use crate::steps::restore::Session;
+use crate::steps::restore::plan::{FolderTask, Task};
+
+const STICKY_AND_ACCESS_BITS: u32 = 0o1777;
+/// The sticky bit and write access for all, as `/tmp` has.
+const SHARED_BITS: u32 = 0o1002;
+const OWNER_BITS: u32 = 0o700;
+
+pub(in crate::steps::restore) fn create(
+    session: &Session,
+    root: &Arc<Dir>,
+    folders: Spool<FolderTask>,
+) -> Result<Spool<PreparedFolder>> {
+    let mut cursor = Beneath::new(root.clone());
+    let mut prepared = Spool::new(session.reader.state.scratch());
+    for folder in folders.into_items()? {
+        session.monitor().stop.check()?;
+        let folder = folder?;
+        match prepare(session, &mut cursor, &folder) {
+            Ok(last_step) => prepared.push(&PreparedFolder { task: folder.task, last_step })?,
+            Err(error) => session.fail_folder(&folder.task.path, error)?,
+        }
+    }
+    Ok(prepared)
+}
+
+/// Names the existing folders whose attributes a restore would leave wrong, and changes nothing.
+pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, folders: Spool<FolderTask>) -> Result<()> {
+    let mut cursor = Beneath::new(root.clone());
+    for folder in folders.into_items()? {
+        session.monitor().stop.check()?;
+        let folder = folder?;
+        if !folder.exists {
+            continue;
+        }
+        let examined = cursor.folder(&folder.task.path).and_then(|dir| examine(session, &dir, &folder));
+        if let Err(error) = examined {
+            session.fail_folder(&folder.task.path, error)?;
+        }
+    }
+    Ok(())
+}
+
+fn prepare(session: &Session, cursor: &mut Beneath, folder: &FolderTask) -> io::Result<LastStep> {
+    let task = &folder.task;
+    if !folder.exists {
+        let (parent, name) = session.parent_for_new(cursor, &task.path)?;
+        if task.replace {
+            parent.remove_file(name)?;
+        }
+        let Err(error) = parent.create_dir(name, UNFINISHED_MODE) else { return Ok(LastStep::SetAttributes) };
+        // Without the exact name, what exists is another folder that is spelled almost alike.
+        let has_appeared = error.kind() == io::ErrorKind::AlreadyExists && has_child(&parent, |child| child == name)?;
+        if !has_appeared {
+            return Err(blame_name(error));
+        }
+    }
+    let dir = cursor.folder(&task.path)?;
+    let last_step = examine(session, &dir, folder)?;
+    if last_step == LastStep::SetAttributes {
+        reset_attributes(session, &dir, task);
+    }
+    Ok(last_step)
+}
+
+/// Makes an existing folder like one that has just been created.
+fn reset_attributes(session: &Session, dir: &Arc<Dir>, task: &Task) {
+    if session.file_systems.limits(dir).keeps_modes {
+        // If this is refused, so is setting the attributes later, and that is reported.
+        let _ = platform::set_mode(dir.file(), UNFINISHED_MODE);
+    }
+    if let Some(record) = task.wanted.record()
+        && let Err(error) = record.attributes.remove_surplus_xattrs(dir, b".")
+    {
+        session.note_lost_attributes(&task.path, error);
+    }
+}
+
+/// Decides what to do with an existing folder, and reports the differences that will stay.
+fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderTask) -> io::Result<LastStep> {
+    let task = &folder.task;
+    let stat = Stat::of(dir.file())?;
+    let found = Attributes::new(&stat, platform::xattrs_of(dir.file())?);
+    if stat.mode & STICKY_AND_ACCESS_BITS == UNFINISHED_MODE {
+        return Ok(LastStep::SetAttributes);
+    }
+    if task.wanted.record().is_none() {
+        return Ok(LastStep::SyncOnly);
+    }
+    let mut differences = task.wanted.compare(&found, session.file_systems.limits(dir));
+    // Any new child moves a folder's time, so that is no difference to report.
+    differences.time = false;
+    if task.path.is_root() && differences.any() {
+        let is_shared = stat.mode & SHARED_BITS == SHARED_BITS;
+        let is_own = platform::is_root() || stat.uid == platform::user_id();
+        if is_own && !is_shared && is_empty(dir)? {
+            return Ok(LastStep::SetAttributes);
+        }
+        // A target such as a home folder only receives a --path. It does not stand for the source.
+        if !folder.is_selected {
+            return Ok(LastStep::SyncOnly);
+        }
+        if is_shared {
+            session.keep(&task.path, "it is shared with other users, so it keeps its own attributes");
+            return Ok(LastStep::SyncOnly);
+        }
+    }
+    if differences.any() && session.options.overwrite {
+        return Ok(LastStep::SetAttributes);
+    }
+    if differences.any_mendable() {
+        session.keep_attributes(&task.path, differences);
+        return Ok(LastStep::SyncOnly);
+    }
+    // A read-only folder must be opened up for its children, and closed again afterwards.
+    if stat.mode & OWNER_BITS != OWNER_BITS {
+        return Ok(LastStep::SetAttributes);
+    }
+    if differences.owner {
+        session.note_lost_owner(&task.path);
+    }
+    Ok(LastStep::SetTime)
+}
+
+/// A disk that has just been formatted counts as empty.
+fn is_empty(dir: &Dir) -> io::Result<bool> {
+    Ok(!has_child(dir, |child| child != b"lost+found")?)
+}
+
+fn has_child(dir: &Dir, matches: impl Fn(&[u8]) -> bool) -> io::Result<bool> {
+    let mut is_found = false;
+    dir.open_dir(b".")?.read(|name, _kind| {
+        if matches(name) {
+            is_found = true;
+        }
+    })?;
+    Ok(is_found)
+}

@@ -1,0 +1,99 @@
+//! Decides what to do with an entry, given what the target has under its name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::inspect::{ExistingEntry, TargetState};
+use super::link_groups::LinkGroup;
+use crate::format::path::TreePath;
+use crate::platform::{self, Dir, FileId, Kind};
+use crate::repository::trees::Entry;
+use crate::steps::listings::Listings;
+use crate::steps::restore::Session;
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Create,
+    Replace,
+    /// What the target has is right, except perhaps for its attributes.
+    Reuse(ExistingEntry),
+    /// The entry is not restored, and the user has been told why.
+    Skip,
+}
+
+pub(super) struct ConflictResolver<'a> {
+    session: &'a Session,
+    /// `None` if the target does not exist yet.
+    listings: Option<Listings>,
+    /// For each inode with several names in the target: the group of the first entry that matched it.
+    claimed_inodes: HashMap<FileId, Option<LinkGroup>>,
+}
+
+impl<'a> ConflictResolver<'a> {
+    pub fn new(session: &'a Session, root: Option<Arc<Dir>>) -> Self {
+        Self { session, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
+    }
+
+    pub fn decide(&mut self, entry: &Entry, state: TargetState) -> Action {
+        let session = self.session;
+        let overwrite = session.options.overwrite;
+        let is_folder = entry.kind == Kind::Folder;
+        if !is_folder && platform::is_partial_name(entry.path.file_name()) {
+            session.leave_out(&entry.path, "it has the name of an unfinished file of a restore");
+            return Action::Skip;
+        }
+        if matches!(state, TargetState::Absent) {
+            return Action::Create;
+        }
+        if !self.target_has_exact_name(&entry.path) {
+            if matches!(state, TargetState::Unreadable(_)) {
+                // Writing it will show what is wrong with its name or its folder.
+                return Action::Create;
+            }
+            session.leave_out(&entry.path, "the target has a name that its file system cannot tell from this one");
+            return Action::Skip;
+        }
+        if let TargetState::Matching(existing) = state
+            && self.claim_inode(entry, existing)
+        {
+            return Action::Reuse(existing);
+        }
+
+        let why = match state {
+            TargetState::Different(Kind::Folder) => "a folder has its name, and a restore never removes one",
+            TargetState::Unreadable(error) if is_folder || !overwrite => {
+                &format!("what is there cannot be read: {error}")
+            }
+            _ if overwrite => return Action::Replace,
+            TargetState::Matching(_) => "it is a hard link to another file of the snapshot; --overwrite separates them",
+            _ if is_folder => "it is not a folder, so nothing under it is restored; --overwrite replaces it with one",
+            _ => "it differs from the snapshot; --overwrite replaces it",
+        };
+        session.keep(&entry.path, why);
+        Action::Skip
+    }
+
+    pub fn target_has_exact_name(&mut self, path: &TreePath) -> bool {
+        let Some(listings) = &mut self.listings else { return false };
+        listings.kind_of(path).is_some()
+    }
+
+    /// Returns whether the existing file may stand for the entry. It may not if it has hard links that the snapshot
+    /// does not give it, and that matters.
+    fn claim_inode(&mut self, entry: &Entry, existing: ExistingEntry) -> bool {
+        // Arius's snapshots have no records, and so say nothing about links.
+        if entry.kind != Kind::File || existing.stat.links < 2 || entry.record.is_none() {
+            return true;
+        }
+        let group = LinkGroup::of(entry);
+        // Mending its attributes in place would change a file outside the target.
+        if group.is_none() && !existing.has_same_attributes && self.session.options.overwrite {
+            return false;
+        }
+        if let Some(claimant) = self.claimed_inodes.get(&existing.stat.id()) {
+            return group.is_some() && *claimant == group;
+        }
+        self.claimed_inodes.insert(existing.stat.id(), group);
+        true
+    }
+}

@@ -1,0 +1,124 @@
+//! Looks at what the target has under each entry's name, and finds the content of what it lacks. It runs in parallel.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::ContentHash;
+use crate::format::shard::IndexEntry;
+use crate::platform::{self, Attributes, Beneath, Dir, Kind, Stat};
+use crate::repository::trees::Entry;
+use crate::repository::{Damage, Error, Index, Reader, Result};
+use crate::source::reading::{ReadError, Retain, SourceFile};
+
+/// What the target has under an entry's name, or under a name that its file system takes for the same.
+pub(super) enum TargetState {
+    Absent,
+    Matching(ExistingEntry),
+    /// Something with another kind or content. This is its kind.
+    Different(Kind),
+    Unreadable(io::Error),
+}
+
+/// Something in the target that has an entry's kind and content.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct ExistingEntry {
+    pub stat: Stat,
+    pub has_same_attributes: bool,
+    /// The sync of the whole file system does not cover it.
+    pub needs_own_sync: bool,
+}
+
+/// Where the index says that a content is.
+pub(super) enum ContentLocation {
+    Known(IndexEntry),
+    Lost(Damage),
+}
+
+pub(super) struct InspectedEntry {
+    pub entry: Entry,
+    pub state: TargetState,
+    /// It is looked up only for a file that the target lacks.
+    pub location: Option<ContentLocation>,
+}
+
+pub(super) struct Inspector {
+    pub reader: Arc<Reader>,
+    pub index: Index,
+    /// `None` if the target does not exist yet.
+    pub root: Option<Arc<Dir>>,
+}
+
+impl Inspector {
+    pub fn inspect_batch(&self, batch: Vec<Entry>) -> Result<Vec<InspectedEntry>> {
+        let mut cursor = self.root.clone().map(Beneath::new);
+        let mut inspected = Vec::with_capacity(batch.len());
+        for entry in batch {
+            let state = match &mut cursor {
+                Some(cursor) if !entry.key.is_root() => self.target_state(cursor, &entry)?,
+                _ => TargetState::Absent,
+            };
+            let location = match entry.file() {
+                Some(file) if !matches!(state, TargetState::Matching(_)) => Some(self.locate(file.content)?),
+                _ => None,
+            };
+            inspected.push(InspectedEntry { entry, state, location });
+        }
+        Ok(inspected)
+    }
+
+    pub fn locate(&self, content: ContentHash) -> Result<ContentLocation> {
+        match self.index.require(content) {
+            Ok(indexed) => Ok(ContentLocation::Known(indexed)),
+            Err(Error::Damage(damage)) => Ok(ContentLocation::Lost(damage)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn target_state(&self, cursor: &mut Beneath, entry: &Entry) -> Result<TargetState> {
+        match self.compare(cursor, entry) {
+            Ok(state) => Ok(state),
+            // Whatever is in the way of a folder is dealt with at that folder.
+            Err(ReadError::Unreadable(error)) if platform::is_absence(&error) => Ok(TargetState::Absent),
+            Err(ReadError::Unreadable(error)) => Ok(TargetState::Unreadable(error)),
+            Err(ReadError::Stopped(stopped)) => Err(stopped.into()),
+        }
+    }
+
+    fn compare(&self, cursor: &mut Beneath, entry: &Entry) -> Result<TargetState, ReadError> {
+        let (dir, name) = cursor.parent_of(&entry.path).map_err(ReadError::Unreadable)?;
+        let stat = dir.stat(name).map_err(ReadError::Unreadable)?;
+        if stat.kind != entry.kind || !self.has_same_content(&dir, name, stat, entry)? {
+            return Ok(TargetState::Different(stat.kind));
+        }
+        let has_same_attributes = has_same_attributes(&dir, name, &stat, entry);
+        let needs_own_sync = !dir.syncs_as_a_whole();
+        Ok(TargetState::Matching(ExistingEntry { stat, has_same_attributes, needs_own_sync }))
+    }
+
+    fn has_same_content(&self, dir: &Dir, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool, ReadError> {
+        match (entry.kind, &entry.record) {
+            (Kind::File, Some(record)) if record.size != stat.size => Ok(false),
+            (Kind::File, _) => {
+                let Some(file) = entry.file() else { return Ok(false) };
+                let existing = SourceFile::open(dir, name, stat, &self.reader.monitor)?;
+                let hashed = existing.hash(self.reader.hasher(), Retain::Nothing, |_| {})?;
+                Ok(hashed.is_some_and(|hashed| hashed.content == file.content))
+            }
+            (Kind::Symlink, Some(record)) => {
+                let target = dir.read_link(name).map_err(ReadError::Unreadable)?;
+                Ok(target == record.target)
+            }
+            // A device's number is recorded in place of a size.
+            (Kind::CharacterDevice | Kind::BlockDevice, Some(record)) => Ok(record.size == stat.rdev),
+            _ => Ok(true),
+        }
+    }
+}
+
+fn has_same_attributes(dir: &Dir, name: &[u8], stat: &Stat, entry: &Entry) -> bool {
+    let Some(record) = &entry.record else { return false };
+    let Ok(xattrs) = dir.xattrs_of(name) else { return false };
+    Attributes::new(stat, xattrs) == record.attributes
+}

@@ -1,0 +1,136 @@
+//! Plans the files that are hard links to each other. One of each group is the original, and the others link to it.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::conflicts::ConflictResolver;
+use super::inspect::{ExistingEntry, Inspector, TargetState};
+use super::{LinkTask, Plan, Task};
+use crate::format::ContentHash;
+use crate::format::path::TreePathBuf;
+use crate::platform::{Beneath, FileId};
+use crate::repository::Result;
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
+use crate::spool::Spool;
+use crate::steps::restore::Session;
+
+/// What the hard links to one file have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct LinkGroup {
+    id: u128,
+    content: ContentHash,
+}
+
+impl LinkGroup {
+    pub fn of(entry: &Entry) -> Option<Self> {
+        let id = entry.record.as_ref()?.link?;
+        let content = entry.file()?.content;
+        Some(Self { id, content })
+    }
+}
+
+/// The file that the others of its group link to.
+struct Original {
+    path: TreePathBuf,
+    /// `None` if the target does not have it yet.
+    id: Option<FileId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Member {
+    task: Task,
+    group: LinkGroup,
+    existing: Option<ExistingEntry>,
+}
+
+/// Holds the members back until it is known which of each group the target has.
+pub(super) struct LinkGroups {
+    members: Spool<Member>,
+    /// Every selected group, with its original once it has one.
+    originals: HashMap<LinkGroup, Option<Original>>,
+}
+
+impl LinkGroups {
+    pub fn new(scratch: &Path) -> Self {
+        Self { members: Spool::new(scratch), originals: HashMap::new() }
+    }
+
+    pub fn add(&mut self, task: Task, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
+        let original = self.originals.entry(group).or_default();
+        if original.is_none()
+            && let Some(existing) = existing
+        {
+            *original = Some(Original { path: task.path.clone(), id: Some(existing.stat.id()) });
+        }
+        Ok(self.members.push(&Member { task, group, existing })?)
+    }
+
+    /// An earlier restore of another `--path` may have brought a link to the same file.
+    pub fn find_originals_outside(
+        &mut self,
+        selection: &Selection,
+        stored: &StoredSnapshot,
+        inspector: &Inspector,
+        resolver: &mut ConflictResolver<'_>,
+    ) -> Result<()> {
+        let Some(root) = &inspector.root else { return Ok(()) };
+        if selection.is_everything() || self.originals.values().all(Option::is_some) {
+            return Ok(());
+        }
+        let mut cursor = Beneath::new(root.clone());
+        let mut walk = Walk::new(&inspector.reader, &stored.snapshot, Selection::default())?;
+        while let Some(item) = walk.next_item()? {
+            // Damage outside the selection can only cost a download.
+            let WalkItem::Entry(entry) = item else { continue };
+            if entry.key.is_root() {
+                continue;
+            }
+            if selection.includes(&entry.key) || !resolver.target_has_exact_name(&entry.path) {
+                walk.skip_folder();
+                continue;
+            }
+            let Some(group) = LinkGroup::of(&entry) else { continue };
+            let Some(original) = self.originals.get_mut(&group) else { continue };
+            if original.is_none()
+                && let TargetState::Matching(existing) = inspector.target_state(&mut cursor, &entry)?
+                && existing.has_same_attributes
+            {
+                *original = Some(Original { path: entry.path, id: Some(existing.stat.id()) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the target has no member of a group, the first is downloaded and becomes the original.
+    pub fn add_to_plan(mut self, plan: &mut Plan, session: &Session, inspector: &Inspector) -> Result<()> {
+        let in_place = self.originals.values().flatten().map(|original| original.path.clone());
+        session.linkable_files.lock().extend(in_place);
+        for member in self.members.into_items()? {
+            let Member { mut task, group, existing } = member?;
+            let Some(Some(original)) = self.originals.get(&group) else {
+                plan.add_download(session, &task, inspector.locate(group.content)?)?;
+                self.originals.insert(group, Some(Original { path: task.path, id: None }));
+                continue;
+            };
+            if let Some(existing) = existing {
+                if original.id == Some(existing.stat.id()) {
+                    plan.add_existing(session, &task, existing)?;
+                    continue;
+                }
+                if !session.options.overwrite {
+                    let why =
+                        format!("it is a copy of {}, not a hard link; --overwrite links them", original.path.display());
+                    session.keep(&task.path, why);
+                    continue;
+                }
+                task.replace = true;
+            }
+            session.report.lock().planned.add(task.wanted.recorded_size().unwrap_or(0));
+            plan.hard_links.push(&LinkTask { task, original: original.path.clone() })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Compares a snapshot with the target, and lists what to do. It writes nothing there, and keeps its lists on disk.
+
+mod conflicts;
+mod inspect;
+mod link_groups;
+mod planner;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Session;
+use super::download_list::DownloadList;
+use super::wanted::WantedAttributes;
+use crate::format::ContentHash;
+use crate::format::path::TreePathBuf;
+use crate::parallel::{Ordered, both};
+use crate::platform::{self, Dir};
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
+use crate::repository::{Index, Reader, Result};
+use crate::spool::Spool;
+use crate::steps::typed_paths;
+use inspect::{ContentLocation, ExistingEntry, Inspector};
+use planner::Planner;
+
+const BATCH_ENTRIES: usize = 256;
+const BATCH_BYTES: u64 = 8 << 20;
+
+pub(super) struct Plan {
+    pub folders: Spool<FolderTask>,
+    pub downloads: DownloadList,
+    /// What the target has already with the right content, and perhaps with other attributes.
+    pub existing: Spool<Task>,
+    /// Symlinks, FIFOs, sockets and device nodes.
+    pub special_files: Spool<Task>,
+    pub hard_links: Spool<LinkTask>,
+    pub pointers: Spool<PointerTask>,
+}
+
+/// One path to write.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Task {
+    pub path: TreePathBuf,
+    pub wanted: WantedAttributes,
+    /// Something else has exactly this name, and is to be replaced.
+    pub replace: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct FolderTask {
+    pub task: Task,
+    /// It was asked for, and does not merely lead to something that was.
+    pub is_selected: bool,
+    pub exists: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct LinkTask {
+    pub task: Task,
+    /// The file to link to.
+    pub original: TreePathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PointerTask {
+    /// The file that the pointer stands for.
+    pub file: TreePathBuf,
+    pub content: ContentHash,
+}
+
+impl Plan {
+    fn new(reader: &Reader) -> Result<Self> {
+        let scratch = reader.state.scratch();
+        Ok(Self {
+            folders: Spool::new(scratch),
+            downloads: DownloadList::new()?,
+            existing: Spool::new(scratch),
+            special_files: Spool::new(scratch),
+            hard_links: Spool::new(scratch),
+            pointers: Spool::new(scratch),
+        })
+    }
+
+    fn add_existing(&mut self, session: &Session, task: &Task, existing: ExistingEntry) -> Result<()> {
+        if existing.has_same_attributes && !existing.needs_own_sync {
+            session.note_identical(&task.path);
+        } else {
+            self.existing.push(task)?;
+        }
+        Ok(())
+    }
+
+    fn add_download(&mut self, session: &Session, task: &Task, location: ContentLocation) -> Result<()> {
+        match location {
+            ContentLocation::Known(indexed) => {
+                let size = self.downloads.add(task, indexed)?;
+                session.note_planned_download(&task.path, size);
+            }
+            ContentLocation::Lost(damage) => {
+                session.fail(&task.path, format!("{damage}; `arius-run repair` rebuilds the index"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `root` is `None` if the target does not exist yet.
+pub(super) fn make(session: &Arc<Session>, stored: &StoredSnapshot, root: Option<Arc<Dir>>) -> Result<Plan> {
+    let reader = &session.reader;
+    let paths = typed_paths::resolve(reader, stored, &session.options.paths)?;
+    let selection = Selection::of(&paths);
+    let index = Index::open(reader)?;
+    let mut walk = prefetch(reader, &index, stored, &selection)?;
+    let inspector = Arc::new(Inspector { reader: reader.clone(), index, root });
+    let mut planner = Planner::new(session, &inspector, stored, selection, paths)?;
+
+    // Every batch has the same weight, so the budget is a number of batches.
+    let batches = std::iter::from_fn(|| match next_batch(&mut walk) {
+        Ok(batch) if batch.is_empty() => None,
+        batch => Some((1, batch)),
+    });
+    let shared_inspector = inspector.clone();
+    let inspect = move |batch: Result<Vec<Entry>>| shared_inspector.inspect_batch(batch?);
+    for batch in Ordered::new(batches, batches_ahead(reader), inspect) {
+        for inspected in batch? {
+            planner.add(inspected)?;
+        }
+    }
+    if let Some(path) = planner.first_unseen_path() {
+        return Err(typed_paths::not_found(&walk, stored, path));
+    }
+    let plan = planner.finish()?;
+    tracing::debug!(folders = plan.folders.count(), chunks = plan.downloads.chunks.len(), "planned the restore");
+    Ok(plan)
+}
+
+/// Starts the walk, and meanwhile loads the index if all of it will be needed.
+fn prefetch(reader: &Arc<Reader>, index: &Index, stored: &StoredSnapshot, selection: &Selection) -> Result<Walk> {
+    let load_index = || -> Result<()> {
+        if selection.is_everything() {
+            // A damaged shard is reported later, with each file that needs it.
+            index.load_all()?;
+        }
+        Ok(())
+    };
+    let start_walk = || Walk::new(reader, &stored.snapshot, selection.clone())?.prefetched();
+    let (loaded, walk) = both(load_index, start_walk);
+    loaded?;
+    walk
+}
+
+fn batches_ahead(reader: &Reader) -> u64 {
+    let fewest_threads = if reader.profile.remote { 8 } else { 2 };
+    let threads = platform::cores().max(fewest_threads);
+    2 * threads as u64
+}
+
+/// The batch is empty at the end of the walk.
+fn next_batch(walk: &mut Walk) -> Result<Vec<Entry>> {
+    let mut batch = Vec::new();
+    let mut bytes = 0u64;
+    let mut path_bytes = 0;
+    while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES && path_bytes < BATCH_PATH_BYTES {
+        let Some(entry) = walk.next_entry()? else { break };
+        if let Some(record) = &entry.record {
+            bytes = bytes.saturating_add(record.size);
+        }
+        path_bytes += entry.path.len();
+        batch.push(entry);
+    }
+    Ok(batch)
+}

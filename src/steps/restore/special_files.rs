@@ -1,0 +1,67 @@
+//! Creates symlinks, FIFOs, sockets and device nodes, which need no chunk.
+
+use std::io;
+use std::sync::Arc;
+
+use super::plan::Task;
+use super::session::{Session, is_disk_unwritable};
+use super::set_attributes::set_attributes_at;
+use crate::platform::{self, Beneath, Dir, Kind};
+use crate::repository::Result;
+use crate::spool::Spool;
+
+pub(super) fn create(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+    let mut cursor = Beneath::new(root.clone());
+    for task in tasks.into_items()? {
+        session.monitor().stop.check()?;
+        let task = task?;
+        if let Err(error) = create_one(session, &mut cursor, &task) {
+            session.fail_to_write(&task.path, error)?;
+        }
+    }
+    Ok(())
+}
+
+fn create_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<()> {
+    let Some(record) = task.wanted.record() else {
+        return Err(io::Error::other("its attributes are lost"));
+    };
+    let (dir, name) = session.parent_for_new(cursor, &task.path)?;
+    let temporary = platform::temporary_name(name);
+    let created = dir.create_temporary(name, |temporary| match record.kind {
+        Kind::Symlink => dir.create_symlink(temporary, &record.target),
+        kind => dir.create_special(temporary, kind, record.size),
+    });
+    if let Err(error) = created {
+        // exfat-fuse makes an ordinary file before it fails.
+        let _ = dir.remove_file(&temporary);
+        return leave_out_if_unsupported(session, task, record.kind, &dir, error);
+    }
+    set_attributes_at(session, task, &dir, &temporary);
+    dir.rename_temporary(name, task.replace)?;
+    session.report.lock().special_files += 1;
+    Ok(())
+}
+
+/// Returns the error unless it means that this kind of file cannot be made here at all.
+fn leave_out_if_unsupported(
+    session: &Session,
+    task: &Task,
+    kind: Kind,
+    dir: &Arc<Dir>,
+    error: io::Error,
+) -> io::Result<()> {
+    if is_disk_unwritable(&error) {
+        return Err(error);
+    }
+    if error.kind() == io::ErrorKind::Unsupported || !session.file_systems.limits(dir).keeps_modes {
+        session.leave_out(&task.path, format!("the file system has no such kind of file: {error}"));
+        return Ok(());
+    }
+    let is_device = matches!(kind, Kind::CharacterDevice | Kind::BlockDevice);
+    if is_device && error.kind() == io::ErrorKind::PermissionDenied {
+        session.leave_out(&task.path, "only root can make a device node");
+        return Ok(());
+    }
+    Err(error)
+}

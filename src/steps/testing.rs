@@ -1,0 +1,40 @@
+//! Archives a fixture's `source` folder, for the tests of every step.
+
+use std::time::Duration;
+
+use super::archive::{self, OnDisk};
+use crate::monitor::Monitor;
+use crate::repository::Repository;
+use crate::repository::testing::Fixture;
+use crate::source::{Excludes, Rules};
+
+pub(crate) const JOB: &str = "photos";
+
+pub(crate) fn archive_options(fixture: &Fixture) -> archive::Options {
+    archive::Options {
+        job: JOB.to_owned(),
+        host: "host".to_owned(),
+        source: fixture.path("source"),
+        excludes: no_excludes(),
+        leave_out: Vec::new(),
+        own_files: Vec::new(),
+        fast_hash: false,
+        rehash_after: Duration::from_hours(24),
+        on_disk: OnDisk::Files,
+        max_shrink: 0.5,
+        watched_changes: None,
+        allow_shrink: false,
+        allow_moved_source: false,
+        allow_new_repository: false,
+        dry_run: false,
+    }
+}
+
+pub(crate) fn archive(fixture: &Fixture, repository: &Repository) -> archive::Report {
+    archive::run(repository, &archive_options(fixture), &Monitor::default()).unwrap()
+}
+
+fn no_excludes() -> Excludes {
+    let rules = Rules { patterns: &[], source_paths: &[], home: None, default_list: false, one_file_system: false };
+    Excludes::new(&rules).unwrap()
+}
