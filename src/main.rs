@@ -1,3 +1,5 @@
+//! The `arius-run` program.
+
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

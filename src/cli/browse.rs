@@ -3,17 +3,18 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::context::Context;
-use super::exit::{Exit, Usage};
+use super::error::{CommandError, Result};
+use super::exit::Exit;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::monitor::Monitor;
+use crate::repository;
 use crate::steps::browse::{self, Emit};
 
-pub const LIST_LEGEND: &str = "\
+pub(super) const LIST_LEGEND: &str = "\
 The first column says where an entry is:
   P  the source has a pointer for it
   L  the source has it
@@ -22,7 +23,7 @@ The second says whether a file can be read now, or needs rehydration.
 A path that could not be read is marked as carried over, or as left out.";
 
 #[derive(clap::Args)]
-pub struct ListArguments {
+pub(super) struct ListArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Only this file or folder, relative to the source
@@ -36,7 +37,7 @@ pub struct ListArguments {
 }
 
 #[derive(clap::Args)]
-pub struct DiffArguments {
+pub(super) struct DiffArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// The older snapshot [default: the one before the latest]
@@ -47,7 +48,7 @@ pub struct DiffArguments {
 }
 
 #[derive(clap::Args)]
-pub struct FindArguments {
+pub(super) struct FindArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Matched against file names, or with a slash against whole paths: '*.jpg', '2019/**/IMG_*'
@@ -57,40 +58,41 @@ pub struct FindArguments {
     ignore_case: bool,
 }
 
-pub fn snapshots(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve()?.options(context)?;
+pub(super) fn snapshots(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
+    let repository = arguments.resolve()?.repository(context.stop())?;
     context.report("snapshots", |monitor| browse::snapshots::run(&repository, arguments.job.as_deref(), monitor))
 }
 
-pub fn stats(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve()?.options(context)?;
+pub(super) fn stats(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
+    let repository = arguments.resolve()?.repository(context.stop())?;
     context.report("stats", |monitor| browse::stats::run(&repository, arguments.job.as_deref(), monitor))
 }
 
-pub fn list(context: &Context, arguments: ListArguments) -> Result<Exit> {
+pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
     let options = browse::list::Options {
-        job: target.job_name.clone(),
+        job: target.job_name(),
         snapshot: arguments.snapshot,
         path: arguments.path,
         depth: arguments.depth.map(Into::into),
         source: target.job().map(|job| job.source.clone()),
     };
-    let repository = target.options(context)?;
+    let repository = target.repository(context.stop())?;
     stream(context, |monitor, emit| browse::list::run(&repository, &options, monitor, emit))
 }
 
-pub fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
+pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
-    let options = browse::diff::Options { job: target.job_name.clone(), from: arguments.from, to: arguments.to };
-    let repository = target.options(context)?;
+    let options = browse::diff::Options { job: target.job_name(), from: arguments.from, to: arguments.to };
+    let repository = target.repository(context.stop())?;
     stream(context, |monitor, emit| browse::diff::run(&repository, &options, monitor, emit))
 }
 
-pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
-    let pattern =
-        browse::find::Pattern::new(&arguments.glob, arguments.ignore_case).map_err(|error| Usage(error.to_string()))?;
-    let (repository, job) = (arguments.target.resolve()?.options(context)?, arguments.target.job.as_deref());
+pub(super) fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
+    let pattern = browse::find::Pattern::new(&arguments.glob, arguments.ignore_case)
+        .map_err(|error| CommandError::Usage(error.to_string()))?;
+    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let job = arguments.target.job.as_deref();
     let mut found = false;
     let exit = stream(context, |monitor, emit| {
         browse::find::run(&repository, job, &pattern, monitor, &mut |row| {
@@ -100,23 +102,27 @@ pub fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
     })?;
     // After damage, nobody can say that there is no such file.
     if !found && exit == Exit::Done {
-        context
-            .console
-            .say(format!("no file matches `{}`; a glob must match the whole name, as '*.jpg' does", arguments.glob));
+        let glob = &arguments.glob;
+        context.console.say(format!("no file matches `{glob}`; a glob must match the whole name, as '*.jpg' does"));
     }
     Ok(exit)
 }
 
+/// Prints each row as `work` finds it. If the reader leaves, as `head` does, the work ends quietly.
 fn stream<T: Serialize + Text>(
     context: &Context,
-    work: impl FnOnce(&Monitor, Emit<'_, T>) -> crate::repository::Result<()>,
+    work: impl FnOnce(&Monitor, Emit<'_, T>) -> repository::Result<()>,
 ) -> Result<Exit> {
     let monitor = context.monitor();
-    let mut written = Ok(());
-    work(&monitor, &mut |row| {
-        written = context.output.item(&row);
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
-    written?;
-    Ok(Exit::of(&monitor))
+    let mut printed = Ok(());
+    let result = work(&monitor, &mut |row| {
+        printed = context.output.item(&row);
+        if printed.is_err() || context.output.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    printed?;
+    if context.output.is_closed() {
+        return Ok(Exit::Done);
+    }
+    result?;
+    Ok(Exit::of_problems(&monitor))
 }

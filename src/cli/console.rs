@@ -11,19 +11,20 @@ use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
 use super::output::Output;
-use super::progress::Display as ProgressDisplay;
+use super::progress::ProgressDisplay;
 use super::signals;
 use super::text::Text;
-use crate::journal::{Outcome, Progress, Run, StepRecord};
+use crate::journal::{Outcome, Progress, Run, StepRecord, StepReport};
 use crate::monitor::{Event, Monitor, Observer, Severity, printable};
 use crate::repository::open::passphrase;
-use crate::runner::{Audience, StepReport, Ticker};
+use crate::runner::{FrontEnd, Ticker};
 use crate::store::Secret;
 
-const REDRAW: Duration = Duration::from_millis(125);
-const PLAIN_PROGRESS: Duration = Duration::from_mins(1);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(125);
+/// How often progress is printed as a line, where there is no terminal to draw on.
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_mins(1);
 
-pub struct Console {
+pub(super) struct Console {
     output: Output,
     verbose: bool,
     /// The latest progress bar. Once finished, it draws nothing.
@@ -31,32 +32,39 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(output: Output, verbose: bool) -> Self {
+    pub(super) fn new(output: Output, verbose: bool) -> Self {
         Self { output, verbose, bar: Mutex::new(ProgressBar::hidden()) }
     }
 
     /// Whether there is a person to ask.
-    pub fn is_interactive(&self) -> bool {
+    pub(super) fn is_interactive(&self) -> bool {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
     /// Takes the progress display off the screen while `work` prints or prompts. It must not call back here.
-    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
         let bar = self.bar.lock().clone();
         bar.suspend(work)
     }
 
     /// Prints one line of status.
-    pub fn say(&self, line: impl Display) {
+    pub(super) fn say(&self, line: impl Display) {
         self.write(printable(format!("{line:#}")));
     }
 
+    pub(super) fn say_lines(&self, text: &str) {
+        for line in text.lines() {
+            self.say(line);
+        }
+    }
+
     /// Asks for one line, and returns it trimmed.
-    pub fn ask(&self, question: &str) -> Result<String> {
+    pub(super) fn ask(&self, question: &str) -> Result<String> {
         self.suspend(|| {
             write!(io::stderr(), "{} ", style(printable(question)).for_stderr().bold())?;
             let mut answer = String::new();
-            if signals::while_asking(|| io::stdin().read_line(&mut answer))? == 0 {
+            let length = signals::while_asking(|| io::stdin().read_line(&mut answer))?;
+            if length == 0 {
                 writeln!(io::stderr())?;
                 bail!("the input ended with no answer");
             }
@@ -65,29 +73,30 @@ impl Console {
     }
 
     /// Asks for a line without showing it. An empty answer is `None`.
-    pub fn ask_secret(&self, question: &str) -> Result<Option<Secret>> {
+    pub(super) fn ask_secret(&self, question: &str) -> Result<Option<Secret>> {
         let prompt = format!("{} ", style(question).for_stderr().bold());
         let answer = Secret::new(rpassword::prompt_password(prompt)?);
-        Ok((!answer.expose().is_empty()).then_some(answer))
+        if answer.expose().is_empty() { Ok(None) } else { Ok(Some(answer)) }
     }
 
     /// Asks for a new passphrase until it is typed the same twice. An empty answer is `None`.
-    pub fn ask_passphrase(&self, question: &str) -> Result<Option<Secret>> {
+    pub(super) fn ask_passphrase(&self, question: &str) -> Result<Option<Secret>> {
         loop {
-            let first = self.ask_secret(question)?;
-            if let Some(Err(error)) = first.as_ref().map(passphrase::check_new) {
+            let Some(first) = self.ask_secret(question)? else { return Ok(None) };
+            if let Err(error) = passphrase::check_new(&first) {
                 self.say(error);
                 continue;
             }
-            if first.is_none() || first == self.ask_secret("The same again:")? {
-                return Ok(first);
+            let second = self.ask_secret("The same again:")?;
+            if second.as_ref() == Some(&first) {
+                return Ok(second);
             }
             self.say("The two differ.");
         }
     }
 
     /// Asks until the answer is yes or no. An empty answer is no.
-    pub fn confirm(&self, question: &str) -> Result<bool> {
+    pub(super) fn confirm(&self, question: &str) -> Result<bool> {
         loop {
             match self.ask(&format!("{question} [y/N]"))?.to_lowercase().as_str() {
                 "y" | "yes" => return Ok(true),
@@ -127,17 +136,18 @@ impl Observer for Console {
     }
 }
 
-impl Audience for Console {
-    fn follow(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker {
-        let (label, monitor) = (printable(label), monitor.clone());
+impl FrontEnd for Console {
+    fn show_progress(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker {
+        let label = printable(label);
+        let monitor = monitor.clone();
         match ProgressDisplay::on_terminal(&label) {
             Some(mut display) => {
                 *self.bar.lock() = display.bar();
-                Ticker::every(REDRAW, move || display.draw(&Progress::of(&monitor)))
+                Ticker::every(REDRAW_INTERVAL, move || display.draw(&Progress::of(&monitor)))
             }
-            None => {
-                Ticker::every(PLAIN_PROGRESS, move || self.say(format!("{label}: {}", Progress::of(&monitor).text())))
-            }
+            None => Ticker::every(PROGRESS_LINE_INTERVAL, move || {
+                self.say(format!("{label}: {}", Progress::of(&monitor).text()))
+            }),
         }
     }
 
@@ -149,7 +159,7 @@ impl Audience for Console {
         let Some(summary) = &step.summary else { return };
         let body: String = summary.lines().map(|line| format!("\n  {line}")).collect();
         // A failed write stays in the buffer, and is reported when the command ends.
-        let _ = self.output.text(format!("{job}: {}{body}", step.step));
+        let _ = self.output.text(&format!("{job}: {}{body}", step.step));
     }
 
     fn run_ended(&self, run: &Run) {

@@ -2,35 +2,36 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::console::Console;
-use super::exit::{Exit, Usage};
+use super::error::{CommandError, Result};
+use super::exit::Exit;
 use super::output::Output;
 use super::signals;
 use super::text::Text;
 use crate::clock::{Clock, Stop};
 use crate::monitor::Monitor;
-use crate::runner::{Audience, Runner};
+use crate::repository;
+use crate::runner::{FrontEnd, Runner};
 
-pub struct Context {
-    pub output: Output,
-    pub console: Arc<Console>,
-    pub clock: Clock,
-    pub verbose: bool,
+pub(super) struct Context {
+    pub(super) output: Output,
+    pub(super) console: Arc<Console>,
+    pub(super) clock: Clock,
+    pub(super) verbose: bool,
     stop: OnceLock<Stop>,
 }
 
 impl Context {
-    pub fn new(output: Output, verbose: bool) -> Result<Self> {
-        let clock = Clock::from_environment().map_err(|error| Usage(format!("{error:#}")))?;
+    pub(super) fn new(output: Output, verbose: bool) -> Result<Self> {
+        let clock = Clock::from_environment().map_err(CommandError::usage)?;
         let console = Arc::new(Console::new(output.clone(), verbose));
         Ok(Self { output, console, clock, verbose, stop: OnceLock::new() })
     }
 
     /// From the first call on, SIGINT and SIGTERM fire this signal instead of ending the process.
-    pub fn stop(&self) -> &Stop {
+    pub(super) fn stop(&self) -> &Stop {
         self.stop.get_or_init(|| {
             let stop = Stop::default();
             // Without the handler a signal kills us, which is safe too.
@@ -39,34 +40,30 @@ impl Context {
         })
     }
 
-    /// A monitor that shows notices and problems, but no progress: for commands that stream their output.
-    pub fn monitor(&self) -> Monitor {
+    /// A monitor that shows notices and problems.
+    pub(super) fn monitor(&self) -> Monitor {
         Monitor::new(self.console.clone(), self.clock, self.stop().clone())
     }
 
-    /// Does `work` under the progress display. Returns its result, and the exit code that its problems call for.
-    pub fn with_progress<T>(
-        &self,
-        label: &str,
-        work: impl FnOnce(&Monitor) -> crate::repository::Result<T>,
-    ) -> Result<(T, Exit)> {
-        let monitor = self.monitor();
-        let _display = self.console.clone().follow(label, &monitor);
-        Ok((work(&monitor)?, Exit::of(&monitor)))
+    /// Shows the monitor's progress while `work` runs.
+    pub(super) fn with_progress<T>(&self, label: &str, monitor: &Monitor, work: impl FnOnce() -> T) -> T {
+        let _display = self.console.clone().show_progress(label, monitor);
+        work()
     }
 
-    /// The same for work that ends in a report, which is printed.
-    pub fn report<T: Serialize + Text>(
+    /// Does `work` under the progress display, prints its report, and returns the exit code that its problems call for.
+    pub(super) fn report<T: Serialize + Text>(
         &self,
         label: &str,
-        work: impl FnOnce(&Monitor) -> crate::repository::Result<T>,
+        work: impl FnOnce(&Monitor) -> repository::Result<T>,
     ) -> Result<Exit> {
-        let (report, exit) = self.with_progress(label, work)?;
+        let monitor = self.monitor();
+        let report = self.with_progress(label, &monitor, || work(&monitor))?;
         self.output.report(&report)?;
-        Ok(exit)
+        Ok(Exit::of_problems(&monitor))
     }
 
-    pub fn runner(&self) -> Runner {
-        Runner { clock: self.clock, stop: self.stop().clone(), audience: self.console.clone() }
+    pub(super) fn runner(&self) -> Runner {
+        Runner::new(self.clock, self.stop().clone(), self.console.clone())
     }
 }

@@ -3,19 +3,17 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
 use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::output::{ClosedPipe, Output};
+use super::error::Result;
+use super::output::Output;
 use crate::journal::Outcome;
-use crate::manifest::InvalidManifest;
 use crate::monitor::{Monitor, printable};
-use crate::runner::NothingUnattended;
-use crate::runner::systemd::NeedsEnvFile;
 
 /// In order of precedence: of several, `max` gives the one to exit with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exit {
+pub(super) enum Exit {
     Done,
     Incomplete,
     TryLater,
@@ -23,14 +21,9 @@ pub enum Exit {
     Usage,
 }
 
-/// The command line asks for something that makes no sense. Nothing ran.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
-
 impl Exit {
     /// The first that applies is the one given.
-    pub const MEANINGS: [(Self, &str); 5] = [
+    pub(super) const MEANINGS: [(Self, &str); 5] = [
         (Self::Usage, "Bad manifest or usage. Nothing ran."),
         (Self::Failed, "Something failed or was refused."),
         (Self::TryLater, "Try later: locked, stopped, out of time, or rehydration is pending."),
@@ -38,7 +31,7 @@ impl Exit {
         (Self::Done, "Everything asked for was done."),
     ];
 
-    pub fn code(self) -> u8 {
+    pub(super) fn code(self) -> u8 {
         match self {
             Self::Done => 0,
             Self::Incomplete => 3,
@@ -48,17 +41,9 @@ impl Exit {
         }
     }
 
-    /// Of work that ran to its end, by the problems that it met.
-    pub fn of(monitor: &Monitor) -> Self {
+    /// The exit code of work that ran to its end, by the problems that it met.
+    pub(super) fn of_problems(monitor: &Monitor) -> Self {
         Outcome::of_problems(&monitor.problems()).into()
-    }
-
-    fn of_error(error: &anyhow::Error) -> Self {
-        let is_usage = error.is::<Usage>()
-            || error.is::<InvalidManifest>()
-            || error.is::<NeedsEnvFile>()
-            || error.is::<NothingUnattended>();
-        if is_usage { Self::Usage } else { Outcome::of_error(error).into() }
     }
 }
 
@@ -86,15 +71,17 @@ impl Serialize for Exit {
 }
 
 /// Flushes the output, and reports the error if there is one.
-pub fn conclude(result: Result<Exit>, output: &Output) -> Exit {
+pub(super) fn conclude(result: Result<Exit>, output: &Output) -> Exit {
     let flushed = output.flush();
-    let error = match result.and_then(|exit| flushed.map(|()| exit)) {
-        Ok(exit) => return exit,
-        Err(error) if error.is::<ClosedPipe>() => return Exit::Done,
-        Err(error) => error,
+    let error = match (result, flushed) {
+        (Ok(exit), Ok(())) => return exit,
+        (Ok(_), Err(error)) => error.into(),
+        (Err(error), _) => error,
     };
-    let (exit, message) = (Exit::of_error(&error), printable(format!("{error:#}")));
-    let _ = writeln!(std::io::stderr(), "{} {message}", console::style("error:").for_stderr().red().bold());
-    output.failure(&serde_json::json!({ "error": message, "exit_code": exit }));
+    let exit = error.exit();
+    let message = printable(error.message());
+    let label = console::style("error:").for_stderr().red().bold();
+    let _ = writeln!(std::io::stderr(), "{label} {message}");
+    output.failure(&json!({ "error": message, "exit_code": exit }));
     exit
 }

@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use serde_json::json;
 
 use super::context::Context;
+use super::error::Result;
 use super::exit::Exit;
 use super::text::Text;
-use super::wording::{local_time, size, span};
-use crate::journal::Run;
+use super::wording::{duration, local_time, size};
+use crate::journal::{Run, StepRecord};
 use crate::manifest::Manifest;
 use crate::runner::journal_of;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct Arguments {
     /// The manifest
     #[arg(value_hint = clap::ValueHint::FilePath)]
     plan: PathBuf,
@@ -26,42 +26,61 @@ pub struct Arguments {
     limit: u32,
 }
 
-pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     let manifest = Manifest::load(&arguments.plan)?;
     let runs = journal_of(&manifest).runs(arguments.job.as_deref(), arguments.limit)?;
-    // A job that has left the manifest still has its history.
-    if let (Some(name), true) = (&arguments.job, runs.is_empty()) {
+    // A job that has left the manifest still has its history, so only a name with no runs can be a mistake.
+    if let Some(name) = &arguments.job
+        && runs.is_empty()
+    {
         manifest.job(name)?;
     }
     let text = if runs.is_empty() { "No runs yet.".into() } else { table(&runs, context.verbose) };
-    context.output.document(&json!({ "runs": runs }), text)?;
+    context.output.document(&json!({ "runs": runs }), &text)?;
     Ok(Exit::Done)
 }
 
 fn table(runs: &[Run], with_steps: bool) -> String {
-    let width = runs.iter().map(|run| run.job.chars().count()).fold(3, usize::max);
-    let row = |[started, job, outcome, took, files, stored]: [&str; 6]| {
-        format!("{started:16}  {job:width$}  {outcome:11}  {took:>7}  {files:>8}  {stored:>10}").trim_end().to_owned()
-    };
-    let mut lines = vec![row(["STARTED", "JOB", "RESULT", "TOOK", "FILES", "ADDED"])];
+    let job_width = runs.iter().map(|run| run.job.chars().count()).fold("JOB".len(), usize::max);
+    let mut lines = vec![row(["STARTED", "JOB", "RESULT", "TOOK", "FILES", "ADDED"], job_width)];
     for run in runs {
-        lines.push(row([
-            &local_time(run.started),
-            &run.job,
-            &run.outcome.to_string(),
-            &run.seconds().map(span).unwrap_or_default(),
-            &run.archived_count("files").map(|files| files.to_string()).unwrap_or_default(),
-            &run.archived_count("stored_bytes").map(size).unwrap_or_default(),
-        ]));
-        lines.extend(run.message.iter().map(|message| format!("  {message}")));
-        lines.extend(run.progress.iter().map(|progress| format!("  {}", progress.text())));
-        for step in run.steps.iter().filter(|_| with_steps) {
-            lines.push(format!("  {}: {} in {}", step.step, step.outcome, span(step.seconds)));
-            lines.extend(step.summary.iter().flat_map(|summary| summary.lines()).map(|line| format!("    {line}")));
-            lines.extend(step.problems.listed.iter().map(|each| format!("    {}: {}", each.path, each.message)));
-            let unlisted = step.problems.count.saturating_sub(step.problems.listed.len() as u64);
-            lines.extend((unlisted > 0).then(|| format!("    and {unlisted} more")));
+        let started = local_time(run.started);
+        let outcome = run.outcome.to_string();
+        let took = run.seconds().map(duration).unwrap_or_default();
+        let totals = run.archive_totals();
+        let files = totals.map(|totals| totals.files.to_string()).unwrap_or_default();
+        let added = totals.map(|totals| size(totals.stored_bytes)).unwrap_or_default();
+        lines.push(row([&started, &run.job, &outcome, &took, &files, &added], job_width));
+        if let Some(message) = &run.message {
+            lines.push(format!("  {message}"));
+        }
+        if let Some(progress) = &run.progress {
+            lines.push(format!("  {}", progress.text()));
+        }
+        if with_steps {
+            lines.extend(run.steps.iter().flat_map(step_lines));
         }
     }
     lines.join("\n")
+}
+
+fn row(cells: [&str; 6], job_width: usize) -> String {
+    let [started, job, outcome, took, files, added] = cells;
+    let line = format!("{started:16}  {job:job_width$}  {outcome:11}  {took:>7}  {files:>8}  {added:>10}");
+    line.trim_end().to_owned()
+}
+
+fn step_lines(step: &StepRecord) -> Vec<String> {
+    let mut lines = vec![format!("  {}: {} in {}", step.step, step.outcome, duration(step.seconds))];
+    for line in step.summary.as_deref().unwrap_or_default().lines() {
+        lines.push(format!("    {line}"));
+    }
+    for problem in &step.problems.listed {
+        lines.push(format!("    {}: {}", problem.path, problem.message));
+    }
+    let unlisted = step.problems.count.saturating_sub(step.problems.listed.len() as u64);
+    if unlisted > 0 {
+        lines.push(format!("    and {unlisted} more"));
+    }
+    lines
 }

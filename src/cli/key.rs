@@ -2,17 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::Context as _;
 use serde_json::json;
 
 use super::context::Context;
-use super::exit::{Exit, Usage};
+use super::error::{CommandError, Result};
+use super::exit::Exit;
 use super::target::TargetArguments;
 use crate::manifest::SecretSource;
-use crate::repository::{CacheMode, open::keys};
+use crate::repository::CacheMode;
+use crate::repository::open::keys;
+use crate::store::Secret;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// Print the recovery key, which opens the repository in place of the passphrase
     Export(TargetArguments),
     /// Change the passphrase. The recovery key stays the same
@@ -20,7 +23,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct ChangeArguments {
+pub(super) struct ChangeArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Read the new passphrase from this file, and do not ask for it
@@ -28,7 +31,7 @@ pub struct ChangeArguments {
     new_passphrase_file: Option<PathBuf>,
 }
 
-pub fn run(context: &Context, command: &Command) -> Result<Exit> {
+pub(super) fn run(context: &Context, command: &Command) -> Result<Exit> {
     match command {
         Command::Export(arguments) => export(context, arguments),
         Command::Change(arguments) => change(context, arguments),
@@ -36,28 +39,38 @@ pub fn run(context: &Context, command: &Command) -> Result<Exit> {
 }
 
 fn export(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let (options, monitor) = (arguments.resolve()?.options(context)?, context.monitor());
-    let key = keys::export(&*options.read(CacheMode::Uncached, &monitor)?)?;
+    let repository = arguments.resolve()?.repository(context.stop())?;
+    let monitor = context.monitor();
+    let reader = repository.read(CacheMode::Uncached, &monitor)?;
+    let key = keys::export(&reader)?;
     context.output.document(&json!({ "recovery_key": key.expose() }), key.expose())?;
     context.console.say("Keep this key away from this machine: it works in place of the passphrase.");
     Ok(Exit::Done)
 }
 
 fn change(context: &Context, arguments: &ChangeArguments) -> Result<Exit> {
-    let (options, monitor) = (arguments.target.resolve()?.options(context)?, context.monitor());
-    let probe = options.probe(&monitor)?;
-    let passphrase = match &arguments.new_passphrase_file {
-        Some(path) => SecretSource::File(path.clone()).fetch(context.stop())?,
-        None if context.console.is_interactive() => context
-            .console
-            .ask_passphrase("New passphrase:")?
-            .context("a passphrase cannot be empty; nothing was changed")?,
-        None => bail!(Usage("give the new passphrase with --new-passphrase-file, or run this on a terminal".into())),
-    };
-    let locked = probe.lock(CacheMode::Uncached)?;
-    keys::change_passphrase(&locked, &passphrase)?;
-    locked.confirm_lock()?;
+    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let monitor = context.monitor();
+    // The old passphrase is proved before the user is asked for a new one, and the lock is taken only after that.
+    let probe = repository.probe(&monitor)?;
+    let passphrase = new_passphrase(context, arguments)?;
+    let lock = probe.lock(CacheMode::Uncached)?;
+    keys::change_passphrase(&lock, &passphrase)?;
+    lock.confirm_lock()?;
     let advice = "The passphrase has changed.\nNow put the new one wherever a manifest gets it from, on every host.";
     context.output.document(&json!({ "changed": true }), advice)?;
     Ok(Exit::Done)
+}
+
+fn new_passphrase(context: &Context, arguments: &ChangeArguments) -> Result<Secret> {
+    if let Some(path) = &arguments.new_passphrase_file {
+        return Ok(SecretSource::File(path.clone()).fetch(context.stop())?);
+    }
+    if !context.console.is_interactive() {
+        return Err(CommandError::usage(
+            "give the new passphrase with --new-passphrase-file, or run this on a terminal",
+        ));
+    }
+    let typed = context.console.ask_passphrase("New passphrase:")?;
+    Ok(typed.context("a passphrase cannot be empty; nothing was changed")?)
 }

@@ -1,16 +1,18 @@
 //! The commands that check, mend and prune a repository.
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 
 use super::context::Context;
+use super::error::Result;
 use super::exit::Exit;
+use super::refusal::Refusal;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::manifest::{FromText, Share};
 use crate::steps::{check, cleanup, repair};
 
 #[derive(clap::Args)]
-pub struct CheckArguments {
+pub(super) struct CheckArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Also decode and hash the online chunks: all, or a share such as 5% that moves on with each run
@@ -19,7 +21,7 @@ pub struct CheckArguments {
 }
 
 #[derive(clap::Args)]
-pub struct RepairArguments {
+pub(super) struct RepairArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Forget content that is missing or that check found damaged, so that the next archive stores it again
@@ -28,7 +30,7 @@ pub struct RepairArguments {
 }
 
 #[derive(clap::Args)]
-pub struct CleanupArguments {
+pub(super) struct CleanupArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Print the plan, and change nothing
@@ -37,7 +39,7 @@ pub struct CleanupArguments {
 }
 
 #[derive(clap::Args)]
-pub struct ForgetArguments {
+pub(super) struct ForgetArguments {
     #[command(flatten)]
     target: TargetArguments,
     /// Enough of a snapshot's name to match no other, or `latest`
@@ -51,62 +53,59 @@ pub struct ForgetArguments {
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    let share = Share::from_text(if text.eq_ignore_ascii_case("all") { "100%" } else { text });
-    share.ok().map(|share| share.0).filter(|share| *share > 0.0).ok_or("give `all`, or a share such as 5%")
+    if text.eq_ignore_ascii_case("all") {
+        return Ok(1.0);
+    }
+    match Share::from_text(text) {
+        Ok(Share(share)) if share > 0.0 => Ok(share),
+        _ => Err("give `all`, or a share such as 5%"),
+    }
 }
 
-pub fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {
-    let repository = arguments.target.resolve()?.options(context)?;
-    context
-        .report("check", |monitor| check::run(&repository, &check::Options { read_data: arguments.read_data }, monitor))
+pub(super) fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {
+    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let options = check::Options { read_data: arguments.read_data };
+    context.report("check", |monitor| check::run(&repository, &options, monitor))
 }
 
-pub fn repair(context: &Context, arguments: &RepairArguments) -> Result<Exit> {
-    let repository = arguments.target.resolve()?.options(context)?;
-    context.report("repair", |monitor| {
-        repair::run(&repository, &repair::Options { drop_lost: arguments.drop_lost }, monitor)
-    })
+pub(super) fn repair(context: &Context, arguments: &RepairArguments) -> Result<Exit> {
+    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let options = repair::Options { drop_lost: arguments.drop_lost };
+    context.report("repair", |monitor| repair::run(&repository, &options, monitor))
 }
 
-pub fn cleanup(context: &Context, arguments: &CleanupArguments) -> Result<Exit> {
+pub(super) fn cleanup(context: &Context, arguments: &CleanupArguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
-    let jobs = target.jobs().filter(|job| arguments.target.job.as_ref().is_none_or(|name| *name == job.name));
-    let keep = jobs.filter_map(|job| Some((job.name.clone(), job.keep?))).collect();
-    let (repository, options) = (target.options(context)?, cleanup::Options { keep, dry_run: arguments.dry_run });
+    let repository = target.repository(context.stop())?;
+    let options = cleanup::Options { keep: target.retention(), dry_run: arguments.dry_run };
     context.report("cleanup", |monitor| cleanup::run(&repository, &options, monitor))
 }
 
-pub fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
+pub(super) fn forget(context: &Context, arguments: &ForgetArguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
-    let repository = target.options(context)?;
-    let job = target.job_name.as_deref();
+    let repository = target.repository(context.stop())?;
+    let job = target.job_name();
+    let job = job.as_deref();
     if arguments.undo {
         return context.report("forget", |monitor| cleanup::undo(&repository, job, &arguments.id, monitor));
     }
-    let refusal = std::cell::Cell::new(None);
-    let consent = |stakes: &cleanup::Stakes| match consent_to_loss(context, stakes, arguments.yes) {
-        Ok(()) => true,
-        Err(reason) => {
-            refusal.set(Some(reason));
-            false
-        }
-    };
-    let outcome =
-        context.report("forget", |monitor| cleanup::forget(&repository, job, &arguments.id, &consent, monitor));
-    outcome.map_err(|error| refusal.take().unwrap_or(error))
+    let refusal = Refusal::default();
+    let consent = |loss: &cleanup::Stakes| refusal.accepts(consent_to_loss(context, loss, arguments.yes));
+    let monitor = context.monitor();
+    let result = context
+        .with_progress("forget", &monitor, || cleanup::forget(&repository, job, &arguments.id, &consent, &monitor));
+    context.output.report(&refusal.explain(result)?)?;
+    Ok(Exit::of_problems(&monitor))
 }
 
-fn consent_to_loss(context: &Context, stakes: &cleanup::Stakes, yes: bool) -> Result<()> {
+fn consent_to_loss(context: &Context, loss: &cleanup::Stakes, yes: bool) -> anyhow::Result<()> {
     let console = &context.console;
-    for line in stakes.text().lines() {
-        console.say(line);
+    console.say_lines(&loss.text());
+    if yes {
+        return Ok(());
     }
-    if !yes {
-        ensure!(
-            console.is_interactive(),
-            "nothing was forgotten; accept the loss with --yes, or run this on a terminal"
-        );
-        ensure!(console.confirm("Forget it, and lose that when the trash is emptied?")?, "nothing was forgotten");
-    }
+    ensure!(console.is_interactive(), "nothing was forgotten; accept the loss with --yes, or run this on a terminal");
+    let agreed = console.confirm("Forget it, and lose that when the trash is emptied?")?;
+    ensure!(agreed, "nothing was forgotten");
     Ok(())
 }

@@ -1,16 +1,19 @@
-//! Arguments, printing, progress and exit codes.
+//! The command line: arguments, printing, progress and exit codes.
 
 mod browse;
 mod console;
 mod context;
+mod error;
 mod exit;
 mod generated;
 mod history;
 mod init;
 mod key;
+mod logging;
 mod maintain;
 mod output;
 mod progress;
+mod refusal;
 mod restore;
 mod run;
 mod signals;
@@ -25,10 +28,10 @@ mod wording;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use context::Context;
+use error::Result;
 use exit::Exit;
 use output::Output;
 use target::TargetArguments;
@@ -38,8 +41,11 @@ PLAN is a TOML manifest, and `arius-run init` writes one.
 `arius-run PLAN` is short for `arius-run run PLAN`.";
 
 fn after_help() -> String {
-    let codes: String = Exit::MEANINGS.map(|(exit, meaning)| format!("\n  {:<4}{meaning}", exit.code())).concat();
-    format!("{SHORT_FORM}\n\nExit codes:{codes}")
+    let mut help = format!("{SHORT_FORM}\n\nExit codes:");
+    for (exit, meaning) in Exit::MEANINGS {
+        help += &format!("\n  {:<4}{meaning}", exit.code());
+    }
+    help
 }
 
 /// Archives folders into deduplicated, encrypted, versioned repositories, on Azure Blob Storage or in a local folder
@@ -89,9 +95,9 @@ enum Command {
     #[command(subcommand)]
     Key(key::Command),
     /// Stay running: archive watched jobs on change, and run scheduled jobs when due
-    Watch(run::Jobs),
+    Watch(run::JobArguments),
     /// Show whether each job is well; exit 1 if one is failing or overdue
-    Status(run::Jobs),
+    Status(run::JobArguments),
     /// List past runs
     History(history::Arguments),
     /// Write systemd units for the scheduled and watched jobs
@@ -132,13 +138,20 @@ impl Command {
     }
 }
 
+/// Runs the program on its command line, whose first word is the program's name.
 pub fn main(words: Vec<OsString>) -> ExitCode {
     let arguments = match usage::parse(words) {
         Ok(arguments) => arguments,
         Err(exit) => return exit.into(),
     };
     let output = Output::new(arguments.json);
-    let result =
-        Context::new(output.clone(), arguments.verbose).and_then(|context| arguments.command.execute(&context));
+    let result = execute(arguments, output.clone());
     exit::conclude(result, &output).into()
+}
+
+fn execute(arguments: Arguments, output: Output) -> Result<Exit> {
+    logging::start()?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    let context = Context::new(output, arguments.verbose)?;
+    arguments.command.execute(&context)
 }

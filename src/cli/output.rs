@@ -1,25 +1,21 @@
 //! Results, on stdout: as text for a person, or as JSON.
 
-use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::text::Text;
 use crate::monitor::printable;
 
-/// The reader has left, as `head` does. It ends the command quietly.
-#[derive(Debug, thiserror::Error)]
-#[error("the output was closed")]
-pub struct ClosedPipe;
-
 /// Clones share one buffer. Text is made printable line by line, so escape a name that may hold a newline first.
+///
+/// A reader that leaves early, as `head` does, causes no error, so the exit code still tells how the work went.
 #[derive(Clone)]
-pub struct Output {
-    pub json: bool,
+pub(super) struct Output {
+    pub(super) json: bool,
     is_terminal: bool,
     state: Arc<Mutex<State>>,
 }
@@ -27,77 +23,102 @@ pub struct Output {
 struct State {
     stdout: BufWriter<Stdout>,
     has_document: bool,
+    is_closed: bool,
 }
 
 impl Output {
-    pub fn new(json: bool) -> Self {
-        let state = State { stdout: BufWriter::new(io::stdout()), has_document: false };
+    pub(super) fn new(json: bool) -> Self {
+        let state = State { stdout: BufWriter::new(io::stdout()), has_document: false, is_closed: false };
         Self { json, is_terminal: io::stdout().is_terminal(), state: Arc::new(Mutex::new(state)) }
     }
 
-    /// Prints a command's whole result. A closed pipe is no error here, so the exit code still tells the truth.
-    pub fn report(&self, report: &(impl Serialize + Text)) -> Result<()> {
-        self.document(report, report.text())
+    /// Prints a command's whole result.
+    pub(super) fn report(&self, report: &(impl Serialize + Text)) -> Result<()> {
+        self.document(report, &report.text())
     }
 
-    /// As `report`, where the text and the JSON come from different values.
-    pub fn document(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
+    /// Prints a command's whole result, where the JSON and the text come from different values.
+    pub(super) fn document(&self, json: &impl Serialize, text: &str) -> Result<()> {
         self.state.lock().has_document = true;
-        let text = if self.json { serde_json::to_string_pretty(json)? + "\n" } else { lines(text) };
-        unless_closed(self.write(text.as_bytes(), true))
-    }
-
-    /// Prints one item of a stream: a line of text, or of JSON Lines. Fails with [`ClosedPipe`].
-    pub fn item(&self, item: &(impl Serialize + Text)) -> Result<()> {
         if self.json {
-            return self.json_line(item);
+            let document = serde_json::to_string_pretty(json)? + "\n";
+            self.raw(document.as_bytes())
+        } else {
+            self.text(text)
         }
-        self.write(lines(item.text()).as_bytes(), self.is_terminal)
     }
 
-    /// Prints a line of JSON Lines, if the output is JSON. Fails with [`ClosedPipe`].
-    pub fn json_line(&self, item: &impl Serialize) -> Result<()> {
+    /// Prints one item of a stream, as a line of text or of JSON Lines. Only a terminal gets it at once.
+    pub(super) fn item(&self, item: &(impl Serialize + Text)) -> Result<()> {
+        let line = if self.json { serde_json::to_string(item)? + "\n" } else { printable_lines(&item.text()) };
+        self.write(line.as_bytes())?;
+        if self.is_terminal {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Prints a line of JSON Lines at once, if the output is JSON.
+    pub(super) fn json_line(&self, item: &impl Serialize) -> Result<()> {
         if !self.json {
             return Ok(());
         }
         let line = serde_json::to_string(item)? + "\n";
-        self.write(line.as_bytes(), self.is_terminal)
+        self.raw(line.as_bytes())
     }
 
-    /// Prints text at once, unless the output is JSON. A closed pipe is no error.
-    pub fn text(&self, text: impl Display) -> Result<()> {
-        if self.json { Ok(()) } else { unless_closed(self.write(lines(text).as_bytes(), true)) }
+    /// Prints text at once, unless the output is JSON.
+    pub(super) fn text(&self, text: &str) -> Result<()> {
+        if self.json {
+            return Ok(());
+        }
+        self.raw(printable_lines(text).as_bytes())
     }
 
-    /// Prints these very bytes at once. Fails with [`ClosedPipe`].
-    pub fn raw(&self, bytes: &[u8]) -> Result<()> {
-        self.write(bytes, true)
-    }
-
-    pub fn flush(&self) -> Result<()> {
-        unless_closed(self.write(&[], true))
+    /// Prints these very bytes at once.
+    pub(super) fn raw(&self, bytes: &[u8]) -> Result<()> {
+        self.write(bytes)?;
+        self.flush()
     }
 
     /// Gives a reader of JSON the error, unless that would make a second document.
-    pub(super) fn failure(&self, error: &serde_json::Value) {
-        if self.json && !self.state.lock().has_document {
-            let _ = self.raw(format!("{error}\n").as_bytes());
+    pub(super) fn failure(&self, error: &impl Serialize) {
+        let has_document = self.state.lock().has_document;
+        if !has_document {
+            let _ = self.json_line(error);
         }
     }
 
-    fn write(&self, bytes: &[u8], flush: bool) -> Result<()> {
-        let stdout = &mut self.state.lock().stdout;
-        match stdout.write_all(bytes).and_then(|()| if flush { stdout.flush() } else { Ok(()) }) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
-            written => written.map_err(|error| anyhow::Error::new(error).context("cannot write the output")),
+    /// Whether the reader has left, so that there is no point in producing more.
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    pub(super) fn flush(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        let flushed = state.stdout.flush();
+        state.check(flushed)
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<()> {
+        let mut state = self.state.lock();
+        let written = state.stdout.write_all(bytes);
+        state.check(written)
+    }
+}
+
+impl State {
+    fn check(&mut self, written: io::Result<()>) -> Result<()> {
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.is_closed = true;
+                Ok(())
+            }
+            other => other.context("cannot write the output"),
         }
     }
 }
 
-fn lines(text: impl Display) -> String {
-    text.to_string().split_terminator('\n').map(|line| printable(line) + "\n").collect()
-}
-
-fn unless_closed(written: Result<()>) -> Result<()> {
-    written.or_else(|error| if error.is::<ClosedPipe>() { Ok(()) } else { Err(error) })
+fn printable_lines(text: &str) -> String {
+    text.split_terminator('\n').map(|line| printable(line) + "\n").collect()
 }

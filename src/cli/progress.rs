@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::text;
-use super::wording::{size, span};
+use super::wording::{duration, size};
 use crate::journal::Progress;
 
 const WITH_TOTAL: &str = "{prefix:.bold} [{wide_bar}] {percent:>3}%\n  {wide_msg}";
@@ -15,36 +15,56 @@ const LABEL_COLUMNS: usize = 24;
 const WARM_UP: Duration = Duration::from_secs(1);
 
 /// It leaves nothing on the screen once dropped.
-pub struct Display {
+pub(super) struct ProgressDisplay {
     bar: ProgressBar,
     label: String,
-    /// The phase on show, and whether the bar counts its bytes rather than its files.
-    measure: (String, bool),
+    phase: String,
+    unit: Unit,
 }
 
-impl Display {
-    pub fn on_terminal(label: &str) -> Option<Self> {
+/// What the bar counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unit {
+    Files,
+    Bytes,
+}
+
+impl Unit {
+    /// Bytes say more than files, unless only the files have a known total.
+    fn for_progress(progress: &Progress) -> Self {
+        if progress.bytes_total > 0 || (progress.bytes_done > 0 && progress.files_total == 0) {
+            Self::Bytes
+        } else {
+            Self::Files
+        }
+    }
+}
+
+impl ProgressDisplay {
+    /// Returns `None` if stderr is no terminal.
+    pub(super) fn on_terminal(label: &str) -> Option<Self> {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style(""));
+        if bar.is_hidden() {
+            return None;
+        }
         let label = console::truncate_str(label, LABEL_COLUMNS, "...").into();
-        (!bar.is_hidden()).then(|| Self { bar, label, measure: Default::default() })
+        Some(Self { bar, label, phase: String::new(), unit: Unit::Files })
     }
 
-    pub fn bar(&self) -> ProgressBar {
+    pub(super) fn bar(&self) -> ProgressBar {
         self.bar.clone()
     }
 
-    pub fn draw(&mut self, progress: &Progress) {
-        let in_bytes = progress.bytes_total > 0 || (progress.bytes_done > 0 && progress.files_total == 0);
-        let (done, total) = match in_bytes {
-            true => (progress.bytes_done, progress.bytes_total),
-            false => (progress.files_done, progress.files_total),
-        };
-        let measure = (progress.phase.clone(), in_bytes);
-        if self.measure != measure {
-            self.measure = measure;
+    pub(super) fn draw(&mut self, progress: &Progress) {
+        let unit = Unit::for_progress(progress);
+        if self.phase != progress.phase || self.unit != unit {
+            self.phase.clone_from(&progress.phase);
+            self.unit = unit;
             self.bar.set_prefix(format!("{}: {}", self.label, progress.phase));
             self.bar.reset();
         }
+        let done = if unit == Unit::Bytes { progress.bytes_done } else { progress.files_done };
+        let total = if unit == Unit::Bytes { progress.bytes_total } else { progress.files_total };
         let has_total = total > 0 && total >= done;
         self.bar.set_style(style(if has_total { WITH_TOTAL } else { WITHOUT_TOTAL }));
         self.bar.update(|state| {
@@ -54,8 +74,12 @@ impl Display {
 
         let mut parts = text::progress_amounts(progress);
         if done > 0 && self.bar.elapsed() >= WARM_UP {
-            parts.extend(in_bytes.then(|| format!("{}/s", size(self.bar.per_sec() as u64))));
-            parts.extend((total > done).then(|| format!("{} left", span(self.bar.eta().as_secs_f64().ceil()))));
+            if unit == Unit::Bytes {
+                parts.push(format!("{}/s", size(self.bar.per_sec() as u64)));
+            }
+            if total > done {
+                parts.push(format!("{} left", duration(self.bar.eta().as_secs_f64().ceil())));
+            }
         }
         self.bar.set_message(parts.join("  "));
         // At the right edge, the echo of Ctrl-C would start a new line, and the display would be left behind.
@@ -63,7 +87,7 @@ impl Display {
     }
 }
 
-impl Drop for Display {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

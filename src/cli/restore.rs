@@ -1,18 +1,21 @@
-//! The `restore` command, and the consent to its cost.
+//! The `restore` command, and its question about the cost.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{bail, ensure};
 
 use super::context::Context;
+use super::error::Result;
 use super::exit::Exit;
+use super::refusal::Refusal;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::cost::{Priority, euros};
-use crate::steps::restore::{self, Quote};
+use crate::runner::spending::{CostDecision, SpendingPolicy};
+use crate::steps::restore::{self, Decision, Quote};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct Arguments {
     #[command(flatten)]
     target: TargetArguments,
     /// The folder to restore into. It is created if need be
@@ -49,16 +52,17 @@ fn priority(text: &str) -> Result<Priority, &'static str> {
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
-    let number = text.to_uppercase().replace("EUR", "").replace('€', "").trim().parse().ok();
-    number
-        .filter(|euros: &f64| euros.is_finite() && *euros >= 0.0)
-        .ok_or("give an amount in euros with a decimal point, such as 2.50")
+    let number = text.to_uppercase().replace("EUR", "").replace('€', "");
+    match number.trim().parse::<f64>() {
+        Ok(amount) if amount.is_finite() && amount >= 0.0 => Ok(amount),
+        _ => Err("give an amount in euros with a decimal point, such as 2.50"),
+    }
 }
 
-pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     let target = arguments.target.resolve()?;
     let options = restore::Options {
-        job: target.job_name.clone(),
+        job: target.job_name(),
         snapshot: arguments.snapshot.clone(),
         paths: arguments.paths.clone(),
         target: arguments.to.clone(),
@@ -68,38 +72,44 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
         priority: arguments.priority,
         wait: arguments.wait,
     };
-    let repository = target.options(context)?;
-    let refusal = parking_lot::Mutex::new(None);
+    let repository = target.repository(context.stop())?;
+    let policy = SpendingPolicy { max_cost: arguments.max_cost, dry_run: arguments.dry_run };
+    let refusal = Refusal::default();
     let consent = |quote: &Quote| {
-        let mut refusal = refusal.lock();
-        *refusal = consent(context, arguments, quote).err();
-        if refusal.is_some() { restore::Decision::Declined } else { restore::Decision::Accepted }
+        let consent = consent_to_cost(context, policy, quote);
+        if refusal.accepts(consent) { Decision::Accepted } else { Decision::Declined }
     };
-    let outcome = context.with_progress("restore", |monitor| restore::run(&repository, &options, &consent, monitor));
-    let (report, exit) = outcome.map_err(|error| refusal.lock().take().unwrap_or(error))?;
+    let monitor = context.monitor();
+    let result = context.with_progress("restore", &monitor, || restore::run(&repository, &options, &consent, &monitor));
+    let report = refusal.explain(result)?;
     context.output.report(&report)?;
+    let exit = Exit::of_problems(&monitor);
     Ok(if report.is_pending() { exit.max(Exit::TryLater) } else { exit })
 }
 
-fn consent(context: &Context, arguments: &Arguments, quote: &Quote) -> Result<()> {
+/// Shows the quote, and fails unless the policy or the user accepts it.
+fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote) -> anyhow::Result<()> {
+    let console = &context.console;
     if context.output.json {
-        quote.text().lines().for_each(|line| context.console.say(line));
+        console.say_lines(&quote.text());
     } else {
-        context.console.suspend(|| context.output.text(quote.text()))?;
+        console.suspend(|| context.output.text(&quote.text()))?;
     }
     let total = euros(quote.total());
     let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or restored" };
-    match arguments.max_cost {
-        Some(most) => {
-            ensure!(quote.total() <= most, "the estimate of {total} is above --max-cost {most}, so {refused}")
+    match policy.decide(quote) {
+        CostDecision::Accepted => Ok(()),
+        CostDecision::OverLimit { max_cost } => {
+            bail!("the estimate of {total} is above --max-cost {max_cost}, so {refused}")
         }
-        None if arguments.dry_run || quote.archived.count == 0 => {}
-        None if context.console.is_interactive() => {
-            ensure!(context.console.confirm(&format!("Rehydrate and restore for about {total}?"))?, refused);
+        CostDecision::NeedsConsent => {
+            ensure!(
+                console.is_interactive(),
+                "rehydrating and restoring costs about {total}; accept that with --max-cost, or run this on a terminal"
+            );
+            let agreed = console.confirm(&format!("Rehydrate and restore for about {total}?"))?;
+            ensure!(agreed, refused);
+            Ok(())
         }
-        None => bail!(
-            "rehydrating and restoring costs about {total}; accept that with --max-cost, or run this on a terminal"
-        ),
     }
-    Ok(())
 }

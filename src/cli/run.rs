@@ -1,34 +1,35 @@
-//! `run` and `watch`.
+//! The commands `run` and `watch`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::context::Context;
-use super::exit::{Exit, Usage};
-use super::wording::{export_key_advice, when};
+use super::error::{CommandError, Result};
+use super::exit::Exit;
+use super::wording::{export_key_advice, relative_time};
 use super::{signals, validate};
 use crate::journal::Run;
 use crate::manifest::Manifest;
-use crate::repository;
-use crate::runner::{Allowances, Plan, Request, watch};
+use crate::repository::state::key_awaits_export;
+use crate::runner::watch::Watcher;
+use crate::runner::{Allowances, Plan, Request};
 
 #[derive(clap::Args)]
-pub struct Jobs {
+pub(super) struct JobArguments {
     /// The manifest
     #[arg(value_hint = clap::ValueHint::FilePath)]
-    pub plan: PathBuf,
+    pub(super) plan: PathBuf,
     /// Only this job; may be repeated
     #[arg(long = "job", value_name = "NAME")]
-    pub names: Vec<String>,
+    pub(super) names: Vec<String>,
 }
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct Arguments {
     #[command(flatten)]
-    jobs: Jobs,
+    jobs: JobArguments,
     /// Only the jobs whose schedule is due
     #[arg(long)]
     due: bool,
@@ -46,58 +47,80 @@ pub struct Arguments {
     allow_new_repository: bool,
 }
 
-pub fn run(context: &Context, arguments: Arguments) -> Result<Exit> {
-    let Arguments { jobs: Jobs { plan: path, names }, due, dry_run, .. } = arguments;
-    let manifest = Manifest::load(&path)?;
+pub(super) fn run(context: &Context, arguments: Arguments) -> Result<Exit> {
+    let path = &arguments.jobs.plan;
+    let manifest = Manifest::load(path)?;
     if manifest.jobs.is_empty() {
-        bail!(Usage(format!("{} has no [job.NAME] table, so there is nothing to run", path.display())));
+        let message = format!("{} has no [job.NAME] table, so there is nothing to run", path.display());
+        return Err(CommandError::Usage(message));
     }
     let allow = Allowances {
         shrink: arguments.allow_shrink,
         moved_source: arguments.allow_moved_source,
         new_repository: arguments.allow_new_repository,
     };
+    let dry_run = arguments.dry_run;
+    let request = Request { jobs: arguments.jobs.names, only_due: arguments.due, dry_run, allow };
     let now = context.clock.now();
-    let plan = Plan::new(&manifest, &Request { jobs: names, only_due: due, dry_run, allow }, now)?;
-    for waiting in &plan.waiting {
-        let reason =
-            waiting.next_run.map_or("has no schedule".into(), |next| format!("not due until {}", when(next, now)));
-        context.console.say(format!("{}: {reason}", waiting.job));
+    let plan = Plan::new(&manifest, &request, now)?;
+    for job in &plan.not_due {
+        match job.next_run {
+            Some(next) => context.console.say(format!("{}: not due until {}", job.job, relative_time(next, now))),
+            None => context.console.say(format!("{}: has no schedule", job.job)),
+        }
     }
     if dry_run {
         context.console.say("Dry run: nothing will be changed, and no hook will run.");
-        plan.tasks.iter().try_for_each(|task| context.output.text(validate::outline(task.job) + "\n\n"))?;
+        for task in &plan.tasks {
+            context.output.text(&format!("{}\n\n", validate::outline(task.job)))?;
+        }
     }
 
     let runs = context.runner().execute(&plan);
-    let unstarted = if runs.len() < plan.tasks.len() { Exit::TryLater } else { Exit::Done };
-    let exit = runs.iter().map(|run| run.outcome.into()).fold(unstarted, Exit::max);
-    if !dry_run {
-        remind_of_keys(context, &manifest, &path, &runs);
+    let mut exit = runs.iter().map(|run| Exit::from(run.outcome)).max().unwrap_or(Exit::Done);
+    if runs.len() < plan.tasks.len() {
+        // A stop kept some jobs from starting.
+        exit = exit.max(Exit::TryLater);
     }
-    let document = json!({ "exit_code": exit, "dry_run": dry_run, "jobs": runs, "not_due": plan.waiting });
+    if !dry_run {
+        remind_of_keys(context, &manifest, path, &runs);
+    }
+    let document = json!({ "exit_code": exit, "dry_run": dry_run, "jobs": runs, "not_due": plan.not_due });
     context.output.document(&document, "")?;
     Ok(exit)
 }
 
-pub fn watch(context: &Context, jobs: &Jobs) -> Result<Exit> {
+pub(super) fn watch(context: &Context, arguments: &JobArguments) -> Result<Exit> {
     let reload = signals::hangup_flag()?;
-    let ended = |manifest: &Manifest, run: &Run| {
-        remind_of_keys(context, manifest, &jobs.plan, std::slice::from_ref(run));
-        // A watcher outlives its log.
-        let _ = context.output.json_line(run).and_then(|()| context.output.flush());
+    let run_ended = |manifest: &Manifest, run: &Run| {
+        remind_of_keys(context, manifest, &arguments.plan, std::slice::from_ref(run));
+        // A watcher goes on archiving even if its output cannot be written.
+        let _ = context.output.json_line(run);
     };
-    watch::watch(&context.runner(), &jobs.plan, &jobs.names, &reload, &ended)?;
+    let watcher = Watcher {
+        runner: &context.runner(),
+        manifest_path: &arguments.plan,
+        job_names: &arguments.names,
+        reload: &reload,
+        run_ended: &run_ended,
+    };
+    watcher.run()?;
     Ok(Exit::Done)
 }
 
+/// Advises the user to export the recovery key of each repository that these runs created.
 fn remind_of_keys(context: &Context, manifest: &Manifest, path: &Path, runs: &[Run]) {
-    let made_a_key = |run: &&Run| {
-        run.created_repository()
-            && run.repository_id().is_some_and(|id| repository::state::key_awaits_export(&manifest.state_dir, id))
-    };
-    let jobs = runs.iter().filter(made_a_key).filter_map(|run| manifest.job(&run.job).ok());
-    for name in jobs.map(|job| &job.repository.name).collect::<BTreeSet<_>>() {
-        export_key_advice(path, name).lines().for_each(|line| context.console.say(line));
+    let mut repositories = BTreeSet::new();
+    for run in runs {
+        if let Some(report) = run.archive_report()
+            && report.created_repository
+            && key_awaits_export(&manifest.state_dir, &report.repository_id)
+            && let Ok(job) = manifest.job(&run.job)
+        {
+            repositories.insert(&job.repository.name);
+        }
+    }
+    for name in repositories {
+        context.console.say_lines(&export_key_advice(path, name));
     }
 }

@@ -14,7 +14,7 @@ use crate::clock::Stop;
 static IS_ASKING: AtomicBool = AtomicBool::new(false);
 
 /// The first SIGINT or SIGTERM asks work to stop. The second ends the process, which is as safe as any kill.
-pub fn stop_on_termination(stop: Stop) -> Result<()> {
+pub(super) fn stop_on_termination(stop: Stop) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     std::thread::Builder::new().spawn(move || {
         for _ in signals.forever() {
@@ -32,7 +32,7 @@ pub fn stop_on_termination(stop: Stop) -> Result<()> {
 }
 
 /// A read from the terminal cannot be asked to stop, so meanwhile the first signal ends the process.
-pub fn while_asking<T>(read: impl FnOnce() -> T) -> T {
+pub(super) fn while_asking<T>(read: impl FnOnce() -> T) -> T {
     IS_ASKING.store(true, Relaxed);
     let answer = read();
     IS_ASKING.store(false, Relaxed);
@@ -40,7 +40,7 @@ pub fn while_asking<T>(read: impl FnOnce() -> T) -> T {
 }
 
 /// A flag that SIGHUP sets.
-pub fn hangup_flag() -> Result<Arc<AtomicBool>> {
+pub(super) fn hangup_flag() -> Result<Arc<AtomicBool>> {
     let flag = Arc::default();
     signal_hook::flag::register(SIGHUP, Arc::clone(&flag))?;
     Ok(flag)

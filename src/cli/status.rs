@@ -2,23 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::context::Context;
+use super::error::Result;
 use super::exit::Exit;
-use super::run::Jobs;
+use super::run::JobArguments;
 use super::text::Text;
-use super::wording::{export_key_advice, when};
+use super::wording::{export_key_advice, relative_time};
 use crate::manifest::Manifest;
 use crate::runner::status::{Health, JobStatus};
 
-pub fn run(context: &Context, arguments: &Jobs) -> Result<Exit> {
+pub(super) fn run(context: &Context, arguments: &JobArguments) -> Result<Exit> {
     let manifest = Manifest::load(&arguments.plan)?;
     let now = context.clock.now();
-    let jobs = manifest.select_jobs(&arguments.names)?.into_iter().map(|job| JobStatus::of(&manifest, job, now));
-    let jobs = jobs.collect::<Result<Vec<_>>>()?;
+    let mut jobs = Vec::new();
+    for job in manifest.select_jobs(&arguments.names)? {
+        jobs.push(JobStatus::of(&manifest, job, now)?);
+    }
     let exit = jobs.iter().map(|job| exit_for(job.health)).fold(Exit::Done, Exit::max);
 
     let mut paragraphs: Vec<_> = jobs.iter().map(|job| describe(job, now)).collect();
@@ -27,7 +29,7 @@ pub fn run(context: &Context, arguments: &Jobs) -> Result<Exit> {
     if jobs.is_empty() {
         paragraphs.push("The manifest has no job.".into());
     }
-    context.output.document(&json!({ "exit_code": exit, "jobs": jobs }), paragraphs.join("\n\n"))?;
+    context.output.document(&json!({ "exit_code": exit, "jobs": jobs }), &paragraphs.join("\n\n"))?;
     Ok(exit)
 }
 
@@ -40,20 +42,36 @@ fn exit_for(health: Health) -> Exit {
 }
 
 fn describe(status: &JobStatus, now: Timestamp) -> String {
-    let running = status.running.as_ref().map(|run| format!("since {}", when(run.started, now)));
-    let progress = status.running.as_ref().and_then(|run| run.progress.as_ref()).map(Text::text);
-    let last_run = status.last_run.as_ref().map(|run| format!("{}: {}", when(run.started, now), run.outcome));
-    let next_run =
-        status.next_run.map(|next| format!("{}{}", if next <= now { "due since " } else { "" }, when(next, now)));
-    let rows = [
-        ("because", status.reason.clone()),
-        ("running", running),
-        ("progress", progress),
-        ("last run", last_run.or(Some("never".into()))),
-        ("last success", Some(status.last_success.map_or("never".into(), |time| when(time, now)))),
-        ("next run", next_run),
-        ("watcher", status.watched.map(|alive| if alive { "running" } else { "not running" }.into())),
-    ];
-    let rows = rows.into_iter().filter_map(|(label, value)| Some(format!("\n  {label:14}{}", value?)));
-    format!("{}: {}{}", status.job, status.health, rows.collect::<String>())
+    let mut lines = vec![format!("{}: {}", status.job, status.health)];
+    if let Some(reason) = &status.reason {
+        lines.push(row("because", reason));
+    }
+    if let Some(run) = &status.running {
+        lines.push(row("running", &format!("since {}", relative_time(run.started, now))));
+        if let Some(progress) = &run.progress {
+            lines.push(row("progress", &progress.text()));
+        }
+    }
+    let last_run = match &status.last_run {
+        Some(run) => format!("{}: {}", relative_time(run.started, now), run.outcome),
+        None => "never".to_owned(),
+    };
+    lines.push(row("last run", &last_run));
+    let last_success = match status.last_success {
+        Some(time) => relative_time(time, now),
+        None => "never".to_owned(),
+    };
+    lines.push(row("last success", &last_success));
+    if let Some(next) = status.next_run {
+        let due = if next <= now { "due since " } else { "" };
+        lines.push(row("next run", &format!("{due}{}", relative_time(next, now))));
+    }
+    if let Some(is_watched) = status.watched {
+        lines.push(row("watcher", if is_watched { "running" } else { "not running" }));
+    }
+    lines.join("\n")
+}
+
+fn row(label: &str, value: &str) -> String {
+    format!("  {label:14}{value}")
 }

@@ -7,16 +7,18 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use super::Arguments;
-use super::exit::{self, Exit, Usage};
+use super::error::CommandError;
+use super::exit::{self, Exit};
 use super::output::Output;
 
-/// An error has been printed. Help and the version count as errors that exit with 0.
+/// On failure, the reason has been printed. Help and the version count as failures whose exit code is 0.
 pub(super) fn parse(words: Vec<OsString>) -> Result<Arguments, Exit> {
     let json = words.iter().any(|word| word == "--json");
-    Arguments::try_parse_from(with_share_attached(with_implied_run(words)))
-        .map_err(|error| refuse_usage(&with_order_tip(error), json))
+    let words = with_share_attached(with_implied_run(words));
+    Arguments::try_parse_from(words).map_err(|error| refuse_usage(&with_order_tip(error), json))
 }
 
+/// Turns `arius-run PLAN` into `arius-run run PLAN`.
 /// A first word that looks like a mistyped command is left alone, so that it gets a suggestion.
 fn with_implied_run(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_global = |word: &&OsString| ["--json", "-v", "--verbose"].iter().any(|flag| word == flag);
@@ -36,15 +38,16 @@ fn with_share_attached(mut words: Vec<OsString>) -> Vec<OsString> {
         |word: &OsString| word.to_str().is_some_and(|word| word.ends_with('%') || word.eq_ignore_ascii_case("all"));
     if let Some(at) = words.windows(2).position(|pair| pair[0] == "--read-data" && is_share(&pair[1])) {
         let share = words.remove(at + 1);
-        words[at].extend(["=".into(), share]);
+        words[at].push("=");
+        words[at].push(share);
     }
     words
 }
 
 /// `arius-run PLAN ls` is a natural guess after `arius-run PLAN`.
 fn with_order_tip(mut error: clap::Error) -> clap::Error {
-    if let (ErrorKind::UnknownArgument, Some(ContextValue::String(word))) =
-        (error.kind(), error.get(ContextKind::InvalidArg))
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
         && Arguments::command().find_subcommand(word).is_some()
     {
         let tip = format!("the command goes before the manifest, as in `arius-run {word} PLAN`");
@@ -58,7 +61,7 @@ fn refuse_usage(error: &clap::Error, json: bool) -> Exit {
         let text = error.to_string();
         let first_paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
         let message = first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
-        return exit::conclude(Err(Usage(message).into()), &Output::new(true));
+        return exit::conclude(Err(CommandError::Usage(message)), &Output::new(true));
     }
     let _ = error.print();
     if error.use_stderr() { Exit::Usage } else { Exit::Done }

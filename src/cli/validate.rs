@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::context::Context;
+use super::error::Result;
 use super::exit::Exit;
 use super::wording::local_time;
 use crate::manifest::{Job, Manifest};
@@ -16,20 +16,21 @@ use crate::steps::archive::OnDisk;
 const RUNS_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(super) struct Arguments {
     /// The manifest
     #[arg(value_hint = clap::ValueHint::FilePath)]
     plan: PathBuf,
 }
 
-pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     let manifest = Manifest::load(&arguments.plan)?;
     let now = context.clock.now();
     let mut text = format!("{} is valid.\nstate folder: {}\n", arguments.plan.display(), manifest.state_dir.display());
     let mut repositories = Vec::new();
     for repository in &manifest.repositories {
-        let (name, place, encrypted) =
-            (&repository.name, repository.place.to_string(), repository.passphrase.is_some());
+        let name = &repository.name;
+        let place = repository.place.to_string();
+        let encrypted = repository.passphrase.is_some();
         text += &format!("repository {name}: {place}, {}\n", if encrypted { "encrypted" } else { "NOT encrypted" });
         repositories.push(json!({ "name": name, "location": place, "encrypted": encrypted }));
     }
@@ -47,15 +48,18 @@ pub fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
             "watch": job.watch.is_some(),
         }));
     }
-    let (notices, state_dir) = (manifest.notices(), manifest.state_dir.to_string_lossy());
+    let notices = manifest.notices();
+    let state_dir = manifest.state_dir.to_string_lossy();
     let document = json!({ "state_dir": state_dir, "repositories": repositories, "jobs": jobs, "notices": notices });
-    context.output.document(&document, text)?;
-    notices.iter().for_each(|notice| context.console.say(format!("note: {notice}")));
+    context.output.document(&document, &text)?;
+    for notice in &notices {
+        context.console.say(format!("note: {notice}"));
+    }
     Ok(Exit::Done)
 }
 
 /// What a job does, in a few lines.
-pub fn outline(job: &Job) -> String {
+pub(super) fn outline(job: &Job) -> String {
     let steps: Vec<_> = job.steps.iter().map(ToString::to_string).collect();
     let on_disk = match job.on_disk {
         OnDisk::Files => "files".into(),
@@ -81,13 +85,21 @@ fn timing(job: &Job, next_runs: &[Timestamp]) -> String {
         text += &format!("  schedule    {schedule}\n  next runs   {}\n", times.join(", "));
     }
     if let Some(watch) = job.watch {
-        let [settle, interval] = [watch.settle, watch.min_interval].map(humantime::format_duration);
+        let settle = humantime::format_duration(watch.settle);
+        let interval = humantime::format_duration(watch.min_interval);
         text += &format!("  watch       after {settle} of quiet, at most every {interval}\n");
     }
     text
 }
 
 fn next_runs(job: &Job, now: Timestamp) -> Vec<Timestamp> {
-    let next = |time: &Timestamp| job.schedule.as_ref()?.next_after(*time, &TimeZone::system());
-    std::iter::successors(next(&now), next).take(RUNS_SHOWN).collect()
+    let mut times = Vec::new();
+    let Some(schedule) = &job.schedule else { return times };
+    let mut after = now;
+    while times.len() < RUNS_SHOWN {
+        let Some(next) = schedule.next_after(after, &TimeZone::system()) else { break };
+        times.push(next);
+        after = next;
+    }
+    times
 }

@@ -1,35 +1,39 @@
-//! Times, durations and shell words as a person reads them.
+//! Sizes, times, durations and shell words as a person reads them.
 
+use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub(crate) use crate::steps::counted;
+pub(super) use crate::steps::counted;
 
 /// A number of bytes in binary units, such as "1.5 MiB".
-pub fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
 /// A time in this machine's zone, to the minute.
-pub fn local_time(time: Timestamp) -> String {
+pub(super) fn local_time(time: Timestamp) -> String {
     static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
     ZONE.to_datetime(time).strftime("%F %H:%M").to_string()
 }
 
 /// A local time, with how far it is from `now`.
-pub fn when(time: Timestamp, now: Timestamp) -> String {
-    let seconds = time.duration_since(now).as_secs_f64().trunc();
+pub(super) fn relative_time(time: Timestamp, now: Timestamp) -> String {
+    let seconds = time.duration_since(now).as_secs();
+    let distance = duration(seconds.unsigned_abs() as f64);
+    let local = local_time(time);
     match seconds {
-        1.0.. => format!("{} (in {})", local_time(time), span(seconds)),
-        ..=-1.0 => format!("{} ({} ago)", local_time(time), span(-seconds)),
-        _ => format!("{} (now)", local_time(time)),
+        1.. => format!("{local} (in {distance})"),
+        0 => format!("{local} (now)"),
+        ..0 => format!("{local} ({distance} ago)"),
     }
 }
 
 /// A duration in its two largest units.
-pub fn span(seconds: f64) -> String {
+pub(super) fn duration(seconds: f64) -> String {
     match seconds as u64 {
         0..10 if seconds.fract() != 0.0 => format!("{seconds:.1}s"),
         whole @ 0..60 => format!("{whole}s"),
@@ -40,18 +44,35 @@ pub fn span(seconds: f64) -> String {
 }
 
 /// One word of a command that the user is to paste into a shell.
-pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
+pub(super) fn shell_word(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
     let is_bare = !word.is_empty() && word.chars().all(|each| each.is_alphanumeric() || "/._-@:=+,".contains(each));
     if is_bare { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// The advice to export a repository's recovery key.
-pub fn export_key_advice(plan: &std::path::Path, repository: &str) -> String {
+pub(super) fn export_key_advice(plan: &Path, repository: &str) -> String {
     format!(
         "Save the recovery key of repository `{repository}` away from this machine.\n\
          It works in place of the passphrase:\n  arius-run key export {} --repository={}",
         shell_word(plan),
         shell_word(repository)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_has_its_two_largest_units() {
+        let durations = [0.0, 0.26, 10.5, 60.0, 3599.0, 3660.0, 90_000.0].map(duration);
+        assert_eq!(durations, ["0s", "0.3s", "10s", "1m 0s", "59m 59s", "1h 1m", "1d 1h"]);
+    }
+
+    #[test]
+    fn a_shell_word_is_quoted_only_where_it_must_be() {
+        let words = ["plan.toml", "", "my plan", "it's", "$HOME"].map(shell_word);
+        assert_eq!(words, ["plan.toml", "''", "'my plan'", r"'it'\''s'", "'$HOME'"]);
+    }
 }

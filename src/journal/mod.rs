@@ -1,61 +1,57 @@
 //! The record of runs, in SQLite in the state folder. Losing it costs history, never data.
 
+mod columns;
 mod database;
-mod presence;
+mod job_state;
+mod liveness;
 mod record;
-mod rows;
-mod standing;
+mod report;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::Connection;
+use xxhash_rust::xxh3::xxh3_64;
 
 use database::Database;
-pub use database::NewerJournal;
-pub use presence::Presence;
-pub use record::{Outcome, Progress, Run, StepRecord, Trigger};
-use rows::{Json, json, run_of, step_of};
-pub use standing::Standing;
-
-const RUNS_PER_JOB: u32 = 500;
-/// Bounds what jobs that no longer exist leave behind.
-const RUNS_IN_ALL: u32 = 20_000;
-const PROBLEMS_PER_STEP: usize = 50;
+pub(crate) use database::{NewerJournal, Saved};
+pub(crate) use job_state::JobState;
+pub(crate) use liveness::LivenessFile;
+pub(crate) use record::{Outcome, Progress, Run, StepRecord, Trigger};
+pub(crate) use report::{RecordedReport, StepReport};
 
 /// One manifest's part of the journal. Nothing is held open between calls, and reading creates nothing.
 #[derive(Clone, Debug)]
-pub struct Journal {
+pub(crate) struct Journal {
     database: Database,
-    running: PathBuf,
+    liveness_folder: PathBuf,
+    /// The path under which the manifest's runs are recorded.
     manifest: Vec<u8>,
 }
 
 impl Journal {
     /// How many of a job's runs decide its health.
-    pub const RECENT_RUNS: u32 = 10;
+    pub(crate) const RECENT_RUNS: u32 = 10;
 
-    pub fn new(state_dir: &Path, manifest: &Path) -> Self {
+    pub(crate) fn new(state_dir: &Path, manifest: &Path) -> Self {
         Self {
             database: Database::in_folder(state_dir),
-            running: state_dir.join("running"),
+            liveness_folder: state_dir.join("running"),
             manifest: manifest.as_os_str().as_encoded_bytes().into(),
         }
     }
 
     /// Carries on the history of a manifest that has been moved, or is reached by another name, if this path has none.
     /// `routes` holds each job's [`Run::route`], by the job's name.
-    pub fn following_moves(mut self, routes: &BTreeMap<&str, String>) -> Self {
-        let Ok(Some(manifests)) = self.database.read(load_routes) else { return self };
+    pub(crate) fn following_moves(mut self, routes: &BTreeMap<&str, String>) -> Self {
+        let Ok(Some(manifests)) = self.database.read(tables::load_routes) else { return self };
         if manifests.contains_key(&self.manifest) {
             return self;
         }
-        for (path, known) in manifests {
-            let shared: Vec<_> = routes.iter().filter(|(job, _)| known.contains_key(**job)).collect();
-            let has_same_jobs = shared.iter().all(|(job, route)| known[**job].as_ref() == Some(*route));
-            if !shared.is_empty() && has_same_jobs && is_gone_or_same_file(&path, &self.manifest) {
+        for (path, recorded) in manifests {
+            if has_same_jobs(routes, &recorded) && is_gone_or_same_file(&path, &self.manifest) {
                 self.manifest = path;
                 break;
             }
@@ -63,155 +59,91 @@ impl Journal {
         self
     }
 
-    /// Fails with [`NewerJournal`] if a later version of this program wrote the journal.
-    pub fn check_version(&self) -> Result<(), NewerJournal> {
-        self.database.read(|_| Ok(())).err().and_then(|error| error.downcast().ok()).map_or(Ok(()), Err)
+    /// Fails if a later version of this program wrote the journal. Any other trouble with it stops no run.
+    pub(crate) fn check_version(&self) -> Result<(), NewerJournal> {
+        self.database.check_version()
     }
 
-    /// An unfinished run counts as running while this lives, and as interrupted after that.
-    pub fn attend(&self, run: &Run) -> Result<Presence> {
-        Presence::announce(&self.running, &run.id)
+    /// An unfinished run counts as running while the result lives, and as interrupted after that.
+    pub(crate) fn announce_run(&self, run: &Run) -> Result<LivenessFile> {
+        LivenessFile::create(&self.liveness_folder, &run.id)
     }
 
-    /// The job counts as watched while this lives.
-    pub fn attend_watch(&self, job: &str) -> Result<Presence> {
-        Presence::announce(&self.running, &format!("{}{}", self.watcher_prefix(job), record::new_id()))
+    /// The job counts as watched while the result lives.
+    pub(crate) fn announce_watcher(&self, job: &str) -> Result<LivenessFile> {
+        let name = self.watcher_prefix(job) + &record::new_id();
+        LivenessFile::create(&self.liveness_folder, &name)
     }
 
-    pub fn is_watched(&self, job: &str) -> bool {
-        presence::any_alive(&self.running, &self.watcher_prefix(job))
+    pub(crate) fn is_watched(&self, job: &str) -> bool {
+        liveness::any_alive(&self.liveness_folder, &self.watcher_prefix(job))
     }
 
-    /// Records a run as it now stands. Returns where a damaged journal was moved, if one was in the way.
-    pub fn save(&self, run: &Run) -> Result<Option<PathBuf>> {
+    /// Records a run as it now stands.
+    pub(crate) fn save(&self, run: &Run) -> Result<Saved> {
         self.database.write(|connection| {
-            self.save_run(connection, run)?;
+            tables::save_run(connection, &self.manifest, run)?;
             if run.finished.is_some() {
-                self.save_standing(connection, run)?;
-                self.prune(connection, run)?;
+                let state = tables::load_job_state(connection, &self.manifest, &run.job)?;
+                tables::save_job_state(connection, &self.manifest, &run.job, &state.after(run))?;
+                tables::prune(connection, &self.manifest, run)?;
             } else if run.steps.is_empty() {
-                // Damage that a write would not touch must not keep `status` from working for ever.
-                self.load_runs(connection, Some(&run.job), Self::RECENT_RUNS)?;
+                // This finds damage in the rows that `status` reads, which no write would otherwise touch and mend.
+                tables::load_runs(connection, &self.manifest, Some(&run.job), Self::RECENT_RUNS)?;
             }
             Ok(())
         })
     }
 
     /// The newest runs first, of one job or of all.
-    pub fn runs(&self, job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
-        Ok(self.database.read(|connection| self.load_runs(connection, job, limit))?.unwrap_or_default())
+    pub(crate) fn runs(&self, job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
+        let runs = self.database.read(|connection| self.load_runs(connection, job, limit))?;
+        Ok(runs.unwrap_or_default())
     }
 
-    pub fn standing(&self, job: &str) -> Result<Standing> {
-        Ok(self.database.read(|connection| self.load_standing(connection, job))?.unwrap_or_default())
+    pub(crate) fn job_state(&self, job: &str) -> Result<JobState> {
+        let state = self.database.read(|connection| tables::load_job_state(connection, &self.manifest, job))?;
+        Ok(state.unwrap_or_default())
     }
 
+    /// Tells a run under way from one whose process died. That must happen inside the transaction:
+    /// outside it, a run could finish in between, and be taken for interrupted.
     fn load_runs(&self, connection: &Connection, job: Option<&str>, limit: u32) -> rusqlite::Result<Vec<Run>> {
-        let query = "SELECT id, job, cause, started, finished, outcome, message FROM runs
-                     WHERE manifest = ?1 AND (?2 IS NULL OR job = ?2) ORDER BY number DESC LIMIT ?3";
-        let mut statement = connection.prepare(query)?;
-        let runs = statement.query_map(params![self.manifest, job, limit], run_of)?;
-        runs.map(|run| self.complete(connection, run?)).collect()
-    }
-
-    /// Adds the steps, and tells a run under way from one whose process died.
-    fn complete(&self, connection: &Connection, mut run: Run) -> rusqlite::Result<Run> {
-        let query = "SELECT step, outcome, seconds, error, summary, report, counts, problems FROM steps
-                     WHERE run = ?1 ORDER BY position";
-        run.steps = connection.prepare_cached(query)?.query_map([&run.id], step_of)?.collect::<Result<_, _>>()?;
-        if run.outcome == Outcome::Running {
-            match presence::message_of(&self.running.join(&run.id)) {
-                Some(message) => run.progress = serde_json::from_slice(&message).ok(),
+        let mut runs = tables::load_runs(connection, &self.manifest, job, limit)?;
+        for run in &mut runs {
+            if run.outcome != Outcome::Running {
+                continue;
+            }
+            match liveness::read_if_alive(&self.liveness_folder.join(&run.id)) {
+                Some(published) => run.progress = serde_json::from_slice(&published).ok(),
                 None => run.outcome = Outcome::Interrupted,
             }
         }
-        Ok(run)
-    }
-
-    fn save_run(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
-        connection.execute(
-            "INSERT INTO runs (id, manifest, job, cause, started, finished, outcome, message)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-             ON CONFLICT (id) DO UPDATE SET finished = ?6, outcome = ?7, message = ?8",
-            params![
-                run.id,
-                self.manifest,
-                run.job,
-                run.trigger.to_string(),
-                run.started.to_string(),
-                run.finished.as_ref().map(Timestamp::to_string),
-                run.outcome.to_string(),
-                run.message,
-            ],
-        )?;
-        for (position, step) in (0u32..).zip(&run.steps) {
-            let mut problems = step.problems.clone();
-            problems.listed.truncate(PROBLEMS_PER_STEP);
-            connection.execute(
-                "INSERT OR IGNORE INTO steps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
-                params![
-                    run.id,
-                    position,
-                    step.step,
-                    step.outcome.to_string(),
-                    step.seconds,
-                    step.error,
-                    step.summary,
-                    json(&step.report)?,
-                    json(&step.counts)?,
-                    json(&problems)?,
-                ],
-            )?;
-        }
-        Ok(())
-    }
-
-    fn load_standing(&self, connection: &Connection, job: &str) -> rusqlite::Result<Standing> {
-        let query = "SELECT standing FROM jobs WHERE manifest = ?1 AND job = ?2";
-        let found = connection.query_row(query, params![self.manifest, job], |row| row.get(0)).optional()?;
-        Ok(found.map(|Json(standing)| standing).unwrap_or_default())
-    }
-
-    fn save_standing(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
-        let standing = json(&self.load_standing(connection, &run.job)?.after(run))?;
-        connection.execute("REPLACE INTO jobs VALUES (?1, ?2, ?3)", params![self.manifest, run.job, standing]).map(drop)
-    }
-
-    fn prune(&self, connection: &Connection, run: &Run) -> rusqlite::Result<()> {
-        let ours = "FROM runs WHERE manifest = ?1 AND job = ?2";
-        let from_newest = |rank: u32| format!("(SELECT number {ours} ORDER BY number DESC LIMIT 1 OFFSET {rank})");
-        let job = params![self.manifest, run.job];
-        if run.outcome == Outcome::Skipped {
-            // A disk that is away for a week must not push the real runs out.
-            connection
-                .execute(&format!("DELETE {ours} AND outcome = 'skipped' AND number = {}", from_newest(1)), job)?;
-        }
-        connection.execute(&format!("DELETE {ours} AND number <= {}", from_newest(RUNS_PER_JOB)), job)?;
-        let oldest = "(SELECT number FROM runs ORDER BY number DESC LIMIT 1 OFFSET ?1)";
-        connection.execute(&format!("DELETE FROM runs WHERE number <= {oldest}"), [RUNS_IN_ALL]).map(drop)
+        Ok(runs)
     }
 
     fn watcher_prefix(&self, job: &str) -> String {
-        format!("watch-{:016x}-", xxhash_rust::xxh3::xxh3_64(&[&self.manifest, job.as_bytes()].join(&0)))
+        let identity = [&self.manifest, job.as_bytes()].join(&0);
+        format!("watch-{:016x}-", xxh3_64(&identity))
     }
 }
 
-/// By the manifest's path, and then by the job's name.
-type Routes = BTreeMap<Vec<u8>, BTreeMap<String, Option<String>>>;
-
-fn load_routes(connection: &Connection) -> rusqlite::Result<Routes> {
-    let mut routes = Routes::new();
-    let mut statement = connection.prepare("SELECT manifest, job, standing FROM jobs")?;
-    let mut rows = statement.query([])?;
-    while let Some(row) = rows.next()? {
-        let Json::<Standing>(standing) = row.get(2)?;
-        routes.entry(row.get(0)?).or_default().insert(row.get(1)?, standing.route);
+/// Whether the two have a job's name in common, and every such job has the same route in both.
+fn has_same_jobs(routes: &BTreeMap<&str, String>, recorded: &tables::RoutesByJob) -> bool {
+    let mut has_common_job = false;
+    for (job, route) in routes {
+        let Some(recorded_route) = recorded.get(*job) else { continue };
+        if recorded_route.as_ref() != Some(route) {
+            return false;
+        }
+        has_common_job = true;
     }
-    Ok(routes)
+    has_common_job
 }
 
 fn is_gone_or_same_file(old: &[u8], new: &[u8]) -> bool {
-    let (Ok(old), Ok(new)) = (str::from_utf8(old), str::from_utf8(new)) else { return false };
+    let Ok(old) = str::from_utf8(old) else { return false };
+    let Ok(new) = str::from_utf8(new) else { return false };
     match std::fs::canonicalize(old) {
         Ok(old) => std::fs::canonicalize(new).is_ok_and(|new| new == old),
         Err(error) => error.kind() == std::io::ErrorKind::NotFound,
@@ -220,12 +152,25 @@ fn is_gone_or_same_file(old: &[u8], new: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
+    use crate::manifest::Step;
+    use crate::steps::archive;
+
+    fn finished_run(job: &str, outcome: Outcome) -> Run {
+        let mut run = Run::starting(job, Trigger::Command, Timestamp::UNIX_EPOCH);
+        run.outcome = outcome;
+        run.finished = Some(run.started);
+        run
+    }
 
     fn save(journal: &Journal, job: &str, outcome: Outcome) {
-        let mut run = Run::starting(job, Trigger::Command, Timestamp::UNIX_EPOCH);
-        (run.outcome, run.finished) = (outcome, Some(run.started));
-        journal.save(&run).unwrap();
+        journal.save(&finished_run(job, outcome)).unwrap();
+    }
+
+    fn outcomes(journal: &Journal) -> Vec<Outcome> {
+        journal.runs(None, 10).unwrap().iter().map(|run| run.outcome).collect()
     }
 
     #[test]
@@ -234,10 +179,12 @@ mod tests {
         let journal = Journal::new(state.path(), Path::new("/plan.toml"));
         save(&journal, "quiet", Outcome::Done);
         save(&journal, "busy", Outcome::Done);
-        (0..RUNS_PER_JOB + 5).for_each(|_| save(&journal, "busy", Outcome::Failed));
-        assert_eq!(journal.runs(Some("busy"), u32::MAX).unwrap().len(), RUNS_PER_JOB as usize);
+        for _ in 0..tables::RUNS_PER_JOB + 5 {
+            save(&journal, "busy", Outcome::Failed);
+        }
+        assert_eq!(journal.runs(Some("busy"), u32::MAX).unwrap().len(), tables::RUNS_PER_JOB as usize);
         assert_eq!(journal.runs(Some("quiet"), u32::MAX).unwrap().len(), 1);
-        assert_eq!(journal.standing("busy").unwrap().last_success, Some(Timestamp::UNIX_EPOCH));
+        assert_eq!(journal.job_state("busy").unwrap().last_success, Some(Timestamp::UNIX_EPOCH));
     }
 
     #[test]
@@ -247,7 +194,56 @@ mod tests {
         for outcome in [Outcome::Done, Outcome::Skipped, Outcome::Skipped, Outcome::Skipped] {
             save(&journal, "usb", outcome);
         }
-        let outcomes: Vec<_> = journal.runs(None, 10).unwrap().iter().map(|run| run.outcome).collect();
-        assert_eq!(outcomes, [Outcome::Skipped, Outcome::Done]);
+        assert_eq!(outcomes(&journal), [Outcome::Skipped, Outcome::Done]);
+    }
+
+    #[test]
+    fn an_unfinished_run_is_running_only_while_it_is_announced() {
+        let state = tempfile::tempdir().unwrap();
+        let journal = Journal::new(state.path(), Path::new("/plan.toml"));
+        let run = Run::starting("photos", Trigger::Command, Timestamp::UNIX_EPOCH);
+        let liveness = journal.announce_run(&run).unwrap();
+        journal.save(&run).unwrap();
+        assert_eq!(outcomes(&journal), [Outcome::Running]);
+        drop(liveness);
+        assert_eq!(outcomes(&journal), [Outcome::Interrupted]);
+    }
+
+    #[test]
+    fn a_report_comes_back_with_its_json_and_its_totals() {
+        let state = tempfile::tempdir().unwrap();
+        let journal = Journal::new(state.path(), Path::new("/plan.toml"));
+        let mut report = archive::Report::default();
+        report.files = 3;
+        report.stored_bytes = 70;
+        let mut run = finished_run("photos", Outcome::Done);
+        run.steps.push(StepRecord {
+            step: Step::Archive,
+            outcome: Outcome::Done,
+            seconds: 1.5,
+            error: None,
+            summary: None,
+            report: RecordedReport::Live(Box::new(StepReport::Archive(report))),
+            counts: BTreeMap::new(),
+            problems: Default::default(),
+        });
+        journal.save(&run).unwrap();
+        let loaded = journal.runs(None, 1).unwrap().remove(0);
+        assert_eq!(serde_json::to_string(&loaded).unwrap(), serde_json::to_string(&run).unwrap());
+        let totals = loaded.archive_totals().unwrap();
+        assert_eq!(totals.files, 3);
+        assert_eq!(totals.stored_bytes, 70);
+    }
+
+    #[test]
+    fn a_damaged_journal_is_moved_aside_by_the_next_write() {
+        let state = tempfile::tempdir().unwrap();
+        std::fs::write(state.path().join("journal.sqlite"), [7; 4096]).unwrap();
+        let journal = Journal::new(state.path(), Path::new("/plan.toml"));
+        assert!(journal.check_version().is_ok());
+        assert!(journal.runs(None, 1).is_err());
+        let saved = journal.save(&finished_run("photos", Outcome::Done)).unwrap();
+        assert!(matches!(saved, Saved::InNewJournal { damaged } if damaged.exists()));
+        assert_eq!(outcomes(&journal), [Outcome::Done]);
     }
 }

@@ -6,13 +6,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
+use super::report::{ArchiveTotals, RecordedReport};
+use crate::manifest::Step;
 use crate::monitor::{Counter, Monitor, Problems, Severity};
+use crate::steps::archive;
 
-/// In order of precedence: the greatest of several speaks for them all.
+/// How a step or a run ended. A run has the greatest of its steps' outcomes, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Running,
     /// A removable repository was absent.
     Skipped,
@@ -26,14 +29,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn of_error(error: &anyhow::Error) -> Self {
-        let is_postponed = error.downcast_ref().is_some_and(crate::repository::Error::is_postponement)
-            || error.chain().any(|cause| cause.is::<crate::clock::Stopped>());
-        if is_postponed { Self::Postponed } else { Self::Failed }
-    }
-
-    /// Of work that ran to its end.
-    pub fn of_problems(problems: &Problems) -> Self {
+    /// The outcome of work that ran to its end, and met these problems.
+    pub(crate) fn of_problems(problems: &Problems) -> Self {
         match problems.worst {
             None => Self::Done,
             Some(Severity::Incomplete) => Self::Incomplete,
@@ -41,16 +38,22 @@ impl Outcome {
         }
     }
 
-    /// Running again at once would achieve no more.
-    pub fn is_finished(self) -> bool {
+    /// Whether the work ran to its end, so that running again at once would achieve no more.
+    pub(crate) fn is_finished(self) -> bool {
         matches!(self, Self::Done | Self::Incomplete)
+    }
+
+    /// Whether the work was put off, with nothing wrong in the job itself.
+    pub(crate) fn is_deferred(self) -> bool {
+        matches!(self, Self::Skipped | Self::Postponed)
     }
 }
 
+/// What started a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display, EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Trigger {
+pub(crate) enum Trigger {
     Command,
     Schedule,
     /// A watcher ran the archive step alone.
@@ -59,29 +62,30 @@ pub enum Trigger {
 
 /// One run of one job.
 #[derive(Clone, Debug, Serialize)]
-pub struct Run {
+pub(crate) struct Run {
     #[serde(skip)]
     pub(super) id: String,
-    pub job: String,
-    pub trigger: Trigger,
-    pub started: Timestamp,
-    pub finished: Option<Timestamp>,
-    pub outcome: Outcome,
+    pub(crate) job: String,
+    pub(crate) trigger: Trigger,
+    pub(crate) started: Timestamp,
+    pub(crate) finished: Option<Timestamp>,
+    pub(crate) outcome: Outcome,
     /// Why the outcome is not `Done`.
-    pub message: Option<String>,
-    pub steps: Vec<StepRecord>,
-    /// It was postponed by the job's `timeout`. The journal keeps this in the job's standing only.
+    pub(crate) message: Option<String>,
+    pub(crate) steps: Vec<StepRecord>,
+    /// It was postponed by the job's `timeout`. The journal keeps this in the job's state only.
     #[serde(skip)]
-    pub timed_out: bool,
-    /// The job's source and repository. The journal keeps this in the job's standing only.
+    pub(crate) timed_out: bool,
+    /// The job's source and repository. The journal keeps this in the job's state only.
     #[serde(skip)]
-    pub route: Option<String>,
+    pub(crate) route: Option<String>,
+    /// How far the run has come, if it is under way in another process.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Progress>,
+    pub(crate) progress: Option<Progress>,
 }
 
 impl Run {
-    pub fn starting(job: &str, trigger: Trigger, started: Timestamp) -> Self {
+    pub(crate) fn starting(job: &str, trigger: Trigger, started: Timestamp) -> Self {
         Self {
             id: new_id(),
             job: job.into(),
@@ -97,37 +101,29 @@ impl Run {
         }
     }
 
-    /// A field of the archive step's report.
-    pub fn archived(&self, field: &str) -> Option<&serde_json::Value> {
-        self.steps.iter().rev().find(|step| step.is_archive())?.report.get(field)
+    /// The report of the run's last archive step. A run that was read from the journal has only its totals.
+    pub(crate) fn archive_report(&self) -> Option<&archive::Report> {
+        self.last_archive_step()?.report.live_archive()
     }
 
-    pub fn archived_count(&self, field: &str) -> Option<u64> {
-        self.archived(field)?.as_u64()
+    pub(crate) fn archive_totals(&self) -> Option<ArchiveTotals> {
+        self.last_archive_step()?.report.archive_totals()
     }
 
-    pub fn repository_id(&self) -> Option<&str> {
-        self.archived("repository_id")?.as_str()
-    }
-
-    /// On a dry run, whether it would.
-    pub fn created_repository(&self) -> bool {
-        self.archived("created_repository").is_some_and(|created| created == true)
+    fn last_archive_step(&self) -> Option<&StepRecord> {
+        self.steps.iter().rfind(|step| step.is_archive())
     }
 
     /// Whether it stored a chunk or finished its archive step, so that a later run has less to do.
-    pub fn made_progress(&self) -> bool {
-        let chunks: &str = Counter::ChunksCommitted.into();
-        let stored_a_chunk = |step: &StepRecord| step.counts.get(chunks).is_some_and(|count| *count > 0);
-        let archived = |step: &StepRecord| step.is_archive() && step.outcome.is_finished();
-        self.steps.iter().any(|step| stored_a_chunk(step) || archived(step))
+    pub(super) fn made_progress(&self) -> bool {
+        self.steps.iter().any(StepRecord::made_progress)
     }
 
-    pub fn seconds(&self) -> Option<f64> {
+    pub(crate) fn seconds(&self) -> Option<f64> {
         Some(self.finished?.duration_since(self.started).as_secs_f64())
     }
 
-    pub fn problem_count(&self) -> u64 {
+    pub(crate) fn problem_count(&self) -> u64 {
         self.steps.iter().map(|step| step.problems.count).sum()
     }
 }
@@ -137,40 +133,53 @@ pub(super) fn new_id() -> String {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct StepRecord {
-    pub step: String,
-    pub outcome: Outcome,
-    pub seconds: f64,
-    pub error: Option<String>,
+pub(crate) struct StepRecord {
+    pub(crate) step: Step,
+    pub(crate) outcome: Outcome,
+    pub(crate) seconds: f64,
+    pub(crate) error: Option<String>,
     /// The report as a person reads it.
     #[serde(skip)]
-    pub summary: Option<String>,
-    /// Null if the step ended in an error.
-    pub report: serde_json::Value,
-    pub counts: BTreeMap<String, u64>,
-    pub problems: Problems,
+    pub(crate) summary: Option<String>,
+    pub(crate) report: RecordedReport,
+    /// The monitor's counters, by name.
+    pub(crate) counts: BTreeMap<String, u64>,
+    pub(crate) problems: Problems,
 }
 
 impl StepRecord {
-    pub fn is_archive(&self) -> bool {
-        self.step == "archive"
+    pub(crate) fn is_archive(&self) -> bool {
+        self.step == Step::Archive
+    }
+
+    fn count(&self, counter: Counter) -> u64 {
+        let name: &str = counter.into();
+        self.counts.get(name).copied().unwrap_or(0)
+    }
+
+    fn made_progress(&self) -> bool {
+        self.count(Counter::ChunksCommitted) > 0 || (self.is_archive() && self.outcome.is_finished())
     }
 }
 
 /// How far a step has come. A total of zero is not known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress {
-    pub phase: String,
-    pub files_done: u64,
-    pub files_total: u64,
-    pub bytes_done: u64,
-    pub bytes_total: u64,
+pub(crate) struct Progress {
+    pub(crate) phase: String,
+    pub(crate) files_done: u64,
+    pub(crate) files_total: u64,
+    pub(crate) bytes_done: u64,
+    pub(crate) bytes_total: u64,
 }
 
 impl Progress {
-    pub fn of(monitor: &Monitor) -> Self {
+    pub(crate) fn of(monitor: &Monitor) -> Self {
+        let phase = match monitor.phase() {
+            "" => "starting",
+            phase => phase,
+        };
         Self {
-            phase: Some(monitor.phase()).filter(|phase| !phase.is_empty()).unwrap_or("starting").into(),
+            phase: phase.into(),
             files_done: monitor.get(Counter::FilesDone),
             files_total: monitor.get(Counter::FilesTotal),
             bytes_done: monitor.get(Counter::BytesDone),

@@ -31,7 +31,7 @@ pub(crate) use paths::resolved;
 pub(crate) use program::Program;
 pub(crate) use repository::Place;
 pub use repository::RepositorySpec;
-pub(crate) use secret::SecretSource;
+pub(crate) use secret::{SecretError, SecretSource};
 use syntax::TomlFile;
 pub(crate) use values::{FromText, Share};
 

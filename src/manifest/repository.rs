@@ -5,7 +5,6 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use jiff::civil::Time;
 
 use super::azure::{Azure, SignIn};
@@ -13,7 +12,7 @@ use super::error::{FieldError, require};
 use super::paths::{BaseFolder, resolved};
 use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
-use super::{SecretSource, document};
+use super::{SecretError, SecretSource, document};
 use crate::clock::Stop;
 use crate::cost::Tier;
 use crate::repository::{Options, Policy};
@@ -65,7 +64,7 @@ impl RepositorySpec {
     }
 
     /// Fetches the secrets, and returns all that the repository layer needs.
-    pub(crate) fn options(&self, state_dir: &Path, stop: &Stop) -> Result<Options> {
+    pub(crate) fn options(&self, state_dir: &Path, stop: &Stop) -> Result<Options, SecretError> {
         let store = StoreOptions {
             location: self.location(stop)?,
             upload_limit: self.upload_limit.clone(),
@@ -88,7 +87,7 @@ impl RepositorySpec {
         })
     }
 
-    fn location(&self, stop: &Stop) -> Result<Location> {
+    fn location(&self, stop: &Stop) -> Result<Location, SecretError> {
         let azure = match &self.place {
             Place::Folder { path, .. } => return Ok(Location::Folder(path.clone())),
             Place::Azure(azure) => azure,
@@ -109,9 +108,9 @@ impl RepositorySpec {
         }))
     }
 
-    fn fetch(&self, what: &str, source: &SecretSource, stop: &Stop) -> Result<Secret> {
+    fn fetch(&self, what: &str, source: &SecretSource, stop: &Stop) -> Result<Secret, SecretError> {
         tracing::debug!(repository = self.name, "fetching the {what}");
-        source.fetch(stop).with_context(|| format!("cannot get the {what} of repository {}", self.name))
+        source.fetch(stop).map_err(|error| error.about(format!("cannot get the {what} of repository {}", self.name)))
     }
 
     fn azure(&self) -> Option<&Azure> {

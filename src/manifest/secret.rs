@@ -1,5 +1,6 @@
 //! Where secrets come from. None is fetched until it is needed, and no error shows one.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use super::paths::BaseFolder;
 use super::wrappers::ShortOr;
 use super::{Program, document, without_byte_order_mark};
 use crate::clock::Stop;
-use crate::platform;
+use crate::platform::process;
 use crate::store::Secret;
 
 const MAX_BYTES: u64 = 64 << 10;
@@ -30,6 +31,32 @@ pub(crate) enum SecretSource {
     File(PathBuf),
     Command(Program),
     Credential(String),
+}
+
+/// Why a secret could not be fetched.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SecretError {
+    /// The work was stopped while a command was getting the secret.
+    #[error("{0}")]
+    Stopped(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl SecretError {
+    /// Puts `subject` before the message.
+    pub(super) fn about(self, subject: impl Display) -> Self {
+        match self {
+            Self::Stopped(message) => Self::Stopped(format!("{subject}: {message}")),
+            Self::Failed(message) => Self::Failed(format!("{subject}: {message}")),
+        }
+    }
+}
+
+impl From<anyhow::Error> for SecretError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(format!("{error:#}"))
+    }
 }
 
 impl SecretSource {
@@ -77,18 +104,15 @@ impl SecretSource {
         }
     }
 
-    pub(crate) fn fetch(&self, stop: &Stop) -> Result<Secret> {
+    pub(crate) fn fetch(&self, stop: &Stop) -> Result<Secret, SecretError> {
         match self {
             Self::Literal(secret) => Ok(secret.clone()),
-            Self::Env(name) => {
-                let value = std::env::var_os(name).with_context(|| format!("the variable {name} is not set"))?;
-                read(value.as_encoded_bytes()).with_context(|| format!("the variable {name}"))
-            }
-            Self::File(path) => read_file(path),
+            Self::Env(name) => Ok(read_variable(name)?),
+            Self::File(path) => Ok(read_file(path)?),
             Self::Command(program) => {
-                run_command(program, stop).with_context(|| format!("`{}`", program.path.display()))
+                run_command(program, stop).map_err(|error| error.about(format!("`{}`", program.path.display())))
             }
-            Self::Credential(name) => read_file(&credential_file(name)),
+            Self::Credential(name) => Ok(read_file(&credential_file(name))?),
         }
     }
 }
@@ -105,10 +129,15 @@ fn credential_file(name: &str) -> PathBuf {
         return Path::new(&folder).join(name);
     }
     let system = Path::new(SecretSource::CREDENTIAL_STORE).join(name);
-    match platform::process::user_credential_store() {
+    match process::user_credential_store() {
         Some(store) if !system.exists() && store.join(name).exists() => store.join(name),
         _ => system,
     }
+}
+
+fn read_variable(name: &str) -> Result<Secret> {
+    let value = std::env::var_os(name).with_context(|| format!("the variable {name} is not set"))?;
+    read(value.as_encoded_bytes()).with_context(|| format!("the variable {name}"))
 }
 
 fn read_file(path: &Path) -> Result<Secret> {
@@ -117,22 +146,27 @@ fn read_file(path: &Path) -> Result<Secret> {
     read(file).with_context(name)
 }
 
-fn run_command(program: &Program, stop: &Stop) -> Result<Secret> {
+fn run_command(program: &Program, stop: &Stop) -> Result<Secret, SecretError> {
     // A person may need to see the command's prompt, but a log must not get a secret that it prints on stderr.
     let stderr = if std::io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::null() };
     let mut command = program.command();
     command.stdout(Stdio::piped()).stderr(stderr);
-    platform::process::prepare_child(&mut command);
+    process::prepare_child(&mut command);
     let mut child = command.spawn().context("cannot start it")?;
     let stdout = child.stdout.take().context("it has no output")?;
     let (sender, printed) = mpsc::channel();
     std::thread::spawn(move || sender.send(read(stdout)));
     let limit = stop.with_timeout(Some(COMMAND_TIMEOUT));
-    let status = platform::wait_for_child(child, || stop.check().and(limit.check()));
-    stop.check()?;
+    let status = process::wait_or_end(child, || limit.check().and(stop.check()));
+    if let Err(stopped) = stop.check() {
+        return Err(SecretError::Stopped(stopped.to_string()));
+    }
     let status = status.map_err(|_| anyhow!("it did not finish in {}", humantime::format_duration(COMMAND_TIMEOUT)))?;
-    ensure!(status.success(), "it failed ({status})");
-    printed.recv_timeout(OUTPUT_TIMEOUT).context("it left a process behind that holds its output open")?
+    if !status.success() {
+        return Err(SecretError::Failed(format!("it failed ({status})")));
+    }
+    let secret = printed.recv_timeout(OUTPUT_TIMEOUT).context("it left a process behind that holds its output open")?;
+    Ok(secret?)
 }
 
 fn read(from: impl Read) -> Result<Secret> {

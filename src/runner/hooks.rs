@@ -1,58 +1,79 @@
-//! The user's commands around a job.
+//! Runs the user's commands around a job.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::process::Stdio;
+use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result, bail, ensure};
 
-use super::Task;
-use crate::clock::{Stop, Stopped};
+use super::{Task, WorkError};
+use crate::clock::Stop;
 use crate::journal::Run;
 use crate::manifest::Program;
-use crate::platform;
+use crate::platform::process::{self, WaitError};
+use crate::steps::archive;
 
 /// How long `after` and `on-failure` may take. The job's `timeout` does not cut them short: they tidy up after it.
-const CLOSING_TIME: Duration = Duration::from_hours(1);
-const CLOSING_TIME_AFTER_STOP: Duration = Duration::from_secs(30);
+const CLOSING_TIMEOUT: Duration = Duration::from_hours(1);
+/// How long they may go on once the program has been asked to stop.
+const CLOSING_TIMEOUT_AFTER_STOP: Duration = Duration::from_secs(30);
 
 type Variables = Vec<(&'static str, OsString)>;
 
-pub(super) fn before(task: &Task<'_>, stop: &Stop) -> Result<()> {
+pub(super) fn before(task: &Task<'_>, stop: &Stop) -> Result<(), WorkError> {
     let Some(program) = &task.job.hooks.before else { return Ok(()) };
-    call(program, job_variables(task), || stop.check()).context("the `before` hook")
+    tracing::debug!("running the `before` hook");
+    let failed = |error: anyhow::Error| WorkError::failed(error.context("the `before` hook"));
+    let child = spawn(program, job_variables(task)).map_err(failed)?;
+    match process::wait_or_end(child, || stop.check()) {
+        Ok(status) => require_success(program, status).map_err(failed),
+        Err(WaitError::Stopped(stopped)) => Err(WorkError::Postponed(format!("the `before` hook: {stopped}"))),
+        Err(WaitError::Io(error)) => Err(failed(error.into())),
+    }
 }
 
 pub(super) fn after(task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    close(task.job.hooks.after.as_ref(), task, run, stop).context("the `after` hook")
+    let Some(program) = &task.job.hooks.after else { return Ok(()) };
+    tracing::debug!("running the `after` hook");
+    run_closing_hook(program, task, run, stop).context("the `after` hook")
 }
 
 pub(super) fn on_failure(task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    close(task.job.hooks.on_failure.as_ref(), task, run, stop).context("the `on-failure` hook")
+    let Some(program) = &task.job.hooks.on_failure else { return Ok(()) };
+    tracing::debug!("running the `on-failure` hook");
+    run_closing_hook(program, task, run, stop).context("the `on-failure` hook")
 }
 
-fn close(program: Option<&Program>, task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    let Some(program) = program else { return Ok(()) };
-    let limit = Stop::default().with_timeout(Some(CLOSING_TIME));
-    let hurried = std::cell::OnceCell::new();
-    let go_on = || match stop.check() {
-        Ok(()) => limit.check(),
-        Err(_) => hurried.get_or_init(|| Stop::default().with_timeout(Some(CLOSING_TIME_AFTER_STOP))).check(),
+fn run_closing_hook(program: &Program, task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
+    let mut variables = job_variables(task);
+    variables.extend(result_variables(run));
+    let child = spawn(program, variables)?;
+    let deadline = Stop::default().with_timeout(Some(CLOSING_TIMEOUT));
+    let deadline_after_stop = OnceCell::new();
+    let may_go_on = || {
+        if stop.check().is_ok() {
+            return deadline.check();
+        }
+        deadline_after_stop.get_or_init(|| Stop::default().with_timeout(Some(CLOSING_TIMEOUT_AFTER_STOP))).check()
     };
-    call(program, [job_variables(task), result_variables(run)].concat(), go_on)
-        .map_err(|error| if error.is::<Stopped>() { anyhow!("it took too long, and was ended") } else { error })
+    match process::wait_or_end(child, may_go_on) {
+        Ok(status) => require_success(program, status),
+        Err(WaitError::Stopped(_)) => bail!("it took too long, and was ended"),
+        Err(WaitError::Io(error)) => Err(error.into()),
+    }
 }
 
-fn call(program: &Program, variables: Variables, go_on: impl Fn() -> Result<(), Stopped>) -> Result<()> {
-    let name = program.path.display();
+fn spawn(program: &Program, variables: Variables) -> Result<Child> {
     let mut command = program.command();
-    // Our stdout is for results.
+    // The hook's output goes to stderr, since our stdout is for results.
     command.envs(variables).stdin(Stdio::null()).stdout(std::io::stderr());
-    platform::process::prepare_child(&mut command);
-    let child = command.spawn().with_context(|| format!("cannot start `{name}`"))?;
-    let status = platform::wait_for_child(child, go_on)?;
-    ensure!(status.success(), "`{name}` failed ({status})");
+    process::prepare_child(&mut command);
+    command.spawn().with_context(|| format!("cannot start `{}`", program.path.display()))
+}
+
+fn require_success(program: &Program, status: ExitStatus) -> Result<()> {
+    ensure!(status.success(), "`{}` failed ({status})", program.path.display());
     Ok(())
 }
 
@@ -67,16 +88,17 @@ fn job_variables(task: &Task<'_>) -> Variables {
 }
 
 fn result_variables(run: &Run) -> Variables {
-    let count = |field| run.archived_count(field).unwrap_or(0).to_string().into();
+    let nothing_archived = archive::Report::default();
+    let archived = run.archive_report().unwrap_or(&nothing_archived);
     vec![
         ("ARIUS_RUN_OUTCOME", run.outcome.to_string().into()),
         ("ARIUS_RUN_MESSAGE", run.message.clone().unwrap_or_default().into()),
         ("ARIUS_RUN_PROBLEMS", run.problem_count().to_string().into()),
         ("ARIUS_RUN_SECONDS", format!("{:.0}", run.seconds().unwrap_or(0.0)).into()),
-        ("ARIUS_RUN_SNAPSHOT", run.archived("snapshot").and_then(Value::as_str).unwrap_or_default().into()),
-        ("ARIUS_RUN_FILES", count("files")),
-        ("ARIUS_RUN_BYTES", count("bytes")),
-        ("ARIUS_RUN_NEW_FILES", count("new_files")),
-        ("ARIUS_RUN_STORED_BYTES", count("stored_bytes")),
+        ("ARIUS_RUN_SNAPSHOT", archived.snapshot.clone().unwrap_or_default().into()),
+        ("ARIUS_RUN_FILES", archived.files.to_string().into()),
+        ("ARIUS_RUN_BYTES", archived.bytes.to_string().into()),
+        ("ARIUS_RUN_NEW_FILES", archived.new_files.to_string().into()),
+        ("ARIUS_RUN_STORED_BYTES", archived.stored_bytes.to_string().into()),
     ]
 }

@@ -1,33 +1,41 @@
 //! From a manifest to a plan, and from a plan to recorded runs: once, on a schedule, or on change.
+//!
+//! It also makes the decisions that every front end needs: which repository is meant, and whether a cost is accepted.
 
+mod error;
 mod execute;
 mod hooks;
 mod metrics;
 mod ping;
 mod plan;
 mod removable;
-pub mod status;
+mod repositories;
+pub(crate) mod spending;
+pub(crate) mod status;
 mod step;
-pub mod systemd;
+pub(crate) mod systemd;
+pub(crate) mod target;
 mod ticker;
-pub mod watch;
+pub(crate) mod watch;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub use plan::{Allowances, NothingUnattended, Plan, Request, Task, Waiting};
-pub use step::StepReport;
-pub use ticker::Ticker;
+pub(crate) use error::WorkError;
+use plan::Task;
+pub(crate) use plan::{Allowances, Plan, PlanError, Request};
+use repositories::OpenRepositories;
+pub(crate) use ticker::Ticker;
 
 use crate::clock::{Clock, Stop};
-use crate::journal::{Journal, Run, StepRecord};
+use crate::journal::{Journal, Run, StepRecord, StepReport};
 use crate::manifest::{Job, Manifest};
 use crate::monitor::{Event, Monitor, Observer, printable};
 
-/// Whoever shows runs to a person.
-pub trait Audience: Observer {
+/// Whatever shows runs to a person.
+pub(crate) trait FrontEnd: Observer {
     /// Shows the monitor's progress under `label`, until the result is dropped.
-    fn follow(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker;
+    fn show_progress(self: Arc<Self>, label: &str, monitor: &Monitor) -> Ticker;
 
     /// The report as a person reads it, which the journal keeps for `history`.
     fn describe(&self, report: &StepReport) -> String;
@@ -38,23 +46,41 @@ pub trait Audience: Observer {
 }
 
 #[derive(Clone)]
-pub struct Runner {
-    pub clock: Clock,
-    pub stop: Stop,
-    pub audience: Arc<dyn Audience>,
+pub(crate) struct Runner {
+    clock: Clock,
+    stop: Stop,
+    front_end: Arc<dyn FrontEnd>,
 }
 
 impl Runner {
+    pub(crate) fn new(clock: Clock, stop: Stop, front_end: Arc<dyn FrontEnd>) -> Self {
+        Self { clock, stop, front_end }
+    }
+
+    /// Runs each task in turn, whatever became of the one before, until asked to stop.
+    pub(crate) fn execute(&self, plan: &Plan<'_>) -> Vec<Run> {
+        let mut repositories = OpenRepositories::default();
+        let mut runs = Vec::new();
+        for task in &plan.tasks {
+            if self.stop.check().is_err() {
+                break;
+            }
+            runs.push(execute::run(self, task, &mut repositories, None));
+        }
+        runs
+    }
+
     fn notice(&self, job: &str, message: impl Display) {
-        self.audience.observe(Event::Notice(&printable(format!("{job}: {message:#}"))));
+        self.front_end.observe(Event::Notice(&printable(format!("{job}: {message:#}"))));
     }
 }
 
-pub fn journal_of(manifest: &Manifest) -> Journal {
+pub(crate) fn journal_of(manifest: &Manifest) -> Journal {
     let routes = manifest.jobs.iter().map(|job| (job.name.as_str(), route_of(job))).collect();
     Journal::new(&manifest.state_dir, &manifest.path).following_moves(&routes)
 }
 
+/// The job's source and repository, by which the journal knows it again after the manifest has moved.
 fn route_of(job: &Job) -> String {
     format!("{} to {}", job.source.display(), job.repository.place)
 }

@@ -1,68 +1,81 @@
 //! What a run is going to do, as a value.
 
-use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use super::journal_of;
-use crate::journal::{Journal, Outcome, Trigger};
-use crate::manifest::{Job, Manifest, Step};
+use crate::journal::{Journal, NewerJournal, Outcome, Trigger};
+use crate::manifest::{InvalidManifest, Job, Manifest, Step};
+
+/// How many of a job's newest runs are searched for one that is still under way.
+const RUNS_SEARCHED: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub(crate) struct Request {
     /// Empty means all.
-    pub jobs: Vec<String>,
-    pub only_due: bool,
-    pub dry_run: bool,
-    pub allow: Allowances,
+    pub(crate) jobs: Vec<String>,
+    pub(crate) only_due: bool,
+    pub(crate) dry_run: bool,
+    pub(crate) allow: Allowances,
 }
 
 /// Guards that the user has lifted for this run.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Allowances {
-    pub shrink: bool,
-    pub moved_source: bool,
-    pub new_repository: bool,
+pub(crate) struct Allowances {
+    pub(crate) shrink: bool,
+    pub(crate) moved_source: bool,
+    pub(crate) new_repository: bool,
 }
 
 #[derive(Debug)]
-pub struct Plan<'m> {
-    pub tasks: Vec<Task<'m>>,
-    /// The chosen jobs that are not due.
-    pub waiting: Vec<Waiting>,
+pub(crate) struct Plan<'m> {
+    pub(crate) tasks: Vec<Task<'m>>,
+    pub(crate) not_due: Vec<NotDue>,
 }
 
 /// One job, about to run.
 #[derive(Clone, Copy, Debug)]
-pub struct Task<'m> {
-    pub manifest: &'m Manifest,
-    pub job: &'m Job,
-    pub trigger: Trigger,
-    pub dry_run: bool,
-    pub allow: Allowances,
+pub(crate) struct Task<'m> {
+    pub(super) manifest: &'m Manifest,
+    pub(crate) job: &'m Job,
+    pub(super) trigger: Trigger,
+    pub(super) dry_run: bool,
+    pub(super) allow: Allowances,
 }
 
+/// A job that was chosen, and that its schedule does not call for.
 #[derive(Clone, Debug, Serialize)]
-pub struct Waiting {
-    pub job: String,
+pub(crate) struct NotDue {
+    pub(crate) job: String,
     /// `None` if it has no schedule.
-    pub next_run: Option<Timestamp>,
+    pub(crate) next_run: Option<Timestamp>,
+}
+
+/// Why no job could start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PlanError {
+    #[error(transparent)]
+    Manifest(#[from] InvalidManifest),
+    #[error("no job has `watch` or a `schedule`, so none runs unattended")]
+    NothingUnattended,
+    #[error(transparent)]
+    Journal(#[from] NewerJournal),
 }
 
 impl<'m> Plan<'m> {
-    pub fn new(manifest: &'m Manifest, request: &Request, now: Timestamp) -> Result<Self> {
+    pub(crate) fn new(manifest: &'m Manifest, request: &Request, now: Timestamp) -> Result<Self, PlanError> {
         let jobs = manifest.select_jobs(&request.jobs)?;
         let journal = journal_of(manifest);
         journal.check_version()?;
         let trigger = if request.only_due { Trigger::Schedule } else { Trigger::Command };
-        let mut plan = Self { tasks: Vec::new(), waiting: Vec::new() };
+        let mut plan = Self { tasks: Vec::new(), not_due: Vec::new() };
         for job in jobs {
             let start = if request.only_due { due_at(job, &journal, now) } else { Some(now) };
             if start.is_some_and(|start| start <= now) {
                 plan.tasks.push(Task { manifest, job, trigger, dry_run: request.dry_run, allow: request.allow });
             } else {
-                plan.waiting.push(Waiting { job: job.name.clone(), next_run: start });
+                plan.not_due.push(NotDue { job: job.name.clone(), next_run: start });
             }
         }
         Ok(plan)
@@ -70,30 +83,29 @@ impl<'m> Plan<'m> {
 }
 
 impl Task<'_> {
-    pub fn steps(&self) -> &[Step] {
+    pub(super) fn steps(&self) -> &[Step] {
         if self.trigger == Trigger::Change { &[Step::Archive] } else { &self.job.steps }
     }
 }
 
-/// The manifest has nothing for a watcher or a timer to do.
-#[derive(Debug, thiserror::Error)]
-#[error("no job has `watch` or a `schedule`, so none runs unattended")]
-pub struct NothingUnattended;
-
 /// The chosen jobs that run without being asked.
-pub(super) fn unattended<'m>(manifest: &'m Manifest, names: &[String]) -> Result<Vec<&'m Job>> {
+pub(super) fn unattended_jobs<'m>(manifest: &'m Manifest, names: &[String]) -> Result<Vec<&'m Job>, PlanError> {
     let mut jobs = manifest.select_jobs(names)?;
     jobs.retain(|job| job.watch.is_some() || job.schedule.is_some());
-    ensure!(!jobs.is_empty(), NothingUnattended);
+    if jobs.is_empty() {
+        return Err(PlanError::NothingUnattended);
+    }
     Ok(jobs)
 }
 
 /// When the job's schedule next calls for it. A run under way in another process counts as made.
-/// With an unreadable journal the job is due: better a run too many than none.
+/// If the journal cannot be read, the job is due, since a run too many is better than none.
 pub(super) fn due_at(job: &Job, journal: &Journal, now: Timestamp) -> Option<Timestamp> {
     let schedule = job.schedule.as_ref()?;
-    let recent = journal.runs(Some(&job.name), 3).unwrap_or_default();
+    let recent = journal.runs(Some(&job.name), RUNS_SEARCHED).unwrap_or_default();
     let is_running = recent.iter().any(|run| run.outcome == Outcome::Running && run.trigger != Trigger::Change);
-    let served = if is_running { Some(now) } else { journal.standing(&job.name).unwrap_or_default().last_turn(now) };
-    Some(schedule.due_at(served, now, &TimeZone::system()))
+    let base = if is_running { Some(now) } else { journal.job_state(&job.name).unwrap_or_default().schedule_base(now) };
+    let due = schedule.due_at(base, now, &TimeZone::system());
+    tracing::debug!(job = job.name, is_running, %due, "consulted the schedule");
+    Some(due)
 }

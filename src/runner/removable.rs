@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use super::Task;
 use crate::manifest::{Place, resolved};
 use crate::platform::{self, process};
-use crate::repository;
+use crate::repository::state::is_known_folder;
 
 /// Mounts of the system itself, below which disks are mounted.
 const SYSTEM_MOUNTS: [&str; 10] =
@@ -19,28 +19,38 @@ const SYSTEM_MOUNTS: [&str; 10] =
 
 pub(super) enum Disk {
     Ready,
-    /// The job is skipped, for this reason.
-    Absent(String),
+    /// The job is skipped.
+    Absent {
+        reason: String,
+    },
+}
+
+impl Disk {
+    fn absent(folder: &Path, advice: &str) -> Self {
+        Self::Absent { reason: format!("the removable repository {} is absent{advice}", folder.display()) }
+    }
 }
 
 /// Fails where going on would make a first repository on the wrong disk.
 pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
     let Place::Folder { path, removable: true } = &task.job.repository.place else { return Ok(Disk::Ready) };
     let mount_point = separate_disk(task, path);
-    let absent = format!("the removable repository {} is absent", path.display());
-    if !is_missing(path) && !is_empty(path) {
-        if mount_point.is_none() && is_unplugged(task, path) {
-            let advice = "what lies there is not on its disk; if it has moved for good, remove `removable`";
-            return Ok(Disk::Absent(format!("{absent}: {advice}")));
-        }
-        return Ok(Disk::Ready);
+    tracing::debug!(?mount_point, "looked for the removable disk");
+    if is_missing(path) || is_empty(path) {
+        return find_disk_for_new_repository(task, path, mount_point);
     }
-    if is_unplugged(task, path) {
-        return Ok(Disk::Absent(absent));
+    if mount_point.is_none() && is_unplugged(task, path) {
+        let advice = ": what lies there is not on its disk; if it has moved for good, remove `removable`";
+        return Ok(Disk::absent(path, advice));
     }
+    Ok(Disk::Ready)
+}
+
+/// Decides whether a folder with nothing in it is the place for a new repository, or the sign of an absent disk.
+fn find_disk_for_new_repository(task: &Task<'_>, path: &Path, mount_point: Option<PathBuf>) -> Result<Disk> {
     let parent = path.parent().unwrap_or(path);
-    if is_missing(parent) && mount_point.is_none() {
-        return Ok(Disk::Absent(absent));
+    if is_unplugged(task, path) || (is_missing(parent) && mount_point.is_none()) {
+        return Ok(Disk::absent(path, ""));
     }
     if task.allow.new_repository {
         if !task.dry_run {
@@ -48,11 +58,11 @@ pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
         }
         return Ok(Disk::Ready);
     }
-    if is_missing(parent) || repository::state::is_known_folder(&task.manifest.state_dir, path) {
-        let Some(point) = mount_point else { return Ok(Disk::Absent(absent)) };
+    if is_missing(parent) || is_known_folder(&task.manifest.state_dir, path) {
+        let Some(point) = mount_point else { return Ok(Disk::absent(path, "")) };
         let advice =
-            format!("to make one on the disk at {}, archive once with --allow-new-repository", point.display());
-        return Ok(Disk::Absent(format!("{absent}; {advice}")));
+            format!("; to make one on the disk at {}, archive once with --allow-new-repository", point.display());
+        return Ok(Disk::absent(path, &advice));
     }
     if mount_point.is_none() {
         bail!(
@@ -64,11 +74,11 @@ pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
     Ok(Disk::Ready)
 }
 
-/// Notes where the disk is mounted, after a run has used it. Failing to costs only the check in `is_unplugged`.
+/// Notes where the disk is mounted, after a run has used it. If that fails, only `is_unplugged` knows less.
 pub(super) fn remember_disk(task: &Task<'_>) {
     let Place::Folder { path, removable: true } = &task.job.repository.place else { return };
     let Some(point) = separate_disk(task, path) else { return };
-    let note = note_of(task, path);
+    let note = mount_note(task, path);
     let text = point.as_os_str().as_encoded_bytes();
     if fs::read(&note).is_ok_and(|known| known == text) {
         return;
@@ -80,13 +90,14 @@ pub(super) fn remember_disk(task: &Task<'_>) {
 
 /// Whether the folder was on a disk before, and nothing is mounted in that disk's place now.
 fn is_unplugged(task: &Task<'_>, folder: &Path) -> bool {
-    let Ok(known) = fs::read_to_string(note_of(task, folder)) else { return false };
+    let Ok(known) = fs::read_to_string(mount_note(task, folder)) else { return false };
     let known = Path::new(&known);
     let current = process::mount_point_of(&resolved(folder));
     known != current && known.starts_with(&current)
 }
 
-fn note_of(task: &Task<'_>, folder: &Path) -> PathBuf {
+/// The file in the state folder that says where the folder's disk was last mounted.
+fn mount_note(task: &Task<'_>, folder: &Path) -> PathBuf {
     let hash = xxhash_rust::xxh3::xxh3_64(folder.as_os_str().as_encoded_bytes());
     task.manifest.state_dir.join("mount-points").join(format!("{hash:016x}"))
 }

@@ -7,9 +7,9 @@ use serde::Serialize;
 use strum::Display;
 
 use super::journal_of;
-use crate::journal::{Journal, Outcome, Run, Standing};
+use crate::journal::{JobState, Journal, Outcome, Run};
 use crate::manifest::{Job, Manifest};
-use crate::repository;
+use crate::repository::state::key_awaits_export;
 
 /// How late a run may be before it is overdue: time for a timer to fire or a watcher to restart.
 const GRACE: SignedDuration = SignedDuration::from_hours(1);
@@ -19,7 +19,7 @@ const LONGEST_PREPARATION: SignedDuration = SignedDuration::from_hours(24);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Health {
+pub(crate) enum Health {
     Ok,
     /// It has not finished a run yet, and nothing says that it should have.
     New,
@@ -29,110 +29,149 @@ pub enum Health {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct JobStatus {
-    pub job: String,
-    pub repository: String,
-    pub health: Health,
+pub(crate) struct JobStatus {
+    pub(crate) job: String,
+    pub(crate) repository: String,
+    pub(crate) health: Health,
     /// Why the health is not `Ok`.
-    pub reason: Option<String>,
-    pub running: Option<Run>,
-    pub last_run: Option<Run>,
-    pub last_success: Option<Timestamp>,
+    pub(crate) reason: Option<String>,
+    pub(crate) running: Option<Run>,
+    pub(crate) last_run: Option<Run>,
+    pub(crate) last_success: Option<Timestamp>,
     /// In the past if the job is due.
-    pub next_run: Option<Timestamp>,
+    pub(crate) next_run: Option<Timestamp>,
     /// Whether a watcher is alive, for a job with `watch`.
-    pub watched: Option<bool>,
-    pub key_awaits_export: bool,
+    pub(crate) watched: Option<bool>,
+    pub(crate) key_awaits_export: bool,
 }
 
 impl JobStatus {
-    pub fn of(manifest: &Manifest, job: &Job, now: Timestamp) -> Result<Self> {
-        let journal = journal_of(manifest);
-        let standing = journal.standing(&job.name)?;
-        let (running, ended): (Vec<_>, Vec<_>) = journal
-            .runs(Some(&job.name), Journal::RECENT_RUNS)?
-            .into_iter()
-            .partition(|run| run.outcome == Outcome::Running);
-        let awaits_export = |id: &String| repository::state::key_awaits_export(&manifest.state_dir, id);
-        let due_after = |turn| Some(job.schedule.as_ref()?.due_at(turn, now, &TimeZone::system()));
-        let mut status = Self {
+    pub(crate) fn of(manifest: &Manifest, job: &Job, now: Timestamp) -> Result<Self> {
+        let evidence = Evidence::gather(&journal_of(manifest), job, now)?;
+        let Diagnosis { health, reason } = evidence.diagnose();
+        let state = &evidence.state;
+        let key_awaits_export =
+            state.repository_id.as_ref().is_some_and(|id| key_awaits_export(&manifest.state_dir, id));
+        Ok(Self {
             job: job.name.clone(),
             repository: job.repository.name.clone(),
-            health: Health::Ok,
-            reason: None,
-            running: running.into_iter().next(),
-            last_run: ended.first().cloned(),
-            last_success: standing.last_success,
-            next_run: due_after(standing.last_turn(now)),
-            watched: job.watch.map(|_| journal.is_watched(&job.name)),
-            key_awaits_export: standing.repository_id.as_ref().is_some_and(awaits_export),
-        };
-        (status.health, status.reason) = status.judge(&ended, &standing, due_after(standing.served), now);
-        Ok(status)
+            health,
+            reason,
+            last_run: evidence.ended.first().cloned(),
+            last_success: state.last_success,
+            next_run: due_after(job, state.schedule_base(now), now),
+            watched: evidence.watched,
+            key_awaits_export,
+            running: evidence.running,
+        })
+    }
+}
+
+fn due_after(job: &Job, last_run: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+    let schedule = job.schedule.as_ref()?;
+    Some(schedule.due_at(last_run, now, &TimeZone::system()))
+}
+
+/// What the journal says of one job.
+struct Evidence {
+    now: Timestamp,
+    state: JobState,
+    running: Option<Run>,
+    /// The recent runs that are over, newest first.
+    ended: Vec<Run>,
+    /// The first scheduled time after the last full run. A run that timed out does not move it.
+    scheduled: Option<Timestamp>,
+    /// Whether a watcher is alive, for a job with `watch`.
+    watched: Option<bool>,
+}
+
+struct Diagnosis {
+    health: Health,
+    reason: Option<String>,
+}
+
+impl Evidence {
+    fn gather(journal: &Journal, job: &Job, now: Timestamp) -> Result<Self> {
+        let state = journal.job_state(&job.name)?;
+        let mut runs = journal.runs(Some(&job.name), Journal::RECENT_RUNS)?;
+        let running = runs.iter().find(|run| run.outcome == Outcome::Running).cloned();
+        runs.retain(|run| run.outcome != Outcome::Running);
+        let scheduled = due_after(job, state.last_full_run, now);
+        let watched = job.watch.map(|_| journal.is_watched(&job.name));
+        Ok(Self { now, state, running, ended: runs, scheduled, watched })
     }
 
-    /// `owed` is the first scheduled time that no finished run has served.
-    fn judge(
-        &self,
-        ended: &[Run],
-        standing: &Standing,
-        owed: Option<Timestamp>,
-        now: Timestamp,
-    ) -> (Health, Option<String>) {
-        // A skip or a postponement does not mend a failure.
-        let decisive = ended.iter().find(|run| !matches!(run.outcome, Outcome::Skipped | Outcome::Postponed));
-        let (outcome, message) = (decisive.map(|run| run.outcome), decisive.and_then(|run| run.message.clone()));
-        match outcome {
-            Some(Outcome::Failed) => return (Health::Failing, message),
-            Some(Outcome::Interrupted) if self.running.is_none() => {
-                return (Health::Failing, Some("its last run was interrupted".into()));
-            }
-            _ if standing.maintenance_failure.is_some() => {
-                return (Health::Failing, standing.maintenance_failure.clone());
-            }
-            _ => {}
+    /// The first rule that applies decides.
+    fn diagnose(&self) -> Diagnosis {
+        // A skip or a postponement does not mend a failure, so the run before it still counts.
+        let decisive = self.ended.iter().find(|run| !run.outcome.is_deferred());
+        let outcome = decisive.map(|run| run.outcome);
+        let message = decisive.and_then(|run| run.message.clone());
+        if outcome == Some(Outcome::Failed) {
+            return Diagnosis { health: Health::Failing, reason: message };
         }
-        if let Some(delay) = &standing.delay
+        if outcome == Some(Outcome::Interrupted) && self.running.is_none() {
+            return Diagnosis { health: Health::Failing, reason: Some("its last run was interrupted".into()) };
+        }
+        if self.state.maintenance_failure.is_some() {
+            return Diagnosis { health: Health::Failing, reason: self.state.maintenance_failure.clone() };
+        }
+        if let Some(delay) = &self.state.delay
             && delay.alarm.is_some()
         {
             let health = if delay.fruitless_runs > 0 { Health::Failing } else { Health::Overdue };
-            return (health, delay.alarm.clone());
+            return Diagnosis { health, reason: delay.alarm.clone() };
         }
-        match (self.lateness(ended, standing, owed, now), outcome) {
-            (Some(reason), _) => (Health::Overdue, Some(reason.into())),
-            (None, Some(Outcome::Incomplete)) => (Health::Incomplete, message),
-            _ if standing.last_success.is_none() => (Health::New, None),
-            _ => (Health::Ok, None),
+        if let Some(reason) = self.why_overdue() {
+            return Diagnosis { health: Health::Overdue, reason: Some(reason.into()) };
         }
+        if outcome == Some(Outcome::Incomplete) {
+            return Diagnosis { health: Health::Incomplete, reason: message };
+        }
+        let health = if self.state.last_success.is_none() { Health::New } else { Health::Ok };
+        Diagnosis { health, reason: None }
     }
 
-    fn lateness(
-        &self,
-        ended: &[Run],
-        standing: &Standing,
-        owed: Option<Timestamp>,
-        now: Timestamp,
-    ) -> Option<&'static str> {
-        let long_ago = |time: Timestamp| now.duration_since(time) > GRACE;
-        let last_finished = ended.iter().find(|run| run.outcome.is_finished()).and_then(|run| run.finished);
-        let is_stale = last_finished.or(standing.last_success).is_none_or(long_ago);
-        let is_held_up = ended.first().is_some_and(|run| !run.outcome.is_finished());
-        let delay = standing.delay.as_ref();
-        let has_hung = |run: &Run| run.progress.is_none() && now.duration_since(run.started) > LONGEST_PREPARATION;
-        match (owed, self.watched) {
-            _ if self.running.as_ref().is_some_and(has_hung) => {
-                Some("a run began over a day ago, and has taken no step")
-            }
-            _ if self.running.is_some() => None,
-            (Some(_), _) if standing.served.is_none() => Some("it has a schedule, and has never finished a run"),
-            (Some(due), _) if long_ago(due) => Some("a scheduled run has not been made"),
-            (_, Some(false)) if is_stale => Some("it has `watch`, and no watcher is running"),
-            (_, Some(true)) if is_stale && is_held_up => Some("changes are waiting to be archived"),
-            (None, None) if delay.is_some_and(|delay| delay.is_stuck(now, GRACE)) => {
-                Some("it was skipped or postponed, and no run has made up for that")
-            }
-            _ if delay.is_some_and(|delay| delay.weeks_until(now) > 0) => Some("no run has finished for over a week"),
-            _ => None,
+    fn why_overdue(&self) -> Option<&'static str> {
+        if let Some(run) = &self.running {
+            let has_hung = run.progress.is_none() && self.now.duration_since(run.started) > LONGEST_PREPARATION;
+            return if has_hung { Some("a run began over a day ago, and has taken no step") } else { None };
         }
+        if let Some(scheduled) = self.scheduled {
+            if self.state.last_full_run.is_none() {
+                return Some("it has a schedule, and has never finished a run");
+            }
+            if self.is_past_grace(scheduled) {
+                return Some("a scheduled run has not been made");
+            }
+        }
+        if let Some(is_watched) = self.watched
+            && self.last_finished().is_none_or(|time| self.is_past_grace(time))
+        {
+            if !is_watched {
+                return Some("it has `watch`, and no watcher is running");
+            }
+            if self.ended.first().is_some_and(|run| !run.outcome.is_finished()) {
+                return Some("changes are waiting to be archived");
+            }
+        }
+        let delay = self.state.delay.as_ref()?;
+        let is_run_by_hand = self.scheduled.is_none() && self.watched.is_none();
+        if is_run_by_hand && delay.is_stuck(self.now, GRACE) {
+            return Some("it was skipped or postponed, and no run has made up for that");
+        }
+        if delay.weeks_until(self.now) > 0 {
+            return Some("no run has finished for over a week");
+        }
+        None
+    }
+
+    fn last_finished(&self) -> Option<Timestamp> {
+        let run = self.ended.iter().find(|run| run.outcome.is_finished());
+        run.and_then(|run| run.finished).or(self.state.last_success)
+    }
+
+    fn is_past_grace(&self, time: Timestamp) -> bool {
+        self.now.duration_since(time) > GRACE
     }
 }

@@ -1,78 +1,65 @@
-//! Turns a job's keys into a step's options, and the step's report into a record.
+//! Calls one step of a job, with the options that the job's keys stand for.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Instant;
 
-use serde::Serialize;
-use serde_json::Value;
-
-use super::{Audience, Task};
-use crate::journal::{Outcome, Run, StepRecord};
+use super::{Task, WorkError};
+use crate::journal::{Run, StepReport, Trigger};
 use crate::manifest::Step;
-use crate::monitor::{Monitor, printable};
-use crate::repository;
+use crate::monitor::Monitor;
+use crate::repository::Repository;
 use crate::steps::{archive, check, cleanup, repair};
 
-/// What a step of a job reports.
-#[derive(Clone, Debug, Serialize)]
-#[serde(untagged)]
-pub enum StepReport {
-    Archive(archive::Report),
-    Cleanup(cleanup::Report),
-    Repair(repair::Report),
-    Check(check::Report),
-    /// A dry run did not take the step.
-    WouldRun,
+/// What a watcher knows of the changes in a job's source.
+pub(super) trait ChangeTracker {
+    /// Returns the changed paths. It is called as the archive step starts, so that they include a hook's writes.
+    fn begin_archive(&mut self) -> BTreeSet<PathBuf>;
 }
-
-/// Hands over a watcher's changes. It is asked as the archive step starts, so that they include a hook's writes.
-pub(super) type ChangedPaths<'a> = &'a dyn Fn() -> Option<BTreeSet<PathBuf>>;
 
 pub(super) fn take(
     step: Step,
     task: &Task<'_>,
     so_far: &Run,
-    repository: &repository::Repository,
-    changed: ChangedPaths<'_>,
+    repository: &Repository,
+    changes: Option<&mut (dyn ChangeTracker + '_)>,
     monitor: &Monitor,
-    audience: &dyn Audience,
-) -> StepRecord {
-    let started = Instant::now();
-    let result = match step {
-        Step::Archive => archive::run(repository, &archive_options(task, changed()), monitor).map(StepReport::Archive),
-        Step::Cleanup if !(task.dry_run && so_far.created_repository()) => {
+) -> Result<StepReport, WorkError> {
+    if task.dry_run && !can_dry_run(step, so_far) {
+        return Ok(StepReport::WouldRun);
+    }
+    match step {
+        Step::Archive => {
+            let changed_paths = changes.map(ChangeTracker::begin_archive);
+            let options = archive_options(task, changed_paths);
+            Ok(StepReport::Archive(archive::run(repository, &options, monitor)?))
+        }
+        Step::Cleanup => {
             let keep = task.job.keep.iter().map(|keep| (task.job.name.clone(), *keep)).collect();
-            cleanup::run(repository, &cleanup::Options { keep, dry_run: task.dry_run }, monitor)
-                .map(StepReport::Cleanup)
+            let options = cleanup::Options { keep, dry_run: task.dry_run };
+            Ok(StepReport::Cleanup(cleanup::run(repository, &options, monitor)?))
         }
-        Step::Repair if !task.dry_run => {
-            repair::run(repository, &repair::Options { drop_lost: false }, monitor).map(StepReport::Repair)
+        Step::Repair => {
+            let options = repair::Options { drop_lost: false };
+            Ok(StepReport::Repair(repair::run(repository, &options, monitor)?))
         }
-        Step::Check if !task.dry_run => {
-            check::run(repository, &check::Options { read_data: None }, monitor).map(StepReport::Check)
+        Step::Check => {
+            let options = check::Options { read_data: None };
+            Ok(StepReport::Check(check::run(repository, &options, monitor)?))
         }
-        Step::Cleanup | Step::Repair | Step::Check => Ok(StepReport::WouldRun),
-    };
-    let result = result
-        .map_err(anyhow::Error::from)
-        .and_then(|report| Ok((audience.describe(&report), serde_json::to_value(report)?)));
-    let problems = monitor.problems();
-    let error = result.as_ref().err();
-    StepRecord {
-        step: step.to_string(),
-        outcome: error.map_or(Outcome::Done, Outcome::of_error).max(Outcome::of_problems(&problems)),
-        seconds: started.elapsed().as_secs_f64(),
-        error: error.map(|error| printable(format!("{error:#}"))),
-        summary: result.as_ref().ok().map(|(summary, _)| summary.clone()),
-        report: result.map_or(Value::Null, |(_, report)| report),
-        counts: monitor.counts().into_iter().map(|(name, count)| (name.into(), count)).collect(),
-        problems,
     }
 }
 
-fn archive_options(task: &Task<'_>, watched_changes: Option<BTreeSet<PathBuf>>) -> archive::Options {
-    let Task { manifest, job, allow, dry_run, .. } = *task;
+fn can_dry_run(step: Step, so_far: &Run) -> bool {
+    match step {
+        Step::Archive => true,
+        // A repository that the dry run has only pretended to create is not there to be cleaned.
+        Step::Cleanup => !so_far.archive_report().is_some_and(|report| report.created_repository),
+        Step::Repair | Step::Check => false,
+    }
+}
+
+fn archive_options(task: &Task<'_>, changed_paths: Option<BTreeSet<PathBuf>>) -> archive::Options {
+    let Task { manifest, job, trigger, allow, dry_run } = *task;
     archive::Options {
         job: job.name.clone(),
         host: manifest.host.clone(),
@@ -84,7 +71,8 @@ fn archive_options(task: &Task<'_>, watched_changes: Option<BTreeSet<PathBuf>>) 
         rehash_after: job.rehash_after,
         on_disk: job.on_disk,
         max_shrink: job.max_shrink,
-        watched_changes,
+        // A scheduled run of a watched job is a full one, like any other scheduled run.
+        watched_changes: if trigger == Trigger::Change { changed_paths } else { None },
         allow_shrink: allow.shrink,
         allow_moved_source: allow.moved_source,
         allow_new_repository: allow.new_repository,

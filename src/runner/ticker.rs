@@ -1,29 +1,32 @@
-//! Doing something at intervals while other work goes on.
+//! Does something at intervals while other work goes on.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 /// Dropping it ends the ticks without waiting for the next, and drops whatever they own.
-pub struct Ticker(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Ticker {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl Ticker {
     /// Ticks only inform, so there are simply none if the system refuses a thread.
-    pub fn every(interval: Duration, mut tick: impl FnMut() + Send + 'static) -> Self {
-        let (alive, dropped) = mpsc::channel();
-        let thread = std::thread::Builder::new().spawn(move || {
-            while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+    pub(crate) fn every(interval: Duration, mut tick: impl FnMut() + Send + 'static) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 tick();
             }
         });
-        Self(thread.ok().map(|thread| (alive, thread)))
+        Self { stop, thread: thread.ok() }
     }
 }
 
 impl Drop for Ticker {
     fn drop(&mut self) {
-        if let Some((alive, thread)) = self.0.take() {
-            drop(alive);
+        let _ = self.stop.send(());
+        if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }

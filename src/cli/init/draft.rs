@@ -4,47 +4,69 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Arguments, Stays};
+use super::{Arguments, OnDiskChoice};
 
 pub(super) struct Draft<'a> {
-    pub arguments: &'a Arguments,
-    pub passphrase_file: &'a Path,
+    pub(super) arguments: &'a Arguments,
+    pub(super) passphrase_file: &'a Path,
     /// Where a typed account key goes.
-    pub key_file: &'a Path,
+    pub(super) key_file: &'a Path,
     /// False only for a repository that exists without encryption.
-    pub encrypt: bool,
+    pub(super) encrypt: bool,
 }
 
+const RETENTION_ADVICE: &str = r#"
+# Every snapshot is kept. To thin them out:
+# steps = ["archive", "cleanup"]
+# keep = { daily = 7, weekly = 4, monthly = 12 }
+"#;
+const LONGEST_JOB_NAME: usize = 40;
+
 impl Draft<'_> {
-    pub fn render(&self) -> Result<String> {
+    pub(super) fn render(&self) -> Result<String> {
         let arguments = self.arguments;
         let source = arguments.source.as_deref().context("no source was given")?;
         let repository = if arguments.path.is_some() { "local" } else { "azure" };
-        let schedule = arguments.schedule.as_ref().map(ToString::to_string);
-        let stays = arguments.on_disk.unwrap_or(Stays::Files);
-        let only_pointers = stays == Stays::Pointers;
-        let retention = "\n# Every snapshot is kept. To thin them out:\n\
-                         # steps = [\"archive\", \"cleanup\"]\n# keep = { daily = 7, weekly = 4, monthly = 12 }\n";
+        let place = self.place()?;
+        let encryption = self.encryption()?;
+        let job = job_name(source);
+        let source = anchored(source)?;
+        let schedule = match &arguments.schedule {
+            Some(schedule) => format!("schedule = {}", toml_string(&schedule.to_string())),
+            None => r#"# schedule = "daily""#.to_owned(),
+        };
+        let fast_hash = arguments.fast_hash;
+        let on_disk = arguments.on_disk.unwrap_or(OnDiskChoice::Files);
+        let write_pointers = on_disk != OnDiskChoice::Files;
+        let remove_local = on_disk == OnDiskChoice::Pointers;
+        // With `remove-local`, no snapshot may expire.
+        let retention = if remove_local { "" } else { RETENTION_ADVICE };
         Ok(format!(
-            "# Check this file with `arius-run validate`. Relative paths start at its folder.\n\n\
-             [repository.{repository}]\n{place}\
-             {encryption}\n\n\
-             # The job's name is its identity in the repository: choose it before the first run.\n\
-             [job.{job}]\nsource = {source}\nrepository = \"{repository}\"\n\n\
-             # hourly, daily, weekly, monthly, or five cron fields in local time.\n{hash}schedule = {schedule}\n\n\
-             # Skip reading files whose size, times and inode are as they were.\nfast-hash = {fast_hash}\n\n\
-             # Write a small pointer file beside each archived file.\nwrite-pointers = {pointers}\n\n\
-             # DELETE each file once it is archived, and leave only its pointer.\nremove-local = {only_pointers}\n\n\
-             # What to leave out, in gitignore syntax.\n# exclude = [\"*.tmp\", \"cache/\"]\n{retention}",
-            place = self.place()?,
-            encryption = self.encryption()?,
-            job = job_name(source),
-            source = anchored(source)?,
-            hash = if schedule.is_some() { "" } else { "# " },
-            schedule = string(schedule.as_deref().unwrap_or("daily")),
-            fast_hash = arguments.fast_hash,
-            pointers = stays != Stays::Files,
-            retention = if only_pointers { "" } else { retention },
+            r#"# Check this file with `arius-run validate`. Relative paths start at its folder.
+
+[repository.{repository}]
+{place}{encryption}
+
+# The job's name is its identity in the repository: choose it before the first run.
+[job.{job}]
+source = {source}
+repository = "{repository}"
+
+# hourly, daily, weekly, monthly, or five cron fields in local time.
+{schedule}
+
+# Skip reading files whose size, times and inode are as they were.
+fast-hash = {fast_hash}
+
+# Write a small pointer file beside each archived file.
+write-pointers = {write_pointers}
+
+# DELETE each file once it is archived, and leave only its pointer.
+remove-local = {remove_local}
+
+# What to leave out, in gitignore syntax.
+# exclude = ["*.tmp", "cache/"]
+{retention}"#
         ))
     }
 
@@ -72,8 +94,9 @@ impl Draft<'_> {
             (None, Some(file)) => format!("key = {{ file = {} }}", anchored(file)?),
             (None, None) => format!("key = {{ file = {} }}", beside(self.key_file)?),
         };
-        let [account, container] = [account, container].map(|name| string(name.as_deref().unwrap_or_default()));
-        let endpoint = endpoint.as_ref().map_or(String::new(), |url| format!("endpoint = {}\n", string(url)));
+        let account = toml_string(account.as_deref().unwrap_or_default());
+        let container = toml_string(container.as_deref().unwrap_or_default());
+        let endpoint = endpoint.as_ref().map_or(String::new(), |url| format!("endpoint = {}\n", toml_string(url)));
         Ok(format!(
             "account = {account}\ncontainer = {container}\n{endpoint}{sign_in}\n\
              # archive is the cheapest to keep, but a restore waits hours and costs more.\n\
@@ -82,12 +105,16 @@ impl Draft<'_> {
     }
 }
 
+/// A name made from that of the source folder.
 fn job_name(source: &Path) -> String {
     let source = source.canonicalize().unwrap_or_else(|_| source.into());
     let name = source.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let words: Vec<_> =
         name.split(|each: char| !each.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    if words.is_empty() || !name.is_ascii() { "files".into() } else { words.join("-").chars().take(40).collect() }
+    if words.is_empty() || !name.is_ascii() {
+        return "files".into();
+    }
+    words.join("-").chars().take(LONGEST_JOB_NAME).collect()
 }
 
 /// A path as typed, made to mean the same from the manifest's folder.
@@ -101,9 +128,11 @@ fn beside(path: &Path) -> Result<String> {
 }
 
 fn path_string(path: &Path) -> Result<String> {
-    path.to_str().map(string).with_context(|| format!("a manifest cannot hold {}: it is not UTF-8", path.display()))
+    path.to_str()
+        .map(toml_string)
+        .with_context(|| format!("a manifest cannot hold {}: it is not UTF-8", path.display()))
 }
 
-fn string(text: &str) -> String {
+fn toml_string(text: &str) -> String {
     toml::Value::from(text).to_string()
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow};
 
 use crate::cli::context::Context;
-use crate::cli::exit::Usage;
+use crate::cli::error::CommandError;
 use crate::clock::Stop;
 use crate::manifest::{Manifest, Place, SecretSource, SignIn};
 use crate::monitor::Monitor;
@@ -13,7 +13,7 @@ use crate::repository::{self, Repository};
 use crate::store::Secret;
 
 /// A manifest can be written offline, so a store that does not answer is not waited for as a run would.
-const LOOKING_TIME: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: usize = 3;
 
 pub(super) enum Found {
@@ -30,13 +30,13 @@ pub(super) fn look(context: &Context, manifest: &Manifest, typed_key: Option<&Se
 }
 
 fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Result<Found> {
-    let mut repository = manifest.repositories.first().context("the manifest has no repository")?.clone();
-    repository.passphrase = None;
-    if let (Place::Azure(azure), Some(key)) = (&mut repository.place, typed_key) {
+    let mut spec = manifest.repositories.first().context("the manifest has no repository")?.clone();
+    spec.passphrase = None;
+    if let (Place::Azure(azure), Some(key)) = (&mut spec.place, typed_key) {
         azure.sign_in = SignIn::Key(SecretSource::Literal(key.clone()));
     }
-    let monitor = monitor(context, Some(LOOKING_TIME));
-    let options = repository.options(&manifest.state_dir, &monitor.stop)?;
+    let monitor = monitor(context, Some(TIMEOUT));
+    let options = spec.options(&manifest.state_dir, &monitor.stop)?;
     let repository = Repository::new(options.clone())?;
     if !repository.exists(&monitor)? {
         return Ok(Found::Nothing);
@@ -48,19 +48,22 @@ fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret
     }
 }
 
-pub(super) fn try_passphrase(context: &Context, options: &repository::Options, passphrase: &Secret) -> Result<()> {
+pub(super) fn try_passphrase(
+    context: &Context,
+    options: &repository::Options,
+    passphrase: &Secret,
+) -> repository::Result<()> {
     let options = repository::Options { passphrase: Some(passphrase.clone()), ..options.clone() };
     Repository::new(options)?.probe(&monitor(context, None))?;
     Ok(())
 }
 
-pub(super) fn ask_passphrase(context: &Context, options: &repository::Options) -> Result<Secret> {
+pub(super) fn ask_passphrase(context: &Context, options: &repository::Options) -> Result<Secret, CommandError> {
     let console = &context.console;
     if !console.is_interactive() {
-        bail!(Usage(
+        return Err(CommandError::usage(
             "a repository exists there already; give its passphrase or recovery key with --passphrase-file, \
-             or run this on a terminal"
-                .into()
+             or run this on a terminal",
         ));
     }
     console.say("A repository exists there already.");
@@ -71,7 +74,7 @@ pub(super) fn ask_passphrase(context: &Context, options: &repository::Options) -
             Err(error) => console.say(error),
         }
     }
-    bail!("the repository did not open, so nothing was written")
+    Err(anyhow!("the repository did not open, so nothing was written").into())
 }
 
 /// It has a stop signal of its own, so that Ctrl-C still ends `init` at once.

@@ -4,37 +4,31 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Arguments, Stays};
+use super::{Arguments, OnDiskChoice};
 use crate::cli::console::Console;
 use crate::manifest::Azure;
+use crate::schedule::Schedule;
 use crate::store::{Login, Secret};
 
 /// Returns the account key, if one was typed.
 pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
     let mut key = None;
     if arguments.source.is_none() {
-        arguments.source = Some(until_valid(console, "Folder to archive:", |answer| match expand(answer) {
-            folder if folder.is_dir() => Ok(folder),
-            _ => Err("That is not a folder.".into()),
-        })?);
+        arguments.source = Some(until_valid(console, "Folder to archive:", parse_source)?);
     }
     if arguments.path.is_none() {
-        key = destination(console, arguments)?;
+        key = ask_destination(console, arguments)?;
     }
     if arguments.schedule.is_none() {
         console.say("");
         console.say("A schedule is hourly, daily, weekly, monthly, five cron fields, or none.");
-        arguments.schedule = until_valid(console, "Schedule [daily]:", |answer| match answer {
-            "" => "daily".parse().map(Some),
-            _ if answer.eq_ignore_ascii_case("none") => Ok(None),
-            _ => answer.parse().map(Some),
-        })?;
+        arguments.schedule = until_valid(console, "Schedule [daily]:", parse_schedule)?;
     }
     if arguments.on_disk.is_none() {
         let choices = [
-            ("the files", Stays::Files),
-            ("the files, and a small pointer beside each", Stays::FilesAndPointers),
-            ("only the pointers: each file is DELETED once it is archived", Stays::Pointers),
+            ("the files", OnDiskChoice::Files),
+            ("the files, and a small pointer beside each", OnDiskChoice::FilesAndPointers),
+            ("only the pointers: each file is DELETED once it is archived", OnDiskChoice::Pointers),
         ];
         arguments.on_disk = Some(choose(console, "What stays on disk after archiving?", &choices)?);
     }
@@ -48,52 +42,77 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option
     Ok(key)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destination {
+    Folder,
+    Azure,
+}
+
 /// Returns the account key, if one was typed.
-fn destination(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
-    let has_sign_in = arguments.key_file.is_some() || arguments.login.is_some();
-    let places = [("a local folder, such as a USB disk", false), ("Azure Blob Storage", true)];
-    let began_azure = arguments.account.is_some() || arguments.container.is_some() || has_sign_in;
-    if !began_azure && !choose(console, "Where does the archive go?", &places)? {
-        arguments.path = Some(until_valid(console, "Folder for the archive:", |answer| {
-            let folder = std::path::absolute(expand(answer)).map_err(|_| "Name a folder.")?;
-            if folder.parent().is_some_and(Path::is_dir) {
-                Ok(folder)
-            } else {
-                Err("Its parent does not exist.".into())
-            }
-        })?);
+fn ask_destination(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
+    let has_azure_flag = arguments.account.is_some() || arguments.container.is_some() || arguments.has_sign_in();
+    let choices =
+        [("a local folder, such as a USB disk", Destination::Folder), ("Azure Blob Storage", Destination::Azure)];
+    if !has_azure_flag && choose(console, "Where does the archive go?", &choices)? == Destination::Folder {
+        arguments.path = Some(until_valid(console, "Folder for the archive:", parse_repository_folder)?);
         return Ok(None);
     }
-    let name = |question, check: fn(&str) -> Result<(), &'static str>| {
-        until_valid(console, question, |answer| {
-            let name = answer.to_lowercase();
-            check(&name).map(|()| name).map_err(Into::into)
-        })
-    };
     if arguments.account.is_none() {
-        arguments.account = Some(name("Storage account:", Azure::check_account)?);
+        arguments.account = Some(ask_name(console, "Storage account:", Azure::check_account)?);
     }
     if arguments.container.is_none() {
-        arguments.container = Some(name("Container:", Azure::check_container)?);
+        arguments.container = Some(ask_name(console, "Container:", Azure::check_container)?);
     }
-    if has_sign_in {
+    if arguments.has_sign_in() {
         return Ok(None);
     }
     let key = console.ask_secret("Account key (empty to sign in with the Azure CLI):")?;
-    arguments.login = key.is_none().then_some(Login::AzureCli);
+    if key.is_none() {
+        arguments.login = Some(Login::AzureCli);
+    }
     Ok(key)
 }
 
+fn ask_name(console: &Console, question: &str, check: fn(&str) -> Result<(), &'static str>) -> Result<String> {
+    until_valid(console, question, |answer| {
+        let name = answer.to_lowercase();
+        check(&name)?;
+        Ok(name)
+    })
+}
+
+fn parse_source(answer: &str) -> Result<PathBuf, String> {
+    let folder = expand(answer);
+    if folder.is_dir() { Ok(folder) } else { Err("That is not a folder.".into()) }
+}
+
+fn parse_repository_folder(answer: &str) -> Result<PathBuf, String> {
+    let folder = std::path::absolute(expand(answer)).map_err(|_| "Name a folder.")?;
+    if folder.parent().is_some_and(Path::is_dir) { Ok(folder) } else { Err("Its parent does not exist.".into()) }
+}
+
+fn parse_schedule(answer: &str) -> Result<Option<Schedule>, String> {
+    if answer.eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    let text = if answer.is_empty() { "daily" } else { answer };
+    Ok(Some(text.parse()?))
+}
+
+/// An empty answer takes the first choice.
 fn choose<T: Copy>(console: &Console, question: &str, choices: &[(&str, T)]) -> Result<T> {
     console.say("");
     console.say(question);
-    (1..).zip(choices).for_each(|(number, (text, _))| console.say(format!("  {number}  {text}")));
-    until_valid(console, "Choice [1]:", |answer| {
-        let index =
-            if answer.is_empty() { Some(0) } else { answer.parse::<usize>().ok().and_then(|n| n.checked_sub(1)) };
-        let choice = index.and_then(|index| choices.get(index));
-        choice.map(|(_, value)| *value).ok_or(format!("Type a number from 1 to {}.", choices.len()))
-    })
+    for (index, (text, _)) in choices.iter().enumerate() {
+        console.say(format!("  {}  {text}", index + 1));
+    }
+    let number = until_valid(console, "Choice [1]:", |answer| match answer.parse::<usize>() {
+        Ok(number) if (1..=choices.len()).contains(&number) => Ok(number),
+        Err(_) if answer.is_empty() => Ok(1),
+        _ => Err(format!("Type a number from 1 to {}.", choices.len())),
+    })?;
+    let (_, chosen) = choices[number - 1];
+    Ok(chosen)
 }
 
 fn until_valid<T>(console: &Console, question: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<T> {

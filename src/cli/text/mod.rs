@@ -12,13 +12,13 @@ mod run;
 mod snapshots;
 mod stats;
 
-pub use run::progress_amounts;
+pub(super) use run::progress_amounts;
 
 use super::wording::{counted, size};
 use crate::cost::Volume;
 
 /// A result that can be put into words.
-pub trait Text {
+pub(super) trait Text {
     /// One or more lines, with no newline after the last.
     fn text(&self) -> String;
 }

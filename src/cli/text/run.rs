@@ -2,8 +2,7 @@
 
 use super::Text;
 use crate::cli::wording::size;
-use crate::journal::Progress;
-use crate::runner::StepReport;
+use crate::journal::{Progress, StepReport};
 
 impl Text for StepReport {
     fn text(&self) -> String {
@@ -26,7 +25,7 @@ impl Text for Progress {
 }
 
 /// The counts that have begun to move, such as "12/80 files" and "1.2 MiB/8.0 MiB".
-pub fn progress_amounts(progress: &Progress) -> Vec<String> {
+pub(crate) fn progress_amounts(progress: &Progress) -> Vec<String> {
     let mut amounts = Vec::new();
     if let Some(files) = fraction(progress.files_done, progress.files_total, |count| count.to_string()) {
         amounts.push(format!("{files} files"));

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::Options;
 use super::syntax::quoted;
-use crate::manifest::{Job, Manifest, Place, SecretSource, SignIn, resolved};
+use crate::manifest::{Job, Manifest, SecretSource, resolved};
 use crate::platform;
 use crate::store::Login;
 
@@ -34,7 +34,7 @@ const MOUNTS: [&str; 6] = [
 /// `MOUNTS` and `PrivateTmp` hide or replace what is in these.
 const MASKED: [&str; 5] = ["/dev", "/proc", "/sys", "/usr/lib/modules", "/lib/modules"];
 /// The confinement makes mount points of these.
-const HOMES: [&str; 3] = ["/home", "/root", "/run/user"];
+const HOME_FOLDERS: [&str; 3] = ["/home", "/root", "/run/user"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
 pub(super) fn needs_network(job: &Job) -> bool {
@@ -46,61 +46,89 @@ pub(super) fn lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Re
         return Ok(vec!["# Not confined: the job runs other programs, whose needs are unknown.".into()]);
     }
     let mut lines = Vec::from(FILTERS.map(String::from));
-    let families = if jobs.iter().any(|job| needs_network(job)) { " AF_INET AF_INET6 AF_NETLINK" } else { "" };
-    lines.push(format!("RestrictAddressFamilies=AF_UNIX{families}"));
-
+    if jobs.iter().any(|job| needs_network(job)) {
+        lines.push("RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK".into());
+    } else {
+        lines.push("RestrictAddressFamilies=AF_UNIX".into());
+    }
     // A user's manager can mount only in a user namespace, where every other owner would be archived as nobody.
+    if !options.user {
+        lines.extend(file_system_lines(manifest, jobs, options)?);
+    }
+    Ok(lines)
+}
+
+/// The settings that make the file system read-only, or none if they would change what a job sees.
+fn file_system_lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Result<Vec<String>> {
     let used = used_paths(manifest, jobs, options);
-    if options.user || overlaps(&used, &MASKED) {
-        return Ok(lines);
+    let scans_a_home = HOME_FOLDERS.iter().any(|home| is_scanned(manifest, jobs, Path::new(home)));
+    if overlaps(&used, &MASKED) || scans_a_home {
+        return Ok(Vec::new());
     }
     let shares_temporary = overlaps(&used, &TEMPORARY);
-    let mut writable = writable_paths(manifest, jobs);
-    writable.extend(TEMPORARY.iter().filter(|_| shares_temporary).map(PathBuf::from));
-    // Each writable path becomes a mount point. A snapshot records those in its source, and a later run from a shell
-    // would be refused for having lost one. So the folder above the source stands in.
-    let is_scanned = |path: &Path| jobs.iter().any(|job| scans(manifest, job, path));
-    let outside = |path: &PathBuf| resolved(path).ancestors().find(|path| !is_scanned(path)).map(Path::to_path_buf);
-    let writable: Option<BTreeSet<_>> = writable.iter().map(outside).collect();
-    let writable = writable.filter(|paths| !paths.contains(Path::new("/")));
-    let Some(writable) = writable.filter(|_| !HOMES.iter().any(|home| is_scanned(Path::new(home)))) else {
-        return Ok(lines);
-    };
-    lines.extend(MOUNTS.map(String::from));
+    let mut needed = writable_paths(manifest, jobs);
+    if shares_temporary {
+        needed.extend(TEMPORARY.map(PathBuf::from));
+    }
+    let Some(writable) = outside_sources(manifest, jobs, &needed) else { return Ok(Vec::new()) };
+
+    let mut lines = Vec::from(MOUNTS.map(String::from));
     lines.extend(protect_homes(&writable));
-    lines.extend((!shares_temporary).then(|| "PrivateTmp=yes".into()));
+    if !shares_temporary {
+        lines.push("PrivateTmp=yes".into());
+    }
     for path in &writable {
         if path.ancestors().skip(1).any(|above| writable.contains(above)) {
             continue;
         }
         // The dash lets the path be missing, which is then for the job to report.
-        let optional = OsString::from_iter(["-".as_ref(), path.as_os_str()]);
+        let mut optional = OsString::from("-");
+        optional.push(path);
         lines.push(format!("ReadWritePaths={}", quoted(optional)?));
     }
     Ok(lines)
 }
 
+/// Replaces each path in a source with the folder above that source. Returns `None` if that would be the root.
+///
+/// Each writable path becomes a mount point. A snapshot records the mount points in its source, and a later run from
+/// a shell would be refused for having lost one.
+fn outside_sources(manifest: &Manifest, jobs: &[&Job], paths: &BTreeSet<PathBuf>) -> Option<BTreeSet<PathBuf>> {
+    let mut outside = BTreeSet::new();
+    for path in paths {
+        let path = resolved(path);
+        let folder = path.ancestors().find(|folder| !is_scanned(manifest, jobs, folder))?;
+        if folder == Path::new("/") {
+            return None;
+        }
+        outside.insert(folder.to_path_buf());
+    }
+    Some(outside)
+}
+
 /// `ProtectHome` would overrule a writable path that is the same as one of its own.
 fn protect_homes(writable: &BTreeSet<PathBuf>) -> Vec<String> {
-    let mut protected = HOMES.to_vec();
+    let mut protected = HOME_FOLDERS.to_vec();
     protected.retain(|home| !writable.contains(Path::new(home)));
-    if protected.len() == HOMES.len() {
+    if protected.len() == HOME_FOLDERS.len() {
         return vec!["ProtectHome=read-only".into()];
     }
     protected.iter().map(|home| format!("ReadOnlyPaths=-{home}")).collect()
 }
 
-fn scans(manifest: &Manifest, job: &Job, path: &Path) -> bool {
-    path.starts_with(resolved(&job.source))
-        && !manifest.leave_out(job).iter().any(|ours| path.starts_with(resolved(ours)))
+fn is_scanned(manifest: &Manifest, jobs: &[&Job], path: &Path) -> bool {
+    for job in jobs {
+        let is_left_out = manifest.leave_out(job).iter().any(|folder| path.starts_with(resolved(folder)));
+        if path.starts_with(resolved(&job.source)) && !is_left_out {
+            return true;
+        }
+    }
+    false
 }
 
 fn runs_other_programs(job: &Job) -> bool {
-    let has_hook = [&job.hooks.before, &job.hooks.after, &job.hooks.on_failure].iter().any(|hook| hook.is_some());
-    let asks_cli =
-        |place: &Place| matches!(place, Place::Azure(azure) if matches!(azure.sign_in, SignIn::Login(Login::AzureCli)));
-    has_hook
-        || asks_cli(&job.repository.place)
+    job.hooks.programs().next().is_some()
+        || job.repository.login() == Some(Login::AzureCli)
         || job.secrets().any(|secret| matches!(secret, SecretSource::Command(_)))
 }
 
@@ -115,14 +143,21 @@ fn used_paths(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Vec<Path
     paths.into_iter().map(resolved).collect()
 }
 
+/// Whether any of the paths lies in one of the folders, or holds one.
 fn overlaps(paths: &[PathBuf], folders: &[&str]) -> bool {
-    paths
-        .iter()
-        .any(|path| folders.iter().any(|folder| path.starts_with(folder) || Path::new(folder).starts_with(path)))
+    for folder in folders {
+        let folder = Path::new(folder);
+        if paths.iter().any(|path| path.starts_with(folder) || folder.starts_with(path)) {
+            return true;
+        }
+    }
+    false
 }
 
+/// The folders that the jobs write in.
+///
 /// systemd mounts each writable path again for the service. If that path lies inside a disk, `umount` succeeds
-/// while the service keeps the disk and goes on writing. So wherever a disk may be, the top folder stands in.
+/// while the service keeps the disk and goes on writing. So wherever a disk may be, its top folder is used instead.
 fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
     for job in jobs {

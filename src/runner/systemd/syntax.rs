@@ -1,17 +1,20 @@
-//! Writing any text into a unit so that it stays text.
+//! Escapes text for a unit file, so that systemd reads it back as it was.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 /// A piece of a unit's name.
 pub(super) fn name_part(text: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' => char::from(byte).to_string(),
-        _ => format!("\\x{byte:02x}"),
-    };
-    text.bytes().map(escape).collect()
+    let mut part = String::new();
+    for byte in text.bytes() {
+        match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' => part.push(char::from(byte)),
+            _ => part.push_str(&format!("\\x{byte:02x}")),
+        }
+    }
+    part
 }
 
 /// The unit that would stand for a mount at `path`, as `systemd-escape --path` names it.
@@ -37,14 +40,21 @@ pub(super) fn plain(text: &str) -> String {
 pub(super) fn quoted(word: impl AsRef<OsStr>) -> Result<String> {
     let text = text_of(word.as_ref())?.replace('%', "%%");
     let is_bare = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-=".contains(&byte));
-    Ok(if is_bare { text } else { format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")) })
+    if is_bare {
+        return Ok(text);
+    }
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    Ok(format!("\"{escaped}\""))
 }
 
-pub(super) fn command_line(executable: &Path, arguments: &[PathBuf]) -> Result<String> {
+pub(super) fn command_line(executable: &Path, arguments: &[OsString]) -> Result<String> {
     let is_accepted = !text_of(executable.as_os_str())?.contains(['"', '\'', '\\', '$']);
     ensure!(is_accepted, "systemd cannot run a program at {}; install arius-run elsewhere", executable.display());
-    let arguments = arguments.iter().map(|argument| Ok(quoted(argument)?.replace('$', "$$")));
-    Ok(std::iter::once(quoted(executable)).chain(arguments).collect::<Result<Vec<_>>>()?.join(" "))
+    let mut words = vec![quoted(executable)?];
+    for argument in arguments {
+        words.push(quoted(argument)?.replace('$', "$$"));
+    }
+    Ok(words.join(" "))
 }
 
 /// The value of `EnvironmentFile=`, which takes no quotes and is a glob.

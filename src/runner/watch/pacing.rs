@@ -6,59 +6,82 @@ use crate::journal::Outcome;
 use crate::manifest::Watch;
 
 /// A source that never settles is archived after this many times `settle`, or after `min-interval` if that is longer.
-const PATIENCE: u32 = 6;
+const LONGEST_WAIT_IN_SETTLES: u32 = 6;
+/// A removal that is due at once still waits this long, so that the watcher cannot spin.
+const SHORTEST_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
 /// When the first and the latest change were seen that no run has taken yet.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Activity {
-    pub first: Instant,
-    pub latest: Instant,
+    pub(super) first: Instant,
+    pub(super) latest: Instant,
 }
 
 pub(super) struct Pacing {
     watch: Watch,
     not_before: Instant,
-    /// A run is owed at this time even with no change: the catch-up, a retry, or files that wait for `remove-after`.
-    owed: Option<Instant>,
+    /// When to run even with no change: to catch up at the start, to retry, or to remove files after `remove-after`.
+    follow_up: Option<Instant>,
     backoff: Backoff,
 }
 
 impl Pacing {
-    pub fn starting(watch: Watch, now: Instant) -> Self {
-        Self { watch, not_before: now, owed: Some(now), backoff: Backoff::default() }
+    pub(super) fn starting(watch: Watch, now: Instant) -> Self {
+        Self { watch, not_before: now, follow_up: Some(now), backoff: Backoff::default() }
     }
 
-    pub fn ready_at(&self, activity: Option<Activity>) -> Option<Instant> {
+    /// When the next run is to start, or `None` if nothing calls for one.
+    pub(super) fn ready_at(&self, activity: Option<Activity>) -> Option<Instant> {
+        let settled = activity.map(|activity| self.settled_at(activity));
+        let earliest = [settled, self.follow_up].into_iter().flatten().min()?;
+        Some(earliest.max(self.not_before))
+    }
+
+    fn settled_at(&self, activity: Activity) -> Instant {
         let Watch { settle, min_interval } = self.watch;
-        let patience = min_interval.max(settle * PATIENCE);
-        let settled = activity.map(|Activity { first, latest }| (latest + settle).min(first + patience));
-        Some(settled.into_iter().chain(self.owed).min()?.max(self.not_before))
+        let longest_wait = min_interval.max(settle * LONGEST_WAIT_IN_SETTLES);
+        Instant::min(activity.latest + settle, activity.first + longest_wait)
     }
 
-    pub fn record(&mut self, started: Instant, ended: Instant, outcome: Outcome, next_removal: Option<Duration>) {
+    pub(super) fn record(
+        &mut self,
+        started: Instant,
+        ended: Instant,
+        outcome: Outcome,
+        next_removal: Option<Duration>,
+    ) {
         self.not_before = started + self.watch.min_interval;
-        let next_removal = next_removal.map(|wait| wait.max(Duration::from_secs(1)));
-        self.owed = self.backoff.after(outcome).or(next_removal).and_then(|wait| ended.checked_add(wait));
+        let retry = self.backoff.after(outcome);
+        let removal = next_removal.map(|wait| wait.max(SHORTEST_REMOVAL_WAIT));
+        self.follow_up = retry.or(removal).and_then(|wait| ended.checked_add(wait));
     }
 
     /// Drops the retry, so that only the schedule or a new change starts the next run.
-    pub fn leave_to_schedule(&mut self) {
-        self.owed = None;
+    pub(super) fn leave_to_schedule(&mut self) {
+        self.follow_up = None;
     }
 }
 
 /// Pauses that double while runs keep failing.
 #[derive(Default)]
-pub(super) struct Backoff(Option<Duration>);
+pub(super) struct Backoff {
+    pause: Option<Duration>,
+}
 
 impl Backoff {
     const FIRST: Duration = Duration::from_secs(5);
     const LONGEST: Duration = Duration::from_hours(1);
 
-    /// How long to wait before trying again, unless the run finished.
-    pub fn after(&mut self, outcome: Outcome) -> Option<Duration> {
-        self.0 = (!outcome.is_finished()).then(|| self.0.map_or(Self::FIRST, |last| Self::LONGEST.min(last * 2)));
-        self.0
+    /// How long to wait before trying again, or `None` if the run finished.
+    pub(super) fn after(&mut self, outcome: Outcome) -> Option<Duration> {
+        if outcome.is_finished() {
+            self.pause = None;
+        } else if let Some(last) = self.pause {
+            self.pause = Some(Self::LONGEST.min(last * 2));
+        } else {
+            self.pause = Some(Self::FIRST);
+        }
+        self.pause
     }
 }
 
@@ -73,7 +96,9 @@ mod tests {
         let zero = Instant::now();
         let at = |seconds| zero + Duration::from_secs(seconds);
         let mut pacing = Pacing::starting(WATCH, zero);
-        outcomes.iter().for_each(|outcome| pacing.record(zero, zero, *outcome, removal.map(Duration::from_secs)));
+        for outcome in outcomes {
+            pacing.record(zero, zero, *outcome, removal.map(Duration::from_secs));
+        }
         let activity = changes.map(|(first, latest)| Activity { first: at(first), latest: at(latest) });
         pacing.ready_at(activity).map(|ready| (ready - zero).as_secs())
     }

@@ -5,54 +5,56 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Run, Trigger};
 
-/// A lock or a stop may be bad luck once or twice.
+/// One or two runs may meet a lock or be stopped by bad luck.
 const FRUITLESS_RUNS_TO_ALARM: u32 = 3;
 const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub(crate) struct JobState {
     /// When the last run that was `Done` ended.
-    pub last_success: Option<Timestamp>,
-    /// When the last finished run began that counts for the schedule.
-    pub served: Option<Timestamp>,
+    pub(crate) last_success: Option<Timestamp>,
+    /// When the last run began that took all of the job's steps to their end.
+    #[serde(rename = "served")]
+    pub(crate) last_full_run: Option<Timestamp>,
     /// When the job last ran out of time, unless a run has finished since.
-    pub timed_out: Option<Timestamp>,
-    /// Why a step failed that a watcher's runs leave out, and so cannot make good.
-    pub maintenance_failure: Option<String>,
-    pub repository_id: Option<String>,
-    pub delay: Option<Delay>,
+    timed_out: Option<Timestamp>,
+    /// Why a step other than archive failed. A watcher's runs only archive, so their success does not clear this.
+    pub(crate) maintenance_failure: Option<String>,
+    pub(crate) repository_id: Option<String>,
+    pub(crate) delay: Option<Delay>,
     /// The job's source and repository, by which it is known again under another manifest path.
-    pub route: Option<String>,
+    pub(super) route: Option<String>,
 }
 
 /// The runs that were skipped or postponed since the last one that finished.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Delay {
-    pub since: Timestamp,
-    pub latest: Timestamp,
+pub(crate) struct Delay {
+    since: Timestamp,
+    latest: Timestamp,
     /// Skips since the last run that made progress.
-    pub skips: u32,
+    skips: u32,
     /// Postponed runs since the last one that made progress.
-    pub fruitless_runs: u32,
+    pub(crate) fruitless_runs: u32,
     /// Why the job counts as failing, until a run makes progress.
-    pub alarm: Option<String>,
+    pub(crate) alarm: Option<String>,
     /// Whether the latest run is to be reported as a failure is.
-    pub latest_raised_alarm: bool,
+    pub(crate) latest_raised_alarm: bool,
 }
 
-impl Standing {
-    /// The time from which the schedule counts. A run that used up its `timeout` has had its turn.
-    pub fn last_turn(&self, now: Timestamp) -> Option<Timestamp> {
-        self.served.max(self.timed_out.filter(|time| *time <= now))
+impl JobState {
+    /// The time from which the schedule counts. A run that used up its `timeout` counts as made.
+    pub(crate) fn schedule_base(&self, now: Timestamp) -> Option<Timestamp> {
+        self.last_full_run.max(self.timed_out.filter(|time| *time <= now))
     }
 
-    pub fn after(mut self, run: &Run) -> Self {
+    /// The state once `run` has ended.
+    pub(crate) fn after(mut self, run: &Run) -> Self {
         if run.outcome == Outcome::Done {
             self.last_success = run.finished;
         }
         if run.outcome.is_finished() && run.trigger != Trigger::Change {
-            self.served = Some(run.started);
+            self.last_full_run = Some(run.started);
             self.timed_out = None;
             self.maintenance_failure = None;
         }
@@ -62,14 +64,15 @@ impl Standing {
         if run.steps.iter().any(|step| step.outcome == Outcome::Failed && !step.is_archive()) {
             self.maintenance_failure.clone_from(&run.message);
         }
-        if let Some(id) = run.repository_id() {
-            self.repository_id = Some(id.into());
+        if let Some(report) = run.archive_report() {
+            self.repository_id = Some(report.repository_id.clone());
         }
         self.route.clone_from(&run.route);
         if run.outcome.is_finished() {
             self.delay = None;
-        } else if matches!(run.outcome, Outcome::Skipped | Outcome::Postponed) {
-            self.delay.get_or_insert_with(|| Delay::starting(run.started)).add(run);
+        } else if run.outcome.is_deferred() {
+            let delay = self.delay.get_or_insert(Delay::starting(run.started));
+            delay.add(run);
         }
         self
     }
@@ -81,12 +84,13 @@ impl Delay {
     }
 
     /// Whether the runs are achieving nothing, and have had a fair chance to.
-    pub fn is_stuck(&self, now: Timestamp, grace: SignedDuration) -> bool {
+    pub(crate) fn is_stuck(&self, now: Timestamp, grace: SignedDuration) -> bool {
         let attempts = self.skips.saturating_add(self.fruitless_runs);
         attempts >= FRUITLESS_RUNS_TO_ALARM || (attempts > 0 && now.duration_since(self.since) > grace)
     }
 
-    pub fn weeks_until(&self, time: Timestamp) -> i64 {
+    /// How many whole weeks the delay has lasted at `time`.
+    pub(crate) fn weeks_until(&self, time: Timestamp) -> i64 {
         time.duration_since(self.since).as_secs() / WEEK.as_secs()
     }
 
@@ -117,5 +121,42 @@ impl Delay {
         if let Some(alarm) = alarm {
             self.alarm = Some(format!("{alarm}: {}", run.message.as_deref().unwrap_or_default()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run_on_day(day: i64, outcome: Outcome) -> Run {
+        let mut run = Run::starting("usb", Trigger::Schedule, Timestamp::from_second(day * 86_400).unwrap());
+        run.outcome = outcome;
+        run.finished = Some(run.started);
+        run
+    }
+
+    /// The days, out of the first twenty, on which a daily run with this outcome raises an alarm.
+    fn alarm_days(outcome: Outcome) -> Vec<i64> {
+        let mut state = JobState::default();
+        let mut days = Vec::new();
+        for day in 0..20 {
+            state = state.after(&run_on_day(day, outcome));
+            if state.delay.as_ref().is_some_and(|delay| delay.latest_raised_alarm) {
+                days.push(day);
+            }
+        }
+        days
+    }
+
+    #[test]
+    fn an_absent_disk_raises_an_alarm_once_a_week_and_a_lock_from_the_third_run_on() {
+        assert_eq!(alarm_days(Outcome::Skipped), [7, 14]);
+        assert_eq!(alarm_days(Outcome::Postponed), Vec::from_iter(2..20));
+    }
+
+    #[test]
+    fn the_stored_names_are_those_of_journal_version_1() {
+        let state: JobState = serde_json::from_str(r#"{"served": "1970-01-02T00:00:00Z"}"#).unwrap();
+        assert_eq!(state.last_full_run, Timestamp::from_second(86_400).ok());
     }
 }

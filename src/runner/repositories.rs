@@ -1,0 +1,74 @@
+//! Keeps a manifest's repositories open from one step, job and run to the next.
+//!
+//! Opening one derives its key with Argon2, which takes longer than a whole run that finds no change.
+
+use std::collections::HashMap;
+
+use super::{Task, WorkError};
+use crate::clock::Stop;
+use crate::repository::{Options, Repository};
+use crate::store::{Credential, Location, Secret};
+
+/// It serves one manifest, so a repository's name stands for all of its settings but the secrets.
+#[derive(Default)]
+pub(super) struct OpenRepositories {
+    by_name: HashMap<String, Repository>,
+}
+
+impl OpenRepositories {
+    /// Returns the task's repository. The secrets are fetched every time, and if one has changed, it is opened anew.
+    pub(super) fn open(&mut self, task: &Task<'_>, stop: &Stop) -> Result<&Repository, WorkError> {
+        let spec = &task.job.repository;
+        let options = spec.options(&task.manifest.state_dir, stop)?;
+        let is_open = self.by_name.get(&spec.name).is_some_and(|open| has_same_secrets(open.options(), &options));
+        if !is_open {
+            tracing::debug!(repository = spec.name, "opening the repository");
+            self.by_name.insert(spec.name.clone(), Repository::new(options)?);
+        }
+        Ok(&self.by_name[&spec.name])
+    }
+}
+
+fn has_same_secrets(old: &Options, new: &Options) -> bool {
+    old.passphrase == new.passphrase && store_secret(old) == store_secret(new)
+}
+
+fn store_secret(options: &Options) -> Option<&Secret> {
+    let Location::Azure(azure) = &options.store.location else { return None };
+    match &azure.credential {
+        Credential::Key(secret) | Credential::Sas(secret) | Credential::ConnectionString(secret) => Some(secret),
+        Credential::Login(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::journal::Trigger;
+    use crate::manifest::Manifest;
+    use crate::runner::Allowances;
+
+    #[test]
+    fn a_changed_passphrase_is_used_by_the_next_run() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = "
+            state-dir = 'state'
+            repository.usb = { path = 'usb', passphrase = { file = 'passphrase' } }
+            job.photos = { source = 'photos', repository = 'usb' }
+        ";
+        let manifest = Manifest::parse(text, &folder.path().join("plan.toml")).unwrap();
+        let job = &manifest.jobs[0];
+        let task =
+            Task { manifest: &manifest, job, trigger: Trigger::Command, dry_run: false, allow: Allowances::default() };
+        let mut repositories = OpenRepositories::default();
+        for passphrase in ["old", "old", "new"] {
+            fs::write(folder.path().join("passphrase"), passphrase).unwrap();
+            let repository = repositories.open(&task, &Stop::default()).unwrap();
+            assert_eq!(repository.options().passphrase, Some(Secret::new(passphrase)));
+        }
+        fs::remove_file(folder.path().join("passphrase")).unwrap();
+        assert!(repositories.open(&task, &Stop::default()).is_err());
+    }
+}

@@ -1,0 +1,139 @@
+//! The lines of a service unit.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::syntax::{self, command_line, plain, quoted};
+use super::{LONGEST_NAME, Options, confinement};
+use crate::manifest::{Job, Manifest, Place, SecretSource, resolved};
+use crate::platform;
+
+pub(super) struct Services<'a> {
+    pub(super) manifest: &'a Manifest,
+    pub(super) options: &'a Options,
+}
+
+impl Services<'_> {
+    pub(super) fn scheduled(&self, job: &Job) -> Result<Vec<String>> {
+        let settings = [
+            "Type=exec",
+            "# 75 means: try later. After a `timeout` the job is not due again before its next scheduled time.",
+            "SuccessExitStatus=75",
+            "RestartForceExitStatus=75",
+            "RestartSec=15min",
+        ];
+        self.service(&format!("arius-run job {}", job.name), &[job], &["run", "--due"], &settings)
+    }
+
+    pub(super) fn watcher(&self, jobs: &[&Job]) -> Result<Vec<String>> {
+        let settings = [
+            "Type=notify",
+            "ExecReload=kill -HUP $MAINPID",
+            "TimeoutStartSec=30min",
+            "Restart=on-failure",
+            "RestartPreventExitStatus=2",
+            "RestartSec=1min",
+        ];
+        let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
+        let description = format!("arius-run watcher of {}", names.join(", "));
+        let mut lines = self.service(&description, jobs, &["watch"], &settings)?;
+        let target = if self.options.user { "default" } else { "multi-user" };
+        lines.push(format!("\n[Install]\nWantedBy={target}.target"));
+        Ok(lines)
+    }
+
+    fn service(&self, description: &str, jobs: &[&Job], command: &[&str], settings: &[&str]) -> Result<Vec<String>> {
+        let mut lines = vec!["[Unit]".into(), format!("Description={}", plain(description))];
+        if !self.options.user && jobs.iter().any(|job| confinement::needs_network(job)) {
+            lines.extend(["Wants=network-online.target".into(), "After=network-online.target".into()]);
+        }
+        for path in self.required_paths(jobs) {
+            lines.push(format!("RequiresMountsFor={}", quoted(path)?));
+        }
+        for unit in watched_mounts(jobs) {
+            lines.push(format!("Wants={unit}"));
+            lines.push(format!("After={unit}"));
+        }
+        let mut arguments: Vec<OsString> = command.iter().map(OsString::from).collect();
+        arguments.extend(jobs.iter().map(|job| format!("--job={}", job.name).into()));
+        arguments.push(self.manifest.path.clone().into());
+        lines.push(format!("\n[Service]\nExecStart={}", command_line(&self.options.executable, &arguments)?));
+        lines.extend(settings.iter().map(ToString::to_string));
+        // With `mixed`, a stop reaches us alone, and the `after` hook can still run.
+        let common = ["KillMode=mixed", "Nice=10", "CPUSchedulingPolicy=batch", "IOSchedulingPriority=7"];
+        lines.extend(common.map(String::from));
+        lines.extend(self.identity()?);
+        lines.extend(self.secrets(jobs)?);
+        lines.extend(confinement::lines(self.manifest, jobs, self.options)?);
+        Ok(lines)
+    }
+
+    /// The paths whose disks the service cannot do without. They are resolved, since systemd follows no symlink here.
+    fn required_paths(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::from([resolved(&self.manifest.state_dir), resolved(&self.manifest.path)]);
+        for job in jobs {
+            if job.watch.is_none() {
+                paths.insert(resolved(&job.source));
+            }
+            if let Place::Folder { path, removable: false } = &job.repository.place {
+                paths.insert(resolved(path));
+            }
+        }
+        paths
+    }
+
+    /// The unit must find the same `~` and the same state folder as the shell that asked for it.
+    fn identity(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        if !self.options.user && !platform::is_root() {
+            lines.push(format!("User={}", platform::user_id()));
+        }
+        for name in ["HOME", "XDG_STATE_HOME"] {
+            if let Ok(value) = std::env::var(name)
+                && value.starts_with('/')
+            {
+                lines.push(format!("Environment={}", quoted(format!("{name}={value}"))?));
+            }
+        }
+        Ok(lines)
+    }
+
+    /// A user's manager cannot read the system's store, and searches none of its own before systemd 258.
+    fn credential_store(&self) -> Result<PathBuf> {
+        if !self.options.user {
+            return Ok(SecretSource::CREDENTIAL_STORE.into());
+        }
+        platform::process::user_credential_store().context("there is no home folder to hold the credentials")
+    }
+
+    fn secrets(&self, jobs: &[&Job]) -> Result<BTreeSet<String>> {
+        let mut lines = BTreeSet::new();
+        for job in jobs {
+            for secret in job.secrets() {
+                let SecretSource::Credential(name) = secret else { continue };
+                let file = self.credential_store()?.join(name);
+                lines.insert(format!("LoadCredential={name}:{}", plain(syntax::text_of(file.as_os_str())?)));
+            }
+        }
+        if let Some(path) = &self.options.env_file {
+            lines.insert(format!("EnvironmentFile={}", syntax::file_pattern(path)?));
+        }
+        Ok(lines)
+    }
+}
+
+/// The mounts that may hold a watched source. The watcher waits for them but does not require them: systemd would
+/// stop it when such a disk is pulled out, and not start it again.
+fn watched_mounts(jobs: &[&Job]) -> BTreeSet<String> {
+    let mut units = BTreeSet::new();
+    for job in jobs.iter().filter(|job| job.watch.is_some()) {
+        let source = resolved(&job.source);
+        let folders = source.ancestors().filter(|folder| folder.parent().is_some());
+        units.extend(folders.map(syntax::mount_unit));
+    }
+    units.retain(|unit| unit.len() <= LONGEST_NAME);
+    units
+}

@@ -1,0 +1,137 @@
+//! Chooses the repository, and perhaps the job, that a request is about.
+
+use std::collections::BTreeMap;
+
+use super::WorkError;
+use crate::clock::Stop;
+use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec};
+use crate::repository::Repository;
+use crate::steps::cleanup::Keep;
+
+pub(crate) struct Target {
+    manifest: Manifest,
+    repository: RepositorySpec,
+    /// The job that the request named. It need not be in the manifest, since another machine may have written it.
+    named_job: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) enum TargetError {
+    UnknownRepository(InvalidManifest),
+    /// The manifest has several repositories, and lacks the job that would have chosen among them.
+    UnknownJob(InvalidManifest),
+    /// The manifest has these repositories, and nothing chooses among them.
+    Ambiguous {
+        repositories: Vec<String>,
+    },
+}
+
+impl Target {
+    pub(crate) fn choose(manifest: Manifest, job: Option<&str>, repository: Option<&str>) -> Result<Self, TargetError> {
+        let repository = choose_repository(&manifest, job, repository)?.clone();
+        Ok(Self { manifest, repository, named_job: job.map(str::to_owned) })
+    }
+
+    /// The job that was named, or else the manifest's only job in this repository.
+    pub(crate) fn job_name(&self) -> Option<String> {
+        if self.named_job.is_some() {
+            return self.named_job.clone();
+        }
+        match self.jobs().as_slice() {
+            [only] => Some(only.name.clone()),
+            _ => None,
+        }
+    }
+
+    /// The job of that name, if the manifest has it in this repository.
+    pub(crate) fn job(&self) -> Option<&Job> {
+        let name = self.job_name()?;
+        self.jobs().into_iter().find(|job| job.name == name)
+    }
+
+    /// The `keep` of the job that was named, or else of every job in this repository, by the job's name.
+    pub(crate) fn retention(&self) -> BTreeMap<String, Keep> {
+        let mut retention = BTreeMap::new();
+        for job in self.jobs() {
+            if let Some(keep) = job.keep
+                && self.named_job.as_ref().is_none_or(|name| *name == job.name)
+            {
+                retention.insert(job.name.clone(), keep);
+            }
+        }
+        retention
+    }
+
+    /// This fetches the repository's secrets, and makes no request to its store.
+    pub(crate) fn repository(&self, stop: &Stop) -> Result<Repository, WorkError> {
+        let options = self.repository.options(&self.manifest.state_dir, stop)?;
+        Ok(Repository::new(options)?)
+    }
+
+    /// The manifest's jobs in this repository.
+    fn jobs(&self) -> Vec<&Job> {
+        self.manifest.jobs.iter().filter(|job| job.repository.name == self.repository.name).collect()
+    }
+}
+
+fn choose_repository<'m>(
+    manifest: &'m Manifest,
+    job: Option<&str>,
+    repository: Option<&str>,
+) -> Result<&'m RepositorySpec, TargetError> {
+    if let Some(name) = repository {
+        return manifest.repository(name).map_err(TargetError::UnknownRepository);
+    }
+    if let [only] = manifest.repositories.as_slice() {
+        return Ok(only);
+    }
+    if let Some(name) = job {
+        let job = manifest.job(name).map_err(TargetError::UnknownJob)?;
+        return Ok(&job.repository);
+    }
+    let repositories = manifest.repositories.iter().map(|repository| repository.name.clone()).collect();
+    Err(TargetError::Ambiguous { repositories })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MANIFEST: &str = "
+        state-dir = 'state'
+        repository.usb = { path = 'usb', encrypt = false }
+        repository.nas = { path = 'nas', encrypt = false }
+        job.photos = { source = 'photos', repository = 'usb' }
+        job.mail = { source = 'mail', repository = 'nas', keep = { last = 1 } }
+        job.notes = { source = 'notes', repository = 'nas', keep = { last = 2 } }
+    ";
+
+    fn choose(job: Option<&str>, repository: Option<&str>) -> Result<Target, TargetError> {
+        let folder = tempfile::tempdir().unwrap();
+        let manifest = Manifest::parse(MANIFEST, &folder.path().join("plan.toml")).unwrap();
+        Target::choose(manifest, job, repository)
+    }
+
+    #[test]
+    fn a_job_implies_its_repository_and_a_repository_its_only_job() {
+        assert_eq!(choose(Some("mail"), None).unwrap().repository.name, "nas");
+        assert_eq!(choose(None, Some("usb")).unwrap().job_name().as_deref(), Some("photos"));
+        assert_eq!(choose(None, Some("nas")).unwrap().job_name(), None);
+        assert!(matches!(choose(None, None), Err(TargetError::Ambiguous { .. })));
+    }
+
+    #[test]
+    fn a_job_that_the_manifest_lacks_needs_a_repository() {
+        assert!(matches!(choose(Some("old"), None), Err(TargetError::UnknownJob(_))));
+        let target = choose(Some("old"), Some("usb")).unwrap();
+        assert_eq!(target.job_name().as_deref(), Some("old"));
+        assert!(target.job().is_none());
+    }
+
+    #[test]
+    fn naming_a_job_keeps_the_retention_of_others_from_applying() {
+        assert_eq!(choose(None, Some("nas")).unwrap().retention().len(), 2);
+        assert_eq!(Vec::from_iter(choose(Some("mail"), None).unwrap().retention().into_keys()), ["mail"]);
+        assert!(choose(Some("mail"), Some("usb")).unwrap().retention().is_empty());
+    }
+}

@@ -1,0 +1,123 @@
+//! One job in a watcher's care, which runs when its schedule or a change in its source calls for it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use sd_notify::NotifyState;
+
+use super::events::MAX_PATHS;
+use super::notify_systemd;
+use super::pacing::Pacing;
+use super::schedule::Scheduler;
+use super::sensor::Sensor;
+use crate::journal::{LivenessFile, Run, Trigger};
+use crate::manifest::{Job, Manifest, Watch};
+use crate::platform;
+use crate::runner::step::ChangeTracker;
+use crate::runner::{Allowances, OpenRepositories, Runner, Task, execute, journal_of};
+
+pub(super) struct UnattendedJob<'a> {
+    runner: &'a Runner,
+    manifest: &'a Manifest,
+    job: &'a Job,
+    scheduler: Scheduler<'a>,
+    /// `None` for a job that has only a schedule.
+    source: Option<WatchedSource<'a>>,
+}
+
+impl<'a> UnattendedJob<'a> {
+    pub(super) fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job) -> Self {
+        let source = job.watch.map(|watch| WatchedSource::start(runner, manifest, job, watch));
+        if let Some(schedule) = &job.schedule {
+            runner.notice(&job.name, format!("scheduled for `{schedule}`"));
+        }
+        Self { runner, manifest, job, scheduler: Scheduler::new(manifest, job), source }
+    }
+
+    pub(super) fn run_if_ready(&mut self, repositories: &mut OpenRepositories) -> Option<Run> {
+        if self.scheduler.is_due(self.runner.clock.now()) {
+            let run = self.run(Trigger::Schedule, repositories);
+            self.scheduler.hold_after(&run, self.runner.clock.now());
+            return Some(run);
+        }
+        if self.time_until_settled() == Some(Duration::ZERO) {
+            return Some(self.run(Trigger::Change, repositories));
+        }
+        None
+    }
+
+    /// How long it is until the source calls for a run, if it calls for one at all.
+    pub(super) fn time_until_settled(&mut self) -> Option<Duration> {
+        let source = self.source.as_mut()?;
+        let ready = source.pacing.ready_at(source.sensor.activity())?;
+        Some(ready.saturating_duration_since(Instant::now()))
+    }
+
+    fn run(&mut self, trigger: Trigger, repositories: &mut OpenRepositories) -> Run {
+        let task =
+            Task { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow: Allowances::default() };
+        notify_systemd(NotifyState::Status(&format!("running {}", self.job.name)));
+        let run = match &mut self.source {
+            Some(source) => source.run(self.runner, &task, repositories),
+            None => execute::run(self.runner, &task, repositories, None),
+        };
+        platform::release_memory();
+        notify_systemd(NotifyState::Status(&format!("waiting; {}: {}", self.job.name, run.outcome)));
+        run
+    }
+}
+
+struct WatchedSource<'a> {
+    sensor: Sensor<'a>,
+    pacing: Pacing,
+    /// Changed paths that were handed to a run, and that no run has archived yet.
+    unarchived: BTreeSet<PathBuf>,
+    /// It tells `status` that the job is watched.
+    _liveness: Option<LivenessFile>,
+}
+
+impl<'a> WatchedSource<'a> {
+    fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job, watch: Watch) -> Self {
+        Self {
+            _liveness: journal_of(manifest).announce_watcher(&job.name).ok(),
+            sensor: Sensor::start(runner, manifest, job, watch),
+            pacing: Pacing::starting(watch, Instant::now()),
+            unarchived: BTreeSet::new(),
+        }
+    }
+
+    fn run(&mut self, runner: &Runner, task: &Task<'_>, repositories: &mut OpenRepositories) -> Run {
+        let started = Instant::now();
+        self.unarchived.append(&mut self.sensor.take_changes());
+        let run = execute::run(runner, task, repositories, Some(self));
+        match run.archive_report() {
+            Some(report) => {
+                self.sensor.end_archive(report.pointers_written);
+                self.unarchived.clear();
+                // Only the archive step counts here. A later step's failure is for the schedule to retry.
+                let outcome = run.steps.iter().find(|step| step.is_archive()).map_or(run.outcome, |step| step.outcome);
+                self.pacing.record(started, Instant::now(), outcome, report.next_removal);
+            }
+            None => {
+                self.sensor.end_archive(0);
+                if self.unarchived.len() > MAX_PATHS {
+                    self.unarchived.clear();
+                }
+                self.pacing.record(started, Instant::now(), run.outcome, None);
+                if run.timed_out && task.job.schedule.is_some() {
+                    self.pacing.leave_to_schedule();
+                }
+            }
+        }
+        run
+    }
+}
+
+impl ChangeTracker for WatchedSource<'_> {
+    fn begin_archive(&mut self) -> BTreeSet<PathBuf> {
+        self.unarchived.append(&mut self.sensor.begin_archive());
+        tracing::debug!(changed_paths = self.unarchived.len(), "handing over the watcher's changes");
+        self.unarchived.clone()
+    }
+}
