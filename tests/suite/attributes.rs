@@ -206,7 +206,7 @@ fn a_change_of_attributes_makes_a_snapshot_and_one_of_folder_times_does_not() {
             &|| chmod(&file, 0o600),
             &|| set_xattr(&file, "user.tag", b"red"),
             &|| set_mtime(&file, (5, 1)),
-            // Below the 100 ns that a filetree keeps.
+            // This change is below the 100 ns that a filetree keeps.
             &|| set_mtime(&file, (5, 2)),
             &|| chmod(sandbox.source("folder"), 0o700),
             &|| fs::create_dir(sandbox.source("empty")).unwrap(),
@@ -239,7 +239,7 @@ fn one_change_among_many_files_rewrites_few_segments() {
     assert!(before >= 6, "{before} segments");
     sandbox.write("7/inserted", "new");
     sandbox.archive();
-    // The folder's line, the file's, and the list.
+    // These blobs hold the folder's line, the file's line, and the list.
     assert!((2..=3).contains(&(segments() - before)), "{before} became {}", segments());
 }
 

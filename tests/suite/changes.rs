@@ -7,7 +7,7 @@ use crate::support::files::{contents_under, flip_byte, make_node, names_in, snap
 use crate::support::proxy::{LoggedRequest, Proxy};
 use crate::support::sandbox::{Sandbox, noise};
 
-/// Too big to be kept in memory, so it is read twice.
+/// A file of this size is too big to be kept in memory, so it is read twice.
 const STREAMED: usize = 16 << 20;
 
 pub fn behind_proxy(job: &str) -> (Sandbox, Proxy) {
@@ -88,7 +88,7 @@ fn the_second_of_two_identical_files_restores_when_the_first_is_emptied_and_dele
     let (sandbox, proxy) = behind_proxy("");
     sandbox.write("first", vec![7; STREAMED]);
     sandbox.write("second", vec![7; STREAMED]);
-    // More than a run reads ahead, so the first file is the one whose upload begins.
+    // This is more than a run reads ahead, so the first file is the one whose upload begins.
     for number in 0..700 {
         fs::create_dir(sandbox.source(format!("gap {number}"))).unwrap();
     }

@@ -131,7 +131,7 @@ fn check_trusts_no_cache() {
     vault.snapshot();
     vault.assert_restores_source();
     for prefix in ["filetrees/", "chunk-index/", "snapshots/", "arius-run/attributes/"] {
-        // Rot leaves the size, the time and so the ETag as they were.
+        // Bit rot leaves the size, the time and so the ETag as they were.
         let name = vault.names(prefix).remove(0);
         let path = vault.path("vault").join(&name);
         let good = vault.body(&name);

@@ -170,7 +170,7 @@ fn a_rewrite_within_a_tick_of_the_hashing_is_seen_by_the_next_run() {
     let proxy = Container::in_memory().proxy();
     let sandbox = Sandbox::with(&(proxy.toml() + "tier = 'hot'\nencrypt = false"), FAST);
     let photo = sandbox.source("photo");
-    // The last request before the scan.
+    // This is the last request before the scan.
     proxy.inject(move |seen| {
         if seen.blob == "arius-run/attributes/" {
             fs::write(&photo, "fresh").unwrap();
@@ -201,7 +201,7 @@ fn a_cached_hash_that_the_repository_lacks_is_uploaded() {
 fn a_corrupt_cache_is_rebuilt() {
     let sandbox = warmed();
     let length = cache_path(&sandbox).metadata().unwrap().len() as usize;
-    // The whole file, and then only the page with the rows.
+    // Corrupt the whole file, and then only the page with the rows.
     for intact in [0, length / 2] {
         let mut bytes = fs::read(cache_path(&sandbox)).unwrap();
         bytes.splice(intact.., noise(2, length - intact));

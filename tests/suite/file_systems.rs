@@ -117,7 +117,7 @@ fn the_clock_of_a_repository_on_exfat_moves() {
     let _disk = Disk::new(Format::Exfat, sandbox.path("disk"));
     sandbox.write("large.bin", noise(1, 10_000));
     sandbox.archive();
-    // As if the repository had been made long ago.
+    // Pretend that the repository was made long ago.
     RunOutput::of(Command::new("touch").args(["-d", "2020-01-01"]).arg(sandbox.path("disk/vault/.arius-run/lock")))
         .ok();
     sandbox.write("large.bin", noise(2, 10_001));

@@ -11,7 +11,7 @@ use crate::support::tree::Tree;
 
 const PLAN: &str = include_str!("../fixtures/format-1/plan.toml");
 const RECOVERY_KEY: &str = include_str!("../fixtures/format-1/recovery-key");
-/// Each with its job. The first is in the trash, and the last has a lone pointer.
+/// The date and the job of each snapshot. The first is in the trash, and the last has a lone pointer.
 const SNAPSHOTS: [(&str, &str); 4] =
     [("2026-01-03", "photos"), ("2026-01-05", "photos"), ("2026-01-07", "scans"), ("2026-01-08", "scans")];
 

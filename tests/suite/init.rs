@@ -20,7 +20,7 @@ fn it_writes_a_manifest_that_runs_and_a_private_passphrase() {
     let text = fs::read_to_string(sandbox.path("etc/new.toml")).unwrap();
     assert!(!text.contains(fs::read_to_string(sandbox.path("etc/new.pass")).unwrap().trim()));
 
-    // With every commented key turned on, and the state kept inside the sandbox.
+    // Turn on every commented key, and keep the state inside the sandbox.
     let uncommented = ["removable", "exclude", "steps", "keep"]
         .iter()
         .fold(text, |text, key| text.replace(&format!("# {key} = "), &format!("{key} = ")));
@@ -81,7 +81,7 @@ fn assert_needs_the_real_passphrase(sandbox: &Sandbox, place: &str) {
 fn an_existing_repository_needs_its_real_passphrase() {
     assert_needs_the_real_passphrase(&archived(FOLDER), "--path vault");
 
-    // As one of Arius, it has no config, and here a Mac has been at it.
+    // Like a repository of Arius's, it has no config. macOS has also left its own files in it.
     let of_arius = archived(&format!("{FOLDER}\nshared-with-arius = true"));
     fs::remove_dir_all(of_arius.path("vault/arius-run")).unwrap();
     for number in 0..6 {

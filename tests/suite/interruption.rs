@@ -86,7 +86,7 @@ impl Scene {
         }
     }
 
-    /// On another machine, which has neither caches nor the mark of an unfinished repair.
+    /// Restores as another machine would, which has neither caches nor the mark of an unfinished repair.
     fn assert_kept_snapshots_restore(&self) {
         let vault = &self.vault;
         let kept = self.vault.kept();

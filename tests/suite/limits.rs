@@ -162,7 +162,7 @@ fn a_bomb_in_place_of_a_chunk_is_refused() {
     }
 }
 
-/// As Arius writes it.
+/// Leaves the snapshot as Arius writes it.
 fn drop_attributes(forge: &Forge) {
     forge.edit_snapshot(|snapshot| drop(snapshot.as_object_mut().unwrap().remove("ariusRun")));
 }

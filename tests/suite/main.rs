@@ -22,6 +22,7 @@ mod init;
 mod interruption;
 mod keys;
 mod limits;
+mod logging;
 mod login;
 mod main_job;
 mod manifest;

@@ -6,7 +6,7 @@ use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, Sandbox};
 
 const AZURE: &str = "account = 'account'\ncontainer = 'photos'\nendpoint = 'http://127.0.0.1:1/account'\nkey = 'a2V5'";
 
-/// One line on stderr, and nothing made.
+/// Asserts that there is one line on stderr, and that nothing was created.
 #[track_caller]
 fn assert_refused(sandbox: &Sandbox, message: &str) {
     let ran = sandbox.run("plan.toml").exits(2).says(message);

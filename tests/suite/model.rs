@@ -32,7 +32,7 @@ fn play(seed: u64, vault: &Vault) {
                 for _ in 0..random.u8(1..8) {
                     let path = root.join(format!("{}/{}", random.u8(..3), random.u8(..3)));
                     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-                    // Few contents, so that they are shared, die and come back.
+                    // There are few contents, so that files share them, and they fall out of use and come back.
                     match random.u64(..30) {
                         content @ 0..24 => std::fs::write(path, noise(content, LARGE * content as usize / 16)).unwrap(),
                         _ => drop(std::fs::remove_file(path)),

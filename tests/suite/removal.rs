@@ -83,7 +83,7 @@ fn a_moved_pointer_moves_its_file() {
 #[test]
 fn a_file_stays_until_it_has_been_left_alone_so_a_scanner_can_append() {
     let sandbox = with_photo("remove-local = true");
-    // As after a copy that keeps the times.
+    // This imitates a copy that keeps the times.
     set_mtime(sandbox.source("photo"), (1_000_000_000, 0));
     sandbox.run("plan.toml").ok().says("kept 1 file, 5 B: too recent");
     File::options().append(true).open(sandbox.source("photo")).unwrap().write_all(b", page two").unwrap();
@@ -326,7 +326,7 @@ fn without_leases_a_file_stays_while_a_writer_is_seen_or_could_be_hidden() {
     run_script(&sandbox, &format!("{NO_LEASES} $RUN plan.toml")).ok().says("kept 1 file, 5 B: in use");
     drop(writer);
 
-    // As in a container, which does not see the host's programs.
+    // This imitates a container, which does not see the host's programs.
     let contained = format!("unshare --pid --fork --mount-proc {NO_LEASES} $RUN plan.toml");
     run_script(&sandbox, &contained).ok().says("kept 1 file, 5 B: too recent");
     let later = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(25);

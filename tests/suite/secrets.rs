@@ -9,8 +9,6 @@ use crate::support::proxy::Fault;
 use crate::support::sandbox::{FOLDER, PASSPHRASE, RunOutput, Sandbox};
 use crate::support::tree::Tree;
 
-/// Nothing listens on this port.
-const UNREACHABLE: &str = "http://127.0.0.1:1";
 const WRONG_KEY: &str = "d3JvbmcgYWNjb3VudCBrZXkgd3JvbmcgYWNjb3VudCBrZXk=";
 
 fn with_passphrase(form: &str) -> String {
@@ -86,9 +84,13 @@ fn a_wrong_account_key_gives_one_message_and_writes_nothing() {
 
 #[test]
 fn an_unreachable_endpoint_gives_one_message() {
-    let sandbox = Sandbox::with(&Container::in_memory().via(UNREACHABLE).toml(), "");
+    // A port that is bound and not listening refuses every connection, and no other program can take it.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = closed.local_addr().unwrap().to_string();
+    let sandbox = Sandbox::with(&Container::in_memory().via(&format!("http://{address}")).toml(), "");
     sandbox.write("a", "a");
-    assert_one_message(RunOutput::of(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "300ms")), "127.0.0.1:1");
+    assert_one_message(RunOutput::of(sandbox.command("plan.toml").env("ARIUS_RUN_PATIENCE", "300ms")), &address);
 }
 
 fn files_under(folder: &Path) -> Vec<(String, Vec<u8>)> {
@@ -118,8 +120,8 @@ fn no_secret_is_shown_or_kept_whatever_fails() {
              [job.photos]\nsource = 'source'\nrepository = 'main'\nschedule = 'daily'\n\
              on-failure = ['env']\nping = '{endpoint}/{ping}'\n"
         ));
-        let patience = if code == 0 { "10s" } else { "300ms" };
-        let ran = RunOutput::of(sandbox.command(words).env("ARIUS_RUN_PATIENCE", patience)).exits(code);
+        let timeout = if code == 0 { "10s" } else { "300ms" };
+        let ran = RunOutput::of(sandbox.command(words).env("ARIUS_RUN_PATIENCE", timeout)).exits(code);
         shown.push((words.to_owned(), format!("{}{}", ran.stdout, ran.stderr).into_bytes()));
     };
     let right = format!("'{PASSPHRASE}'");

@@ -226,7 +226,7 @@ fn the_lock_is_recovered_when_a_lease_on_its_archived_blob_is_refused() {
     let (proxy, vault, _) = archived_photo(&container);
     container.move_to_tier(LOCK_BLOB, "Archive");
     vault.archive();
-    // Whatever the code of the refusal.
+    // The lock is recovered whatever the error code of the refusal.
     container.move_to_tier(LOCK_BLOB, "Archive");
     proxy.once(Fault::Answer(409, "OperationNotAllowedOnArchivedBlob"), Operation::Lease);
     vault.archive();
@@ -254,7 +254,7 @@ fn a_general_purpose_v1_account_is_told_to_upgrade() {
 
 #[test]
 fn progress_leaves_out_what_the_store_has_not_taken() {
-    // As one large chunk, and as a tar.
+    // The first case makes one large chunk, and the second a tar.
     for (files, size) in [(1, THREE_BLOCKS), (17, MIB)] {
         let container = Container::in_memory();
         let proxy = container.proxy();

@@ -123,7 +123,7 @@ fn a_source_that_lost_many_files_needs_consent() {
     sandbox.configure(PLAIN_FOLDER, "");
     sandbox.run("plan.toml --allow-shrink").ok();
 
-    // Nearly all, but fewer than a hundred.
+    // Nearly all files go, but fewer than a hundred.
     remove(299..397);
     snapshot_of(&sandbox.archive());
 }

@@ -16,7 +16,7 @@ use crate::support::container::Container;
 use crate::support::mock_azure::{MockAzure, Network};
 use crate::support::proxy::{Fault, Operation, Proxy};
 
-/// Short pauses, yet no false stall on a busy machine.
+/// These timeouts keep pauses short, but do not mistake a busy machine for a stall.
 pub const BRISK: Timeouts = Timeouts(Duration::from_secs(10));
 /// For the tests that sit through a stall or a whole outage.
 pub const HASTY: Timeouts = Timeouts(Duration::from_millis(300));

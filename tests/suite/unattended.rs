@@ -134,7 +134,7 @@ fn an_absent_removable_disk_is_skipped_and_its_job_stays_due() {
     fs::create_dir(sandbox.path("usb")).unwrap();
     sandbox.run_at("2030-01-01T12:01Z", "plan.toml --due --allow-new-repository").ok().says("snapshot");
 
-    // Unplugged, it leaves an empty mount point.
+    // An unplugged disk leaves an empty mount point.
     fs::rename(sandbox.path("usb"), sandbox.path("drawer")).unwrap();
     fs::create_dir(sandbox.path("usb")).unwrap();
     sandbox.run_at("2030-01-03T12:00Z", "plan.toml --due").ok().says("is absent");

@@ -234,7 +234,7 @@ fn a_user_unit_gets_its_credential() {
          UnsetEnvironment=SYSTEMD_UNIT_PATH\nExecStart=/usr/lib/systemd/systemd --user --unit=basic.target\n"
     );
     machine.write("/etc/systemd/system/ann.service", &manager);
-    // Masked, the distribution's own user services do not start.
+    // Hiding the distribution's own user services keeps them from starting.
     machine.run("mount -t tmpfs none /usr/lib/systemd/user").ok();
     machine.write("/usr/lib/systemd/user/basic.target", "[Unit]\nDefaultDependencies=no\n");
     machine.write("/usr/lib/systemd/user/service.d/log.conf", "[Service]\nStandardOutput=append:/home/ann/log\n");

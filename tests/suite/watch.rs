@@ -20,7 +20,7 @@ use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 const EAGER: &str = "watch = { settle = '200ms', min-interval = '0s' }\n";
 const WATCH: &str = "watch plan.toml --json";
 
-/// Returns once it has caught up.
+/// Starts a watcher, and returns once its first run has finished.
 #[track_caller]
 fn watching(sandbox: &Sandbox) -> Background {
     let watcher = sandbox.in_background(WATCH);
@@ -35,7 +35,7 @@ fn behind_a_proxy(job: &str) -> (Sandbox, Proxy) {
     (sandbox, proxy)
 }
 
-/// A change that is one event, however this thread is scheduled.
+/// Adds a file in a way that causes a single event, however this thread is scheduled.
 fn drop_in(sandbox: &Sandbox, name: &str, content: impl AsRef<[u8]>) {
     fs::write(sandbox.path("incoming"), content).unwrap();
     fs::rename(sandbox.path("incoming"), sandbox.source(name)).unwrap();

@@ -90,7 +90,7 @@ fn a_holder_that_was_overruled_deletes_nothing_and_writes_no_snapshot() {
     let holder = shared.store("a");
     holder.try_lock().unwrap();
     holder.confirm_lock().unwrap();
-    // As another host does once the lease has run out.
+    // This is what another host does once the lease has run out.
     let private = shared.sandbox.path("disk/vault/.arius-run");
     for name in names_in(&private).iter().filter(|name| name.starts_with("lock.")) {
         fs::remove_file(private.join(name)).unwrap();
@@ -137,7 +137,7 @@ fn a_blob_that_changed_through_another_mount_is_seen_as_it_is_now() {
 fn a_mounts_caches_hide_nothing_that_another_writer_did() {
     let shared = Shared::new();
     for (round, view) in ["a", "b", "a", "b"].into_iter().enumerate() {
-        // Enough to rewrite shards that the other view has seen.
+        // These files are enough to rewrite shards that the other view has seen.
         for number in 0..100 {
             shared.sandbox.write(format!("{round}/{number}"), format!("{round} {number}"));
         }

@@ -34,7 +34,7 @@ pub enum Step {
 }
 
 impl Step {
-    /// Each gives the next something to do.
+    /// In this order, each step gives the next something to do.
     pub const IN_ORDER: [Self; 9] = [
         Self::Create,
         Self::Archive,
@@ -65,7 +65,7 @@ pub enum SetUp {
 pub struct Machine {
     set_up: SetUp,
     views: Vec<View>,
-    /// Before the sandbox, so that they are unmounted before it is deleted.
+    /// This field comes before the sandbox, so that the disks are unmounted before the sandbox is deleted.
     disks: BTreeMap<&'static str, Disk>,
     sandbox: Sandbox,
     pub random: fastrand::Rng,

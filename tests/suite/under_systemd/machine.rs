@@ -10,7 +10,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::support::sandbox::RunOutput;
 
-/// Only turns a hang into a failure.
+/// This limit only turns a hang into a failure.
 const GIVE_UP: Duration = Duration::from_secs(45);
 
 pub struct Machine {
