@@ -8,6 +8,8 @@ mod pattern;
 mod shown_path;
 pub(crate) mod snapshots;
 pub(crate) mod stats;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;

@@ -23,6 +23,8 @@ mod session;
 mod set_attributes;
 mod special_files;
 mod target;
+#[cfg(test)]
+mod tests;
 mod wanted;
 
 use std::path::PathBuf;
