@@ -213,9 +213,7 @@ mod tests {
     fn a_report_comes_back_with_its_json_and_its_totals() {
         let state = tempfile::tempdir().unwrap();
         let journal = Journal::new(state.path(), Path::new("/plan.toml"));
-        let mut report = archive::Report::default();
-        report.files = 3;
-        report.stored_bytes = 70;
+        let report = archive::Report { files: 3, stored_bytes: 70, ..Default::default() };
         let mut run = finished_run("photos", Outcome::Done);
         run.steps.push(StepRecord {
             step: Step::Archive,

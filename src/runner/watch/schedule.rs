@@ -50,7 +50,8 @@ impl<'a> Scheduler<'a> {
         due <= now
     }
 
-    /// Holds back the next scheduled run. Without this, a failing job or an unwritable journal would start run after run.
+    /// Holds back the next scheduled run.
+    /// Without this, a failing job or an unwritable journal would start run after run.
     pub(super) fn hold_after(&mut self, run: &Run, now: Timestamp) {
         let retry_pause = self.backoff.after(run.outcome);
         let next_scheduled = self.next_after(now).unwrap_or(now);
