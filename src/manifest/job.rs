@@ -16,7 +16,7 @@ use super::{Program, RepositorySpec, SecretSource, document};
 use crate::schedule::Schedule;
 use crate::source::{Excludes, Rules};
 use crate::steps::archive::OnDisk;
-use crate::steps::cleanup::Keep;
+use crate::steps::cleanup::RetentionPolicy;
 use crate::store::Secret;
 
 const DEFAULT_REHASH_AFTER: Duration = Duration::from_hours(90 * 24);
@@ -38,7 +38,7 @@ pub struct Job {
     pub(crate) rehash_after: Duration,
     pub(crate) on_disk: OnDisk,
     pub(crate) excludes: Excludes,
-    pub(crate) keep: Option<Keep>,
+    pub(crate) keep: Option<RetentionPolicy>,
     pub max_shrink: f64,
     pub timeout: Option<Duration>,
     pub(crate) hooks: Hooks,
@@ -208,8 +208,8 @@ fn on_disk(table: &document::Job) -> Result<OnDisk, FieldError> {
     }
 }
 
-fn keep(table: document::Keep, on_disk: OnDisk) -> Result<Keep, FieldError> {
-    let keep = Keep {
+fn keep(table: document::Keep, on_disk: OnDisk) -> Result<RetentionPolicy, FieldError> {
+    let keep = RetentionPolicy {
         last: table.last.unwrap_or(0),
         hourly: table.hourly.unwrap_or(0),
         daily: table.daily.unwrap_or(0),

@@ -6,7 +6,7 @@ use super::WorkError;
 use crate::clock::Stop;
 use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec};
 use crate::repository::Repository;
-use crate::steps::cleanup::Keep;
+use crate::steps::cleanup::RetentionPolicy;
 
 pub(crate) struct Target {
     manifest: Manifest,
@@ -50,7 +50,7 @@ impl Target {
     }
 
     /// The `keep` of the job that was named, or else of every job in this repository, by the job's name.
-    pub(crate) fn retention(&self) -> BTreeMap<String, Keep> {
+    pub(crate) fn retention(&self) -> BTreeMap<String, RetentionPolicy> {
         let mut retention = BTreeMap::new();
         for job in self.jobs() {
             if let Some(keep) = job.keep

@@ -22,7 +22,6 @@ use crate::repository::{CacheMode, Index, Repository, Result};
 pub(crate) use forget::{Forgotten, Stakes, Undone, forget, undo};
 pub(crate) use report::Report;
 pub(crate) use retention::RetentionPolicy;
-pub(crate) use retention::RetentionPolicy as Keep;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
