@@ -127,6 +127,11 @@ fn cleanup_of_a_shared_repository_keeps_an_old_rehydrated_copy_whose_chunk_is_mi
 }
 
 #[test]
+fn cleanup_of_a_shared_repository_keeps_an_old_rehydrated_copy_whose_chunk_is_cut() {
+    clean_up_beside_the_only_good_copy(SHARED, cut_archived_chunk).ok();
+}
+
+#[test]
 fn a_run_that_times_out_on_a_slow_link_keeps_some_chunks() {
     // The link takes a second for each file, and twelve for all.
     let container = Container::on(&MockAzure::behind(Network { bits_per_second: Some(8 << 20), ..Network::default() }));

@@ -6,6 +6,8 @@ mod findings;
 mod pass;
 mod report;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -8,6 +8,8 @@ mod last_copies;
 mod plan;
 mod report;
 mod retention;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -125,3 +125,86 @@ impl Rules {
         names
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::snapshot::{Origin, Snapshot};
+    use crate::format::{SegmentHash, TreeHash};
+
+    const PRESENT: &str = "2027-06-01T00:00Z";
+
+    fn complete(time: &str) -> StoredSnapshot {
+        let origin = Origin {
+            job: "job".to_owned(),
+            host: String::new(),
+            source: String::new(),
+            mounts: Vec::new(),
+            sequence: 0,
+            previous: None,
+            complete: true,
+            marked: 0,
+            only_copy: false,
+            protects: Vec::new(),
+            adopts_arius: false,
+            attributes: SegmentHash([0; 32]),
+            attributes_checksum: String::new(),
+            index_checksum: None,
+        };
+        let snapshot = Snapshot {
+            timestamp: time.parse().unwrap(),
+            root_hash: TreeHash([0; 32]),
+            file_count: 0,
+            original_size: 0,
+            arius_version: String::new(),
+            arius_run: Some(origin),
+        };
+        StoredSnapshot { name: snapshot.name(), snapshot, trashed: None }
+    }
+
+    fn incomplete(time: &str) -> StoredSnapshot {
+        let mut stored = complete(time);
+        stored.snapshot.arius_run.as_mut().unwrap().complete = false;
+        stored
+    }
+
+    fn reasons(snapshots: &[StoredSnapshot], policy: RetentionPolicy, zone: &TimeZone) -> Vec<String> {
+        let snapshots: Vec<_> = snapshots.iter().collect();
+        let decisions = decide("job", &snapshots, policy, PRESENT.parse().unwrap(), zone);
+        decisions.iter().map(|decision| decision.reasons.join(", ")).collect()
+    }
+
+    #[test]
+    fn a_week_that_spans_the_new_year_is_one_week() {
+        let snapshots = ["2026-12-27T12:00Z", "2026-12-31T12:00Z", "2027-01-03T12:00Z"].map(complete);
+        let policy = RetentionPolicy { weekly: 5, ..RetentionPolicy::default() };
+        assert_eq!(reasons(&snapshots, policy, &TimeZone::UTC), ["weekly", "no rule keeps it", "weekly, newest"]);
+    }
+
+    #[test]
+    fn the_hour_that_the_clocks_repeat_is_two_hours_of_one_local_day() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let snapshots = ["2026-10-24T22:30Z", "2026-10-25T00:30Z", "2026-10-25T01:30Z"].map(complete);
+        let policy = RetentionPolicy { hourly: 2, daily: 2, ..RetentionPolicy::default() };
+        assert_eq!(reasons(&snapshots, policy, &zone), ["no rule keeps it", "hourly", "hourly, daily, newest"]);
+    }
+
+    #[test]
+    fn a_snapshot_from_the_future_takes_no_place() {
+        let snapshots = ["2027-01-01T12:00Z", "2037-01-01T12:00Z"].map(complete);
+        let policy = RetentionPolicy { last: 1, ..RetentionPolicy::default() };
+        assert_eq!(reasons(&snapshots, policy, &TimeZone::UTC), ["last", "dated in the future, newest"]);
+    }
+
+    #[test]
+    fn a_policy_of_nothing_keeps_the_newest_and_the_newest_complete() {
+        let snapshots = [
+            complete("2027-01-01T12:00Z"),
+            complete("2027-01-02T12:00Z"),
+            incomplete("2027-01-03T12:00Z"),
+            incomplete("2027-01-04T12:00Z"),
+        ];
+        let reasons = reasons(&snapshots, RetentionPolicy::default(), &TimeZone::UTC);
+        assert_eq!(reasons, ["no rule keeps it", "newest complete", "incomplete", "newest"]);
+    }
+}

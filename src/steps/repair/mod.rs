@@ -9,6 +9,8 @@ mod resolve;
 mod salvage;
 mod snapshots;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
