@@ -1,11 +1,11 @@
 //! A set of small numbers, at one bit each.
 
 #[derive(Default)]
-pub(crate) struct Bits {
+pub(crate) struct BitSet {
     words: Vec<u64>,
 }
 
-impl Bits {
+impl BitSet {
     pub(crate) fn contains(&self, number: u32) -> bool {
         self.words.get(word_index(number)).is_some_and(|word| word & mask(number) != 0)
     }
@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn numbers_at_the_edges_of_words_are_kept_apart() {
-        let mut set = Bits::default();
+        let mut set = BitSet::default();
         for number in [128, 0, 63] {
             assert!(set.insert(number));
             assert!(!set.insert(number));

@@ -1,12 +1,14 @@
 //! A declarative archive runner for Azure Blob Storage and local folders, in the stored format of Arius 7.
 //!
-//! The modules are listed from the top layer down. Each uses only the groups after its own.
+//! The modules are listed from the top layer down. Each uses only the groups after its own. What is `pub` is so for
+//! the binary, the tests and the benchmark: this is no library for other programs.
 
 pub mod cli;
 
-pub mod runner;
+mod runner;
 
-pub mod journal;
+mod journal;
+
 pub mod manifest;
 
 mod steps;
@@ -17,13 +19,13 @@ pub mod source;
 pub mod format;
 pub mod store;
 
-pub mod bits;
+mod bits;
 pub mod clock;
 pub mod cost;
-pub mod database;
+mod database;
 pub mod monitor;
-pub mod parallel;
+mod parallel;
 pub mod platform;
-pub mod schedule;
-pub mod spool;
+mod schedule;
+mod spool;
 pub mod timetable;

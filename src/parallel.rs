@@ -71,7 +71,7 @@ pub(crate) fn map_in_flight<T: Send, U: Send, E: Send>(
 /// Like [`in_flight`], for a tree: the work on each item returns its children, which are worked on in turn.
 ///
 /// Threads start only as there is work for them. A rayon pool would start all `limit` of them for a single item.
-pub(crate) fn spreading<T: Send, E: Send>(
+pub(crate) fn traverse<T: Send, E: Send>(
     limit: usize,
     roots: Vec<T>,
     work: impl Fn(T) -> Result<Vec<T>, E> + Sync,
@@ -118,7 +118,7 @@ impl<T: Send, E: Send, F: Fn(T) -> Result<Vec<T>, E> + Sync> Traversal<T, E, F> 
 }
 
 /// Runs two things at once, like `rayon::join`, but on threads that may block.
-pub(crate) fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+pub(crate) fn join<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let thread = scope.spawn(first);
         let second_result = second();
@@ -132,7 +132,7 @@ pub(crate) fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl Fn
 /// Produces batches on another thread, and passes them to `consume` through a short channel.
 ///
 /// It ends when a batch is empty or either side fails.
-pub(crate) fn ahead<T: Send, E: Send>(
+pub(crate) fn prefetch<T: Send, E: Send>(
     mut produce: impl FnMut() -> Result<Vec<T>, E> + Send,
     mut consume: impl FnMut(Vec<T>) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -149,7 +149,7 @@ pub(crate) fn ahead<T: Send, E: Send>(
         }
         Ok(())
     };
-    let (produced, consumed) = both(producer, consumer);
+    let (produced, consumed) = join(producer, consumer);
     consumed?;
     produced
 }
@@ -157,7 +157,7 @@ pub(crate) fn ahead<T: Send, E: Send>(
 /// Maps items on rayon and yields the results in order. It reads ahead until the items' weights reach a budget.
 ///
 /// Rayon's own `par_bridge` neither keeps the order nor bounds the memory that waiting results take.
-pub(crate) struct Ordered<I, F, U> {
+pub(crate) struct OrderedMap<I, F, U> {
     items: I,
     work: Arc<F>,
     /// Once it is set, no further work begins.
@@ -175,7 +175,7 @@ struct Pending<U> {
     result: Receiver<U>,
 }
 
-impl<T, U, I, F> Ordered<I, F, U>
+impl<T, U, I, F> OrderedMap<I, F, U>
 where
     T: Send + 'static,
     U: Send + 'static,
@@ -222,7 +222,7 @@ where
     }
 }
 
-impl<T, U, I, F> Iterator for Ordered<I, F, U>
+impl<T, U, I, F> Iterator for OrderedMap<I, F, U>
 where
     T: Send + 'static,
     U: Send + 'static,
@@ -243,7 +243,7 @@ where
     }
 }
 
-impl<I, F, U> Drop for Ordered<I, F, U> {
+impl<I, F, U> Drop for OrderedMap<I, F, U> {
     /// Waits for the work under way, since none may outlive the caller's lock on the repository.
     fn drop(&mut self) {
         self.cancelled.store(true, Relaxed);
@@ -274,13 +274,13 @@ mod tests {
     fn an_error_ends_endless_work() {
         let fail_at_100 = |number: u64| if number == 100 { Err(number) } else { Ok(()) };
         assert_eq!(in_flight(4, 0.., fail_at_100), Err(100));
-        assert_eq!(ahead(|| Ok(vec![100]), |batch| fail_at_100(batch[0])), Err(100));
+        assert_eq!(prefetch(|| Ok(vec![100]), |batch| fail_at_100(batch[0])), Err(100));
     }
 
     #[test]
     fn every_node_of_a_tree_is_visited_once() {
         let visited = Mutex::new(Vec::new());
-        let outcome = spreading(8, vec![1], |node| {
+        let outcome = traverse(8, vec![1], |node| {
             visited.lock().push(node);
             Ok::<_, ()>(if node < 128 { vec![2 * node, 2 * node + 1] } else { Vec::new() })
         });
@@ -295,7 +295,7 @@ mod tests {
         let started = Arc::new(AtomicUsize::new(0));
         let counter = started.clone();
         let items = (0..).map(|number| (10, number));
-        let results = Ordered::new(items, 30, move |number: u32| {
+        let results = OrderedMap::new(items, 30, move |number: u32| {
             counter.fetch_add(1, Relaxed);
             number
         });

@@ -13,7 +13,7 @@ const MAX_IN_MEMORY: usize = 2 << 20;
 const BUFFER_SIZE: usize = 16 * 1024;
 
 /// Adds to the error of an unnamed file where that file is.
-pub(crate) fn in_scratch(error: io::Error) -> io::Error {
+pub(crate) fn scratch_error(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot use a temporary file in the state folder: {error}"))
 }
 
@@ -41,15 +41,15 @@ impl Spill {
 
     pub(crate) fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.length += bytes.len() as u64;
-        self.file.write_all(bytes).map_err(in_scratch)
+        self.file.write_all(bytes).map_err(scratch_error)
     }
 
     pub(crate) fn finish(self) -> io::Result<Spilled> {
-        let file = self.file.into_inner().map_err(|error| in_scratch(error.into_error()))?;
+        let file = self.file.into_inner().map_err(|error| scratch_error(error.into_error()))?;
         match file.into_inner() {
             SpooledData::InMemory(cursor) => Ok(Spilled::InMemory(cursor.into_inner())),
             SpooledData::OnDisk(mut file) => {
-                file.rewind().map_err(in_scratch)?;
+                file.rewind().map_err(scratch_error)?;
                 Ok(Spilled::OnDisk(file))
             }
         }
@@ -90,7 +90,7 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
 
     pub(crate) fn into_items(self) -> io::Result<impl Iterator<Item = io::Result<T>>> {
         let mut reader = self.bytes.finish()?.into_reader();
-        Ok((0..self.count).map(move |_| read_item(&mut reader).map_err(in_scratch)))
+        Ok((0..self.count).map(move |_| read_item(&mut reader).map_err(scratch_error)))
     }
 }
 

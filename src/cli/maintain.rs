@@ -90,7 +90,7 @@ pub(super) fn forget(context: &Context, arguments: &ForgetArguments) -> Result<E
         return context.report("forget", |monitor| cleanup::undo(&repository, job, &arguments.id, monitor));
     }
     let refusal = Refusal::default();
-    let consent = |loss: &cleanup::Stakes| refusal.accepts(consent_to_loss(context, loss, arguments.yes));
+    let consent = |loss: &cleanup::FilesAtRisk| refusal.accepts(consent_to_loss(context, loss, arguments.yes));
     let monitor = context.monitor();
     let result = context
         .with_progress("forget", &monitor, || cleanup::forget(&repository, job, &arguments.id, &consent, &monitor));
@@ -98,7 +98,7 @@ pub(super) fn forget(context: &Context, arguments: &ForgetArguments) -> Result<E
     Ok(Exit::of_problems(&monitor))
 }
 
-fn consent_to_loss(context: &Context, loss: &cleanup::Stakes, yes: bool) -> anyhow::Result<()> {
+fn consent_to_loss(context: &Context, loss: &cleanup::FilesAtRisk, yes: bool) -> anyhow::Result<()> {
     let console = &context.console;
     console.say_lines(&loss.text());
     if yes {

@@ -9,13 +9,13 @@ use tracing::debug;
 const VERSION: i32 = 1;
 
 /// A cache whose failures are misses. A corrupt one, or one of another version, is started afresh.
-pub(crate) struct Disposable {
+pub(crate) struct CacheDatabase {
     connection: Option<Connection>,
     /// `None` if the file is not ours to replace, or has been replaced once.
     replaceable: Option<CacheFile>,
 }
 
-impl Disposable {
+impl CacheDatabase {
     /// If the file cannot be used, the cache lives in a scratch database.
     pub(crate) fn open(path: &Path, schema: &str) -> Self {
         let file = CacheFile { path: path.to_owned(), schema: schema.to_owned() };
@@ -114,11 +114,11 @@ mod tests {
 
     const SCHEMA: &str = "CREATE TABLE numbers (number INTEGER)";
 
-    fn insert(cache: &mut Disposable) -> Option<usize> {
+    fn insert(cache: &mut CacheDatabase) -> Option<usize> {
         cache.with(|database| database.execute("INSERT INTO numbers VALUES (1)", []))
     }
 
-    fn count(cache: &mut Disposable) -> Option<i64> {
+    fn count(cache: &mut CacheDatabase) -> Option<i64> {
         cache.with(|database| database.query_row("SELECT count(*) FROM numbers", [], |row| row.get(0)))
     }
 
@@ -127,22 +127,22 @@ mod tests {
         let folder = TempDir::new().unwrap();
         let path = folder.path().join("cache");
         std::fs::write(&path, [7; 4096]).unwrap();
-        assert_eq!(insert(&mut Disposable::open(&path, SCHEMA)), Some(1));
-        assert_eq!(count(&mut Disposable::open(&path, SCHEMA)), Some(1));
+        assert_eq!(insert(&mut CacheDatabase::open(&path, SCHEMA)), Some(1));
+        assert_eq!(count(&mut CacheDatabase::open(&path, SCHEMA)), Some(1));
 
         Connection::open(&path).unwrap().pragma_update(None, "user_version", VERSION + 1).unwrap();
-        assert_eq!(count(&mut Disposable::open(&path, SCHEMA)), Some(0));
+        assert_eq!(count(&mut CacheDatabase::open(&path, SCHEMA)), Some(0));
     }
 
     #[test]
     fn a_read_only_cache_creates_and_changes_nothing() {
         let folder = TempDir::new().unwrap();
         let path = folder.path().join("cache");
-        assert_eq!(count(&mut Disposable::read_only(&path)), None);
+        assert_eq!(count(&mut CacheDatabase::read_only(&path)), None);
         assert!(!path.exists());
 
-        insert(&mut Disposable::open(&path, SCHEMA));
-        let mut cache = Disposable::read_only(&path);
+        insert(&mut CacheDatabase::open(&path, SCHEMA));
+        let mut cache = CacheDatabase::read_only(&path);
         assert_eq!(insert(&mut cache), None);
         assert_eq!(count(&mut cache), Some(1));
     }

@@ -3,12 +3,12 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Prefixes a value with a checksum of it and its key.
-pub(crate) fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
+pub(crate) fn add_checksum(key: &[u8], value: &[u8]) -> Vec<u8> {
     [&checksum(key, value)[..], value].concat()
 }
 
 /// The value behind the checksum. `None` means that the row is damaged, or belongs to another key.
-pub(crate) fn unseal<'a>(key: &[u8], row: &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn verify_checksum<'a>(key: &[u8], row: &'a [u8]) -> Option<&'a [u8]> {
     let (stored, value) = row.split_first_chunk()?;
     if *stored == checksum(key, value) { Some(value) } else { None }
 }
@@ -24,14 +24,14 @@ mod tests {
 
     #[test]
     fn a_row_that_is_changed_cut_or_under_another_key_is_refused() {
-        let row = seal(b"key", b"value");
-        assert_eq!(unseal(b"key", &row), Some(&b"value"[..]));
-        assert_eq!(unseal(b"other", &row), None);
+        let row = add_checksum(b"key", b"value");
+        assert_eq!(verify_checksum(b"key", &row), Some(&b"value"[..]));
+        assert_eq!(verify_checksum(b"other", &row), None);
         for position in 0..row.len() {
             let mut changed = row.clone();
             changed[position] ^= 1;
-            assert_eq!(unseal(b"key", &changed), None);
-            assert_eq!(unseal(b"key", &row[..position]), None);
+            assert_eq!(verify_checksum(b"key", &changed), None);
+            assert_eq!(verify_checksum(b"key", &row[..position]), None);
         }
     }
 }

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::platform::owner;
-pub(crate) use cache::Disposable;
-pub(crate) use checksum::{seal, unseal};
+pub(crate) use cache::CacheDatabase;
+pub(crate) use checksum::{add_checksum, verify_checksum};
 
 /// Opens or creates a database that belongs to its folder's owner. SQLite gives its companion files the same owner.
 pub(crate) fn open(path: &Path) -> rusqlite::Result<Connection> {

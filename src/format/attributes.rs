@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::path::{DEEPEST, PathKey, TreePath, escape, unescape};
+use super::path::{MAX_DEPTH, PathKey, TreePath, TreePathBuf, escape, unescape};
 use super::text::{parse_lines, push_digits, push_field};
 use super::{Malformed, SegmentHash};
 use crate::platform::{Attributes, FileTime, Kind, UnixAttributes, Xattr};
@@ -159,27 +159,27 @@ fn parse_attributes<'a>(fields: &mut impl Iterator<Item = &'a str>) -> Option<At
 }
 
 /// Refuses a path that could lead outside the folder that it is restored into, or that is too deep.
-fn parse_path(field: &str, kind: Kind) -> Option<Vec<u8>> {
+fn parse_path(field: &str, kind: Kind) -> Option<TreePathBuf> {
     if field == "." && kind == Kind::Folder {
-        return Some(TreePath::ROOT.to_vec());
+        return Some(TreePath::ROOT.to_owned());
     }
     let path = unescape(field);
     if path.contains(&0) {
         return None;
     }
     for (depth, name) in path.split(|&byte| byte == b'/').enumerate() {
-        if depth > DEEPEST || matches!(name, b"" | b"." | b"..") {
+        if depth > MAX_DEPTH || matches!(name, b"" | b"." | b"..") {
             return None;
         }
     }
-    Some(path)
+    Some(path.into())
 }
 
 /// One line of a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     pub key: PathKey,
-    pub path: Vec<u8>,
+    pub path: TreePathBuf,
     pub record: Record,
 }
 

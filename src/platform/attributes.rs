@@ -25,16 +25,6 @@ pub struct UnixAttributes {
     pub xattrs: Vec<Xattr>,
 }
 
-// A former way to the Unix fields, until its callers have moved.
-impl std::ops::Deref for Attributes {
-    type Target = UnixAttributes;
-
-    fn deref(&self) -> &UnixAttributes {
-        static ABSENT: UnixAttributes = UnixAttributes { mode: 0, uid: 0, gid: 0, xattrs: Vec::new() };
-        self.unix.as_ref().unwrap_or(&ABSENT)
-    }
-}
-
 impl Attributes {
     pub fn new(stat: &Stat, xattrs: Vec<Xattr>) -> Self {
         let unix = UnixAttributes { mode: stat.mode, uid: stat.uid, gid: stat.gid, xattrs };

@@ -7,12 +7,12 @@ use rustix::io::Errno;
 
 use super::{Dir, split_path};
 
-/// How many folders one [`Beneath`] keeps open.
+/// How many folders one [`FolderCursor`] keeps open.
 const MAX_OPEN: usize = 8;
 
 /// Opens folders by their relative paths. It remembers the way to the latest, so that a nearby one is quick to reach.
 #[derive(Clone)]
-pub struct Beneath {
+pub struct FolderCursor {
     root: Arc<Dir>,
     /// The folders that lead to the latest one, from the top down.
     trail: Vec<TrailFolder>,
@@ -25,7 +25,7 @@ struct TrailFolder {
     dir: Option<Arc<Dir>>,
 }
 
-impl Beneath {
+impl FolderCursor {
     pub fn new(root: Arc<Dir>) -> Self {
         Self { root, trail: Vec::new() }
     }
@@ -69,7 +69,7 @@ impl Beneath {
     }
 }
 
-/// Whether an error of [`Beneath`] says that no real folder leads there.
+/// Whether an error of [`FolderCursor`] says that no real folder leads there.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
@@ -86,7 +86,7 @@ mod tests {
         std::fs::create_dir_all(root.path().join(&deep)).unwrap();
         std::fs::create_dir_all(root.path().join("d/e")).unwrap();
         std::os::unix::fs::symlink("d", root.path().join("link")).unwrap();
-        let mut folders = Beneath::new(Arc::new(Dir::open(root.path()).unwrap()));
+        let mut folders = FolderCursor::new(Arc::new(Dir::open(root.path()).unwrap()));
 
         for path in [deep.as_str(), "d/d", &deep, "d/e", "", "d"] {
             let reached = Stat::of(folders.folder(path.as_bytes()).unwrap()).unwrap();

@@ -39,7 +39,7 @@ pub fn has_holes(file: &File, stat: &Stat) -> bool {
 }
 
 /// Appends up to `most` bytes from `offset` with one call, and without zeroing the buffer first.
-pub fn read_onto(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
+pub fn append_read_at(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
     buffer.reserve(most);
     let length = loop {
         match rustix::io::pread(file, &mut buffer.spare_capacity_mut()[..most], offset) {

@@ -107,13 +107,8 @@ impl Dir {
         self.magic().is_some_and(|magic| FULLY_FEATURED.contains(&magic))
     }
 
-    // A former name, until its callers have moved.
-    pub fn is_native(&self) -> bool {
-        self.keeps_attributes()
-    }
-
     /// Whether [`Dir::sync_file_system`] can be relied on here. Elsewhere each file and folder needs its own sync.
-    pub fn syncs_as_a_whole(&self) -> bool {
+    pub fn has_reliable_syncfs(&self) -> bool {
         static REPORTS_ERRORS: LazyLock<bool> =
             LazyLock::new(|| syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()));
         *REPORTS_ERRORS && self.keeps_attributes()

@@ -27,10 +27,10 @@ pub use stat::{FileId, FileTime, Kind, Stat};
 pub use system::{is_root, since_boot};
 pub use xattr::{Xattr, xattrs_of};
 
-pub(crate) use cursor::{Beneath, is_absence};
+pub(crate) use cursor::{FolderCursor, is_absence};
 pub(crate) use dir::Dir;
 pub(crate) use file::{
-    FileExt, WRITE_LAG, has_holes, is_bad_medium, read_onto, refresh_file, refresh_folder, uncache, write_behind,
+    FileExt, WRITE_LAG, append_read_at, has_holes, is_bad_medium, refresh_file, refresh_folder, uncache, write_behind,
 };
 pub(crate) use file_system::{FileSystem, file_system};
 pub(crate) use mounts::mount_points_under;
@@ -38,7 +38,6 @@ pub(crate) use names::{os_name, os_path, path_bytes, split_path};
 pub(crate) use permissions::{
     create_file_with_mode, create_folder_with_mode, create_private_file, create_private_folders, set_mode, umask,
 };
-pub(crate) use process::wait_for_child;
 pub(crate) use resources::{cores, open_file_limit, release_memory};
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use system::{group_id, host_name, random, user_id};

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-pub use super::temporary::{blame_name, refused_name};
-use super::{Beneath, Dir, Stat, split_path, temporary_name};
+pub use super::temporary::{explain_name_error, refused_name};
+use super::{Dir, FolderCursor, Stat, split_path, temporary_name};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub struct Staged {
@@ -35,7 +35,7 @@ impl Drop for Staged {
 ///
 /// Dropping it removes the files that still wait.
 pub struct Publisher {
-    folders: Beneath,
+    folders: FolderCursor,
     waiting: Vec<WaitingFile>,
     /// By device: a folder on each file system that was written to, and that one sync covers.
     file_systems: HashMap<u64, Arc<Dir>>,
@@ -50,7 +50,7 @@ struct WaitingFile {
 
 impl Publisher {
     pub fn new(root: Arc<Dir>) -> Self {
-        Self { folders: Beneath::new(root), waiting: Vec::new(), file_systems: HashMap::new() }
+        Self { folders: FolderCursor::new(root), waiting: Vec::new(), file_systems: HashMap::new() }
     }
 
     pub fn waiting(&self) -> usize {
@@ -59,7 +59,7 @@ impl Publisher {
 
     /// Queues a finished file, whose final `path` is relative to the root.
     pub fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
-        if staged.dir.syncs_as_a_whole() {
+        if staged.dir.has_reliable_syncfs() {
             let device = Stat::of(&staged.file)?.device;
             self.file_systems.entry(device).or_insert_with(|| staged.dir.clone());
         } else {
@@ -84,7 +84,7 @@ impl Publisher {
             match self.rename(&file) {
                 Ok(dir) => {
                     done(&file.path, Ok(()));
-                    if !dir.syncs_as_a_whole() {
+                    if !dir.has_reliable_syncfs() {
                         unsynced.push(file.path);
                     }
                 }

@@ -140,11 +140,6 @@ impl Stat {
         FileId { device: self.device, inode: self.inode }
     }
 
-    // A former name, until its callers have moved.
-    pub fn identity(&self) -> (u64, u64) {
-        (self.device, self.inode)
-    }
-
     /// Whether the two agree in every signal of a write or a replacement: the file's id, its size and its times.
     pub(crate) fn same_signals(&self, other: &Self) -> bool {
         self.id() == other.id() && self.size == other.size && self.mtime == other.mtime && self.ctime == other.ctime

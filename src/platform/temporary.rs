@@ -69,7 +69,7 @@ impl Dir {
         };
         match self.remove_file(&temporary) {
             // The file was there, so the fault may lie in the new name.
-            Ok(()) => Err(blame_name(error)),
+            Ok(()) => Err(explain_name_error(error)),
             Err(_) => Err(error),
         }
     }
@@ -78,7 +78,7 @@ impl Dir {
 /// Rewords the error of making a new name in a folder that exists, if it means that the name was refused.
 ///
 /// For example, exFAT answers "no such file" to a name with a colon.
-pub fn blame_name(error: io::Error) -> io::Error {
+pub fn explain_name_error(error: io::Error) -> io::Error {
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
         _ => error,

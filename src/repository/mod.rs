@@ -29,6 +29,6 @@ pub(crate) use blobs::BlobId;
 pub(crate) use error::{Context, Damage, Error, Result, refuse};
 pub(crate) use index::Index;
 pub(crate) use open::{CacheMode, Probe, Repository};
-pub(crate) use options::{DEFAULT_BUNDLE_BELOW, Options, Policy, Settings};
+pub(crate) use options::{Options, Policy, Settings};
 pub(crate) use reader::Reader;
 pub(crate) use writer::{CLOCK_SLACK, Lock, Writer};

@@ -7,7 +7,7 @@ use crate::cost::{Prices, Tier};
 use crate::format::config::Config;
 use crate::store::{Profile, Secret, StoreOptions};
 
-pub(crate) const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
+const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
 const ARIUS_BUNDLE_BELOW: u64 = 1 << 20;
 /// `docs/performance.md` has the measurements behind this choice.
 const DEFAULT_COMPRESSION: i32 = 1;

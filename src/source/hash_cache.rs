@@ -7,13 +7,10 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Disposable, seal, unseal};
+use crate::database::{CacheDatabase, add_checksum, verify_checksum};
 use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::platform::Stat;
-
-// A former name, until its callers have moved.
-pub use CacheRow as Row;
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS files (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
 /// A serialised row is always shorter than this.
@@ -48,11 +45,11 @@ pub struct CacheLookup {
 }
 
 /// Rows are read and written in the order of their keys, which is that of a scan. Any failure is a cache miss.
-pub struct HashCache(Mutex<Disposable>);
+pub struct HashCache(Mutex<CacheDatabase>);
 
 impl HashCache {
     pub fn open(path: &Path, read_only: bool) -> Self {
-        let database = if read_only { Disposable::read_only(path) } else { Disposable::open(path, SCHEMA) };
+        let database = if read_only { CacheDatabase::read_only(path) } else { CacheDatabase::open(path, SCHEMA) };
         Self(Mutex::new(database))
     }
 
@@ -77,17 +74,6 @@ impl HashCache {
             Ok(())
         });
         lookup
-    }
-
-    // A former name, until its callers have moved.
-    pub(crate) fn range(
-        &self,
-        after: &PathKey,
-        last: &PathKey,
-        wanted: &[&PathKey],
-    ) -> (VecDeque<Option<CacheRow>>, bool) {
-        let lookup = self.lookup(after, last, wanted);
-        (lookup.rows, lookup.has_stale_rows)
     }
 
     /// Replaces rows in one transaction. `None` removes a row.
@@ -130,7 +116,7 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
         if let Some(row) = row
             && let Ok(bytes) = postcard::to_slice(row, &mut buffer)
         {
-            replace.execute((&key.0, seal(&key.0, bytes)))?;
+            replace.execute((&key.0, add_checksum(&key.0, bytes)))?;
         } else {
             database.execute("DELETE FROM files WHERE key = ?", [&key.0])?;
         }
@@ -140,7 +126,7 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
 
 /// Returns `None` for a damaged row.
 fn decode_row(key: &[u8], sealed: &[u8]) -> Option<CacheRow> {
-    let bytes = unseal(key, sealed)?;
+    let bytes = verify_checksum(key, sealed)?;
     postcard::from_bytes(bytes).ok()
 }
 

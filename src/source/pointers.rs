@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::ContentHash;
 use crate::format::pointer::{self, Pointer};
-use crate::platform::{Attributes, Beneath, Dir, FileTime, Kind, Publisher, Staged};
+use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Staged};
 
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,13 +62,13 @@ impl PointerFile {
 
 /// Writes pointers under temporary names, and then publishes many together.
 pub struct PointerWriter {
-    folders: Beneath,
+    folders: FolderCursor,
     publisher: Publisher,
 }
 
 impl PointerWriter {
     pub fn new(root: Arc<Dir>) -> Self {
-        Self { folders: Beneath::new(root.clone()), publisher: Publisher::new(root) }
+        Self { folders: FolderCursor::new(root.clone()), publisher: Publisher::new(root) }
     }
 
     /// Only a pointer is ever replaced: any other file under that name makes `publish` report a failure.

@@ -15,9 +15,6 @@ use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Counter, Monitor};
 use crate::platform::{self, Dir, Kind, Stat};
 
-// Former names, until their callers have moved.
-pub use {Retain as Keep, Retained as Kept};
-
 /// A piece is small enough to be hashed while it is still in the processor's cache.
 const PIECE_SIZE: usize = 256 * 1024;
 /// How far a file may run past its stated size. A file that never ends must not hang the run.
@@ -83,7 +80,7 @@ impl<'a> SourceFile<'a> {
     }
 
     /// Whether this is still the file that `stat` described, with no sign of a write.
-    pub fn held_still(&self) -> Result<bool, ReadError> {
+    pub fn is_unchanged(&self) -> Result<bool, ReadError> {
         let now = Stat::of(&self.file).map_err(ReadError::Unreadable)?;
         Ok(now.same_signals(&self.stat))
     }
@@ -208,7 +205,8 @@ impl<'a> SourceFile<'a> {
         self.monitor.stop.check()?;
         buffer.clear();
         let wanted = (range.end - range.start).min(PIECE_SIZE as u64) as usize;
-        let length = platform::read_onto(&self.file, range.start, wanted, buffer).map_err(ReadError::Unreadable)?;
+        let length =
+            platform::append_read_at(&self.file, range.start, wanted, buffer).map_err(ReadError::Unreadable)?;
         self.monitor.add(Counter::SourceBytesRead, length as u64);
         Ok(length as u64)
     }

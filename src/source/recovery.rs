@@ -8,12 +8,12 @@ use crate::monitor::Monitor;
 use crate::platform::{Dir, Kind, aside_name, is_aside_name};
 
 /// What a scan needs in order to undo interrupted removals.
-pub struct Undo {
+pub struct RemovalRecovery {
     pub hasher: Hasher,
     pub monitor: Monitor,
 }
 
-impl Undo {
+impl RemovalRecovery {
     /// Returns whether any file was renamed. A file that cannot be renamed is archived under the name that it has.
     pub(super) fn put_back_all(&self, dir: &Dir, folder: &TreePath, children: &[ListedChild]) -> bool {
         let mut has_renamed = false;

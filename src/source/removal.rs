@@ -17,7 +17,7 @@ use std::time::Duration;
 use strum::IntoStaticStr;
 
 use super::reading::{ReadError, Retain, SourceFile};
-pub use super::recovery::Undo;
+pub use super::recovery::RemovalRecovery;
 use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Monitor, printable};
@@ -223,7 +223,7 @@ fn check_no_writer(
 fn check_content(source: &SourceFile<'_>, archived: ContentHash, hasher: &Hasher) -> Result<(), VerifyError> {
     let hashed = source.hash(hasher, Retain::Nothing, |_| {})?;
     let has_archived_content = hashed.is_some_and(|hashed| hashed.content == archived);
-    if !has_archived_content || !source.held_still()? {
+    if !has_archived_content || !source.is_unchanged()? {
         return Err(KeptBecause::Changed.into());
     }
     Ok(())

@@ -8,15 +8,12 @@ use super::excludes::Exclusion;
 use super::listing::{self, ListedChild, PointerRole};
 use super::own_folders::{OwnFolders, is_repository_or_state};
 use super::pointers::PointerFile;
-use super::recovery::Undo;
+use super::recovery::RemovalRecovery;
 use super::{Excludes, SourceError};
 use crate::format::attributes::Record;
-use crate::format::path::{DEEPEST, PathKey, TreePathBuf};
+use crate::format::path::{MAX_DEPTH, PathKey, TreePathBuf};
 use crate::format::unicode::{composed_text, decomposed_text};
 use crate::platform::{self, Attributes, Dir, FileSystem, Kind, Stat};
-
-// Former names, until their callers have moved.
-pub use {EntryLocation as Location, ScanEntry as Found};
 
 /// Where in the source an entry is.
 pub struct EntryLocation {
@@ -65,13 +62,13 @@ pub enum Leaf {
 }
 
 impl Source {
-    /// Starts a scan. With `undo`, files that a killed removal had set aside get their names back on the way.
-    pub fn scan(&self, undo: Option<Undo>) -> Result<Scan, SourceError> {
+    /// Starts a scan. With `recovery`, files that a killed removal had set aside get their names back on the way.
+    pub fn scan(&self, recovery: Option<RemovalRecovery>) -> Result<Scan, SourceError> {
         tracing::debug!(source = %self.path.display(), "scanning");
         let mut scan = Scan {
             excludes: self.excludes.clone(),
             own_folders: OwnFolders::new(&self.own_folders),
-            undo,
+            recovery,
             source_lies_in_repository: self.lies_in_repository(),
             path: TreePathBuf::default(),
             key: PathKey::default(),
@@ -93,7 +90,7 @@ impl Source {
 pub struct Scan {
     excludes: Excludes,
     own_folders: OwnFolders,
-    undo: Option<Undo>,
+    recovery: Option<RemovalRecovery>,
     source_lies_in_repository: bool,
     /// The latest entry's path and key. An open folder's are prefixes of them, so memory grows only with the depth.
     path: TreePathBuf,
@@ -237,8 +234,8 @@ impl Scan {
             tracing::debug!(path = self.path.display(), "leaving out a folder of our own");
             return Ok(None);
         }
-        if self.open_folders.len() >= DEEPEST {
-            return Err(io::Error::other(format!("it lies deeper than the limit of {DEEPEST} folders")));
+        if self.open_folders.len() >= MAX_DEPTH {
+            return Err(io::Error::other(format!("it lies deeper than the limit of {MAX_DEPTH} folders")));
         }
         let xattrs = platform::xattrs_of(dir.file())?;
         let record = Record::new(Kind::Folder, Attributes::new(&stat, xattrs));
@@ -265,8 +262,8 @@ impl Scan {
             is_repository || is_parent_protected || (may_be_view && self.own_folders.may_be_partly_shown_by(&dir));
 
         if !is_protected
-            && let Some(undo) = &self.undo
-            && undo.put_back_all(&dir, &self.path, &children)
+            && let Some(recovery) = &self.recovery
+            && recovery.put_back_all(&dir, &self.path, &children)
         {
             // A descriptor lists its folder only once, so the folder is opened again.
             children = listing::list(&dir.open_dir(b".")?, is_root)?;

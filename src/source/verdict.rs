@@ -59,7 +59,7 @@ impl Verdict {
 
 /// How far a run may rely on the hash cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reliance {
+pub enum CacheTrust {
     None,
     /// Unchanged signals are trusted, and a fingerprint is not. A watcher's run without fast-hash uses this.
     Signals,
@@ -69,19 +69,19 @@ pub enum Reliance {
 
 /// When a run reuses a cached hash.
 #[derive(Clone, Copy, Debug)]
-pub struct Ladder {
-    pub reliance: Reliance,
+pub struct ReusePolicy {
+    pub cache_trust: CacheTrust,
     pub rehash_after: Duration,
     /// In seconds since 1970.
     pub now: i64,
 }
 
-impl Ladder {
+impl ReusePolicy {
     /// `native` says that the file system's inode numbers and change times can be trusted.
     ///
     /// The verdict `FingerprintMatches` is provisional: the caller must still compare the fingerprint.
     pub fn judge(&self, key: &PathKey, stat: &Stat, native: bool, row: Option<&CacheRow>) -> Verdict {
-        if self.reliance == Reliance::None {
+        if self.cache_trust == CacheTrust::None {
             return Verdict::FastHashOff;
         }
         let Some(row) = row else {
@@ -105,11 +105,11 @@ impl Ladder {
         if self.audit_is_due(key, row) {
             return Verdict::Audit;
         }
-        let trusts_signals = (native && row.native) || self.reliance == Reliance::Signals;
+        let trusts_signals = (native && row.native) || self.cache_trust == CacheTrust::Signals;
         if trusts_signals && stat.same_signals(&row.stat) {
             return Verdict::SignalsMatch;
         }
-        if self.reliance == Reliance::Signals {
+        if self.cache_trust == CacheTrust::Signals {
             return Verdict::SeenChanging;
         }
         Verdict::FingerprintMatches
@@ -178,8 +178,8 @@ mod tests {
         }
     }
 
-    fn policy(now: i64) -> Ladder {
-        Ladder { reliance: Reliance::FastHash, rehash_after: Duration::from_secs(90 * DAY as u64), now }
+    fn policy(now: i64) -> ReusePolicy {
+        ReusePolicy { cache_trust: CacheTrust::FastHash, rehash_after: Duration::from_secs(90 * DAY as u64), now }
     }
 
     #[test]

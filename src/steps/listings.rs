@@ -9,11 +9,11 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Beneath, Dir, Kind};
+use crate::platform::{Dir, FolderCursor, Kind};
 
 /// It is quick only if it is asked in the order of a walk.
 pub(super) struct Listings {
-    cursor: Beneath,
+    cursor: FolderCursor,
     latest_folder: TreePathBuf,
     /// The listed folders on the way to the latest one.
     ancestors: Vec<Listing>,
@@ -28,7 +28,7 @@ struct Listing {
 
 impl Listings {
     pub fn new(root: Arc<Dir>) -> Self {
-        Self { cursor: Beneath::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
+        Self { cursor: FolderCursor::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
     }
 
     /// A folder that cannot be listed counts as empty.

@@ -3,11 +3,11 @@
 use super::Text;
 use crate::cli::wording::counted;
 use crate::monitor::printable;
-use crate::steps::cleanup::{Forgotten, Stakes, Undone};
+use crate::steps::cleanup::{FilesAtRisk, Forgotten, Undone};
 
 const FILES_SHOWN: usize = 20;
 
-impl Text for Stakes {
+impl Text for FilesAtRisk {
     fn text(&self) -> String {
         let name = &self.snapshot;
         let mut lines = Vec::new();

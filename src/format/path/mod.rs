@@ -14,7 +14,7 @@ pub(crate) use names::{compare_names, has_stand_in, is_forbidden};
 pub use tree_path::{TreePath, TreePathBuf};
 
 /// How many folders deep a tree may go.
-pub(crate) const DEEPEST: usize = 1000;
+pub(crate) const MAX_DEPTH: usize = 1000;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'=');
 
@@ -25,15 +25,4 @@ pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
 
 pub(crate) fn unescape(text: &str) -> Vec<u8> {
     Cow::from(percent_decode_str(text)).into_owned()
-}
-
-// Former functions on bare bytes, until their callers have moved to `TreePath`.
-pub(crate) use crate::platform::split_path as split;
-
-pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
-    TreePath::new(folder).join(name).into_bytes()
-}
-
-pub(crate) fn is_within(path: &[u8], folder: &[u8]) -> bool {
-    TreePath::new(path).starts_with(TreePath::new(folder))
 }

@@ -26,15 +26,6 @@ pub enum WaitError {
     Io(#[from] io::Error),
 }
 
-// A former name, until its callers have moved.
-pub fn wait_for_child(child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> anyhow::Result<ExitStatus> {
-    match wait_or_end(child, go_on) {
-        Ok(status) => Ok(status),
-        Err(WaitError::Stopped(stopped)) => Err(stopped.into()),
-        Err(WaitError::Io(error)) => Err(error.into()),
-    }
-}
-
 /// Call before spawning a child for [`wait_or_end`].
 pub fn prepare_child(command: &mut Command) -> &mut Command {
     command.env(family::MARKER, std::process::id().to_string());

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 
 pub use super::mounts::{device_of, mount_point_of};
 pub use super::system::{boot_id, machine_id, user_credential_store};
-pub use child::{WaitError, prepare_child, wait_for_child, wait_or_end};
+pub use child::{WaitError, prepare_child, wait_or_end};
 
 /// Whether it is certain that no process in our PID namespace has this id.
 pub fn is_gone(pid: u64) -> bool {

@@ -11,7 +11,7 @@ use super::recovery::{self, Recovery};
 use super::{bundles, for_arius};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
-use crate::parallel::{both, in_flight};
+use crate::parallel::{in_flight, join};
 use crate::repository::blobs::Tombstones;
 use crate::repository::{Index, Result, Writer};
 
@@ -120,7 +120,7 @@ impl ChunkWriter {
         if self.writer.settings.thin_chunks {
             self.writer.flush()?;
         }
-        let (flushed, saved) = both(|| self.writer.flush(), || self.index.save(&self.writer));
+        let (flushed, saved) = join(|| self.writer.flush(), || self.index.save(&self.writer));
         flushed?;
         saved?;
         for tar in tars {

@@ -9,7 +9,7 @@ use crate::format::ContentHash;
 use crate::format::shard::IndexEntry;
 use crate::platform::FileExt;
 use crate::repository::{Result, refuse};
-use crate::spool::in_scratch;
+use crate::spool::scratch_error;
 
 const IN_MEMORY: usize = 12 << 20;
 
@@ -28,7 +28,7 @@ struct Memory {
 
 impl Table {
     pub(super) fn new(folder: &Path) -> Result<Self> {
-        let file = tempfile::tempfile_in(folder).map_err(in_scratch)?;
+        let file = tempfile::tempfile_in(folder).map_err(scratch_error)?;
         Ok(Self { file, memory: RwLock::default() })
     }
 
@@ -47,7 +47,7 @@ impl Table {
         }
         let offset = (start - memory.bytes.len()) as u64;
         drop(memory);
-        self.file.write_all_at(packed, offset).map_err(in_scratch)?;
+        self.file.write_all_at(packed, offset).map_err(scratch_error)?;
         Ok(first_slot)
     }
 
@@ -72,7 +72,7 @@ impl Table {
             packed.copy_from_slice(&memory.bytes[start..start + packed.len()]);
         } else {
             let offset = (start - memory.bytes.len()) as u64;
-            self.file.read_exact_at(packed, offset).map_err(in_scratch)?;
+            self.file.read_exact_at(packed, offset).map_err(scratch_error)?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use parking_lot::Mutex;
 use rusqlite::OptionalExtension;
 
-use crate::database::{Disposable, seal, unseal};
+use crate::database::{CacheDatabase, add_checksum, verify_checksum};
 
 const SCHEMA: &str =
     "CREATE TABLE IF NOT EXISTS blobs (name TEXT PRIMARY KEY, version TEXT NOT NULL, value BLOB NOT NULL)";
@@ -24,7 +24,7 @@ pub(in crate::repository) struct CacheEntry {
 }
 
 struct Inner {
-    database: Disposable,
+    database: CacheDatabase,
     /// By name. The values have their checksums already.
     unwritten: HashMap<String, CacheEntry>,
     unwritten_bytes: usize,
@@ -32,19 +32,19 @@ struct Inner {
 
 impl Cache {
     pub fn open(path: &Path) -> Self {
-        Self::new(Disposable::open(path, SCHEMA))
+        Self::new(CacheDatabase::open(path, SCHEMA))
     }
 
     pub fn open_read_only(path: &Path) -> Self {
-        Self::new(Disposable::read_only(path))
+        Self::new(CacheDatabase::read_only(path))
     }
 
     /// A cache that starts empty and is not kept.
     pub fn temporary() -> Self {
-        Self::new(Disposable::scratch(SCHEMA))
+        Self::new(CacheDatabase::scratch(SCHEMA))
     }
 
-    fn new(database: Disposable) -> Self {
+    fn new(database: CacheDatabase) -> Self {
         Self(Mutex::new(Inner { database, unwritten: HashMap::new(), unwritten_bytes: 0 }))
     }
 
@@ -55,14 +55,14 @@ impl Cache {
 
     pub fn get_any_version(&self, name: &str) -> Option<CacheEntry> {
         let mut entry = self.0.lock().find(name)?;
-        let length = unseal(name.as_bytes(), &entry.value)?.len();
+        let length = verify_checksum(name.as_bytes(), &entry.value)?.len();
         let checksum_length = entry.value.len() - length;
         entry.value.drain(..checksum_length);
         Some(entry)
     }
 
     pub fn put(&self, name: &str, version: &str, value: &[u8]) {
-        let entry = CacheEntry { version: version.to_owned(), value: seal(name.as_bytes(), value) };
+        let entry = CacheEntry { version: version.to_owned(), value: add_checksum(name.as_bytes(), value) };
         let mut inner = self.0.lock();
         inner.unwritten_bytes += name.len() + entry.value.len();
         inner.unwritten.insert(name.to_owned(), entry);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::reader::{Tree, read_segment_list};
 use crate::format::filetree::Child;
-use crate::format::path::DEEPEST;
+use crate::format::path::MAX_DEPTH;
 use crate::format::snapshot::Snapshot;
 use crate::format::{SegmentHash, TreeHash};
 use crate::repository::{BlobId, Damage, Error, Reader, Result};
@@ -79,7 +79,7 @@ impl EntryCounter<'_> {
         if let Some(entries) = self.counted.get(&tree) {
             return Ok(*entries);
         }
-        if depth > DEEPEST {
+        if depth > MAX_DEPTH {
             return Ok(u64::MAX);
         }
         let mut entries = 0u64;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use crate::format::attributes::{self, Line, Segment};
 use crate::format::filetree::{self, Child};
-use crate::format::path::DEEPEST;
+use crate::format::path::MAX_DEPTH;
 use crate::format::{Malformed, SegmentHash, TreeHash};
-use crate::parallel::spreading;
+use crate::parallel::traverse;
 use crate::repository::{BlobId, Damage, Error, Reader, Result};
 use crate::spool::{Spill, Spilled};
 
@@ -24,8 +24,8 @@ impl Tree {
     /// `depth` counts the folders above it. The limit on that ends a walk of trees that name each other in a circle.
     pub(super) fn read(reader: &Reader, hash: TreeHash, depth: usize) -> Result<Self> {
         let blob = BlobId::Tree(hash);
-        if depth > DEEPEST {
-            return Err(Damage::corrupt(blob, format!("it lies deeper than the limit of {DEEPEST} folders")).into());
+        if depth > MAX_DEPTH {
+            return Err(Damage::corrupt(blob, format!("it lies deeper than the limit of {MAX_DEPTH} folders")).into());
         }
         let text = read_verified(reader, &blob, hash.0, filetree::LIMIT)?;
         Ok(Self { hash, text, line: Vec::new() })
@@ -146,7 +146,7 @@ pub(super) fn read_in_parallel<T: Send>(
         Ok(())
     };
     let found_damage = Mutex::new(Vec::new());
-    spreading(reader.profile.small_requests, roots, |folder| {
+    traverse(reader.profile.small_requests, roots, |folder| {
         let mut subfolders = Vec::new();
         match read_folder(&folder, &mut subfolders) {
             Ok(()) => {}

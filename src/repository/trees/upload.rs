@@ -11,7 +11,7 @@ use crate::platform::FileExt;
 use crate::repository::blobs::{BodyWriter, Threads};
 use crate::repository::chunks::ChunkWriter;
 use crate::repository::{BlobId, Reader, Result};
-use crate::spool::{Spill, Spilled, in_scratch};
+use crate::spool::{Spill, Spilled, scratch_error};
 use crate::store::{Condition, WriteOptions};
 
 /// A longer text goes up by itself.
@@ -140,7 +140,7 @@ fn stored_hashes<H: From<[u8; 32]> + Eq + Hash>(reader: &Reader, prefix: &'stati
 fn pieces(file: &File, size: u64) -> impl Iterator<Item = io::Result<Vec<u8>>> {
     (0..size).step_by(PIECE).map(move |start| {
         let mut piece = vec![0; PIECE.min((size - start) as usize)];
-        file.read_exact_at(&mut piece, start).map_err(in_scratch)?;
+        file.read_exact_at(&mut piece, start).map_err(scratch_error)?;
         Ok(piece)
     })
 }

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use super::reader::{Folder, read_in_parallel, read_segment, read_segment_list};
 use super::walk::MOST_SEGMENTS_IN_FLIGHT;
 use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
-use crate::bits::Bits;
+use crate::bits::BitSet;
 use crate::cost::Volume;
 use crate::format::filetree::Child;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, SegmentHash, TreeHash};
-use crate::parallel::{ahead, map_in_flight};
+use crate::parallel::{map_in_flight, prefetch};
 use crate::repository::index::Lookup;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::{Damage, Error, Index, Reader, Result};
@@ -26,7 +26,7 @@ pub(crate) struct Usage {
     pub trees: HashSet<TreeHash>,
     pub segments: HashSet<SegmentHash>,
     /// The index entries, by their slots.
-    slots: Bits,
+    slots: BitSet,
     /// The distinct contents that are needed from each chunk.
     pub chunks: BTreeMap<ChunkHash, Volume>,
     /// The distinct contents that the index has.
@@ -150,7 +150,7 @@ impl Usage {
             }
             Ok(entries)
         };
-        ahead(next_batch, |entries| -> Result<()> {
+        prefetch(next_batch, |entries| -> Result<()> {
             for entry in &entries {
                 let indexed = self.add_entry(index, entry)?;
                 visit(entry, indexed);

@@ -17,7 +17,7 @@ use crate::format::path::{PathKey, TreePathBuf};
 use crate::format::snapshot::Snapshot;
 use crate::format::{SegmentHash, TreeHash};
 use crate::monitor::Severity;
-use crate::parallel::{both, in_flight};
+use crate::parallel::{in_flight, join};
 use crate::platform::Kind;
 use crate::repository::{Damage, Error, Reader, Result};
 
@@ -183,7 +183,7 @@ impl Walk {
         let limit = reader.profile.small_requests.min(MOST_SEGMENTS_IN_FLIGHT);
         let roots = vec![Folder::root(self.root, PathKey::default())];
         let (fetched_segments, fetched_trees) =
-            both(|| in_flight(limit, segments, fetch_segment), || read_in_parallel(reader, roots, enter));
+            join(|| in_flight(limit, segments, fetch_segment), || read_in_parallel(reader, roots, enter));
         fetched_segments?;
         fetched_trees?;
         Ok(self)
@@ -264,7 +264,7 @@ impl Walk {
         let tree_line = self.next_tree_line.take_if(|line| attributes_key.is_none_or(|key| line.key <= *key));
         let Some(TreeLine { key, path, child }) = tree_line else {
             let Line { key, path, record } = self.attribute_lines.pop_front()?;
-            return Some(Entry { key, path: path.into(), kind: record.kind, child: None, record: Some(record) });
+            return Some(Entry { key, path, kind: record.kind, child: None, record: Some(record) });
         };
         let kind = match child {
             Child::Folder(_) => Kind::Folder,
@@ -274,7 +274,7 @@ impl Walk {
         if let Some(line) = self.attribute_lines.pop_front_if(|line| line.key == entry.key)
             && line.record.kind == kind
         {
-            entry.path = line.path.into();
+            entry.path = line.path;
             entry.record = Some(line.record);
         }
         Some(entry)

@@ -10,7 +10,7 @@ use super::recorder::Recorder;
 use super::source_error;
 use crate::format::attributes::{Mark, Record};
 use crate::format::path::{PathKey, TreePath};
-use crate::platform::{self, Attributes, Beneath, Kind};
+use crate::platform::{self, Attributes, FolderCursor, Kind};
 use crate::repository::Result;
 use crate::repository::chunks::Placement;
 use crate::repository::trees::{Entry, WalkItem};
@@ -56,7 +56,7 @@ impl Carrier<'_> {
     /// Keeps the files under a folder that is not scanned, as long as only their pointers are there. `folder` is
     /// its last entry, unless it has been recorded already.
     pub(super) fn keep_lone_pointers(&mut self, location: &EntryLocation, folder: Option<Entry>) -> Result<()> {
-        let mut folders = Beneath::new(Arc::new(self.context.source.open().map_err(source_error)?));
+        let mut folders = FolderCursor::new(Arc::new(self.context.source.open().map_err(source_error)?));
         // The folders above the current entry, each recorded only once a file needs it.
         let mut unrecorded = Vec::from_iter(folder);
         self.for_each_under(location, |carrier, entry| {
@@ -141,7 +141,7 @@ fn private_record(entry: &Entry, size: u64) -> Record {
 }
 
 /// Where the folder cannot be read, a file is taken to be what it was last time.
-fn is_lone_pointer(folders: &mut Beneath, entry: &Entry) -> bool {
+fn is_lone_pointer(folders: &mut FolderCursor, entry: &Entry) -> bool {
     match has_pointer_and_no_file(folders, &entry.path) {
         Ok(is_lone) => is_lone,
         Err(error) if platform::is_absence(&error) => false,
@@ -149,7 +149,7 @@ fn is_lone_pointer(folders: &mut Beneath, entry: &Entry) -> bool {
     }
 }
 
-fn has_pointer_and_no_file(folders: &mut Beneath, path: &TreePath) -> io::Result<bool> {
+fn has_pointer_and_no_file(folders: &mut FolderCursor, path: &TreePath) -> io::Result<bool> {
     let (dir, name) = folders.parent_of(path)?;
     let has_pointer = dir.stat_if_present(&PointerFile::name_for(name, None))?.is_some();
     Ok(has_pointer && dir.stat_if_present(name)?.is_none())

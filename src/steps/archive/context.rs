@@ -9,7 +9,7 @@ use crate::repository::Writer;
 use crate::repository::chunks::{ChunkWriter, Packer};
 use crate::source::Source;
 use crate::source::hash_cache::HashCache;
-use crate::source::verdict::{Ladder, Reliance};
+use crate::source::verdict::{CacheTrust, ReusePolicy};
 
 pub(super) struct RunContext {
     pub options: Options,
@@ -17,19 +17,19 @@ pub(super) struct RunContext {
     pub chunks: Arc<ChunkWriter>,
     pub packer: Packer,
     pub hash_cache: HashCache,
-    pub ladder: Ladder,
+    pub reuse_policy: ReusePolicy,
     pub linked_reads: LinkedReads,
 }
 
 impl RunContext {
     pub(super) fn new(chunks: Arc<ChunkWriter>, options: &Options, source: Source) -> Self {
         let writer = &chunks.writer;
-        let reliance = if options.fast_hash {
-            Reliance::FastHash
+        let cache_trust = if options.fast_hash {
+            CacheTrust::FastHash
         } else if options.watched_changes.is_some() {
-            Reliance::Signals
+            CacheTrust::Signals
         } else {
-            Reliance::None
+            CacheTrust::None
         };
         let now = writer.monitor.clock.now().as_second();
         let hash_cache_file = writer.state.hash_cache_file(&options.job, &options.source);
@@ -38,7 +38,7 @@ impl RunContext {
             source,
             packer: Packer::new(&chunks, writer.settings.tier),
             hash_cache: HashCache::open(&hash_cache_file, writer.state.is_read_only()),
-            ladder: Ladder { reliance, rehash_after: options.rehash_after, now },
+            reuse_policy: ReusePolicy { cache_trust, rehash_after: options.rehash_after, now },
             linked_reads: LinkedReads::default(),
             chunks,
         }

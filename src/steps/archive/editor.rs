@@ -12,10 +12,10 @@ use crate::format::path::TreePathBuf;
 use crate::format::{ContentHash, pointer};
 use crate::monitor::Severity;
 use crate::parallel::map_in_flight;
-use crate::platform::{self, Beneath, Dir};
+use crate::platform::{self, Dir, FolderCursor};
 use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
-use crate::source::removal::{self, Candidate, KeptBecause, Refusal, Undo};
+use crate::source::removal::{self, Candidate, KeptBecause, Refusal, RemovalRecovery};
 
 /// A program that opens a file of a group to write to it must wait until the whole group has been read.
 const GROUP_BYTES: u64 = 16 << 20;
@@ -42,11 +42,11 @@ pub(super) fn for_run(context: &RunContext, root: Arc<Dir>) -> Box<dyn SourceEdi
 }
 
 /// What lets a scan give back their names to the files that a killed removal had set aside.
-pub(super) fn removal_recovery(context: &RunContext) -> Option<Undo> {
+pub(super) fn removal_recovery(context: &RunContext) -> Option<RemovalRecovery> {
     if context.options.dry_run {
         return None;
     }
-    Some(Undo { hasher: context.writer().hasher().clone(), monitor: context.monitor().clone() })
+    Some(RemovalRecovery { hasher: context.writer().hasher().clone(), monitor: context.monitor().clone() })
 }
 
 struct DryRunEditor;
@@ -125,7 +125,7 @@ impl RealEditor<'_> {
         files: &[&'f ArchivedFile],
         confirmed: &HashSet<ContentHash>,
     ) -> Result<Vec<Removal<'f>>> {
-        let mut folders = Beneath::new(self.root.clone());
+        let mut folders = FolderCursor::new(self.root.clone());
         let mut candidates = Vec::new();
         for file in files {
             candidates.push(self.candidate(&mut folders, file, confirmed));
@@ -136,7 +136,7 @@ impl RealEditor<'_> {
 
     fn candidate<'f>(
         &self,
-        folders: &mut Beneath,
+        folders: &mut FolderCursor,
         file: &'f ArchivedFile,
         confirmed: &HashSet<ContentHash>,
     ) -> Result<Candidate<'f>, Refusal> {

@@ -7,7 +7,7 @@ use super::context::RunContext;
 use super::stages::{BATCH_ENTRIES, Batch, Examined, Footprint, HashedFile, Ingested, StaleRows, UnreadFile};
 use crate::format::attributes::Record;
 use crate::format::path::PathKey;
-use crate::parallel::Ordered;
+use crate::parallel::OrderedMap;
 use crate::platform::{self, Attributes, FileSystem, Kind, Stat};
 use crate::repository::Result;
 use crate::source::hash_cache::CacheRow;
@@ -40,7 +40,7 @@ pub(super) fn batches(
     let weighed = scanned.map(|batch| (1, batch));
     let batches_ahead = (platform::cores() * BATCHES_AHEAD_PER_CORE).min(MOST_BATCHES_AHEAD);
     let context = context.clone();
-    Ordered::new(weighed, batches_ahead as u64, move |scanned| examine_batch(&context, scanned))
+    OrderedMap::new(weighed, batches_ahead as u64, move |scanned| examine_batch(&context, scanned))
 }
 
 fn next_items(scan: &mut Scan) -> Vec<(EntryLocation, ScanEntry)> {
@@ -111,7 +111,7 @@ fn examine_file(
     cached: Option<CacheRow>,
 ) -> Result<Examined> {
     let is_native = location.file_system == FileSystem::Native;
-    let mut verdict = context.ladder.judge(&location.key, &stat, is_native, cached.as_ref());
+    let mut verdict = context.reuse_policy.judge(&location.key, &stat, is_native, cached.as_ref());
     if verdict.reuses()
         && let Some(changed) = &context.options.watched_changes
         && changed.contains(&*platform::os_path(&location.path))

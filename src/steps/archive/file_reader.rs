@@ -14,7 +14,7 @@ use crate::repository::{self, Result};
 use crate::source::hash_cache::CacheRow;
 use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, ReadError, Retain, Retained, SourceFile};
 use crate::source::scan::EntryLocation;
-use crate::source::verdict::{Reliance, Verdict, is_racy};
+use crate::source::verdict::{CacheTrust, Verdict, is_racy};
 
 /// How often a file that changes under us is read before it is left out.
 const TRIES: usize = 3;
@@ -127,7 +127,7 @@ impl FileReader<'_> {
             && awaits_fingerprint
             && reading::is_sampled(stat.size)
         {
-            if source.fingerprint()? != Some(cached.fingerprint) || !source.held_still()? {
+            if source.fingerprint()? != Some(cached.fingerprint) || !source.is_unchanged()? {
                 return Ok(None);
             }
             let row = CacheRow { stat, native, racy, sampled: true, has_xattrs, sparse, ..cached };
@@ -155,7 +155,7 @@ impl FileReader<'_> {
             content,
             fingerprint,
             fingerprint_version: FINGERPRINT_VERSION,
-            verified: context.ladder.now,
+            verified: context.reuse_policy.now,
             sampled: false,
             has_xattrs,
             sparse,
@@ -180,7 +180,7 @@ impl FileReader<'_> {
                 self.count(length);
             }
         })?;
-        if !source.held_still()? {
+        if !source.is_unchanged()? {
             return Ok(None);
         }
         if hashed.is_none() {
@@ -249,7 +249,7 @@ impl FileReader<'_> {
     fn is_cached(&self, row: &CacheRow) -> bool {
         let Some(cached) = self.cached else { return false };
         let is_recent = (0..DAY_SECONDS).contains(&(row.verified - cached.verified));
-        if self.context.ladder.reliance == Reliance::None && is_recent {
+        if self.context.reuse_policy.cache_trust == CacheTrust::None && is_recent {
             return CacheRow { verified: cached.verified, ..*row } == cached;
         }
         *row == cached

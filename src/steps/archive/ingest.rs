@@ -7,7 +7,7 @@ use super::file_reader;
 use super::grouping::{self, Group, Groups};
 use super::pack::GroupPacker;
 use super::stages::{Batch, Examined, Ingested};
-use crate::parallel::Ordered;
+use crate::parallel::OrderedMap;
 use crate::repository::Result;
 
 /// Reads ahead as far as a budget of memory allows.
@@ -19,7 +19,7 @@ pub(super) fn batches(
     let context = context.clone();
     let ingest = move |group: Result<Group>| ingest_group(&context, group?);
     // A group can take long, and must not keep the next entries from being examined.
-    Ordered::new(groups, grouping::budget(), ingest).on_own_threads()
+    OrderedMap::new(groups, grouping::budget(), ingest).on_own_threads()
 }
 
 fn ingest_group(context: &RunContext, group: Group) -> Result<Batch<Ingested>> {

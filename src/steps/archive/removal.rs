@@ -8,7 +8,7 @@ use super::task::ArchivedFile;
 use super::{OnDisk, Report};
 use crate::format::path::PathKey;
 use crate::monitor::Severity;
-use crate::platform::{Beneath, Dir, FileTime, Stat};
+use crate::platform::{Dir, FileTime, FolderCursor, Stat};
 use crate::repository;
 use crate::source::removal::{KeptBecause, QUIET_WITHOUT_PROOF, Refusal};
 use crate::source::secrets::Secrets;
@@ -18,7 +18,7 @@ const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) struct RemovalPolicy<'a> {
     context: &'a RunContext,
-    folders: Beneath,
+    folders: FolderCursor,
     secrets: Secrets,
 }
 
@@ -26,7 +26,7 @@ impl<'a> RemovalPolicy<'a> {
     pub(super) fn new(context: &'a RunContext, root: Arc<Dir>) -> Self {
         let writer = context.writer();
         let secrets = Secrets::new(&context.options.own_files, secrets_of(&writer.options), writer.hasher());
-        Self { context, folders: Beneath::new(root), secrets }
+        Self { context, folders: FolderCursor::new(root), secrets }
     }
 
     /// The checks that come before a file's pointer is written. `None` if it passes them.

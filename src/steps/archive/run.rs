@@ -8,7 +8,7 @@ use super::context::RunContext;
 use super::{Options, Report, follow_up, guards};
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
-use crate::parallel::both;
+use crate::parallel::join;
 use crate::repository::chunks::health::{self, ChunkListing, ListingInterval};
 use crate::repository::chunks::{ChunkWriter, Deduplicate, Placement};
 use crate::repository::snapshots::{self, History, StoredSnapshot};
@@ -90,7 +90,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
 fn open_chunk_writer(writer: &Arc<Writer>, options: &Options) -> Result<Arc<ChunkWriter>> {
     let index = Index::open(writer)?;
     let interval = if options.watched_changes.is_some() { ListingInterval::Weekly } else { ListingInterval::EveryRun };
-    let (listing, loaded) = both(|| ChunkListing::take_if_due(writer, interval), || index.require_all());
+    let (listing, loaded) = join(|| ChunkListing::take_if_due(writer, interval), || index.require_all());
     loaded?;
     let bad_chunks = health::bad_chunks(writer, &index, listing?.as_ref())?;
     if !bad_chunks.is_empty() {

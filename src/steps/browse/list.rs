@@ -13,7 +13,7 @@ use crate::format::attributes::Mark;
 use crate::format::path::{PathKey, TreePath};
 use crate::format::shard::IndexEntry;
 use crate::monitor::{Monitor, Severity};
-use crate::parallel::ahead;
+use crate::parallel::prefetch;
 use crate::platform::{Dir, Kind};
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
@@ -105,7 +105,7 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor,
         }
         Ok(())
     };
-    match ahead(next_batch, emit_batch) {
+    match prefetch(next_batch, emit_batch) {
         Ok(()) if !batches.has_found_top => Err(typed_paths::not_found(&batches.walk, stored, &top)),
         Ok(()) | Err(EarlyEnd::Closed) => Ok(()),
         Err(EarlyEnd::Failed(error)) => Err(error),

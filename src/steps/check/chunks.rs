@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::findings::Findings;
 use super::report::Remedy;
-use crate::bits::Bits;
+use crate::bits::BitSet;
 use crate::cost::Volume;
 use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
@@ -156,7 +156,7 @@ struct Listing {
     /// The tars that thin chunks lead to, apart from those of `diverging`.
     thin_parents: HashSet<ChunkHash>,
     /// The slots of the tar members that have a blob under their own hash.
-    members_with_blob: Bits,
+    members_with_blob: BitSet,
     /// Thin chunks that name another tar than the index does, each with the tar that it names.
     diverging: Vec<ThinChunk>,
     /// Thin chunks that have no metadata, each with the tar that the index names.

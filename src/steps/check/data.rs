@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use parking_lot::Mutex;
 
 use super::chunks::{ChunkCheck, IndexedChunk};
-use crate::bits::Bits;
+use crate::bits::BitSet;
 use crate::cost::Volume;
 use crate::format::ChunkHash;
 use crate::monitor::Counter;
@@ -22,7 +22,7 @@ use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 pub(super) struct DataCheck {
     pub read: Volume,
     /// The index entries whose content was read and had the right hash.
-    pub verified_slots: Bits,
+    pub verified_slots: BitSet,
     pub damage: BTreeMap<ChunkHash, Damage>,
 }
 

@@ -8,7 +8,7 @@ use super::findings::Findings;
 use super::report::{Remedy, Report};
 use super::snapshots::{self, TreeCheck};
 use crate::format::ContentHash;
-use crate::parallel::both;
+use crate::parallel::join;
 use crate::repository::index::Lookup;
 use crate::repository::open::keys;
 use crate::repository::snapshots::History;
@@ -27,7 +27,7 @@ pub(super) fn run(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Report
     findings.add_all(&index.load_all()?, Remedy::Repair);
     let chunks = ChunkCheck::run(reader, &index, &mut findings)?;
 
-    let (data, trees) = both(
+    let (data, trees) = join(
         || data::check(reader, &index, &chunks, read_data),
         || snapshots::check_trees(reader, &index, &history, &chunks),
     );

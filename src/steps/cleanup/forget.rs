@@ -17,7 +17,7 @@ use crate::steps::repair;
 
 /// What would be lost with a snapshot.
 #[derive(Default)]
-pub(crate) struct Stakes {
+pub(crate) struct FilesAtRisk {
     pub snapshot: String,
     pub paths: Vec<TreePathBuf>,
     /// Part of the snapshot cannot be read, so there may be more paths.
@@ -26,7 +26,7 @@ pub(crate) struct Stakes {
     pub is_protected: bool,
 }
 
-impl Stakes {
+impl FilesAtRisk {
     fn is_empty(&self) -> bool {
         self.paths.is_empty() && !self.is_partial && !self.is_protected
     }
@@ -51,7 +51,7 @@ pub(crate) fn forget(
     repository: &Repository,
     job: Option<&str>,
     id: &str,
-    consent: &dyn Fn(&Stakes) -> bool,
+    consent: &dyn Fn(&FilesAtRisk) -> bool,
     monitor: &Monitor,
 ) -> Result<Forgotten> {
     let lock = repository.lock(CacheMode::Cached, monitor)?;
@@ -144,7 +144,7 @@ fn only_match<'a>(names: impl Iterator<Item = &'a String>, id: &str) -> Result<O
     Ok(matches.pop())
 }
 
-fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapshot) -> Result<Stakes> {
+fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapshot) -> Result<FilesAtRisk> {
     let mut kept = history.of_job(history.job_of(stored));
     kept.retain(|other| other.is_kept());
     let position = kept.iter().position(|other| other.name == stored.name).unwrap_or(0);
@@ -169,7 +169,7 @@ fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapsho
     let mut origins = kept.iter().filter_map(|other| other.origin());
     let is_protected = origins.any(|origin| origin.protects.contains(&stored.name));
     let paths = files.into_iter().map(|file| file.path).collect();
-    Ok(Stakes { snapshot: stored.name.clone(), paths, is_partial, is_protected })
+    Ok(FilesAtRisk { snapshot: stored.name.clone(), paths, is_partial, is_protected })
 }
 
 /// Why the snapshot would not restore in full, as far as listings can tell.

@@ -21,7 +21,7 @@ use crate::repository::chunks::{ChunkWriter, Deduplicate};
 use crate::repository::snapshots::revision::read_despite_writers;
 use crate::repository::{CacheMode, Index, Repository, Result};
 
-pub(crate) use forget::{Forgotten, Stakes, Undone, forget, undo};
+pub(crate) use forget::{FilesAtRisk, Forgotten, Undone, forget, undo};
 pub(crate) use report::Report;
 pub(crate) use retention::RetentionPolicy;
 

@@ -7,7 +7,7 @@ use super::Session;
 use super::plan::Task;
 use super::set_attributes::{attributes_at, set_attributes, set_attributes_at};
 use super::wanted::{Differences, WantedAttributes};
-use crate::platform::{self, Attributes, Beneath, Dir, Kind};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Kind};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 
@@ -19,7 +19,7 @@ struct Mismatch {
 
 /// Names each difference, or with `--overwrite` puts it right.
 pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     for task in tasks.into_items()? {
         session.monitor().stop.check()?;
         let task = task?;
@@ -33,7 +33,7 @@ pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) 
 
 /// Reports what `reconcile` would, and changes nothing.
 pub(super) fn compare(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     for task in tasks.into_items()? {
         session.monitor().stop.check()?;
         let task = task?;
@@ -45,7 +45,7 @@ pub(super) fn compare(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) ->
 }
 
 /// Returns the file's folder.
-fn reconcile_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<Arc<Dir>> {
+fn reconcile_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<Arc<Dir>> {
     let (dir, name) = cursor.parent_of(&task.path)?;
     if let Some(mismatch) = examine(session, &dir, name, task)? {
         mend(session, &dir, name, task, &mismatch)?;
@@ -54,7 +54,7 @@ fn reconcile_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Re
     Ok(dir)
 }
 
-fn compare_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<()> {
+fn compare_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<()> {
     let (dir, name) = cursor.parent_of(&task.path)?;
     if examine(session, &dir, name, task)?.is_some() {
         session.note_identical(&task.path);
@@ -106,7 +106,7 @@ fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task, mismatch: &
 /// Whoever wrote the file may not have synced it.
 fn sync_if_needed(dir: &Dir, task: &Task) -> io::Result<()> {
     let is_file = task.wanted.record().is_none_or(|record| record.kind == Kind::File);
-    if is_file && !dir.syncs_as_a_whole() {
+    if is_file && !dir.has_reliable_syncfs() {
         dir.open_file(task.path.file_name())?.sync_all()?;
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::plan::Task;
 use super::set_attributes::set_attributes;
 use crate::format::path::TreePath;
 use crate::monitor::Counter;
-use crate::platform::{self, Beneath, Dir, Publisher, Staged};
+use crate::platform::{self, Dir, FolderCursor, Publisher, Staged};
 use crate::repository::{Context, Result};
 
 /// From this size on, a file is sent to the disk at once and then dropped from the page cache.
@@ -25,7 +25,7 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct FileWriter<'a> {
     session: &'a Session,
     root: Arc<Dir>,
-    cursor: Beneath,
+    cursor: FolderCursor,
     publisher: Publisher,
     /// In the publisher's order.
     unpublished: Vec<UnpublishedFile>,
@@ -50,7 +50,7 @@ impl<'a> FileWriter<'a> {
         Self {
             session,
             root: root.clone(),
-            cursor: Beneath::new(root.clone()),
+            cursor: FolderCursor::new(root.clone()),
             publisher: Publisher::new(root.clone()),
             unpublished: Vec::new(),
             unpublished_path_bytes: 0,

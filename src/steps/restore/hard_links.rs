@@ -8,7 +8,7 @@ use super::Session;
 use super::file_writer::FileWriter;
 use super::plan::{LinkTask, Task};
 use crate::format::path::TreePath;
-use crate::platform::{self, Beneath, Dir};
+use crate::platform::{self, Dir, FolderCursor};
 use crate::repository::Result;
 use crate::spool::Spool;
 
@@ -19,7 +19,7 @@ enum LinkOutcome {
 }
 
 pub(super) fn create(session: &Session, root: &Arc<Dir>, links: Spool<LinkTask>) -> Result<()> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     let mut writer = FileWriter::new(session, root);
     for link in links.into_items()? {
         session.monitor().stop.check()?;
@@ -51,7 +51,7 @@ fn report_missing_original(session: &Session, path: &TreePath, size: u64) {
     }
 }
 
-fn try_link(session: &Session, cursor: &mut Beneath, task: &Task, original: &TreePath) -> io::Result<LinkOutcome> {
+fn try_link(session: &Session, cursor: &mut FolderCursor, task: &Task, original: &TreePath) -> io::Result<LinkOutcome> {
     let (original_dir, original_name) = cursor.parent_of(original)?;
     let (dir, name) = session.parent_for_new(cursor, &task.path)?;
     let linked = dir.create_temporary(name, |temporary| dir.create_hard_link(temporary, &original_dir, original_name));

@@ -58,7 +58,7 @@ impl FileSystems {
 
     /// If the probe fails, the file system is taken to have no limits, so that every difference is reported.
     pub fn limits(&self, dir: &Arc<Dir>) -> Limits {
-        if dir.is_native() {
+        if dir.keeps_attributes() {
             return Limits::NONE;
         }
         if !self.may_probe {

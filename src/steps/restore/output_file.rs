@@ -60,7 +60,7 @@ impl<'a> OutputFile<'a> {
                 return;
             }
             buffer.clear();
-            match platform::read_onto(original, self.length, COPY_PIECE, &mut buffer) {
+            match platform::append_read_at(original, self.length, COPY_PIECE, &mut buffer) {
                 Ok(0) => return,
                 Ok(_) => self.write(&buffer),
                 Err(error) => self.outcome = Err(error),

@@ -8,7 +8,7 @@ use super::file_writer::is_batch_full;
 use super::plan::PointerTask;
 use super::set_attributes::attributes_at;
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Beneath, Dir, Kind};
+use crate::platform::{Dir, FolderCursor, Kind};
 use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
 use crate::spool::Spool;
@@ -17,7 +17,7 @@ use crate::steps::listings::Listings;
 pub(super) fn write(session: &Session, root: &Arc<Dir>, tasks: Spool<PointerTask>) -> Result<()> {
     let mut stager = Stager {
         session,
-        cursor: Beneath::new(root.clone()),
+        cursor: FolderCursor::new(root.clone()),
         listings: Listings::new(root.clone()),
         writer: PointerWriter::new(root.clone()),
     };
@@ -49,7 +49,7 @@ fn report(session: &Session, pointer: &[u8], outcome: io::Result<()>) {
 
 struct Stager<'a> {
     session: &'a Session,
-    cursor: Beneath,
+    cursor: FolderCursor,
     listings: Listings,
     writer: PointerWriter,
 }

@@ -12,7 +12,7 @@ use super::wanted::Differences;
 use super::{Options, Report};
 use crate::format::path::{TreePath, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
-use crate::platform::{self, Beneath, Dir};
+use crate::platform::{self, Dir, FolderCursor};
 use crate::repository::chunks::Rehydrator;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::{Context, Reader, Result};
@@ -61,7 +61,11 @@ impl Session {
     }
 
     /// The folder in which to make `path`, and its name there. Every new name goes through this check.
-    pub fn parent_for_new<'a>(&self, cursor: &mut Beneath, path: &'a TreePath) -> io::Result<(Arc<Dir>, &'a [u8])> {
+    pub fn parent_for_new<'a>(
+        &self,
+        cursor: &mut FolderCursor,
+        path: &'a TreePath,
+    ) -> io::Result<(Arc<Dir>, &'a [u8])> {
         if self.is_under_failed_folder(path) {
             return Err(io::Error::new(io::ErrorKind::InvalidFilename, NO_FOLDER));
         }

@@ -60,7 +60,7 @@ fn is_sure_to_be_kept(wanted: &WantedAttributes, dir: &Dir) -> bool {
         Some(record) => i32::try_from(record.attributes.mtime.seconds).is_ok(),
         None => true,
     };
-    is_time_in_range && dir.is_native()
+    is_time_in_range && dir.keeps_attributes()
 }
 
 fn report_losses(session: &Session, task: &Task, dir: &Arc<Dir>, read_back: io::Result<Attributes>) {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::plan::Task;
 use super::session::{Session, is_disk_unwritable};
 use super::set_attributes::set_attributes_at;
-use crate::platform::{self, Beneath, Dir, Kind};
+use crate::platform::{self, Dir, FolderCursor, Kind};
 use crate::repository::Result;
 use crate::spool::Spool;
 
 pub(super) fn create(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     for task in tasks.into_items()? {
         session.monitor().stop.check()?;
         let task = task?;
@@ -22,7 +22,7 @@ pub(super) fn create(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> 
     Ok(())
 }
 
-fn create_one(session: &Session, cursor: &mut Beneath, task: &Task) -> io::Result<()> {
+fn create_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<()> {
     let Some(record) = task.wanted.record() else {
         return Err(io::Error::other("its attributes are lost"));
     };

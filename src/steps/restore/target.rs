@@ -42,7 +42,7 @@ fn create(target: &Path) -> io::Result<()> {
     for parent in target.ancestors().skip(1).take(new_folders) {
         // A folder that we may write to and not read cannot be opened.
         if let Ok(dir) = Dir::open(parent)
-            && !dir.syncs_as_a_whole()
+            && !dir.has_reliable_syncfs()
         {
             dir.sync()?;
         }

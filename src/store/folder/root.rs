@@ -22,7 +22,7 @@ pub(super) struct Mount {
     /// Inode numbers last, and no cache hides another host's writes.
     pub(super) is_native: bool,
     /// One sync of the file system makes every file durable.
-    pub(super) syncs_as_a_whole: bool,
+    pub(super) has_reliable_syncfs: bool,
     /// We run as the superuser, in another user's repository. That user must own what we create.
     is_foreign: bool,
 }
@@ -63,7 +63,7 @@ impl Root {
         };
         *self.mount.get_or_init(|| Mount {
             is_native: platform::file_system(&self.path).is_ok_and(|kind| kind == FileSystem::Native),
-            syncs_as_a_whole: dir.syncs_as_a_whole(),
+            has_reliable_syncfs: dir.has_reliable_syncfs(),
             is_foreign: owner::is_foreign(&self.path),
         })
     }

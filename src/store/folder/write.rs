@@ -92,7 +92,7 @@ impl FolderStore {
         }
         files.push(Unpublished { file: body, rename: body_rename });
 
-        if options.deferred && !options.fenced && self.root.mount().syncs_as_a_whole {
+        if options.deferred && !options.fenced && self.root.mount().has_reliable_syncfs {
             self.check_condition(name, &options.condition)?;
             self.defer(files.into_iter().map(|file| file.rename))?;
         } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder};
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Beneath, Dir, Stat};
+use crate::platform::{Dir, FolderCursor, Stat};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -22,7 +22,7 @@ pub(in crate::steps::restore) fn finish(
 ) -> Result<()> {
     let mut finisher = Finisher {
         session,
-        cursor: Beneath::new(root.clone()),
+        cursor: FolderCursor::new(root.clone()),
         latest_path: TreePathBuf::default(),
         ancestors: Vec::new(),
         file_systems: HashMap::new(),
@@ -35,7 +35,7 @@ pub(in crate::steps::restore) fn finish(
 
 struct Finisher<'a> {
     session: &'a Session,
-    cursor: Beneath,
+    cursor: FolderCursor,
     latest_path: TreePathBuf,
     /// The unfinished folders, from the root down to the latest one.
     ancestors: Vec<Ancestor>,
@@ -96,7 +96,7 @@ impl Finisher<'_> {
             LastStep::SetTime => self.set_time(&task, &dir, &stat),
             LastStep::SyncOnly => {}
         }
-        if !dir.syncs_as_a_whole() {
+        if !dir.has_reliable_syncfs() {
             dir.sync()?;
         }
         self.file_systems.entry(stat.device).or_insert(dir);

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder, UNFINISHED_MODE};
-use crate::platform::staging::blame_name;
-use crate::platform::{self, Attributes, Beneath, Dir, Stat};
+use crate::platform::staging::explain_name_error;
+use crate::platform::{self, Attributes, Dir, FolderCursor, Stat};
 use crate::repository::Result;
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -21,7 +21,7 @@ pub(in crate::steps::restore) fn create(
     root: &Arc<Dir>,
     folders: Spool<FolderTask>,
 ) -> Result<Spool<PreparedFolder>> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     let mut prepared = Spool::new(session.reader.state.scratch());
     for folder in folders.into_items()? {
         session.monitor().stop.check()?;
@@ -36,7 +36,7 @@ pub(in crate::steps::restore) fn create(
 
 /// Names the existing folders whose attributes a restore would leave wrong, and changes nothing.
 pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, folders: Spool<FolderTask>) -> Result<()> {
-    let mut cursor = Beneath::new(root.clone());
+    let mut cursor = FolderCursor::new(root.clone());
     for folder in folders.into_items()? {
         session.monitor().stop.check()?;
         let folder = folder?;
@@ -51,7 +51,7 @@ pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, fol
     Ok(())
 }
 
-fn prepare(session: &Session, cursor: &mut Beneath, folder: &FolderTask) -> io::Result<LastStep> {
+fn prepare(session: &Session, cursor: &mut FolderCursor, folder: &FolderTask) -> io::Result<LastStep> {
     let task = &folder.task;
     if !folder.exists {
         let (parent, name) = session.parent_for_new(cursor, &task.path)?;
@@ -62,7 +62,7 @@ fn prepare(session: &Session, cursor: &mut Beneath, folder: &FolderTask) -> io::
         // Without the exact name, what exists is another folder that is spelled almost alike.
         let has_appeared = error.kind() == io::ErrorKind::AlreadyExists && has_child(&parent, |child| child == name)?;
         if !has_appeared {
-            return Err(blame_name(error));
+            return Err(explain_name_error(error));
         }
     }
     let dir = cursor.folder(&task.path)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::ContentHash;
 use crate::format::shard::IndexEntry;
-use crate::platform::{self, Attributes, Beneath, Dir, Kind, Stat};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Stat};
 use crate::repository::trees::Entry;
 use crate::repository::{Damage, Error, Index, Reader, Result};
 use crate::source::reading::{ReadError, Retain, SourceFile};
@@ -52,7 +52,7 @@ pub(super) struct Inspector {
 
 impl Inspector {
     pub fn inspect_batch(&self, batch: Vec<Entry>) -> Result<Vec<InspectedEntry>> {
-        let mut cursor = self.root.clone().map(Beneath::new);
+        let mut cursor = self.root.clone().map(FolderCursor::new);
         let mut inspected = Vec::with_capacity(batch.len());
         for entry in batch {
             let state = match &mut cursor {
@@ -76,7 +76,7 @@ impl Inspector {
         }
     }
 
-    pub fn target_state(&self, cursor: &mut Beneath, entry: &Entry) -> Result<TargetState> {
+    pub fn target_state(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState> {
         match self.compare(cursor, entry) {
             Ok(state) => Ok(state),
             // Whatever is in the way of a folder is dealt with at that folder.
@@ -86,14 +86,14 @@ impl Inspector {
         }
     }
 
-    fn compare(&self, cursor: &mut Beneath, entry: &Entry) -> Result<TargetState, ReadError> {
+    fn compare(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState, ReadError> {
         let (dir, name) = cursor.parent_of(&entry.path).map_err(ReadError::Unreadable)?;
         let stat = dir.stat(name).map_err(ReadError::Unreadable)?;
         if stat.kind != entry.kind || !self.has_same_content(&dir, name, stat, entry)? {
             return Ok(TargetState::Different(stat.kind));
         }
         let has_same_attributes = has_same_attributes(&dir, name, &stat, entry);
-        let needs_own_sync = !dir.syncs_as_a_whole();
+        let needs_own_sync = !dir.has_reliable_syncfs();
         Ok(TargetState::Matching(ExistingEntry { stat, has_same_attributes, needs_own_sync }))
     }
 

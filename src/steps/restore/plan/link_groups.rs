@@ -10,7 +10,7 @@ use super::inspect::{ExistingEntry, Inspector, TargetState};
 use super::{LinkTask, Plan, Task};
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
-use crate::platform::{Beneath, FileId};
+use crate::platform::{FileId, FolderCursor};
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
@@ -80,7 +80,7 @@ impl LinkGroups {
         if selection.is_everything() || self.originals.values().all(Option::is_some) {
             return Ok(());
         }
-        let mut cursor = Beneath::new(root.clone());
+        let mut cursor = FolderCursor::new(root.clone());
         let mut walk = Walk::new(&inspector.reader, &stored.snapshot, Selection::default())?;
         while let Some(item) = walk.next_item()? {
             // Damage outside the selection can only cost a download.

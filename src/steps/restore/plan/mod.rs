@@ -14,7 +14,7 @@ use super::download_list::DownloadList;
 use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
-use crate::parallel::{Ordered, both};
+use crate::parallel::{OrderedMap, join};
 use crate::platform::{self, Dir};
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
@@ -122,7 +122,7 @@ pub(super) fn make(session: &Arc<Session>, stored: &StoredSnapshot, root: Option
     });
     let shared_inspector = inspector.clone();
     let inspect = move |batch: Result<Vec<Entry>>| shared_inspector.inspect_batch(batch?);
-    for batch in Ordered::new(batches, batches_ahead(reader), inspect) {
+    for batch in OrderedMap::new(batches, batches_ahead(reader), inspect) {
         for inspected in batch? {
             planner.add(inspected)?;
         }
@@ -145,7 +145,7 @@ fn prefetch(reader: &Arc<Reader>, index: &Index, stored: &StoredSnapshot, select
         Ok(())
     };
     let start_walk = || Walk::new(reader, &stored.snapshot, selection.clone())?.prefetched();
-    let (loaded, walk) = both(load_index, start_walk);
+    let (loaded, walk) = join(load_index, start_walk);
     loaded?;
     walk
 }
