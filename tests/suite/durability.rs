@@ -188,3 +188,18 @@ fn a_version_that_is_saved_after_the_last_check_is_not_removed() {
     assert_eq!(names_in(sandbox.source("")), ["first.txt", "first.txt.pointer.arius"]);
     assert_eq!(text_of(sandbox.source("first.txt")), "saved by an editor");
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_restored_file_whose_sync_failed_never_replaces_another() {
+    let vault = Vault::in_folder(PLAIN, "");
+    vault.write("photo", "archived");
+    vault.archive();
+    vault.write("photo", "edited since");
+    // The delay makes a sync fall due during the download. The kernel, too, reports a lost write to one sync only.
+    let options = "-e trace=utimensat,syncfs -e inject=utimensat:delay_exit=2100000 -e inject=syncfs:error=EIO:when=1";
+    let mut restore = under_strace(&vault, options, "restore plan.toml --to source --overwrite");
+    Background::start(&mut restore).wait().exits(1).says("cannot sync");
+    assert_eq!(names_in(vault.source("")), ["photo"]);
+    assert_eq!(text_of(vault.source("photo")), "edited since");
+}
