@@ -9,12 +9,14 @@ mod report;
 mod tables;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rusqlite::Connection;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::platform;
 use database::Database;
 pub(crate) use database::{NewerJournal, Saved};
 pub(crate) use job_state::JobState;
@@ -29,6 +31,8 @@ pub(crate) struct Journal {
     liveness_folder: PathBuf,
     /// The path under which the manifest's runs are recorded.
     manifest: Vec<u8>,
+    /// The path that the manifest was moved from. Its runs stay there until the next one is saved.
+    moved_from: Option<Vec<u8>>,
 }
 
 impl Journal {
@@ -40,6 +44,7 @@ impl Journal {
             database: Database::in_folder(state_dir),
             liveness_folder: state_dir.join("running"),
             manifest: manifest.as_os_str().as_encoded_bytes().into(),
+            moved_from: None,
         }
     }
 
@@ -51,10 +56,15 @@ impl Journal {
             return self;
         }
         for (path, recorded) in manifests {
-            if has_same_jobs(routes, &recorded) && is_gone_or_same_file(&path, &self.manifest) {
-                self.manifest = path;
-                break;
+            if !has_same_jobs(routes, &recorded) {
+                continue;
             }
+            match real_path(&path) {
+                Ok(old) if real_path(&self.manifest).is_ok_and(|new| new == old) => self.manifest = path,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => self.moved_from = Some(path),
+                _ => continue,
+            }
+            break;
         }
         self
     }
@@ -71,17 +81,24 @@ impl Journal {
 
     /// The job counts as watched while the result lives.
     pub(crate) fn announce_watcher(&self, job: &str) -> Result<LivenessFile> {
-        let name = self.watcher_prefix(job) + &record::new_id();
+        let name = watcher_prefix(&self.manifest, job) + &record::new_id();
         LivenessFile::create(&self.liveness_folder, &name)
     }
 
     pub(crate) fn is_watched(&self, job: &str) -> bool {
-        liveness::any_alive(&self.liveness_folder, &self.watcher_prefix(job))
+        let is_watched_as =
+            |manifest: &[u8]| liveness::any_alive(&self.liveness_folder, &watcher_prefix(manifest, job));
+        is_watched_as(&self.manifest) || self.moved_from.as_deref().is_some_and(is_watched_as)
     }
 
     /// Records a run as it now stands.
     pub(crate) fn save(&self, run: &Run) -> Result<Saved> {
         self.database.write(|connection| {
+            // Left under a path that is gone, the runs would pass to the next copy of the manifest.
+            let recorded_path = self.recorded_path(connection)?;
+            if recorded_path != self.manifest {
+                tables::move_manifest(connection, recorded_path, &self.manifest)?;
+            }
             tables::save_run(connection, &self.manifest, run)?;
             if run.finished.is_some() {
                 let state = tables::load_job_state(connection, &self.manifest, &run.job)?;
@@ -102,14 +119,16 @@ impl Journal {
     }
 
     pub(crate) fn job_state(&self, job: &str) -> Result<JobState> {
-        let state = self.database.read(|connection| tables::load_job_state(connection, &self.manifest, job))?;
+        let state = self
+            .database
+            .read(|connection| tables::load_job_state(connection, self.recorded_path(connection)?, job))?;
         Ok(state.unwrap_or_default())
     }
 
     /// Tells a run under way from one whose process died. That must happen inside the transaction:
     /// outside it, a run could finish in between, and be taken for interrupted.
     fn load_runs(&self, connection: &Connection, job: Option<&str>, limit: u32) -> rusqlite::Result<Vec<Run>> {
-        let mut runs = tables::load_runs(connection, &self.manifest, job, limit)?;
+        let mut runs = tables::load_runs(connection, self.recorded_path(connection)?, job, limit)?;
         for run in &mut runs {
             if run.outcome != Outcome::Running {
                 continue;
@@ -122,9 +141,12 @@ impl Journal {
         Ok(runs)
     }
 
-    fn watcher_prefix(&self, job: &str) -> String {
-        let identity = [&self.manifest, job.as_bytes()].join(&0);
-        format!("watch-{:016x}-", xxh3_64(&identity))
+    /// The path under which the runs are now.
+    fn recorded_path(&self, connection: &Connection) -> rusqlite::Result<&[u8]> {
+        match &self.moved_from {
+            Some(former) if !tables::has_runs(connection, &self.manifest)? => Ok(former),
+            _ => Ok(&self.manifest),
+        }
     }
 }
 
@@ -141,13 +163,13 @@ fn has_same_jobs(routes: &BTreeMap<&str, String>, recorded: &tables::RoutesByJob
     has_common_job
 }
 
-fn is_gone_or_same_file(old: &[u8], new: &[u8]) -> bool {
-    let Ok(old) = str::from_utf8(old) else { return false };
-    let Ok(new) = str::from_utf8(new) else { return false };
-    match std::fs::canonicalize(old) {
-        Ok(old) => std::fs::canonicalize(new).is_ok_and(|new| new == old),
-        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
-    }
+fn real_path(recorded: &[u8]) -> io::Result<PathBuf> {
+    std::fs::canonicalize(platform::os_path(recorded))
+}
+
+fn watcher_prefix(manifest: &[u8], job: &str) -> String {
+    let identity = [manifest, job.as_bytes()].join(&0);
+    format!("watch-{:016x}-", xxh3_64(&identity))
 }
 
 #[cfg(test)]

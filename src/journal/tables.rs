@@ -168,3 +168,14 @@ pub(super) fn load_routes(connection: &Connection) -> Result<BTreeMap<Vec<u8>, R
     }
     Ok(manifests)
 }
+
+pub(super) fn has_runs(connection: &Connection, manifest: &[u8]) -> Result<bool> {
+    connection.prepare_cached("SELECT 1 FROM runs WHERE manifest = ?1")?.exists([manifest])
+}
+
+/// Files a manifest's runs and jobs under another path.
+pub(super) fn move_manifest(connection: &Connection, from: &[u8], to: &[u8]) -> Result<()> {
+    connection.execute("UPDATE runs SET manifest = ?2 WHERE manifest = ?1", [from, to])?;
+    connection.execute("UPDATE OR REPLACE jobs SET manifest = ?2 WHERE manifest = ?1", [from, to])?;
+    Ok(())
+}

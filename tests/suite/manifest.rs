@@ -231,4 +231,9 @@ fn a_renamed_manifest_keeps_its_snapshots_and_history_and_a_copy_starts_a_new_hi
     fs::rename(sandbox.path("plan.toml"), sandbox.path("moved.toml")).unwrap();
     sandbox.run("history moved.toml").ok().says("done");
     sandbox.run("status moved.toml").ok();
+
+    sandbox.run("moved.toml").ok();
+    fs::copy(sandbox.path("moved.toml"), sandbox.path("later-copy.toml")).unwrap();
+    sandbox.run("history later-copy.toml").ok().says("No runs yet");
+    assert_eq!(sandbox.run("history moved.toml").ok().stdout.matches("done").count(), 2);
 }
