@@ -57,7 +57,7 @@ impl Spill {
 }
 
 impl Spilled {
-    pub(crate) fn into_reader(self) -> Box<dyn io::BufRead + Send> {
+    pub(crate) fn into_reader(self) -> Box<dyn io::BufRead + Send + Sync> {
         match self {
             Self::InMemory(bytes) => Box::new(Cursor::new(bytes)),
             Self::OnDisk(file) => Box::new(BufReader::with_capacity(4 * BUFFER_SIZE, file)),

@@ -21,7 +21,7 @@ impl Refusal {
     /// Passes on the step's result, with the reason if the step gave up for want of consent.
     /// A restore may also go on without consent, and then its own report counts.
     pub(super) fn explain<T>(self, result: repository::Result<T>) -> Result<T> {
-        if let Err(repository::Error::Refused(_)) = &result
+        if let Err(repository::Error::Declined(_)) = &result
             && let Some(reason) = self.reason.into_inner()
         {
             return Err(reason.into());

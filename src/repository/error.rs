@@ -28,6 +28,12 @@ pub(crate) enum Error {
     /// The work is unsafe or impossible as it was asked for. The text says why, and what to do.
     #[error("{0}")]
     Refused(String),
+    /// The passphrase is wrong, is missing, or was given for a repository without encryption.
+    #[error("{0}")]
+    Passphrase(String),
+    /// The user was asked for consent, and did not give it.
+    #[error("{0}")]
+    Declined(String),
     /// Something on this machine failed: the source, the target, the state folder or a temporary file.
     #[error("{0}")]
     Local(String),
@@ -42,7 +48,7 @@ impl Error {
                 error.kind,
                 ErrorKind::Denied | ErrorKind::LockLost | ErrorKind::NoContainer | ErrorKind::Transient
             ),
-            Self::Damage(_) | Self::Offline(_) | Self::Refused(_) | Self::Local(_) => false,
+            _ => false,
         }
     }
 
@@ -51,7 +57,7 @@ impl Error {
         match self {
             Self::Stopped(_) => true,
             Self::Store(error) => error.kind == ErrorKind::Locked,
-            Self::Damage(_) | Self::Offline(_) | Self::Refused(_) | Self::Local(_) => false,
+            _ => false,
         }
     }
 

@@ -1,6 +1,7 @@
 //! One operation's read-only view of a repository.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use super::{BlobId, CacheMode, Damage, Options, Result, Settings};
 use crate::format::config::Config;
 use crate::format::{Hasher, Malformed};
 use crate::monitor::Monitor;
-use crate::store::{ETag, Profile};
+use crate::store::{ETag, Location, Profile};
 
 /// Reads a repository whose passphrase has been proved. It takes no lock, and has no way to change the store.
 ///
@@ -63,6 +64,22 @@ impl Reader {
             cache,
             warnings: Mutex::default(),
         })
+    }
+
+    /// A second reader for the same operation, which reads everything from the store.
+    pub(crate) fn without_cache(&self) -> Result<Arc<Self>> {
+        let store = self.store.clone();
+        let identity = self.identity.clone();
+        let codec = self.codec.clone();
+        Ok(Arc::new(Self::new(self.options.clone(), store, identity, codec, CacheMode::Stateless, &self.monitor)?))
+    }
+
+    /// Where the repository is, if it is a folder.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match &self.options.store.location {
+            Location::Folder(path) => Some(path),
+            Location::Azure(_) => None,
+        }
     }
 
     pub(crate) fn config(&self) -> &Config {

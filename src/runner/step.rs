@@ -65,7 +65,7 @@ fn archive_options(task: &Task<'_>, changed_paths: Option<BTreeSet<PathBuf>>) ->
         host: manifest.host.clone(),
         source: job.source.clone(),
         excludes: job.excludes.clone(),
-        leave_out: manifest.leave_out(job),
+        own_folders: manifest.leave_out(job),
         own_files: manifest.own_files(),
         fast_hash: job.fast_hash,
         rehash_after: job.rehash_after,

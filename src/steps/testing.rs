@@ -16,7 +16,7 @@ pub(crate) fn archive_options(fixture: &Fixture) -> archive::Options {
         host: "host".to_owned(),
         source: fixture.path("source"),
         excludes: no_excludes(),
-        leave_out: Vec::new(),
+        own_folders: Vec::new(),
         own_files: Vec::new(),
         fast_hash: false,
         rehash_after: Duration::from_hours(24),

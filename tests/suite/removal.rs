@@ -377,3 +377,28 @@ fn a_removal_that_an_earlier_version_left_half_done_is_undone() {
     assert_eq!(sandbox.archive()["report"]["files"], 1);
     assert_eq!(names_in(sandbox.source("")), ["photo", "photo.pointer.arius"]);
 }
+
+#[test]
+fn a_file_stays_while_its_filetree_or_its_attributes_are_damaged_and_the_next_run_mends_them() {
+    for folder in ["vault/filetrees", "vault/arius-run/attributes"] {
+        let sandbox = with_photo("remove-local = true\nremove-after = '1d'\n");
+        sandbox.archive();
+        for name in names_in(sandbox.path(folder)) {
+            let blob = sandbox.path(folder).join(name);
+            let mut bytes = fs::read(&blob).unwrap();
+            // Every run reads the list of the segments, so that one is left whole.
+            if String::from_utf8(zstd::decode_all(&bytes[..]).unwrap()).unwrap().contains("photo") {
+                *bytes.last_mut().unwrap() ^= 1;
+                fs::write(blob, bytes).unwrap();
+            }
+        }
+
+        sandbox.configure(PLAIN_FOLDER, REMOVE);
+        sandbox.run("plan.toml").exits(1).says("is damaged").says("photo: not removed");
+        assert_eq!(text_of(sandbox.source("photo")), "photo");
+
+        sandbox.run("plan.toml").ok().says("removed 1 file");
+        sandbox.run("restore plan.toml --to restored").ok();
+        assert_eq!(text_of(sandbox.path("restored/photo")), "photo");
+    }
+}

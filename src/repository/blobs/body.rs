@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use super::BlobId;
 use super::codec::Envelope;
-use super::link::Part;
-use super::uploads::LinkPermit;
+use super::scheduler::Part;
+use super::uploads::SendPermit;
 use crate::format::compression::Compressor;
 use crate::monitor::Unsent;
 use crate::repository::{Error, Result, Writer};
@@ -183,7 +183,7 @@ pub(in crate::repository) struct Body {
     memory: usize,
     /// Keeps the rest of the plaintext out of the progress until the body is committed.
     _unsent: Unsent,
-    permit: Option<LinkPermit>,
+    permit: Option<SendPermit>,
 }
 
 impl Body {

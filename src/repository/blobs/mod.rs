@@ -5,9 +5,9 @@ mod buffers;
 mod codec;
 mod id;
 pub(crate) mod inventory;
-mod link;
 mod plaintext;
 mod read_only;
+mod scheduler;
 mod tombstones;
 mod uploads;
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::link::{Link, Part};
+use super::scheduler::{Part, UploadScheduler};
 use crate::repository::{Error, Result};
 use crate::store::{Profile, RUNTIME};
 
@@ -29,21 +29,21 @@ struct Shared {
 
 struct Queue {
     weight: usize,
-    link: Link,
+    scheduler: UploadScheduler,
     /// The first failure, which every later upload fails with.
     failure: Option<Error>,
 }
 
 /// A part's place on the link. Drop it as soon as the part is sent.
-pub(super) struct LinkPermit {
+pub(super) struct SendPermit {
     shared: Arc<Shared>,
     part: Part,
     started: Instant,
 }
 
-impl Drop for LinkPermit {
+impl Drop for SendPermit {
     fn drop(&mut self) {
-        self.shared.queue.lock().link.finish(self.part, self.started.elapsed());
+        self.shared.queue.lock().scheduler.finish(self.part, self.started.elapsed());
         self.shared.changed.notify_all();
     }
 }
@@ -52,7 +52,7 @@ impl Uploads {
     pub fn new(profile: Profile) -> Self {
         let blocks = if profile.remote { REMOTE_BLOCKS } else { LOCAL_BLOCKS };
         let budget = blocks * profile.block_size;
-        let queue = Queue { weight: 0, link: Link::new(budget), failure: None };
+        let queue = Queue { weight: 0, scheduler: UploadScheduler::new(budget), failure: None };
         Self {
             budget,
             least_weight: budget / profile.small_requests.max(LOCAL_BLOCKS),
@@ -79,27 +79,27 @@ impl Uploads {
         &self,
         memory: usize,
         part: Part,
-        upload: impl FnOnce(LinkPermit) -> Result<()> + Send + 'static,
+        upload: impl FnOnce(SendPermit) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let weight = memory.clamp(self.least_weight, self.budget);
         let mut queue = self.shared.queue.lock();
-        queue.link.enqueue(part);
+        queue.scheduler.enqueue(part);
         loop {
             if let Err(error) = queue.check() {
-                queue.link.withdraw(part);
+                queue.scheduler.withdraw(part);
                 return Err(error);
             }
-            if queue.weight + weight <= self.budget && queue.link.admits(part) {
+            if queue.weight + weight <= self.budget && queue.scheduler.admits(part) {
                 break;
             }
             self.shared.changed.wait(&mut queue);
         }
         queue.weight += weight;
-        queue.link.start(part);
+        queue.scheduler.start(part);
         drop(queue);
         // Others may have been waiting only for this part to go first.
         self.shared.changed.notify_all();
-        let permit = LinkPermit { shared: self.shared.clone(), part, started: Instant::now() };
+        let permit = SendPermit { shared: self.shared.clone(), part, started: Instant::now() };
         self.spawn(weight, move || upload(permit));
         Ok(())
     }

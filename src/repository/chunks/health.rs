@@ -76,12 +76,12 @@ fn is_within_a_week(reader: &Reader, cache_key: &str) -> bool {
 
 /// The chunks that the index leads to, and that the listing lacks or that were found damaged on this machine.
 pub(crate) fn bad_chunks(reader: &Reader, index: &Index, listing: Option<&ChunkListing>) -> Result<HashSet<ChunkHash>> {
-    let suspects = reader.state.suspect_chunks();
+    let suspects = reader.state.suspect_chunks()?;
     let mut bad = HashSet::new();
     if listing.is_none() && suspects.is_empty() {
         return Ok(bad);
     }
-    index.for_each(|_slot, entry| {
+    index.for_each_readable(|_slot, entry| {
         let is_unlisted = listing.is_some_and(|listing| !listing.confirms(&entry));
         if is_unlisted || suspects.contains(&entry.chunk) {
             bad.insert(entry.chunk);

@@ -27,7 +27,7 @@ pub(crate) enum Supplied {
 }
 
 /// How a large chunk gets to its name.
-enum Route {
+enum UploadMode {
     /// The store has it already, whole.
     AlreadyThere(IndexEntry),
     Direct(Condition),
@@ -43,7 +43,7 @@ pub(crate) fn store_large<E: From<Error>>(
     size: u64,
     supply: impl FnOnce(Sink<'_>) -> Result<Supplied, E>,
 ) -> Result<Supplied, E> {
-    let Some(_claim) = chunks.claim_if_new(content)? else { return Ok(Supplied::AsHashed) };
+    let Some(_guard) = chunks.lock_if_new(content)? else { return Ok(Supplied::AsHashed) };
     replace_large(chunks, content, size, supply)
 }
 
@@ -56,14 +56,14 @@ pub(crate) fn replace_large<E: From<Error>>(
 ) -> Result<Supplied, E> {
     let mut blob = BlobId::Chunk(content.own_chunk());
     let mut condition = Condition::Absent;
-    match find_route(chunks, content, size)? {
-        Route::AlreadyThere(entry) => {
+    match choose_mode(chunks, content, size)? {
+        UploadMode::AlreadyThere(entry) => {
             chunks.add_to_index(&[entry])?;
             return Ok(Supplied::AsHashed);
         }
-        Route::Direct(Condition::Absent) => clear_abandoned_blocks(&chunks.writer, &blob, size)?,
-        Route::Direct(overwrite) => condition = overwrite,
-        Route::Replacement(temporary) => blob = temporary,
+        UploadMode::Direct(Condition::Absent) => clear_abandoned_blocks(&chunks.writer, &blob, size)?,
+        UploadMode::Direct(overwrite) => condition = overwrite,
+        UploadMode::Replacement(temporary) => blob = temporary,
     }
 
     let mut body = chunks.committer.begin(blob.clone(), Some(size), Threads::for_size(size))?;
@@ -84,18 +84,18 @@ pub(crate) fn replace_large<E: From<Error>>(
     Ok(Supplied::AsHashed)
 }
 
-fn find_route(chunks: &ChunkWriter, content: ContentHash, size: u64) -> Result<Route> {
+fn choose_mode(chunks: &ChunkWriter, content: ContentHash, size: u64) -> Result<UploadMode> {
     let hash = content.own_chunk();
-    let Some(existing) = catalog::head(&chunks.writer, hash)? else { return Ok(Route::Direct(Condition::Absent)) };
+    let Some(existing) = catalog::head(&chunks.writer, hash)? else { return Ok(UploadMode::Direct(Condition::Absent)) };
     let is_whole = existing.holds_data() && !existing.has_wrong_length() && !chunks.tombstones.contains_chunk(hash);
     match existing.kind() {
-        Some(ChunkKind::Large { .. }) if is_whole => Ok(Route::AlreadyThere(existing.entry(content, size))),
+        Some(ChunkKind::Large { .. }) if is_whole => Ok(UploadMode::AlreadyThere(existing.entry(content, size))),
         Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => {
             refuse!("{} is taken by a chunk of another kind", BlobId::Chunk(hash))
         }
         // What has the name is an unfinished upload, a damaged chunk or a thin chunk.
-        _ if existing.tier.is_online() => Ok(Route::Direct(Condition::Always)),
-        _ => Ok(Route::Replacement(replacement::temporary_blob(hash))),
+        _ if existing.tier.is_online() => Ok(UploadMode::Direct(Condition::Always)),
+        _ => Ok(UploadMode::Replacement(replacement::temporary_blob(hash))),
     }
 }
 
@@ -112,7 +112,7 @@ fn commit_directly(chunks: &ChunkWriter, body: Body, entry: IndexEntry, conditio
         Error::Store(error) => error.kind == ErrorKind::Conflict,
         _ => false,
     };
-    if is_name_taken && let Route::AlreadyThere(existing) = find_route(chunks, entry.content, entry.size)? {
+    if is_name_taken && let UploadMode::AlreadyThere(existing) = choose_mode(chunks, entry.content, entry.size)? {
         return chunks.add_to_index(&[existing]);
     }
     Err(error)

@@ -2,8 +2,8 @@
 
 pub(crate) mod bundles;
 pub(crate) mod catalog;
-mod claims;
 mod commit;
+mod content_locks;
 pub(crate) mod for_arius;
 #[cfg(test)]
 mod fuzz;
@@ -22,7 +22,7 @@ pub(crate) use catalog::Chunk;
 pub(crate) use commit::Uploaded;
 pub(crate) use large::{Sink, Supplied, replace_large, store_large};
 pub(crate) use packer::{Packer, TarWriter};
-pub(crate) use reader::{ChunkSource, Content, drop_from_page_cache, read};
+pub(crate) use reader::{ChunkSource, Content, read, read_back};
 pub(crate) use rehydrator::{ArchivedBlob, PriorityRaise, Rehydrator};
 pub(crate) use repack::copy_members;
 pub(crate) use writer::{ChunkWriter, Deduplicate, Placement};

@@ -103,7 +103,7 @@ pub(crate) struct TarWriter<'a> {
 impl TarWriter<'_> {
     /// Adds a content unless the repository has it. `pieces` must be the very bytes that were hashed.
     pub(crate) fn add_if_new(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
-        let Some(_claim) = self.packer.chunks.claim_if_new(content)? else { return Ok(()) };
+        let Some(_guard) = self.packer.chunks.lock_if_new(content)? else { return Ok(()) };
         self.add(content, pieces)
     }
 
@@ -132,7 +132,7 @@ impl TarWriter<'_> {
         Ok(())
     }
 
-    /// A few members more would come from far away in the source, and are better off with their neighbours.
+    /// Uploads a nearly full tar now, so that unrelated files do not top it up.
     pub(crate) fn upload_if_nearly_full(&mut self) -> Result<()> {
         match self.tar.take_if(|tar| tar.size >= NEARLY_FULL) {
             Some(tar) => self.packer.upload(tar),

@@ -1,5 +1,6 @@
 //! Reading contents out of a chunk, each checked against its hash.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -9,7 +10,8 @@ use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::monitor::Counter;
 use crate::repository::blobs::{Plaintext, ReadFailures};
-use crate::repository::{BlobId, Reader, Result};
+use crate::repository::{BlobId, Error, Reader, Result};
+use crate::store;
 
 const PIECE: usize = 256 * 1024;
 /// How much may follow a tar's last member.
@@ -117,7 +119,25 @@ pub(crate) fn read(
     Ok(())
 }
 
-/// Makes the next read of a chunk in the repository at `folder` come from the disk, and not from memory.
-pub(crate) fn drop_from_page_cache(folder: &Path, chunk: ChunkHash) -> Result<()> {
-    Ok(crate::store::folder::drop_from_page_cache(folder, &BlobId::Chunk(chunk).to_string())?)
+/// Reads a chunk of the repository at `folder` from the disk itself, and returns the contents that have the right
+/// hash. A chunk with damage anywhere gives none. `None` if the chunk could not be dropped from the page cache.
+pub(crate) fn read_back(reader: &Reader, folder: &Path, source: ChunkSource) -> Result<Option<HashSet<ContentHash>>> {
+    if let Err(error) = store::folder::drop_from_page_cache(folder, &source.blob().to_string()) {
+        tracing::debug!(%error, "cannot read a chunk back");
+        return Ok(None);
+    }
+    let mut verified = HashSet::new();
+    let outcome = read(reader, source, |content| {
+        let hash = content.hash;
+        // The bytes go nowhere, so they need no limit.
+        if content.read_verified(u64::MAX, |_| {})? {
+            verified.insert(hash);
+        }
+        Ok(ControlFlow::Continue(()))
+    });
+    match outcome {
+        Ok(()) => Ok(Some(verified)),
+        Err(Error::Damage(_)) => Ok(Some(HashSet::new())),
+        Err(error) => Err(error),
+    }
 }

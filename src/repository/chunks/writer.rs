@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::claims::{Claim, Claims};
 use super::commit::{Committer, Uploaded};
+use super::content_locks::{ContentGuard, ContentLocks};
 use super::recovery::{self, Recovery};
 use super::{bundles, for_arius};
 use crate::format::shard::IndexEntry;
@@ -17,7 +17,7 @@ use crate::repository::{Index, Result, Writer};
 
 const MOST_THIN_CHUNKS_IN_FLIGHT: usize = 64;
 
-/// Which chunks spare a content from being stored again.
+/// Which existing chunks count for deduplication.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Deduplicate {
     AgainstAnyChunk,
@@ -60,7 +60,7 @@ pub(crate) struct ChunkWriter {
     deduplicate: Deduplicate,
     /// The contents that are on their way to the index, with their sizes.
     uploading: Mutex<HashMap<ContentHash, u64>>,
-    claims: Claims,
+    content_locks: ContentLocks,
     /// The tars that have a bundle manifest. They are listed when first needed, which an unchanged run never does.
     verified_tars: Mutex<Option<HashSet<ChunkHash>>>,
     /// The tars whose members will all be in the index once it is saved.
@@ -77,7 +77,7 @@ impl ChunkWriter {
             recovery: Recovery::default(),
             deduplicate,
             uploading: Mutex::default(),
-            claims: Claims::default(),
+            content_locks: ContentLocks::default(),
             verified_tars: Mutex::default(),
             unsaved_tars: Mutex::default(),
         }))
@@ -99,7 +99,8 @@ impl ChunkWriter {
         self.is_sufficient(self.locate(content)?)
     }
 
-    /// Whether the chunk was shown to hold the content when it was written.
+    /// Whether the chunk was shown to hold the content when it was written. A large chunk is named by its hash, and
+    /// only this program, which verifies what it packs, gives a tar a bundle manifest.
     pub(crate) fn is_verified(&self, entry: &IndexEntry) -> Result<bool> {
         Ok(entry.is_large() || self.verified_tars()?.contains(&entry.chunk))
     }
@@ -152,12 +153,12 @@ impl ChunkWriter {
     }
 
     /// The right to store a content, or `None` if it need not be stored.
-    pub(super) fn claim_if_new(&self, content: ContentHash) -> Result<Option<Claim<'_>>> {
-        let claim = self.claims.claim(content);
+    pub(super) fn lock_if_new(&self, content: ContentHash) -> Result<Option<ContentGuard<'_>>> {
+        let guard = self.content_locks.lock(content);
         if self.has(content)? {
             return Ok(None);
         }
-        Ok(Some(claim))
+        Ok(Some(guard))
     }
 
     pub(super) fn verified_tars(&self) -> Result<MappedMutexGuard<'_, HashSet<ChunkHash>>> {

@@ -153,7 +153,7 @@ impl Index {
     }
 
     /// Visits the stored entries of every reachable shard, with their slots. Damaged shards are left out.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(u32, IndexEntry) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each_readable(&self, mut visit: impl FnMut(u32, IndexEntry) -> Result<()>) -> Result<()> {
         let shards = self.shards.read();
         for shard in shards.reachable() {
             let loaded = match shards.load(&self.reader, shard) {

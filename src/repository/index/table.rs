@@ -1,4 +1,4 @@
-//! Index entries of a fixed size, which any thread can read by slot. All but the first lie in a temporary file.
+//! Index entries of a fixed size, which any thread can read by slot. Beyond 12 MiB, they spill to a temporary file.
 
 use std::fs::File;
 use std::path::Path;

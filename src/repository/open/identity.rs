@@ -67,7 +67,7 @@ impl Identifier<'_> {
         }
         // Arius writes neither a config nor attribute segments.
         let had_config = config_is_corrupt || self.store.has_any(layout::SEGMENTS)?;
-        if had_config && let Some(identity) = self.recover_from_state_folder() {
+        if had_config && let Some(identity) = self.recover_from_state_folder()? {
             return Ok(Some(identity));
         }
         if !has_data(&self.store)? {
@@ -136,10 +136,12 @@ impl Identifier<'_> {
         let location = self.store.location();
         let has_passphrase = !self.passphrase().is_empty();
         if is_encrypted && !has_passphrase {
-            refuse!("{location} is encrypted, yet the manifest says encrypt = false; give its passphrase");
+            let message =
+                format!("{location} is encrypted, yet the manifest says encrypt = false; give its passphrase");
+            return Err(Error::Passphrase(message));
         }
         if has_passphrase && !is_encrypted {
-            refuse!("{location} is not encrypted, yet the manifest gives a passphrase");
+            return Err(Error::Passphrase(format!("{location} is not encrypted, yet the manifest gives a passphrase")));
         }
         Ok(())
     }
@@ -172,15 +174,22 @@ impl Identifier<'_> {
     }
 
     /// Tries this machine's copies of the configs that it has seen at this location.
-    fn recover_from_state_folder(&self) -> Option<Identity> {
+    fn recover_from_state_folder(&self) -> Result<Option<Identity>> {
         for config in self.known.saved_configs() {
-            if let Ok(identity) = self.open(config, ConfigSource::Recovered)
-                && self.prove_by_data(&identity.secret).is_ok()
-            {
-                return Some(identity);
+            match self.open_and_prove(config) {
+                Ok(identity) => return Ok(Some(identity)),
+                // This config is that of another repository, or no blob is online to tell.
+                Err(Error::Passphrase(_) | Error::Refused(_) | Error::Offline(_)) => {}
+                Err(error) => return Err(error),
             }
         }
-        None
+        Ok(None)
+    }
+
+    fn open_and_prove(&self, config: Config) -> Result<Identity> {
+        let identity = self.open(config, ConfigSource::Recovered)?;
+        self.prove_by_data(&identity.secret)?;
+        Ok(identity)
     }
 
     /// A new repository must not be mixed with somebody's files.
@@ -207,8 +216,9 @@ impl Identifier<'_> {
             None => (SecretKind::Passphrase, Secret::new(passphrase)),
         };
         match self.prove_by_data(&secret) {
-            Err(Error::Refused(reason)) if had_config => {
-                refuse!("the repository's config and keys are lost; if it has a recovery key, give that: {reason}")
+            Err(Error::Passphrase(reason) | Error::Refused(reason)) if had_config => {
+                let advice = "the repository's config and keys are lost; if it has a recovery key, give that";
+                return Err(Error::Passphrase(format!("{advice}: {reason}")));
             }
             outcome => outcome?,
         }
@@ -260,7 +270,7 @@ impl Identifier<'_> {
         } else {
             String::new()
         };
-        Error::Refused(format!("wrong passphrase for {}{hint}", self.store.location()))
+        Error::Passphrase(format!("wrong passphrase for {}{hint}", self.store.location()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What users do with keys: export the recovery key, change the passphrase, and mend the stored copies.
 
-use super::stored_keys;
+use super::stored_keys::{self, KeyCopy};
 use crate::format::config::SecretKind;
 use crate::format::key::{RecoveryKey, WrappedKey};
 use crate::format::layout;
@@ -89,10 +89,7 @@ fn inspect(reader: &Reader) -> Result<Inspection> {
         return Ok(Inspection { damage, best_key: None });
     }
     let copies = stored_keys::read_key_copies(&reader.store)?;
-    // An interrupted `key change` leaves two passphrases. The one in use is the one that is known not to be lost.
-    let rank = |copy: &&WrappedKey| (Some(*copy) == reader.identity.wrapped_key.as_ref(), copy.generation);
-    let own_copies = copies.iter().rev().flatten().filter(|copy| copy.config == *reader.config());
-    let best_key = own_copies.max_by_key(rank).cloned();
+    let best_key = best_copy(reader, &copies).cloned();
     for (name, copy) in layout::KEYS.into_iter().zip(copies) {
         match copy {
             Ok(copy) if Some(&copy) == best_key.as_ref() => {}
@@ -104,6 +101,24 @@ fn inspect(reader: &Reader) -> Result<Inspection> {
         }
     }
     Ok(Inspection { damage, best_key })
+}
+
+/// An interrupted `key change` leaves copies under two passphrases. The one that the current passphrase opened is
+/// preferred, since the other passphrase may be lost. Failing that, it is the newest.
+fn best_copy<'a>(reader: &Reader, copies: &'a [KeyCopy]) -> Option<&'a WrappedKey> {
+    let mut newest: Option<&WrappedKey> = None;
+    for copy in copies.iter().flatten() {
+        if copy.config != *reader.config() {
+            continue;
+        }
+        if reader.identity.wrapped_key.as_ref() == Some(copy) {
+            return Some(copy);
+        }
+        if newest.is_none_or(|newest| copy.generation > newest.generation) {
+            newest = Some(copy);
+        }
+    }
+    newest
 }
 
 fn config_damage(reader: &Reader) -> Result<Option<Damage>> {

@@ -83,4 +83,9 @@ impl Repository {
     pub(crate) fn rehydrator(&self, monitor: &Monitor) -> Rehydrator {
         Rehydrator::new(self.connection.store(monitor))
     }
+
+    /// The same over a store that discards every write, so that nothing is billed but reads.
+    pub(crate) fn rehydrator_for_dry_run(&self, monitor: &Monitor) -> Rehydrator {
+        Rehydrator::new(Arc::new(DryRunStore::new(self.connection.store(monitor))))
+    }
 }

@@ -58,7 +58,7 @@ impl<'a> Probe<'a> {
         let cache_mode = if identity.source == ConfigSource::Unadopted { CacheMode::Stateless } else { cache_mode };
         let reader = self.reader(identity, cache_mode)?;
         // A repair keeps every lookup right at every instant, so a reader is no worse off than before it began.
-        warn_of_unfinished_repair(&reader);
+        warn_of_unfinished_repair(&reader)?;
         Ok(Arc::new(reader))
     }
 
@@ -86,7 +86,7 @@ impl<'a> Probe<'a> {
         // The state folder must not remember writes that the store has discarded.
         if self.store.discards_writes() {
             let reader = self.reader(identity, CacheMode::Stateless)?;
-            warn_of_unfinished_repair(&reader);
+            warn_of_unfinished_repair(&reader)?;
             return Ok(Lock::new(store_lock, reader));
         }
         let reader = self.reader(identity, cache_mode)?;
@@ -133,9 +133,10 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn warn_of_unfinished_repair(reader: &Reader) {
-    if reader.state.unfinished_repair().is_some() {
+fn warn_of_unfinished_repair(reader: &Reader) -> Result<()> {
+    if reader.state.unfinished_repair()?.is_some() {
         let location = reader.store.location();
         reader.warn_once(format!("a repair of {location} has not finished; `arius-run repair` finishes it"));
     }
+    Ok(())
 }

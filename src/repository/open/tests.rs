@@ -100,7 +100,7 @@ fn the_key_is_derived_once_and_a_passphrase_that_was_changed_elsewhere_stops_wor
 
     keys::change_passphrase(&lock, &Secret::new("new")).unwrap();
     let refusal = repository.read(CacheMode::Cached, &Monitor::default());
-    assert!(matches!(refusal, Err(Error::Refused(message)) if message.starts_with("wrong passphrase")));
+    assert!(matches!(refusal, Err(Error::Passphrase(_))));
 }
 
 #[test]

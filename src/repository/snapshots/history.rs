@@ -49,11 +49,11 @@ pub(crate) struct History {
 impl History {
     /// The kept snapshots.
     pub(crate) fn load(reader: &Reader) -> Result<Self> {
-        load::load(reader, &[load::Place::Kept])
+        load::load(reader, &[load::SnapshotArea::Kept])
     }
 
     pub(crate) fn load_with_trash(reader: &Reader) -> Result<Self> {
-        load::load(reader, &[load::Place::Kept, load::Place::Trash])
+        load::load(reader, &[load::SnapshotArea::Kept, load::SnapshotArea::Trash])
     }
 
     pub(crate) fn named(&self, name: &str) -> Option<&StoredSnapshot> {

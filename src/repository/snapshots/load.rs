@@ -16,12 +16,12 @@ use crate::store::Blob;
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum SnapshotArea {
     Kept,
     Trash,
 }
 
-impl Place {
+impl SnapshotArea {
     fn prefix(self) -> &'static str {
         match self {
             Self::Kept => layout::SNAPSHOTS,
@@ -34,27 +34,27 @@ impl Place {
 #[derive(Default)]
 struct Listing {
     /// By the snapshot's name.
-    snapshots: BTreeMap<String, (Place, Blob)>,
+    snapshots: BTreeMap<String, (SnapshotArea, Blob)>,
     /// Blobs whose names only start like a snapshot's, each with that snapshot's name.
     strays: Vec<(String, BlobId)>,
 }
 
 /// A snapshot that is in several of the places counts as being in the first.
-pub(super) fn load(reader: &Reader, places: &[Place]) -> Result<History> {
-    let mut history = read_once(reader, places)?;
+pub(super) fn load(reader: &Reader, areas: &[SnapshotArea]) -> Result<History> {
+    let mut history = read_once(reader, areas)?;
     // A blob that was listed and is now missing has been moved or purged by a writer.
     for _ in 1..MOST_READINGS {
         if !history.unreadable.iter().any(|unreadable| matches!(unreadable.damage, Damage::Missing(_))) {
             break;
         }
-        history = read_once(reader, places)?;
+        history = read_once(reader, areas)?;
     }
     warn_of_future_dates(reader, &history);
     Ok(history)
 }
 
-fn read_once(reader: &Reader, places: &[Place]) -> Result<History> {
-    let listing = list(reader, places)?;
+fn read_once(reader: &Reader, areas: &[SnapshotArea]) -> Result<History> {
+    let listing = list(reader, areas)?;
     let mut history = History::default();
     for (name, blob) in listing.strays {
         if listing.snapshots.contains_key(&name) {
@@ -70,8 +70,8 @@ fn read_once(reader: &Reader, places: &[Place]) -> Result<History> {
         }
     }
 
-    let outcomes = map_in_flight(reader.profile.small_requests, listing.snapshots, |(name, (place, blob))| {
-        let trashed = if place == Place::Trash { Some(blob.modified) } else { None };
+    let outcomes = map_in_flight(reader.profile.small_requests, listing.snapshots, |(name, (area, blob))| {
+        let trashed = if area == SnapshotArea::Trash { Some(blob.modified) } else { None };
         match read_snapshot(reader, &name, &blob) {
             Ok(snapshot) => Ok(Ok(StoredSnapshot { name, snapshot, trashed })),
             Err(Error::Damage(damage)) => Ok(Err(UnreadableSnapshot { name, damage, trashed })),
@@ -87,16 +87,16 @@ fn read_once(reader: &Reader, places: &[Place]) -> Result<History> {
     Ok(history)
 }
 
-fn list(reader: &Reader, places: &[Place]) -> Result<Listing> {
+fn list(reader: &Reader, areas: &[SnapshotArea]) -> Result<Listing> {
     let mut listing = Listing::default();
-    for &place in places {
-        for blob in reader.store.list(place.prefix()) {
+    for &area in areas {
+        for blob in reader.store.list(area.prefix()) {
             let blob = blob?;
-            let rest = &blob.name[place.prefix().len()..];
+            let rest = &blob.name[area.prefix().len()..];
             let name = layout::leading_snapshot_name(rest);
             if name == Some(rest) {
                 // One that is in both places was on its way to or from the trash, and is kept.
-                listing.snapshots.entry(rest.to_owned()).or_insert((place, blob));
+                listing.snapshots.entry(rest.to_owned()).or_insert((area, blob));
             } else if !layout::is_litter(rest) {
                 reader.warn_once(format!("{} does not have a snapshot's name, and is ignored", blob.name));
                 if let Some(name) = name {

@@ -16,7 +16,7 @@ use crate::format::ContentHash;
 pub(crate) use choose::id_matches;
 pub(crate) use history::{History, StoredSnapshot, UnreadableSnapshot};
 pub(crate) use local_copies::LocalCopies;
-pub(crate) use publish::{publish, rewrite, set_aside};
+pub(crate) use publish::{publish, quarantine, rewrite};
 
 /// The blob under `prefix` that belongs to one job. It is named by a keyed hash, which keeps the job's name private.
 pub(super) fn job_blob(reader: &Reader, prefix: &str, job: &str) -> BlobId {

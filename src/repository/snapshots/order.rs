@@ -24,7 +24,15 @@ pub(super) fn oldest_first(snapshots: Vec<&StoredSnapshot>) -> Vec<&StoredSnapsh
 }
 
 /// Version 0.1.0 used numbers again once their snapshots were lost or forgotten. If those come back, the history
-/// has two branches, and the abandoned one may reach the higher number.
+/// has two branches, and the abandoned one may reach the higher number:
+///
+/// ```text
+/// A(1) ── B(2) ── C(3)      B and C were lost, and came back after D was made
+///    └──── D(2)             D is the newest, although C has the higher number
+/// ```
+///
+/// So a snapshot ranks with the end of any older branch that starts at its own number. Here D ranks 3, as C does,
+/// and its later name then puts it last.
 struct SequenceNumbers<'a> {
     by_name: HashMap<&'a str, u64>,
     by_number: HashMap<u64, Vec<(&'a str, &'a Origin)>>,
@@ -42,10 +50,10 @@ impl<'a> SequenceNumbers<'a> {
         numbers
     }
 
-    /// A snapshot's number, or the last number of the older branch whose number it took.
+    /// A snapshot's number, or the last number of an older branch that starts at that number.
     fn rank(&self, name: &str, origin: &Origin) -> u64 {
         let mut rank = origin.sequence;
-        let mut tip = self.older_successor(rank, name, |previous| self.is_twin(previous, name, origin));
+        let mut tip = self.older_successor(rank, name, |previous| self.has_same_number(previous, name, origin));
         while let Some(tip_name) = tip {
             rank += 1;
             tip = self.older_successor(rank, name, |previous| previous == tip_name);
@@ -63,11 +71,11 @@ impl<'a> SequenceNumbers<'a> {
         None
     }
 
-    /// Whether `other`, which a snapshot with the next number follows, had the same number as this snapshot.
-    fn is_twin(&self, other: &str, name: &str, origin: &Origin) -> bool {
+    /// Whether `other` had the same number as this snapshot, as B has for D. `other` is what C names as its previous.
+    fn has_same_number(&self, other: &str, name: &str, origin: &Origin) -> bool {
         match self.by_name.get(other) {
             Some(number) => other != name && *number == origin.sequence,
-            // It is gone. Had this snapshot only been skipped, `other` would be its predecessor or an older one.
+            // `other` is gone, so its number is unknown. It is on another branch if it is newer than D's previous, A.
             None => Some(other) > origin.previous.as_deref(),
         }
     }

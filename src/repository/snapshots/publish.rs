@@ -37,7 +37,7 @@ pub(crate) fn rewrite(writer: &Writer, blob: &BlobId, snapshot: &Snapshot) -> Re
 }
 
 /// Gives up a snapshot that cannot be read. Its bytes are kept among the tombstones.
-pub(crate) fn set_aside(writer: &Writer, blob: &BlobId) -> Result<()> {
+pub(crate) fn quarantine(writer: &Writer, blob: &BlobId) -> Result<()> {
     copy_body(writer, blob, &tombstone_of(blob))?;
     writer.delete_all([blob.clone()])
 }

@@ -1,6 +1,6 @@
 //! Hands out the sequence numbers of a job's snapshots. A counter in the store keeps any from being used twice.
 
-use super::load::{self, Place};
+use super::load::{self, SnapshotArea};
 use super::{History, LocalCopies, job_blob};
 use crate::format::snapshot::Origin;
 use crate::format::{Malformed, layout};
@@ -12,7 +12,7 @@ const COUNTER_LIMIT: u64 = 64;
 /// Takes the number for a snapshot that is about to be published.
 pub(super) fn take_next(writer: &Writer, history: &History, job: &str) -> Result<u64> {
     // Version 0.1.0 wrote no counter, and a counter can be lost, so every snapshot that can be found counts too.
-    let trash = load::load(writer, &[Place::Trash])?;
+    let trash = load::load(writer, &[SnapshotArea::Trash])?;
     let local_copies = LocalCopies::load(writer);
     let stored = history.snapshots.iter().chain(&trash.snapshots).map(|stored| &stored.snapshot);
     let mut highest = read_counter(writer, job)?;

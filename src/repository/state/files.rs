@@ -11,6 +11,15 @@ pub(super) fn create_folders(folder: &Path) -> Result<()> {
     owner::create_folders(folder).with_context(|| format!("cannot create the state folder {}", folder.display()))
 }
 
+/// `None` if the file does not exist.
+pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+}
+
 pub(super) fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
     create_folders(folder_of(path))?;
     replace(path, bytes).with_context(|| format!("cannot write {}", path.display()))

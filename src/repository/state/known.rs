@@ -1,12 +1,10 @@
 //! Which repositories this machine has written to at a location, so that it notices when one is gone or replaced.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{files, saved_config, short_hash};
 use crate::format::config::Config;
-use crate::repository::{Context, Result};
+use crate::repository::Result;
 use crate::store::Store;
 use crate::store::folder::FolderStore;
 
@@ -20,11 +18,7 @@ pub(in crate::repository) struct KnownRepositories {
 impl KnownRepositories {
     pub fn load(state_dir: &Path, location: &str) -> Result<Self> {
         let file = state_dir.join("locations").join(short_hash(location));
-        let bytes = match fs::read(&file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            outcome => outcome.with_context(|| format!("cannot read {}", file.display()))?,
-        };
-        let text = String::from_utf8_lossy(&bytes);
+        let text = files::read_text(&file)?.unwrap_or_default();
         let ids = text.lines().filter(|id| hex::decode(id).is_ok()).map(str::to_owned).collect();
         Ok(Self { state_dir: state_dir.to_owned(), file, ids })
     }
@@ -54,8 +48,12 @@ impl KnownRepositories {
     }
 }
 
-/// Whether a run has written to a repository in this folder before.
+/// Whether a run has written to a repository in this folder before. If that cannot be read, it is taken to have,
+/// so that nobody creates a new one on a guess.
 pub(crate) fn is_known_folder(state_dir: &Path, folder: &Path) -> bool {
     let store = FolderStore::new(folder.to_owned());
-    KnownRepositories::load(state_dir, store.location()).is_ok_and(|known| !known.is_empty())
+    match KnownRepositories::load(state_dir, store.location()) {
+        Ok(known) => !known.is_empty(),
+        Err(_) => true,
+    }
 }

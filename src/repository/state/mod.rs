@@ -93,9 +93,9 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn unfinished_repair(&self) -> Option<UnfinishedRepair> {
-        let text = self.read_text(REPAIR)?;
-        Some(UnfinishedRepair { drop_lost: text == DROPPING_LOST })
+    pub(crate) fn unfinished_repair(&self) -> Result<Option<UnfinishedRepair>> {
+        let Some(text) = self.read_text(REPAIR)? else { return Ok(None) };
+        Ok(Some(UnfinishedRepair { drop_lost: text == DROPPING_LOST }))
     }
 
     pub(crate) fn begin_repair(&self, repair: UnfinishedRepair) -> Result<()> {
@@ -111,9 +111,9 @@ impl State {
     }
 
     /// The chunks that were found damaged on this machine, and have not been stored again since.
-    pub(crate) fn suspect_chunks(&self) -> BTreeSet<ChunkHash> {
-        let text = self.read_text(SUSPECTS).unwrap_or_default();
-        text.lines().filter_map(ChunkHash::parse).collect()
+    pub(crate) fn suspect_chunks(&self) -> Result<BTreeSet<ChunkHash>> {
+        let text = self.read_text(SUSPECTS)?.unwrap_or_default();
+        Ok(text.lines().filter_map(ChunkHash::parse).collect())
     }
 
     pub(crate) fn set_suspect_chunks(&self, chunks: &BTreeSet<ChunkHash>) -> Result<()> {
@@ -122,8 +122,8 @@ impl State {
     }
 
     /// The last chunk that a partial `check --read-data` read.
-    pub(crate) fn last_chunk_read(&self) -> Option<ChunkHash> {
-        ChunkHash::parse(self.read_text(READ_CURSOR)?)
+    pub(crate) fn last_chunk_read(&self) -> Result<Option<ChunkHash>> {
+        Ok(self.read_text(READ_CURSOR)?.and_then(ChunkHash::parse))
     }
 
     pub(crate) fn set_last_chunk_read(&self, chunk: ChunkHash) -> Result<()> {
@@ -143,8 +143,8 @@ impl State {
         self.write(&self.repository_folder.join(KEY_EXPORTED), b"")
     }
 
-    fn read_text(&self, name: &str) -> Option<String> {
-        fs::read_to_string(self.location_folder.join(name)).ok()
+    fn read_text(&self, name: &str) -> Result<Option<String>> {
+        files::read_text(&self.location_folder.join(name))
     }
 
     fn write_if_changed(&self, path: &Path, bytes: &[u8]) -> Result<()> {
@@ -168,11 +168,13 @@ pub(crate) fn key_awaits_export(state_dir: &Path, id: &str) -> bool {
     folder.join(KEY).exists() && !folder.join(KEY_EXPORTED).exists()
 }
 
+/// `None` if there is no usable copy, for whatever reason. The caller then says that the key is lost.
 pub(super) fn saved_wrapped_key(state_dir: &Path, config: &Config) -> Option<WrappedKey> {
     let bytes = fs::read(repository_folder(state_dir, &config.id()).join(KEY)).ok()?;
     WrappedKey::parse(&bytes).ok()
 }
 
+/// `None` if there is no usable copy, for whatever reason. The caller then tries the next way to open the repository.
 fn saved_config(state_dir: &Path, id: &str) -> Option<Config> {
     let bytes = fs::read(repository_folder(state_dir, id).join(CONFIG)).ok()?;
     Config::parse(&bytes).ok()

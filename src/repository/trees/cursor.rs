@@ -4,6 +4,18 @@ use super::{Entry, Walk, WalkItem};
 use crate::format::path::PathKey;
 use crate::repository::{Damage, Result};
 
+/// What a snapshot has at one path.
+#[allow(clippy::large_enum_variant, reason = "it is matched at once, and never kept")]
+pub(crate) enum PathLookup {
+    Found(Entry),
+    Absent,
+    /// A filetree or segment that covers the path is damaged. The other may still give a part of an entry.
+    Damaged {
+        partial: Option<Entry>,
+        damage: Damage,
+    },
+}
+
 /// It must be asked in the order of the keys, and reads only the folders that lead to them.
 pub(crate) struct Cursor {
     walk: Walk,
@@ -16,8 +28,18 @@ impl Cursor {
         Self { walk, ahead: None }
     }
 
-    /// What cannot be read is not found: ask [`Cursor::damage_at`] before calling it absent.
-    pub(crate) fn find(&mut self, key: &PathKey) -> Result<Option<Entry>> {
+    pub(crate) fn find(&mut self, key: &PathKey) -> Result<PathLookup> {
+        let entry = self.advance_to(key)?;
+        if let Some(damage) = self.walk.damage_at(key) {
+            return Ok(PathLookup::Damaged { partial: entry, damage: damage.clone() });
+        }
+        Ok(match entry {
+            Some(entry) => PathLookup::Found(entry),
+            None => PathLookup::Absent,
+        })
+    }
+
+    fn advance_to(&mut self, key: &PathKey) -> Result<Option<Entry>> {
         while let Some(entry) = self.next_entry()? {
             if entry.key == *key {
                 return Ok(Some(entry));
@@ -31,11 +53,6 @@ impl Cursor {
             }
         }
         Ok(None)
-    }
-
-    /// The damage, if any, that may be why `find` did not find this key.
-    pub(crate) fn damage_at(&self, key: &PathKey) -> Option<&Damage> {
-        self.walk.damage_at(key)
     }
 
     fn next_entry(&mut self) -> Result<Option<Entry>> {

@@ -12,7 +12,7 @@ mod walk;
 mod writer;
 
 pub(crate) use contents::HeldFiles;
-pub(crate) use cursor::Cursor;
+pub(crate) use cursor::{Cursor, PathLookup};
 pub(crate) use reader::{prefetch_trees, read_segment_list};
 pub(crate) use selection::Selection;
 pub(crate) use usage::Usage;

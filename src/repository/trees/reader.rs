@@ -16,7 +16,7 @@ use crate::spool::{Spill, Spilled};
 /// A folder's children, in stored order.
 pub(super) struct Tree {
     hash: TreeHash,
-    text: Box<dyn BufRead + Send>,
+    text: Box<dyn BufRead + Send + Sync>,
     line: Vec<u8>,
 }
 
@@ -60,7 +60,7 @@ pub(super) fn reads_are_slow(reader: &Reader) -> bool {
 }
 
 /// The plaintext of a blob that is named by the hash of that plaintext.
-fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Box<dyn BufRead + Send>> {
+fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Box<dyn BufRead + Send + Sync>> {
     reader.monitor.stop.check()?;
     let uses_cache = reads_are_slow(reader);
     if uses_cache && let Some(text) = reader.cache.get(&blob.to_string(), "") {
@@ -107,9 +107,10 @@ pub(crate) fn prefetch_trees(reader: &Reader, roots: impl Iterator<Item = TreeHa
     let folders = roots.iter().map(|root| Folder::root(*root, ())).collect();
     let seen = Mutex::new(roots);
     // Whoever walks these trees afterwards reports their damage.
-    read_in_parallel(reader, folders, |(), child, _name| match child {
-        Child::Folder(tree) if seen.lock().insert(tree) => Ok(Some(())),
-        _ => Ok(None),
+    read_in_parallel(reader, folders, |(), child, _name| {
+        let Child::Folder(tree) = child else { return Ok(Visit::Skip) };
+        let is_new = seen.lock().insert(tree);
+        Ok(if is_new { Visit::Descend(()) } else { Visit::Skip })
     })?;
     Ok(())
 }
@@ -127,17 +128,23 @@ impl<T> Folder<T> {
     }
 }
 
+/// Whether to go into a child. Only a folder can be gone into.
+pub(super) enum Visit<T> {
+    Descend(T),
+    Skip,
+}
+
 /// Reads many trees at once, in no order. `visit` sees each child with its folder's tag and its stored name, and
 /// returns a tag for each folder to go into. The result is the damage to the trees that could not be read.
 pub(super) fn read_in_parallel<T: Send>(
     reader: &Reader,
     roots: Vec<Folder<T>>,
-    visit: impl Fn(&T, Child, &str) -> Result<Option<T>> + Sync,
+    visit: impl Fn(&T, Child, &str) -> Result<Visit<T>> + Sync,
 ) -> Result<Vec<Damage>> {
     let read_folder = |folder: &Folder<T>, subfolders: &mut Vec<Folder<T>>| {
         let mut tree = Tree::read(reader, folder.tree, folder.depth)?;
         while let Some((child, name)) = tree.next_child()? {
-            if let Some(tag) = visit(&folder.tag, child, name)?
+            if let Visit::Descend(tag) = visit(&folder.tag, child, name)?
                 && let Child::Folder(tree) = child
             {
                 subfolders.push(Folder { tree, depth: folder.depth + 1, tag });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::reader::{Folder, read_in_parallel, read_segment, read_segment_list};
+use super::reader::{Folder, Visit, read_in_parallel, read_segment, read_segment_list};
 use super::walk::MOST_SEGMENTS_IN_FLIGHT;
 use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
 use crate::bits::BitSet;
@@ -67,12 +67,14 @@ impl Usage {
         }
         let usage = Mutex::new(&mut *self);
         let damage = read_in_parallel(reader, roots, |(), child, _name| match child {
-            Child::Folder(tree) if usage.lock().trees.insert(tree) => Ok(Some(())),
-            Child::Folder(_) => Ok(None),
+            Child::Folder(tree) => {
+                let is_new = usage.lock().trees.insert(tree);
+                Ok(if is_new { Visit::Descend(()) } else { Visit::Skip })
+            }
             Child::File(file) => {
                 let lookup = index.look_up(file.content)?;
                 usage.lock().add_content(lookup);
-                Ok(None)
+                Ok(Visit::Skip)
             }
         })?;
         self.damage.extend(damage);

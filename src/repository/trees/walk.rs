@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Selection;
 use super::expansion::ExpansionGuard;
-use super::reader::{Folder, Tree, read_in_parallel, read_segment, read_segment_list, reads_are_slow};
+use super::reader::{Folder, Tree, Visit, read_in_parallel, read_segment, read_segment_list, reads_are_slow};
 use crate::format::attributes::{Line, Mark, Record, Segment};
 use crate::format::filetree::{Child, FileLine};
 use crate::format::path::{PathKey, TreePathBuf};
@@ -175,9 +175,13 @@ impl Walk {
         };
         let seen = Mutex::new(HashSet::new());
         let enter = |folder: &PathKey, child, name: &str| {
-            let Child::Folder(tree) = child else { return Ok(None) };
+            let Child::Folder(tree) = child else { return Ok(Visit::Skip) };
             let key = folder.child(name);
-            if selection.enters(&key) && seen.lock().insert(tree) { Ok(Some(key)) } else { Ok(None) }
+            if !selection.enters(&key) {
+                return Ok(Visit::Skip);
+            }
+            let is_new = seen.lock().insert(tree);
+            Ok(if is_new { Visit::Descend(key) } else { Visit::Skip })
         };
         let segments = self.selected_segments();
         let limit = reader.profile.small_requests.min(MOST_SEGMENTS_IN_FLIGHT);

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cache_updates::CacheUpdates;
-use super::carry::Carrier;
+use super::carry::CarryOver;
 use super::context::RunContext;
 use super::guards::Mounts;
 use super::hard_links::LinkIds;
-use super::previous::PreviousSnapshot;
+use super::pointer_update::PointerUpdate;
+use super::previous::{LastVersion, PreviousSnapshot};
 use super::progress::TotalsEstimate;
 use super::recorder::{Recorder, has_recordable_xattrs};
 use super::stages::{Batch, HashedFile, Ingested};
-use super::task::Task;
 use super::{OnDisk, editor, examine, ingest, source_error};
 use crate::format::ContentHash;
 use crate::format::attributes::Record;
@@ -22,10 +22,10 @@ use crate::format::path::PathKey;
 use crate::format::pointer;
 use crate::monitor::{Counter, printable};
 use crate::platform::{Kind, Stat};
-use crate::repository::Result;
 use crate::repository::chunks::Placement;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::Entry;
+use crate::repository::{Reader, Result};
 use crate::source::pointers::PointerFile;
 use crate::source::removal::KeptBecause;
 use crate::source::scan::{EntryLocation, Leaf};
@@ -43,7 +43,7 @@ pub(super) struct Assembled {
     /// The earlier snapshot that holds the good bytes of a file that seems damaged.
     pub protects: Option<String>,
     pub cache_updates: CacheUpdates,
-    pub tasks: Spool<Task>,
+    pub updates: Spool<PointerUpdate>,
     /// What lone pointers named and the repository lacked when the scan came to them.
     unknown_contents: Spool<ContentHash>,
 }
@@ -53,7 +53,7 @@ pub(super) fn run(context: &Arc<RunContext>, previous: Option<&StoredSnapshot>) 
     let mut assembled = Assembler::new(context, previous)?.run()?;
     let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.writer().state.scratch()));
     for content in unknown.into_items()? {
-        // A later file has brought a lone pointer's content, and the pointer's folder has been written by now.
+        // A lone pointer's content was stored after the pointer's folder was written. Scan again to include it.
         if context.chunks.locate(content?)?.restorable_size().is_some() {
             return Assembler::new(context, previous)?.run();
         }
@@ -65,7 +65,7 @@ struct Assembler<'a> {
     context: &'a Arc<RunContext>,
     assembled: Assembled,
     previous: PreviousSnapshot<'a>,
-    /// For the files of bad pointers, whose keys are not those of the pointers.
+    /// A second cursor, for the files that unreadable pointers stand for. Those lookups are out of key order.
     previous_of_bad_pointers: PreviousSnapshot<'a>,
     link_ids: LinkIds,
     index_saved: Instant,
@@ -73,7 +73,7 @@ struct Assembler<'a> {
 
 impl<'a> Assembler<'a> {
     fn new(context: &'a Arc<RunContext>, previous: Option<&'a StoredSnapshot>) -> Result<Self> {
-        let reader = context.writer();
+        let reader: &Arc<Reader> = context.writer();
         let scratch = reader.state.scratch();
         Ok(Self {
             context,
@@ -82,7 +82,7 @@ impl<'a> Assembler<'a> {
                 mounts: Mounts::default(),
                 protects: None,
                 cache_updates: CacheUpdates::new(context),
-                tasks: Spool::new(scratch),
+                updates: Spool::new(scratch),
                 unknown_contents: Spool::new(scratch),
             },
             previous: PreviousSnapshot::new(reader, previous),
@@ -146,13 +146,12 @@ impl<'a> Assembler<'a> {
             }
             Ingested::Special(record) => self.take_special(location, &record),
             Ingested::LonePointer { pointer, stat, record } => {
-                self.take_lone_pointer(location, &pointer, &stat, record)
+                // Only now has every earlier file been stored, and one of them may have brought the content.
+                match self.context.chunks.locate(pointer.content)?.restorable_size() {
+                    Some(size) => self.take_lone_pointer(location, &pointer, &stat, Record { size, ..record }),
+                    None => self.take_unknown_pointer(location, &pointer),
+                }
             }
-            // A file earlier in this run may have brought the content since.
-            Ingested::UnknownPointer(pointer) => match examine::examine_pointer(self.context, location, pointer)? {
-                Ingested::UnknownPointer(pointer) => self.take_unknown_pointer(location, &pointer),
-                known => self.take_entry(location, known),
-            },
             Ingested::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
             Ingested::ExcludedFolder => self.take_unscanned_folder(location, None),
             Ingested::SkippedMount(record) => {
@@ -172,8 +171,8 @@ impl<'a> Assembler<'a> {
         self.assembled.recorder.warnings.add(&location.path, message)
     }
 
-    fn carrier(&mut self) -> Carrier<'_> {
-        Carrier { context: self.context, previous: &self.previous, recorder: &mut self.assembled.recorder }
+    fn carry(&mut self) -> CarryOver<'_> {
+        CarryOver { context: self.context, previous: &self.previous, recorder: &mut self.assembled.recorder }
     }
 
     /// Whether a file that is gone from the source may have left a pointer behind.
@@ -217,14 +216,15 @@ impl<'a> Assembler<'a> {
             return Ok(());
         }
         let may_remove = has_recordable_xattrs(&file.record);
-        if let Some(task) = Task::for_file(location, file, pointer, options.on_disk, may_remove) {
-            self.assembled.tasks.push(&task)?;
+        if let Some(update) = PointerUpdate::for_file(location, file, pointer, options.on_disk, may_remove) {
+            self.assembled.updates.push(&update)?;
         }
         Ok(())
     }
 
     fn report_silent_change(&mut self, location: &EntryLocation, earlier: ContentHash) -> Result<()> {
-        let last = self.previous.find(&location.key)?.and_then(|entry| entry.file());
+        // A snapshot that is damaged here cannot give the earlier bytes back, so it is not worth pinning.
+        let last = self.previous.find(&location.key)?.entry.and_then(|entry| entry.file());
         let has_earlier = last.is_some_and(|file| file.content == earlier);
         let advice = match self.previous.stored {
             Some(holder) if has_earlier => {
@@ -247,7 +247,7 @@ impl<'a> Assembler<'a> {
             return self.record(location, record, None);
         }
         let follows_arius = self.previous.stored.is_some_and(|stored| stored.origin().is_none());
-        if follows_arius && self.previous.find(&location.key)?.is_some_and(|entry| entry.kind == Kind::File) {
+        if follows_arius && self.previous.find(&location.key)?.entry.is_some_and(|entry| entry.kind == Kind::File) {
             let path = printable(&location.path);
             let target = printable(&record.target);
             monitor.notice(format!(
@@ -270,11 +270,16 @@ impl<'a> Assembler<'a> {
         own_record: Record,
     ) -> Result<()> {
         if pointer.legacy && !location.is_protected {
-            self.assembled.tasks.push(&Task::upgrade_pointer(location, own_record.attributes.clone(), pointer))?;
+            self.assembled.updates.push(&PointerUpdate::upgrade_pointer(
+                location,
+                own_record.attributes.clone(),
+                pointer,
+            ))?;
         }
         let mut line = line_for(pointer.content, stat);
         let mut record = own_record;
-        if let Some(entry) = self.previous.find(&location.key)?
+        // The removed file's own attributes are better than its pointer's, where the latest snapshot can give them.
+        if let Some(entry) = self.previous.find(&location.key)?.entry
             && let Some(last_line) = entry.file().filter(|last| last.content == pointer.content)
         {
             record = entry.record.unwrap_or(record);
@@ -296,11 +301,12 @@ impl<'a> Assembler<'a> {
 
     fn take_unknown_pointer(&mut self, location: &EntryLocation, pointer: &PointerFile) -> Result<()> {
         self.assembled.unknown_contents.push(&pointer.content)?;
-        let last = self.previous.find(&location.key)?.filter(|entry| entry.file().is_some());
+        let LastVersion { entry, is_damaged } = self.previous.find(&location.key)?;
+        let last = entry.filter(|entry| entry.file().is_some());
         let excludes = &self.context.options.excludes;
         let is_excluded = excludes.excludes_bytes(&location.path, false)
             || excludes.excludes_bytes(&PointerFile::name_for(&location.path, Some(pointer)), false);
-        if is_excluded && last.is_none() {
+        if is_excluded && last.is_none() && !is_damaged {
             return Ok(());
         }
         let name = printable(PointerFile::name_for(location.name(), Some(pointer)));
@@ -321,8 +327,9 @@ impl<'a> Assembler<'a> {
         if !self.may_have_pointers() {
             return Ok(());
         }
-        let last = self.previous.find(&location.key)?.filter(|entry| entry.kind == Kind::File);
-        if last.is_none() && !self.previous.is_damaged_at(&location.key) {
+        let LastVersion { entry, is_damaged } = self.previous.find(&location.key)?;
+        let last = entry.filter(|entry| entry.kind == Kind::File);
+        if last.is_none() && !is_damaged {
             return Ok(());
         }
         let name = printable(PointerFile::name_for(location.name(), None));
@@ -336,7 +343,8 @@ impl<'a> Assembler<'a> {
             return Ok(false);
         }
         let Some(file) = pointer::target_name(&location.path) else { return Ok(false) };
-        let last = self.previous_of_bad_pointers.find(&PathKey::of(file, false))?;
+        // Where damage hides the answer, archiving the file as it is loses nothing.
+        let last = self.previous_of_bad_pointers.find(&PathKey::of(file, false))?.entry;
         Ok(last.is_some_and(|entry| entry.kind == Kind::File))
     }
 
@@ -349,7 +357,8 @@ impl<'a> Assembler<'a> {
         if kind == Kind::Folder {
             self.assembled.mounts.unreadable.push(location.path.clone());
         }
-        let last = self.previous.find(&location.key)?;
+        // Where damage hides the last version, the path is marked as left out, with a warning.
+        let last = self.previous.find(&location.key)?.entry;
         self.keep_last_version(location, kind, last, &error.to_string())
     }
 
@@ -361,7 +370,7 @@ impl<'a> Assembler<'a> {
         cause: &str,
     ) -> Result<()> {
         let from = match last {
-            Some(last) => self.carrier().carry_over(location, last)?,
+            Some(last) => self.carry().carry_over(location, last)?,
             None => {
                 self.assembled.recorder.leave_out(&location.key, &location.path, kind)?;
                 None
@@ -380,11 +389,12 @@ impl<'a> Assembler<'a> {
         if !self.may_have_pointers() {
             return Ok(());
         }
-        let last = self.previous.find(&location.key)?.filter(|last| last.kind == Kind::Folder && last.child.is_some());
+        let LastVersion { entry, is_damaged } = self.previous.find(&location.key)?;
+        let last = entry.filter(|last| last.kind == Kind::Folder && last.child.is_some());
         if last.is_some() {
             let unrecorded_folder = if record.is_some() { None } else { last };
-            self.carrier().keep_lone_pointers(location, unrecorded_folder)
-        } else if self.previous.is_damaged_at(&location.key) {
+            self.carry().keep_lone_pointers(location, unrecorded_folder)
+        } else if is_damaged {
             self.warn(location, "the latest snapshot is damaged here, so any lone pointers in it were left out".into())
         } else {
             Ok(())

@@ -17,21 +17,21 @@ use crate::repository::trees::{Entry, WalkItem};
 use crate::source::pointers::PointerFile;
 use crate::source::scan::EntryLocation;
 
-pub(super) struct Carrier<'a> {
+pub(super) struct CarryOver<'a> {
     pub context: &'a RunContext,
     pub previous: &'a PreviousSnapshot<'a>,
     pub recorder: &'a mut Recorder,
 }
 
-impl Carrier<'_> {
+impl CarryOver<'_> {
     /// Gives a path, and all under it, its last version. `last` is its own entry. Returns the name of the snapshot
     /// whose run read it, or `None` if there is no version to keep.
     pub(super) fn carry_over(&mut self, location: &EntryLocation, last: Entry) -> Result<Option<String>> {
         let is_folder = last.kind == Kind::Folder;
         let from = self.carry_entry(last)?;
         if is_folder {
-            self.for_each_under(location, |carrier, entry| {
-                carrier.carry_entry(entry)?;
+            self.for_each_under(location, |carry, entry| {
+                carry.carry_entry(entry)?;
                 Ok(())
             })?;
         }
@@ -59,21 +59,21 @@ impl Carrier<'_> {
         let mut folders = FolderCursor::new(Arc::new(self.context.source.open().map_err(source_error)?));
         // The folders above the current entry, each recorded only once a file needs it.
         let mut unrecorded = Vec::from_iter(folder);
-        self.for_each_under(location, |carrier, entry| {
+        self.for_each_under(location, |carry, entry| {
             unrecorded.retain(|folder| folder.key.contains(&entry.key));
             if entry.kind == Kind::Folder {
                 unrecorded.push(entry);
             } else if entry.file().is_some() && is_lone_pointer(&mut folders, &entry) {
                 for folder in unrecorded.drain(..) {
-                    carrier.keep_entry(&folder)?;
+                    carry.copy_entry(&folder)?;
                 }
-                carrier.keep_entry(&entry)?;
+                carry.copy_entry(&entry)?;
             }
             Ok(())
         })
     }
 
-    fn keep_entry(&mut self, entry: &Entry) -> Result<()> {
+    fn copy_entry(&mut self, entry: &Entry) -> Result<()> {
         let Some(mut record) = self.restorable_record(entry)? else {
             let message = "left out: there is only a pointer, and the repository lacks its content";
             self.recorder.warnings.add(&entry.path, message.into())?;

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::confirm::Confirmations;
 use super::context::RunContext;
+use super::pointer_update::{ArchivedFile, PointerUpdate};
 use super::removal::quiet_for;
-use super::task::{ArchivedFile, Task};
+use super::snapshot_check::SnapshotCheck;
 use crate::format::path::TreePathBuf;
+use crate::format::snapshot::Snapshot;
 use crate::format::{ContentHash, pointer};
 use crate::monitor::Severity;
 use crate::parallel::map_in_flight;
@@ -28,17 +30,24 @@ pub(super) type Removal<'a> = (&'a ArchivedFile, Result<(), Refusal>);
 
 pub(super) trait SourceEditor {
     /// Returns the paths of the pointers that could not be written. The others are durable.
-    fn write_pointers(&mut self, tasks: &[&Task]) -> Result<HashSet<TreePathBuf>>;
+    fn write_pointers(&mut self, updates: &[&PointerUpdate]) -> Result<HashSet<TreePathBuf>>;
 
     /// The files' pointers must be durable.
     fn remove<'f>(&mut self, files: Vec<&'f ArchivedFile>) -> Result<Vec<Removal<'f>>>;
 }
 
-pub(super) fn for_run(context: &RunContext, root: Arc<Dir>) -> Box<dyn SourceEditor + '_> {
+/// `snapshot` is the committed one that holds the source as it was scanned.
+pub(super) fn for_run<'a>(
+    context: &'a RunContext,
+    snapshot: &'a Snapshot,
+    root: Arc<Dir>,
+) -> Result<Box<dyn SourceEditor + 'a>> {
     if context.options.dry_run {
-        return Box::new(DryRunEditor);
+        return Ok(Box::new(DryRunEditor));
     }
-    Box::new(RealEditor { context, root, confirmations: Confirmations::new(&context.chunks) })
+    let confirmations = Confirmations::new(&context.chunks);
+    let snapshot_check = SnapshotCheck::new(&context.chunks, snapshot)?;
+    Ok(Box::new(RealEditor { context, root, confirmations, snapshot_check }))
 }
 
 /// What lets a scan give back their names to the files that a killed removal had set aside.
@@ -49,10 +58,18 @@ pub(super) fn removal_recovery(context: &RunContext) -> Option<RemovalRecovery> 
     Some(RemovalRecovery { hasher: context.writer().hasher().clone(), monitor: context.monitor().clone() })
 }
 
+/// What the store has shown of a batch of files.
+struct Confirmed {
+    /// The contents that are in whole chunks.
+    contents: HashSet<ContentHash>,
+    /// The files that the snapshot does not lead to.
+    unrestorable: HashSet<TreePathBuf>,
+}
+
 struct DryRunEditor;
 
 impl SourceEditor for DryRunEditor {
-    fn write_pointers(&mut self, _tasks: &[&Task]) -> Result<HashSet<TreePathBuf>> {
+    fn write_pointers(&mut self, _tasks: &[&PointerUpdate]) -> Result<HashSet<TreePathBuf>> {
         Ok(HashSet::new())
     }
 
@@ -65,10 +82,11 @@ struct RealEditor<'a> {
     context: &'a RunContext,
     root: Arc<Dir>,
     confirmations: Confirmations<'a>,
+    snapshot_check: SnapshotCheck<'a>,
 }
 
 impl SourceEditor for RealEditor<'_> {
-    fn write_pointers(&mut self, tasks: &[&Task]) -> Result<HashSet<TreePathBuf>> {
+    fn write_pointers(&mut self, updates: &[&PointerUpdate]) -> Result<HashSet<TreePathBuf>> {
         let mut unwritten = HashSet::new();
         let mut note = |pointer_path: &[u8], outcome: io::Result<()>| {
             if let Err(error) = outcome {
@@ -77,10 +95,10 @@ impl SourceEditor for RealEditor<'_> {
             }
         };
         let mut writer = PointerWriter::new(self.root.clone());
-        for task in tasks {
+        for update in updates {
             let staged =
-                writer.stage_over(task.pointer_path.to_vec(), task.old_content, task.content, &task.attributes);
-            note(&task.pointer_path, staged);
+                writer.stage_over(update.pointer_path.to_vec(), update.old_content, update.content, &update.attributes);
+            note(&update.pointer_path, staged);
         }
         writer.publish(note).context("cannot make the pointers durable")?;
         Ok(unwritten)
@@ -90,7 +108,8 @@ impl SourceEditor for RealEditor<'_> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let confirmed = self.confirmations.confirm(files.iter().map(|file| file.content))?;
+        let contents = self.confirmations.confirm(files.iter().map(|file| file.content))?;
+        let confirmed = Confirmed { contents, unrestorable: self.snapshot_check.unrestorable(&files)? };
         // While we hold the lock, no cleanup can take the chunks away.
         self.context.writer().confirm_lock()?;
 
@@ -120,11 +139,7 @@ impl RealEditor<'_> {
         self.context.monitor().problem(Severity::Incomplete, file, message);
     }
 
-    fn remove_group<'f>(
-        &self,
-        files: &[&'f ArchivedFile],
-        confirmed: &HashSet<ContentHash>,
-    ) -> Result<Vec<Removal<'f>>> {
+    fn remove_group<'f>(&self, files: &[&'f ArchivedFile], confirmed: &Confirmed) -> Result<Vec<Removal<'f>>> {
         let mut folders = FolderCursor::new(self.root.clone());
         let mut candidates = Vec::new();
         for file in files {
@@ -138,9 +153,9 @@ impl RealEditor<'_> {
         &self,
         folders: &mut FolderCursor,
         file: &'f ArchivedFile,
-        confirmed: &HashSet<ContentHash>,
+        confirmed: &Confirmed,
     ) -> Result<Candidate<'f>, Refusal> {
-        if !confirmed.contains(&file.content) {
+        if !confirmed.contents.contains(&file.content) || confirmed.unrestorable.contains(&file.path) {
             return Err(Refusal::Kept(KeptBecause::ChunkUnconfirmed));
         }
         let (dir, name) = folders.parent_of(&file.path)?;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::context::RunContext;
-use super::stages::{BATCH_ENTRIES, Batch, Examined, Footprint, HashedFile, Ingested, StaleRows, UnreadFile};
+use super::stages::{BATCH_ENTRIES, Batch, BatchSize, Examined, HashedFile, Ingested, StaleRows, UnreadFile};
 use crate::format::attributes::Record;
 use crate::format::path::PathKey;
 use crate::parallel::OrderedMap;
@@ -45,11 +45,11 @@ pub(super) fn batches(
 
 fn next_items(scan: &mut Scan) -> Vec<(EntryLocation, ScanEntry)> {
     let mut items = Vec::with_capacity(BATCH_ENTRIES);
-    let mut footprint = Footprint::default();
-    while !footprint.fills_batch()
+    let mut batch_size = BatchSize::default();
+    while !batch_size.fills_batch()
         && let Some((location, entry)) = scan.next()
     {
-        footprint.add(&location, matches!(entry, ScanEntry::Folder { .. }));
+        batch_size.add(&location, matches!(entry, ScanEntry::Folder { .. }));
         items.push((location, entry));
     }
     items
@@ -68,7 +68,9 @@ fn examine_batch(context: &RunContext, scanned: Scanned) -> Result<Batch<Examine
     for (location, entry) in items {
         let examined = match entry {
             ScanEntry::Leaf(leaf) => examine_leaf(context, &location, leaf, cached.rows.pop_front().flatten())?,
-            ScanEntry::LonePointer(pointer) => Examined::Done(examine_pointer(context, &location, pointer)?),
+            ScanEntry::LonePointer(pointer) => {
+                Examined::Done(lone_pointer(&location, pointer).unwrap_or_else(unreadable))
+            }
             ScanEntry::LoneBadPointer(error) => Examined::Done(Ingested::LoneBadPointer(error)),
             ScanEntry::Folder { record, is_mount } => Examined::Done(Ingested::Folder { record, is_mount }),
             ScanEntry::ExcludedFolder => Examined::Done(Ingested::ExcludedFolder),
@@ -126,8 +128,9 @@ fn examine_file(
     if verdict.reuses() && !seems_stored {
         verdict = Verdict::NotInRepository;
     }
-    let (Some(row), Verdict::SignalsMatch) = (cached, verdict) else {
-        return Ok(Examined::Unread(UnreadFile { leaf, stat, cached, verdict, seems_stored }));
+    let row = match cached {
+        Some(row) if verdict == Verdict::SignalsMatch => row,
+        _ => return Ok(Examined::Unread(UnreadFile { leaf, stat, cached, verdict, seems_stored })),
     };
     // Changing an extended attribute moves the ctime, so a file that had none still has none.
     let xattrs = if row.has_xattrs { location.dir.xattrs_of(location.name()) } else { Ok(Vec::new()) };
@@ -137,23 +140,11 @@ fn examine_file(
     }))
 }
 
-pub(super) fn examine_pointer(
-    context: &RunContext,
-    location: &EntryLocation,
-    pointer: Box<PointerFile>,
-) -> Result<Ingested> {
-    let Some(size) = context.chunks.locate(pointer.content)?.restorable_size() else {
-        return Ok(Ingested::UnknownPointer(pointer));
-    };
-    Ok(lone_pointer(location, pointer, size).unwrap_or_else(unreadable))
-}
-
-fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>, size: u64) -> io::Result<Ingested> {
+fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>) -> io::Result<Ingested> {
     let name = PointerFile::name_for(location.name(), Some(&pointer));
     let stat = location.dir.stat(&name)?;
     let xattrs = location.dir.xattrs_of(&name)?;
-    let mut record = Record::new(Kind::File, Attributes::new(&stat, xattrs));
-    record.size = size;
+    let record = Record::new(Kind::File, Attributes::new(&stat, xattrs));
     Ok(Ingested::LonePointer { pointer, stat, record })
 }
 

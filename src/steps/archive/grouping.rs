@@ -1,14 +1,14 @@
 //! Divides the examined entries into the groups that threads read, each weighed by the memory that it may hold.
 //!
-//! Entries first collect in a stretch. A stretch with enough small new files becomes one group with a tar of its own.
-//! Any other is split into small groups, which share a tar.
+//! Entries first collect in a pending group. If it has enough small new files, it gets a tar of its own. Otherwise it
+//! is split into small groups, which share a tar.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::RunContext;
-use super::pack::{Turn, Turns};
-use super::stages::{BATCH_ENTRIES, Batch, Examined, Footprint, Ingested, UnreadFile};
+use super::pack::{Ticket, TicketDispenser};
+use super::stages::{BATCH_ENTRIES, Batch, BatchSize, Examined, Ingested, UnreadFile};
 use crate::format::bundle::{self, TAR_SIZE};
 use crate::platform;
 use crate::repository::Result;
@@ -22,15 +22,15 @@ const IN_MEMORY: u64 = 16 * MIB;
 const SMALL_GROUP_BYTES: u64 = 2 * MIB;
 /// Less than this goes into the shared tar, so that a small change makes one chunk.
 const WORTH_OWN_TAR: u64 = TAR_SIZE / 4;
-const STRETCH_ENTRIES: usize = 8192;
-/// A stretch may hold as many open folders and bytes of paths as this many batches.
-const STRETCH_BATCHES: usize = 8;
+const PENDING_ENTRIES: usize = 8192;
+/// A pending group may hold as many open folders and bytes of paths as this many batches.
+const PENDING_BATCHES: usize = 8;
 const MOST_TARS_AT_ONCE: usize = 8;
 /// How many groups with their own tars may wait for a thread.
 const WAITING_TARS: u64 = 3;
 /// A compressor with its verifier, and a block.
 const TAR_MEMORY: u64 = 3 * MIB;
-/// Into how many groups each of the last ones of a long run is divided.
+/// The final groups of a long run are split this many ways, to keep every core busy.
 const LAST_SHARES: usize = 4;
 
 pub(super) struct Group {
@@ -38,7 +38,7 @@ pub(super) struct Group {
     /// For the tars that it begins. With one, a file is hashed, compressed and verified in one core's cache.
     pub threads: Threads,
     /// Its place among the groups that share a tar.
-    pub turn: Option<Turn>,
+    pub ticket: Option<Ticket>,
 }
 
 /// How much the groups under way may weigh together.
@@ -60,11 +60,11 @@ pub(super) struct Groups<I> {
     context: Arc<RunContext>,
     /// `None` once it has ended.
     examined: Option<I>,
-    stretch: Stretch,
+    pending: PendingGroup,
     /// The last of these is held back, in case the source ends right after it.
     ready: VecDeque<ReadyGroup>,
     own_tars: usize,
-    turns: Turns,
+    tickets: TicketDispenser,
 }
 
 struct ReadyGroup {
@@ -76,28 +76,29 @@ struct ReadyGroup {
 
 /// Consecutive entries, up to a tar's worth.
 #[derive(Default)]
-struct Stretch {
+struct PendingGroup {
     batch: Batch<Examined>,
-    footprint: Footprint,
+    batch_size: BatchSize,
     bytes_to_read: u64,
     bytes_to_pack: u64,
     largest_file: u64,
 }
 
-impl Stretch {
+impl PendingGroup {
     fn entries(&self) -> u64 {
         self.batch.items.len() as u64
     }
 
     fn is_full(&self) -> bool {
         self.bytes_to_read >= TAR_SIZE
-            || self.batch.items.len() >= STRETCH_ENTRIES
-            || self.footprint.holds_as_much_as(STRETCH_BATCHES)
+            || self.batch.items.len() >= PENDING_ENTRIES
+            || self.batch_size.holds_as_much_as(PENDING_BATCHES)
     }
 
-    /// Whether going on at this rate would give at least half of what is worth a tar.
+    /// Whether, filled up at its present density, it would hold over half of `WORTH_OWN_TAR`.
     fn may_fill_tar(&self) -> bool {
-        2 * self.bytes_to_pack * STRETCH_ENTRIES as u64 > WORTH_OWN_TAR * self.entries()
+        let projected_bytes = self.bytes_to_pack * PENDING_ENTRIES as u64 / self.entries().max(1);
+        projected_bytes > WORTH_OWN_TAR / 2
     }
 }
 
@@ -106,21 +107,21 @@ impl<I> Groups<I> {
         Self {
             context: context.clone(),
             examined: Some(examined),
-            stretch: Stretch::default(),
+            pending: PendingGroup::default(),
             ready: VecDeque::new(),
             own_tars: 0,
-            turns: Turns::default(),
+            tickets: TicketDispenser::default(),
         }
     }
 
     fn add_batch(&mut self, batch: Batch<Examined>) {
-        self.stretch.batch.stale_rows.extend(batch.stale_rows);
+        self.pending.batch.stale_rows.extend(batch.stale_rows);
         for (location, examined) in batch.items {
             self.add_entry(location, examined);
         }
         // Where too little is for a tar, waiting for more would only hold the reading up.
-        if !self.context.writer().settings.tars_in_parallel || !self.stretch.may_fill_tar() {
-            self.end_stretch();
+        if !self.context.writer().settings.tars_in_parallel || !self.pending.may_fill_tar() {
+            self.end_pending();
         }
     }
 
@@ -133,20 +134,20 @@ impl<I> Groups<I> {
         }
         let stands_alone = !is_for_tar && size >= IN_MEMORY;
         if stands_alone {
-            self.end_stretch();
+            self.end_pending();
         }
-        let stretch = &mut self.stretch;
-        stretch.footprint.add(&location, is_folder(&examined));
+        let pending = &mut self.pending;
+        pending.batch_size.add(&location, is_folder(&examined));
         if is_for_tar {
-            stretch.bytes_to_read += bundle::room_for(size);
-            stretch.bytes_to_pack += bundle::room_for(size);
+            pending.bytes_to_read += bundle::room_for(size);
+            pending.bytes_to_pack += bundle::room_for(size);
         } else {
-            stretch.bytes_to_read += size;
+            pending.bytes_to_read += size;
         }
-        stretch.largest_file = stretch.largest_file.max(size);
-        stretch.batch.items.push((location, examined));
-        if stands_alone || stretch.is_full() {
-            self.end_stretch();
+        pending.largest_file = pending.largest_file.max(size);
+        pending.batch.items.push((location, examined));
+        if stands_alone || pending.is_full() {
+            self.end_pending();
         }
     }
 
@@ -154,12 +155,12 @@ impl<I> Groups<I> {
         file.stat.size < self.context.writer().settings.bundle_below
     }
 
-    fn end_stretch(&mut self) {
-        let stretch = std::mem::take(&mut self.stretch);
-        if self.context.writer().settings.tars_in_parallel && stretch.bytes_to_pack >= WORTH_OWN_TAR {
-            self.push_with_own_tar(stretch);
+    fn end_pending(&mut self) {
+        let pending = std::mem::take(&mut self.pending);
+        if self.context.writer().settings.tars_in_parallel && pending.bytes_to_pack >= WORTH_OWN_TAR {
+            self.push_with_own_tar(pending);
         } else {
-            self.push_small_groups(stretch.batch);
+            self.push_small_groups(pending.batch);
         }
     }
 
@@ -168,10 +169,10 @@ impl<I> Groups<I> {
         self.examined = None;
         let is_long_run = self.own_tars > platform::cores();
         if is_long_run {
-            let stretch = std::mem::take(&mut self.stretch);
-            self.push_with_own_tar(stretch);
+            let pending = std::mem::take(&mut self.pending);
+            self.push_with_own_tar(pending);
         } else {
-            self.end_stretch();
+            self.end_pending();
         }
         for mut group in std::mem::take(&mut self.ready) {
             if group.own_tar.is_none() {
@@ -201,14 +202,14 @@ impl<I> Groups<I> {
         }
     }
 
-    fn push_with_own_tar(&mut self, stretch: Stretch) {
+    fn push_with_own_tar(&mut self, pending: PendingGroup) {
         self.own_tars += 1;
         let most_under_way = platform::cores().min(MOST_TARS_AT_ONCE) as u64 + WAITING_TARS;
-        let entry_memory = stretch.entries() * size_of::<(EntryLocation, Examined)>() as u64;
-        let memory = entry_memory + stretch.largest_file + TAR_MEMORY;
+        let entry_memory = pending.entries() * size_of::<(EntryLocation, Examined)>() as u64;
+        let memory = entry_memory + pending.largest_file + TAR_MEMORY;
         // Some of the groups under way only wait, so each counts for half its memory.
         let weight = (memory / 2).max(budget() / most_under_way);
-        self.ready.push_back(ReadyGroup { batch: stretch.batch, weight, own_tar: Some(Threads::One) });
+        self.ready.push_back(ReadyGroup { batch: pending.batch, weight, own_tar: Some(Threads::One) });
     }
 
     fn push_small_groups(&mut self, batch: Batch<Examined>) {
@@ -219,10 +220,10 @@ impl<I> Groups<I> {
             let mut batch = Batch { items: Vec::with_capacity(capacity), stale_rows: std::mem::take(&mut stale_rows) };
             let mut bytes_to_read = 0;
             let mut memory = 0;
-            let mut footprint = Footprint::default();
-            while bytes_to_read < SMALL_GROUP_BYTES && !footprint.fills_batch() {
+            let mut batch_size = BatchSize::default();
+            while bytes_to_read < SMALL_GROUP_BYTES && !batch_size.fills_batch() {
                 let Some((location, examined)) = items.next() else { break };
-                footprint.add(&location, is_folder(&examined));
+                batch_size.add(&location, is_folder(&examined));
                 if let Examined::Unread(file) = &examined {
                     bytes_to_read += file.stat.size;
                     memory += self.memory_to_read(file);
@@ -248,15 +249,15 @@ impl<I> Groups<I> {
     fn start(&mut self, group: ReadyGroup) -> Group {
         let batch = group.batch;
         if let Some(threads) = group.own_tar {
-            return Group { batch, threads, turn: None };
+            return Group { batch, threads, ticket: None };
         }
-        // A group of large files takes no turn, or every later group would wait for it.
+        // A group of large files takes no ticket, or every later group would wait for it.
         let may_pack = batch.items.iter().any(|(_, examined)| match examined {
             Examined::Unread(file) => self.fits_in_tar(file),
             Examined::Done(_) => false,
         });
-        let turn = if may_pack { Some(self.turns.take()) } else { None };
-        Group { batch, threads: Threads::All, turn }
+        let ticket = if may_pack { Some(self.tickets.take()) } else { None };
+        Group { batch, threads: Threads::All, ticket }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Refusals that keep an accident from being recorded as the truth.
+//! Checks that refuse a snapshot of an unmounted, moved or shrunken source, or one into the wrong repository.
 
 use super::{Options, Report, source_error};
 use crate::format::path::{TreePath, TreePathBuf, escape, unescape};
@@ -105,7 +105,7 @@ fn lies_in_any(path: &TreePath, folders: &[TreePathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
-/// None count if the source has moved.
+/// The previous snapshot's mounts. There are none if the host or the source's path has changed.
 fn earlier_mounts(origin: Option<&Origin>, options: &Options) -> Vec<TreePathBuf> {
     match origin {
         Some(origin) if is_of_this_source(origin, options) => {

@@ -23,7 +23,7 @@ pub(super) fn batches(
 }
 
 fn ingest_group(context: &RunContext, group: Group) -> Result<Batch<Ingested>> {
-    let mut packer = GroupPacker::new(&context.packer, group.threads, group.turn);
+    let mut packer = GroupPacker::new(&context.packer, group.threads, group.ticket);
     let mut items = Vec::with_capacity(group.batch.items.len());
     for (location, examined) in group.batch.items {
         let ingested = match examined {

@@ -1,7 +1,7 @@
 //! The archive step.
 //!
 //! ```text
-//! scan ────▶ examine ─────▶ ingest ──────────────▶ assemble ─────▶ publish ────▶ follow up
+//! scan ────▶ examine ─────▶ ingest ──────────────▶ assemble ─────▶ publish ────▶ post-commit
 //! sorted     rayon: stat,   rayon: read, hash and  in path order:  the index,    pointers, then
 //! names      and ask the    store; tokio uploads   filetrees and   then the      removals
 //!            hash cache     in the background      attributes      snapshot
@@ -10,7 +10,8 @@
 //!
 //! The first three arrows are bounded queues, so memory follows neither the size of a file nor the number of files.
 //! `stages.rs` has the type that each stage gives the next, and `run.rs` has the order that makes a crash safe.
-//! No file in the source is removed until the snapshot is committed.
+//! No file in the source is removed until the snapshot is committed. The stages up to `assemble` run a second time in
+//! one rare case, which `assemble::run` describes.
 
 mod assemble;
 mod cache_updates;
@@ -20,20 +21,21 @@ mod context;
 mod editor;
 mod examine;
 mod file_reader;
-mod follow_up;
 mod grouping;
 mod guards;
 mod hard_links;
 mod ingest;
 mod pack;
+mod pointer_update;
+mod post_commit;
 mod previous;
 mod progress;
 mod recorder;
 mod removal;
 mod report;
 mod run;
+mod snapshot_check;
 mod stages;
-mod task;
 #[cfg(test)]
 mod tests;
 
@@ -58,7 +60,7 @@ pub(crate) struct Options {
     pub source: PathBuf,
     pub excludes: Excludes,
     /// Folders of our own that may lie inside the source.
-    pub leave_out: Vec<PathBuf>,
+    pub own_folders: Vec<PathBuf>,
     /// The manifest, and the files that secrets come from. Neither they nor copies of them are ever removed.
     pub own_files: Vec<PathBuf>,
     pub fast_hash: bool,
@@ -96,7 +98,7 @@ impl Options {
 
 /// A dry run takes every step of a real one, over a store and an editor of the source that change nothing.
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
-    let source = Source::new(&options.source, &options.excludes, &options.leave_out).map_err(source_error)?;
+    let source = Source::new(&options.source, &options.excludes, &options.own_folders).map_err(source_error)?;
     let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
     if !options.allow_new_repository {
         guards::same_repository(&probe, &source, options)?;

@@ -15,23 +15,23 @@ use crate::repository::blobs::Threads;
 use crate::repository::chunks::{Packer, TarWriter};
 
 pub(super) struct GroupPacker<'a> {
-    /// Declared before `turn`, so that the tar is back with the packer before the next group looks for it.
+    /// Declared before `ticket`, so that the tar is back with the packer before the next group looks for it.
     tar: TarWriter<'a>,
-    turn: Option<Turn>,
+    ticket: Option<Ticket>,
     /// The contents that were read before the group's turn came.
     waiting: Vec<(ContentHash, Vec<Bytes>)>,
 }
 
 impl<'a> GroupPacker<'a> {
-    /// A group without a turn waits for no other.
-    pub(super) fn new(packer: &'a Packer, threads: Threads, turn: Option<Turn>) -> Self {
-        Self { tar: packer.tar_writer(threads), turn, waiting: Vec::new() }
+    /// A group without a ticket waits for no other.
+    pub(super) fn new(packer: &'a Packer, threads: Threads, ticket: Option<Ticket>) -> Self {
+        Self { tar: packer.tar_writer(threads), ticket, waiting: Vec::new() }
     }
 
     /// `pieces` must be the very bytes that were hashed.
     pub(super) fn add(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         self.waiting.push((content, pieces));
-        if self.turn.as_ref().is_none_or(Turn::has_come) {
+        if self.ticket.as_ref().is_none_or(Ticket::is_first) {
             self.pack_waiting()?;
         }
         Ok(())
@@ -39,9 +39,9 @@ impl<'a> GroupPacker<'a> {
 
     /// Returns once every content is in a tar.
     pub(super) fn finish(mut self) -> Result<()> {
-        let Some(turn) = &self.turn else { return self.tar.upload_if_nearly_full() };
+        let Some(ticket) = &self.ticket else { return self.tar.upload_if_nearly_full() };
         if !self.waiting.is_empty() {
-            turn.wait();
+            ticket.wait();
             self.pack_waiting()?;
         }
         Ok(())
@@ -55,37 +55,37 @@ impl<'a> GroupPacker<'a> {
     }
 }
 
-/// Hands out turns. Groups must start in the order in which they took theirs, or all threads could end up waiting.
+/// Hands out the tickets by which groups take turns. Groups must start in the order in which they took theirs, or all threads could end up waiting.
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct TicketDispenser {
     next_number: u64,
     queue: Arc<Queue>,
 }
 
 #[derive(Default)]
 struct Queue {
-    /// The numbers of the turns that have not ended.
+    /// The numbers of the tickets that have not been dropped.
     open: Mutex<BTreeSet<u64>>,
     changed: Condvar,
 }
 
-/// A turn comes when every earlier one has been dropped.
-pub(super) struct Turn {
+/// A ticket's turn comes when every earlier ticket has been dropped.
+pub(super) struct Ticket {
     number: u64,
     queue: Arc<Queue>,
 }
 
-impl Turns {
-    pub(super) fn take(&mut self) -> Turn {
+impl TicketDispenser {
+    pub(super) fn take(&mut self) -> Ticket {
         let number = self.next_number;
         self.next_number += 1;
         self.queue.open.lock().insert(number);
-        Turn { number, queue: self.queue.clone() }
+        Ticket { number, queue: self.queue.clone() }
     }
 }
 
-impl Turn {
-    fn has_come(&self) -> bool {
+impl Ticket {
+    fn is_first(&self) -> bool {
         self.queue.open.lock().first() == Some(&self.number)
     }
 
@@ -97,7 +97,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Ticket {
     fn drop(&mut self) {
         self.queue.open.lock().remove(&self.number);
         self.queue.changed.notify_all();
@@ -110,14 +110,14 @@ mod tests {
 
     #[test]
     fn a_turn_comes_once_every_earlier_one_has_ended_in_any_order() {
-        let mut turns = Turns::default();
-        let first = turns.take();
-        let second = turns.take();
-        let third = turns.take();
-        assert!(first.has_come());
+        let mut tickets = TicketDispenser::default();
+        let first = tickets.take();
+        let second = tickets.take();
+        let third = tickets.take();
+        assert!(first.is_first());
         drop(second);
-        assert!(!third.has_come());
+        assert!(!third.is_first());
         drop(first);
-        assert!(third.has_come());
+        assert!(third.is_first());
     }
 }

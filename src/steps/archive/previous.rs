@@ -4,8 +4,16 @@ use std::sync::Arc;
 
 use crate::format::path::{PathKey, TreePath};
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Cursor, Entry, Selection, Walk};
+use crate::repository::trees::{Cursor, Entry, PathLookup, Selection, Walk};
 use crate::repository::{Reader, Result};
+
+/// What the latest snapshot has at one path.
+pub(super) struct LastVersion {
+    /// As much of it as can be read.
+    pub entry: Option<Entry>,
+    /// The snapshot is damaged here, so a missing entry, or a missing part of one, proves nothing.
+    pub is_damaged: bool,
+}
 
 /// It reads nothing until it is asked, and is quick only if asked in the order of the keys.
 pub(super) struct PreviousSnapshot<'a> {
@@ -21,8 +29,8 @@ impl<'a> PreviousSnapshot<'a> {
         Self { reader, stored, cursor: None, last_key: PathKey::default() }
     }
 
-    pub(super) fn find(&mut self, key: &PathKey) -> Result<Option<Entry>> {
-        let Some(stored) = self.stored else { return Ok(None) };
+    pub(super) fn find(&mut self, key: &PathKey) -> Result<LastVersion> {
+        let Some(stored) = self.stored else { return Ok(LastVersion { entry: None, is_damaged: false }) };
         let start_walk = || Walk::new(self.reader, &stored.snapshot, Selection::default());
         let cursor = match self.cursor.take() {
             Some(cursor) if *key > self.last_key => cursor,
@@ -31,12 +39,11 @@ impl<'a> PreviousSnapshot<'a> {
             None => Cursor::new(start_walk()?.prefetched()?),
         };
         self.last_key.clone_from(key);
-        self.cursor.insert(cursor).find(key)
-    }
-
-    /// Whether damage may be why `find` has just found nothing.
-    pub(super) fn is_damaged_at(&self, key: &PathKey) -> bool {
-        self.cursor.as_ref().is_some_and(|cursor| cursor.damage_at(key).is_some())
+        Ok(match self.cursor.insert(cursor).find(key)? {
+            PathLookup::Found(entry) => LastVersion { entry: Some(entry), is_damaged: false },
+            PathLookup::Absent => LastVersion { entry: None, is_damaged: false },
+            PathLookup::Damaged { partial, .. } => LastVersion { entry: partial, is_damaged: true },
+        })
     }
 
     /// The folders that lead to a path, the path itself, and all under it.

@@ -10,7 +10,7 @@ use crate::repository::snapshots::StoredSnapshot;
 use crate::source::Source;
 use crate::source::scan::ScanEntry;
 
-/// How long a run goes on before a second scan is worth its cost. The last snapshot's totals will do for longer.
+/// The delay before the counting scan. It is longer where the last snapshot gives an estimate meanwhile.
 const DELAY: Duration = Duration::from_secs(5);
 const DELAY_WITH_SNAPSHOT: Duration = Duration::from_secs(30);
 

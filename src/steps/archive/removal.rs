@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::RunContext;
-use super::task::ArchivedFile;
+use super::pointer_update::ArchivedFile;
 use super::{OnDisk, Report};
 use crate::format::path::PathKey;
 use crate::monitor::Severity;
@@ -43,7 +43,7 @@ impl<'a> RemovalPolicy<'a> {
         if let OnDisk::Pointers { remove_after } = self.context.options.on_disk {
             let time_left = remove_after.saturating_sub(quiet_for(self.context, &file.stat));
             if !time_left.is_zero() {
-                report.come_back_in(time_left);
+                report.schedule_removal_in(time_left);
                 return Some(KeptBecause::TooRecent);
             }
         }
@@ -82,11 +82,11 @@ impl<'a> RemovalPolicy<'a> {
                 complain(Severity::Incomplete, "it changed after it was archived");
                 // The cached hash may be what was wrong, so the next run reads the file.
                 self.context.hash_cache.write(&[(PathKey::of(&file.path, false), None)]);
-                report.come_back_in(RETRY_BUSY_AFTER);
+                report.schedule_removal_in(RETRY_BUSY_AFTER);
             }
-            KeptBecause::InUse => report.come_back_in(RETRY_BUSY_AFTER),
+            KeptBecause::InUse => report.schedule_removal_in(RETRY_BUSY_AFTER),
             KeptBecause::TooRecent => {
-                report.come_back_in(QUIET_WITHOUT_PROOF.saturating_sub(quiet_for(self.context, &file.stat)));
+                report.schedule_removal_in(QUIET_WITHOUT_PROOF.saturating_sub(quiet_for(self.context, &file.stat)));
             }
             KeptBecause::OwnFile | KeptBecause::Failed => {}
         }

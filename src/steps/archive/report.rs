@@ -63,7 +63,7 @@ impl Report {
         self.kept.entry(reason.into()).or_default().add(size);
     }
 
-    pub(super) fn come_back_in(&mut self, wait: Duration) {
+    pub(super) fn schedule_removal_in(&mut self, wait: Duration) {
         if self.next_removal.is_none_or(|planned| wait < planned) {
             self.next_removal = Some(wait);
         }

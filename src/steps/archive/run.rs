@@ -1,11 +1,11 @@
-//! One archive run, in the order that makes a crash safe at any point: contents, the index, filetrees and attributes,
-//! the snapshot, and only then any change to the source.
+//! One archive run, in the order that makes a crash safe at any point. Chunks are durable before their index entries.
+//! Those, the filetrees and the attributes are durable before the snapshot. Pointers and removals come last.
 
 use std::sync::Arc;
 
 use super::assemble::{self, Assembled};
 use super::context::RunContext;
-use super::{Options, Report, follow_up, guards};
+use super::{Options, Report, guards, post_commit};
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
 use crate::parallel::join;
@@ -43,17 +43,20 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     monitor.set(Counter::BytesTotal, totals.bytes);
     let roots = assembled.recorder.trees.finish()?;
     let mut snapshot = draft_snapshot(&history, options, &assembled, roots);
-    let Assembled { recorder, cache_updates, tasks, .. } = assembled;
+    let Assembled { recorder, cache_updates, updates, .. } = assembled;
     let mut trees = recorder.trees;
     let mut report = recorder.report;
 
-    // Without its attributes, the latest snapshot cannot stand for an unchanged source.
+    // Even an unchanged source is published if the latest snapshot has lost attribute segments. This is asked again
+    // below: storing the segments may mend that snapshot, and saving the index may change a shared one's checksum.
     let is_needed = |snapshot: &Snapshot, trees: &TreeWriter| {
         has_changes(snapshot, previous) || !previous_segments.iter().all(|segment| trees.has(segment))
     };
     if is_needed(&snapshot, &trees) || known_losses.is_some() {
         trees.store_attributes()?;
     }
+
+    tracing::info!(files = report.files, bytes = report.bytes, "scanned the source");
 
     // Wait for the chunks, and make their index entries durable.
     writer.wait_for_uploads().inspect_err(|error| save_if_stopped(&context, error))?;
@@ -72,7 +75,9 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         trees.store_attributes()?;
         writer.wait_for_uploads()?;
         writer.flush()?;
-        report.snapshot = Some(snapshots::publish(writer, &history, snapshot)?);
+        report.snapshot = Some(snapshots::publish(writer, &history, snapshot.clone())?);
+    } else if let Some(previous) = previous {
+        snapshot = previous.snapshot.clone();
     }
     writer.confirm_lock()?;
 
@@ -82,7 +87,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         losses::delete(writer, &options.job)?;
     }
     report.count_uploads(writer, chunks.uploaded(), trees.blobs_stored());
-    follow_up::run(&context, tasks, &mut report)?;
+    post_commit::run(&context, &snapshot, updates, &mut report)?;
     Ok(report)
 }
 
@@ -115,7 +120,7 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
     let mut blobs = Vec::new();
     match trees::read_segment_list(&chunks.writer, origin.attributes) {
         Ok(segments) => blobs.extend(segments.iter().map(|segment| BlobId::Segment(segment.hash))),
-        // A listing would take the corrupt blob for a good one.
+        // It is marked as damaged, or its name in the listing would keep it from being stored again.
         Err(Error::Damage(Damage::Corrupt { .. })) => chunks.tombstones.add(&chunks.writer, &list)?,
         Err(Error::Damage(Damage::Missing(_))) => {}
         Err(error) => return Err(error),
@@ -188,7 +193,7 @@ fn save_if_stopped(context: &RunContext, error: &Error) {
 /// A large chunk that was stored again has the name of the damaged one, and is no longer a suspect.
 fn forget_replaced_suspects(chunks: &ChunkWriter) -> Result<()> {
     let state = &chunks.writer.state;
-    let mut suspects = state.suspect_chunks();
+    let mut suspects = state.suspect_chunks()?;
     let count_before = suspects.len();
     suspects.retain(|chunk| chunks.tombstones.contains_chunk(*chunk));
     if suspects.len() < count_before {

@@ -63,14 +63,12 @@ pub(super) enum Ingested {
     File(Leaf, HashedFile),
     /// A symlink, FIFO, socket or device.
     Special(Record),
-    /// The record has the pointer's own attributes, and the size of its content.
+    /// The record has the pointer's own attributes, and no size yet.
     LonePointer {
         pointer: Box<PointerFile>,
         stat: Stat,
         record: Record,
     },
-    /// A lone pointer whose content the repository lacks.
-    UnknownPointer(Box<PointerFile>),
     LoneBadPointer(io::Error),
     Unreadable(Kind, io::Error),
 }
@@ -104,13 +102,13 @@ pub(super) fn file_record(row: &CacheRow, xattrs: Vec<Xattr>) -> Record {
 
 /// What some consecutive entries hold on to, apart from their contents.
 #[derive(Default)]
-pub(super) struct Footprint {
+pub(super) struct BatchSize {
     entries: usize,
     folders: usize,
     path_bytes: usize,
 }
 
-impl Footprint {
+impl BatchSize {
     pub(super) fn add(&mut self, location: &EntryLocation, is_folder: bool) {
         self.entries += 1;
         if is_folder {

@@ -14,7 +14,7 @@ use crate::format::ContentHash;
 use crate::format::path::{self, PathKey, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{self, Cursor, Entry, Selection, Walk};
+use crate::repository::trees::{self, Cursor, Entry, PathLookup, Selection, Walk};
 use crate::repository::{Reader, Repository, Result};
 
 pub(crate) use super::pattern::Pattern;
@@ -127,13 +127,14 @@ impl TruePaths<'_> {
                 self.cursor.insert(Cursor::new(walk))
             }
         };
-        if let Some(found) = cursor.find(&entry.key)?
-            && found.record.is_some()
-        {
-            return Ok(found.path);
-        }
-        if let Some(damage) = cursor.damage_at(&entry.key) {
-            self.reader.monitor.problem(Severity::Failure, &entry.path, format!("its true name is lost: {damage}"));
+        match cursor.find(&entry.key)? {
+            PathLookup::Found(found) | PathLookup::Damaged { partial: Some(found), .. } if found.record.is_some() => {
+                return Ok(found.path);
+            }
+            PathLookup::Damaged { damage, .. } => {
+                self.reader.monitor.problem(Severity::Failure, &entry.path, format!("its true name is lost: {damage}"));
+            }
+            PathLookup::Found(_) | PathLookup::Absent => {}
         }
         Ok(entry.path.clone())
     }

@@ -44,7 +44,7 @@ impl ChunkCheck {
         }
 
         let mut check = Self::default();
-        index.for_each(|slot, entry| {
+        index.for_each_readable(|slot, entry| {
             check.check_entry(&entry, listing.chunks.get(&entry.chunk), findings);
             if reader.settings.thin_chunks && !entry.is_large() && !listing.members_with_blob.contains(slot) {
                 findings.add_missing_thin_chunk(entry.content);

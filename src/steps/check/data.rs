@@ -30,7 +30,7 @@ pub(super) struct DataCheck {
 ///
 /// What is found damaged is noted in the state folder for `repair --drop-lost`, and stays a finding until then.
 pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: Option<f64>) -> Result<DataCheck> {
-    let suspects = reader.state.suspect_chunks();
+    let suspects = reader.state.suspect_chunks()?;
     let mut check = DataCheck::default();
     for &suspect in &suspects {
         if chunks.indexed.contains_key(&suspect) {
@@ -39,7 +39,7 @@ pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: 
     }
     let Some(share) = share else { return Ok(check) };
 
-    let online = online_chunks_in_turn(reader, chunks);
+    let online = online_chunks_in_turn(chunks, reader.state.last_chunk_read()?);
     let (due, not_due) = online.split_at(count_due(&online, share));
     let mut chosen = due.to_vec();
     chosen.extend(not_due.iter().filter(|indexed| suspects.contains(&indexed.chunk.hash)));
@@ -58,9 +58,9 @@ pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: 
 }
 
 /// In the order of their names, from after the last one that the previous check read, and round to it again.
-fn online_chunks_in_turn<'a>(reader: &Reader, chunks: &'a ChunkCheck) -> Vec<&'a IndexedChunk> {
+fn online_chunks_in_turn(chunks: &ChunkCheck, last_read: Option<ChunkHash>) -> Vec<&IndexedChunk> {
     let mut online: Vec<_> = chunks.indexed.values().filter(|indexed| indexed.chunk.tier.is_online()).collect();
-    if let Some(last_read) = reader.state.last_chunk_read() {
+    if let Some(last_read) = last_read {
         let start = online.partition_point(|indexed| indexed.chunk.hash <= last_read);
         online.rotate_left(start);
     }

@@ -12,7 +12,7 @@ use crate::monitor::Monitor;
 use crate::repository::chunks::catalog;
 use crate::repository::snapshots::{History, StoredSnapshot, id_matches, trash};
 use crate::repository::trees::Usage;
-use crate::repository::{BlobId, CacheMode, Damage, Index, Reader, Repository, Result, refuse};
+use crate::repository::{BlobId, CacheMode, Damage, Error, Index, Reader, Repository, Result, refuse};
 use crate::steps::repair;
 
 /// What would be lost with a snapshot.
@@ -72,7 +72,7 @@ pub(crate) fn forget(
             let at_risk = files_at_risk(&lock, &history, stored)?;
             held_only_copy = !at_risk.is_empty();
             if held_only_copy && !consent(&at_risk) {
-                refuse!("nothing was forgotten");
+                return Err(Error::Declined("nothing was forgotten".to_owned()));
             }
         }
         trash::move_to_trash(&lock, std::slice::from_ref(name))?;
@@ -184,7 +184,7 @@ fn first_fault(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<Option<S
         return Ok(Some("it needs content that the index lacks".to_owned()));
     }
     let chunks = catalog::data_chunks(reader)?;
-    let suspects = reader.state.suspect_chunks();
+    let suspects = reader.state.suspect_chunks()?;
     for hash in usage.chunks.keys() {
         let blob = BlobId::Chunk(*hash);
         let Some(chunk) = chunks.get(hash) else { return Ok(Some(Damage::Missing(blob).to_string())) };

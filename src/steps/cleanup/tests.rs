@@ -67,7 +67,7 @@ fn an_only_copy_is_forgotten_only_with_consent() {
     archive::run(&repository, &archive::Options { on_disk, ..archive_options(&fixture) }, &monitor).unwrap();
 
     let outcome = forget(&repository, None, "latest", &|_at_risk| false, &monitor);
-    assert!(matches!(outcome, Err(Error::Refused(_))));
+    assert!(matches!(outcome, Err(Error::Declined(_))));
     assert_eq!(fixture.files_in("vault/snapshots").len(), 1);
 
     let forgotten = forget(&repository, None, "latest", &|at_risk| at_risk.paths.len() == 1, &monitor).unwrap();

@@ -37,7 +37,7 @@ pub(crate) struct Options {
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
     let lock = repository.lock(CacheMode::Uncached, monitor)?;
     let local_copies = LocalCopies::load(&lock);
-    let is_resumed = lock.state.unfinished_repair().is_some();
+    let is_resumed = lock.state.unfinished_repair()?.is_some();
     lock.state.begin_repair(UnfinishedRepair { drop_lost: options.drop_lost })?;
     if !is_resumed {
         lock.state.set_cache_aside()?;
@@ -54,7 +54,7 @@ pub(crate) fn finish_interrupted(writer: &Arc<Writer>) -> Result<()> {
     if writer.state.is_read_only() {
         return Ok(());
     }
-    let Some(UnfinishedRepair { drop_lost }) = writer.state.unfinished_repair() else { return Ok(()) };
+    let Some(UnfinishedRepair { drop_lost }) = writer.state.unfinished_repair()? else { return Ok(()) };
     writer.monitor.notice("finishing a repair that was interrupted");
     let local_copies = LocalCopies::load(writer);
     Repair { writer, options: Options { drop_lost }, local_copies, is_resumed: true }.run()?;
@@ -63,7 +63,7 @@ pub(crate) fn finish_interrupted(writer: &Arc<Writer>) -> Result<()> {
 
 /// A restore needs no repair to have finished, unless the index still lacks something of its snapshot.
 pub(crate) fn finish_for_restore(repository: &Repository, reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<()> {
-    if reader.state.unfinished_repair().is_none() {
+    if reader.state.unfinished_repair()?.is_none() {
         return Ok(());
     }
     let usage = Usage::of_files(reader, &Index::open(reader)?, &[stored])?;

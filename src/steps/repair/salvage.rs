@@ -15,7 +15,7 @@ use crate::repository::{BlobId, Error, Reader, Result};
 
 pub(super) fn run(chunks: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>, report: &mut Report) -> Result<()> {
     let writer = &chunks.writer;
-    let mut suspects = writer.state.suspect_chunks();
+    let mut suspects = writer.state.suspect_chunks()?;
     suspects.extend(wrong_length);
     // Those with a tombstone are tried again, in case the fault lay in the reading or they have been put back.
     for blob in chunks.tombstones.blobs() {

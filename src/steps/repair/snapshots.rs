@@ -63,7 +63,7 @@ pub(super) fn restore_lost(
                 has_new_purged = true;
             }
             if !lost.has_vanished {
-                snapshots::set_aside(writer, &lost.blob)?;
+                snapshots::quarantine(writer, &lost.blob)?;
             }
             report.dropped_snapshots.push(lost.name);
         } else {

@@ -37,7 +37,7 @@ fn a_refused_repair_is_not_left_unfinished_and_drops_nothing() {
 
     assert!(matches!(run(&repository, &Options::default(), &monitor), Err(Error::Refused(_))));
     let reader = repository.read(CacheMode::Uncached, &monitor).unwrap();
-    assert!(reader.state.unfinished_repair().is_none());
+    assert!(reader.state.unfinished_repair().unwrap().is_none());
 
     let report = run(&repository, &Options { drop_lost: true }, &monitor).unwrap();
     assert_eq!(report.dropped_entries, 1);

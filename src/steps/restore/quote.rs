@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use crate::cost::{Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::repository::chunks::PriorityRaise;
-use crate::repository::{Reader, Result, refuse};
+use crate::repository::{Error, Reader, Result};
 
 /// Shows a quote to the user, and returns the answer.
 ///
-/// Declining ends the restore with `Error::Refused`, except where the quote is for asking again for copies that have
+/// Declining ends the restore with `Error::Declined`, except where the quote is for asking again for copies that have
 /// failed. Then only the files of those chunks fail.
 pub(crate) type Consent<'a> = &'a (dyn Fn(&Quote) -> Decision + Sync);
 
@@ -22,7 +22,7 @@ impl Decision {
     pub(super) fn require_acceptance(self) -> Result<()> {
         match self {
             Self::Accepted => Ok(()),
-            Self::Declined => refuse!("the cost of the restore was not accepted"),
+            Self::Declined => Err(Error::Declined("the cost of the restore was not accepted".to_owned())),
         }
     }
 }

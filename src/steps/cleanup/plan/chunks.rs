@@ -82,7 +82,7 @@ pub(super) fn plan(planner: &Planner<'_>, usage: &Usage, report: &mut Report) ->
 
 /// A chunk that nothing leads to may hold the last good copy of what a damaged one has lost.
 fn refuse_damaged_chunks(planner: &Planner<'_>, usage: &Usage, listed: &HashMap<ChunkHash, Chunk>) -> Result<()> {
-    let suspects = planner.reader.state.suspect_chunks();
+    let suspects = planner.reader.state.suspect_chunks()?;
     for hash in usage.chunks.keys() {
         let blob = BlobId::Chunk(*hash);
         let Some(chunk) = listed.get(hash) else { return Err(refusal(&Damage::Missing(blob))) };
@@ -149,7 +149,7 @@ impl ChunkPlan {
 
 fn tar_occupancies(index: &Index, usage: &Usage) -> Result<HashMap<ChunkHash, Occupancy>> {
     let mut occupancies: HashMap<ChunkHash, Occupancy> = HashMap::new();
-    index.for_each(|slot, entry| {
+    index.for_each_readable(|slot, entry| {
         if !entry.is_large() {
             let room = bundle::room_for(entry.size.min(LARGEST_MEMBER));
             let occupancy = occupancies.entry(entry.chunk).or_default();

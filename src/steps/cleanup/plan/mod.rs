@@ -70,7 +70,7 @@ impl Planner<'_> {
         }
         // Nothing here has shown that the needed chunks are whole, and a copy may be all that is left of one.
         let chunks = catalog::data_chunks(self.reader)?;
-        let suspects = self.reader.state.suspect_chunks();
+        let suspects = self.reader.state.suspect_chunks()?;
         let is_spare = |hash| chunks.get(&hash).is_some_and(|chunk| is_intact(chunk, &suspects));
         let leftovers = leftovers::expired_copies(self, is_spare, &mut report)?;
         Ok(Plan { report, prune: None, leftovers })

@@ -12,7 +12,7 @@ use crate::source::pointers::PointerFile;
 use crate::source::scan::EntryLocation;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Task {
+pub(super) struct PointerUpdate {
     pub pointer_path: TreePathBuf,
     /// What the pointer that is there names.
     pub old_content: Option<ContentHash>,
@@ -33,7 +33,7 @@ pub(super) struct ArchivedFile {
     pub content: ContentHash,
 }
 
-impl Task {
+impl PointerUpdate {
     /// `None` if there is nothing to do. `pointer` is the one that lies beside the file.
     pub(super) fn for_file(
         location: &EntryLocation,

@@ -1,4 +1,4 @@
-//! Decides which blobs may use the link.
+//! Decides which blobs may use the network link.
 //!
 //! A blob counts only once all of it is sent. If several shared a slow link, a run that is stopped could commit none of
 //! them. So the blob that came first leads, and the others get only what the link has been seen to have to spare.
@@ -19,7 +19,7 @@ pub(super) struct Part {
     pub bytes: usize,
 }
 
-pub(super) struct Link {
+pub(super) struct UploadScheduler {
     /// The blobs that have a part waiting or in flight, in order of arrival. The first one leads.
     senders: Vec<Sender>,
     /// How many bytes may be in flight beside the leader's.
@@ -34,7 +34,7 @@ struct Sender {
     bytes_in_flight: usize,
 }
 
-impl Link {
+impl UploadScheduler {
     pub fn new(most_spare: usize) -> Self {
         Self { senders: Vec::new(), spare: LEAST_SPARE, most_spare }
     }
@@ -102,31 +102,31 @@ mod tests {
     const SECOND: Part = Part { upload: UploadId(2), bytes: BLOCK };
 
     /// The first blob has a block in flight, after one that took so long. The second waits.
-    fn link_after(took: Duration) -> Link {
-        let mut link = Link::new(4 * BLOCK);
+    fn scheduler_after(took: Duration) -> UploadScheduler {
+        let mut scheduler = UploadScheduler::new(4 * BLOCK);
         for _ in 0..2 {
-            link.enqueue(FIRST);
-            link.start(FIRST);
+            scheduler.enqueue(FIRST);
+            scheduler.start(FIRST);
         }
-        link.enqueue(SECOND);
-        link.finish(FIRST, took);
-        link
+        scheduler.enqueue(SECOND);
+        scheduler.finish(FIRST, took);
+        scheduler
     }
 
     #[test]
     fn a_slow_link_carries_one_blob_after_the_other() {
-        let mut link = link_after(SLOW);
-        assert!(link.admits(FIRST));
-        assert!(!link.admits(SECOND));
-        link.finish(FIRST, SLOW);
-        assert!(link.admits(SECOND));
+        let mut scheduler = scheduler_after(SLOW);
+        assert!(scheduler.admits(FIRST));
+        assert!(!scheduler.admits(SECOND));
+        scheduler.finish(FIRST, SLOW);
+        assert!(scheduler.admits(SECOND));
     }
 
     #[test]
     fn a_fast_link_is_shared_unless_the_leader_waits_for_it() {
-        let mut link = link_after(Duration::ZERO);
-        assert!(link.admits(SECOND));
-        link.enqueue(FIRST);
-        assert!(!link.admits(SECOND));
+        let mut scheduler = scheduler_after(Duration::ZERO);
+        assert!(scheduler.admits(SECOND));
+        scheduler.enqueue(FIRST);
+        assert!(!scheduler.admits(SECOND));
     }
 }
