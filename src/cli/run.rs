@@ -69,25 +69,32 @@ pub(super) fn run(context: &Context, arguments: Arguments) -> Result<Exit> {
             None => context.console.say(format!("{}: has no schedule", job.job)),
         }
     }
-    if dry_run {
-        context.console.say("Dry run: nothing will be changed, and no hook will run.");
-        for task in &plan.tasks {
-            context.output.text(&format!("{}\n\n", validate::outline(task.job)))?;
-        }
-    }
 
-    let runs = context.runner().execute(&plan);
+    let runs = if dry_run {
+        print_outline(context, &plan)?;
+        context.runner().execute(&plan)
+    } else {
+        let runs = context.runner().execute(&plan);
+        remind_of_keys(context, &manifest, path, &runs);
+        runs
+    };
     let mut exit = runs.iter().map(|run| Exit::from(run.outcome)).max().unwrap_or(Exit::Done);
-    if runs.len() < plan.tasks.len() {
+    if runs.len() < plan.job_runs.len() {
         // A stop kept some jobs from starting.
         exit = exit.max(Exit::TryLater);
-    }
-    if !dry_run {
-        remind_of_keys(context, &manifest, path, &runs);
     }
     let document = json!({ "exit_code": exit, "dry_run": dry_run, "jobs": runs, "not_due": plan.not_due });
     context.output.document(&document, "")?;
     Ok(exit)
+}
+
+/// Says what a dry run is about to try.
+fn print_outline(context: &Context, plan: &Plan<'_>) -> Result<()> {
+    context.console.say("Dry run: nothing will be changed, and no hook will run.");
+    for job_run in &plan.job_runs {
+        context.output.text(&format!("{}\n\n", validate::outline(job_run.job)))?;
+    }
+    Ok(())
 }
 
 pub(super) fn watch(context: &Context, arguments: &JobArguments) -> Result<Exit> {

@@ -15,24 +15,24 @@ const HOURS_PER_MONTH: f64 = 30.0 * 24.0;
 
 /// One tier's prices in EUR. Storage is per GiB and month, retrieval per GiB, writes and reads per 10,000.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TierPrices {
-    pub storage: f64,
-    pub write: f64,
-    pub read: f64,
-    pub retrieval: f64,
+pub(crate) struct TierPrices {
+    pub(crate) storage: f64,
+    pub(crate) write: f64,
+    pub(crate) read: f64,
+    pub(crate) retrieval: f64,
 }
 
 /// One region's prices in EUR, for locally redundant storage.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prices {
     /// Indexed by `Tier as usize`.
-    pub tiers: [TierPrices; 4],
+    pub(crate) tiers: [TierPrices; 4],
     /// Per 10,000 reads from Archive at high priority.
-    pub high_priority_read: f64,
+    pub(crate) high_priority_read: f64,
     /// Per GiB from Archive at high priority.
-    pub high_priority_retrieval: f64,
+    pub(crate) high_priority_retrieval: f64,
     /// Per GiB. The monthly free allowance is not counted, since other traffic may have used it.
-    pub egress: f64,
+    pub(crate) egress: f64,
 }
 
 /// A number of blobs or requests, and their bytes.
@@ -184,7 +184,7 @@ fn per_operations(price: f64, count: u64) -> f64 {
 }
 
 /// An amount with enough decimals that a small one does not read as free.
-pub fn euros(amount: f64) -> String {
+pub(crate) fn euros(amount: f64) -> String {
     if amount == 0.0 || amount >= 0.1 {
         return format!("EUR {amount:.2}");
     }

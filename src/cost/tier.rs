@@ -35,7 +35,7 @@ impl Tier {
     }
 
     /// Deleting a blob sooner bills the remaining days all the same.
-    pub fn minimum_stay(self) -> SignedDuration {
+    pub(crate) fn minimum_stay(self) -> SignedDuration {
         let days = match self {
             Self::Hot => 0,
             Self::Cool => 30,

@@ -1,10 +1,11 @@
 //! SQLite files that are only caches: losing one costs time, never data.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
-use tracing::debug;
+use tracing::{debug, trace};
 
 const VERSION: i32 = 1;
 
@@ -20,39 +21,66 @@ impl CacheDatabase {
     pub(crate) fn open(path: &Path, schema: &str) -> Self {
         let file = CacheFile { path: path.to_owned(), schema: schema.to_owned() };
         let opened = match file.connect() {
-            Err(error) if is_corruption(&error) => file.replace(&error),
+            Err(error) if error.calls_for_new_file() => file.replace(&error),
             outcome => outcome,
         };
         let connection = match opened {
             Ok(connection) => Some(connection),
             Err(error) => {
                 debug!(?path, %error, "cannot use the cache's file");
-                super::scratch(schema).ok()
+                or_no_cache(super::scratch(schema))
             }
         };
         Self { connection, replaceable: Some(file) }
     }
 
     pub(crate) fn read_only(path: &Path) -> Self {
-        Self { connection: connect_for_queries(path).ok(), replaceable: None }
+        Self { connection: or_no_cache(connect_for_queries(path)), replaceable: None }
     }
 
     pub(crate) fn scratch(schema: &str) -> Self {
-        Self { connection: super::scratch(schema).ok(), replaceable: None }
+        Self { connection: or_no_cache(super::scratch(schema)), replaceable: None }
     }
 
     /// Runs `work` on the database. Any failure gives `None`.
     pub(crate) fn with<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Option<T> {
-        let outcome = work(self.connection.as_mut()?);
-        if let Err(error) = &outcome
-            && is_corruption(error)
-        {
+        let error = match work(self.connection.as_mut()?) {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        trace!(%error, "a call to the cache failed");
+        if is_corruption(&error) {
             self.connection = None;
             if let Some(file) = self.replaceable.take() {
-                self.connection = file.replace(error).ok();
+                self.connection = or_no_cache(file.replace(&error));
             }
         }
-        outcome.ok()
+        None
+    }
+}
+
+/// Without a connection, every lookup is a miss.
+fn or_no_cache(opened: Result<Connection, impl Display>) -> Option<Connection> {
+    if let Err(error) = &opened {
+        debug!(%error, "going on without a cache");
+    }
+    opened.ok()
+}
+
+#[derive(Debug, thiserror::Error)]
+enum OpenError {
+    #[error("the cache is of version {0}")]
+    OtherVersion(i32),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+}
+
+impl OpenError {
+    fn calls_for_new_file(&self) -> bool {
+        match self {
+            Self::OtherVersion(_) => true,
+            Self::Sqlite(error) => is_corruption(error),
+        }
     }
 }
 
@@ -62,14 +90,13 @@ struct CacheFile {
 }
 
 impl CacheFile {
-    fn connect(&self) -> rusqlite::Result<Connection> {
+    fn connect(&self) -> Result<Connection, OpenError> {
         let connection = super::open(&self.path)?;
         connection.busy_timeout(Duration::from_secs(2))?;
         let version: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let is_new = version == 0;
         if !is_new && version != VERSION {
-            // This error counts as corruption, so the file is replaced.
-            return Err(rusqlite::Error::InvalidQuery);
+            return Err(OpenError::OtherVersion(version));
         }
         connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 256;")?;
         if is_new {
@@ -81,9 +108,10 @@ impl CacheFile {
         Ok(connection)
     }
 
-    fn replace(&self, cause: &rusqlite::Error) -> rusqlite::Result<Connection> {
+    fn replace(&self, cause: &dyn Display) -> Result<Connection, OpenError> {
         debug!(path = ?self.path, %cause, "starting the cache afresh");
         for file in super::files_of(&self.path) {
+            // A companion may not exist. If the database itself stays, connecting fails again.
             let _ = std::fs::remove_file(file);
         }
         self.connect()

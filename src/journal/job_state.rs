@@ -24,7 +24,8 @@ pub(crate) struct JobState {
     pub(crate) repository_id: Option<String>,
     pub(crate) delay: Option<Delay>,
     /// The job's source and repository, by which it is known again under another manifest path.
-    pub(super) route: Option<String>,
+    #[serde(rename = "route")]
+    pub(super) source_and_repository: Option<String>,
 }
 
 /// The runs that were skipped or postponed since the last one that finished.
@@ -38,14 +39,23 @@ pub(crate) struct Delay {
     pub(crate) fruitless_runs: u32,
     /// Why the job counts as failing, until a run makes progress.
     pub(crate) alarm: Option<String>,
-    /// Whether the latest run is to be reported as a failure is.
-    pub(crate) latest_raised_alarm: bool,
+    /// Whether the latest run triggers the failure hook and ping.
+    latest_raised_alarm: bool,
 }
 
 impl JobState {
     /// The time from which the schedule counts. A run that used up its `timeout` counts as made.
     pub(crate) fn schedule_base(&self, now: Timestamp) -> Option<Timestamp> {
         self.last_full_run.max(self.timed_out.filter(|time| *time <= now))
+    }
+
+    /// Why `run`, though only skipped or postponed, triggers the failure hook and ping. `self` is the state before it.
+    pub(crate) fn alarm_after(self, run: &Run) -> Option<String> {
+        if !run.outcome.is_deferred() {
+            return None;
+        }
+        let delay = self.after(run).delay?;
+        if delay.latest_raised_alarm { delay.alarm } else { None }
     }
 
     /// The state once `run` has ended.
@@ -67,7 +77,7 @@ impl JobState {
         if let Some(report) = run.archive_report() {
             self.repository_id = Some(report.repository_id.clone());
         }
-        self.route.clone_from(&run.route);
+        self.source_and_repository.clone_from(&run.source_and_repository);
         if run.outcome.is_finished() {
             self.delay = None;
         } else if run.outcome.is_deferred() {
@@ -140,10 +150,11 @@ mod tests {
         let mut state = JobState::default();
         let mut days = Vec::new();
         for day in 0..20 {
-            state = state.after(&run_on_day(day, outcome));
-            if state.delay.as_ref().is_some_and(|delay| delay.latest_raised_alarm) {
+            let run = run_on_day(day, outcome);
+            if state.clone().alarm_after(&run).is_some() {
                 days.push(day);
             }
+            state = state.after(&run);
         }
         days
     }
@@ -156,7 +167,8 @@ mod tests {
 
     #[test]
     fn the_stored_names_are_those_of_journal_version_1() {
-        let state: JobState = serde_json::from_str(r#"{"served": "1970-01-02T00:00:00Z"}"#).unwrap();
+        let state: JobState = serde_json::from_str(r#"{"served": "1970-01-02T00:00:00Z", "route": "a to b"}"#).unwrap();
+        assert_eq!(state.source_and_repository.as_deref(), Some("a to b"));
         assert_eq!(state.last_full_run, Timestamp::from_second(86_400).ok());
     }
 }

@@ -49,20 +49,34 @@ impl Journal {
     }
 
     /// Carries on the history of a manifest that has been moved, or is reached by another name, if this path has none.
-    /// `routes` holds each job's [`Run::route`], by the job's name.
-    pub(crate) fn following_moves(mut self, routes: &BTreeMap<&str, String>) -> Self {
-        let Ok(Some(manifests)) = self.database.read(tables::load_routes) else { return self };
+    /// `jobs` holds each job's [`Run::source_and_repository`], by the job's name.
+    pub(crate) fn following_moves(mut self, jobs: &BTreeMap<&str, String>) -> Self {
+        let manifests = match self.database.read(tables::load_recorded_jobs) {
+            Ok(Some(manifests)) => manifests,
+            Ok(None) => return self,
+            Err(error) => {
+                // The user is told by the next call that needs the journal.
+                tracing::warn!("cannot look for the manifest's former path: {error:#}");
+                return self;
+            }
+        };
         if manifests.contains_key(&self.manifest) {
             return self;
         }
         for (path, recorded) in manifests {
-            if !has_same_jobs(routes, &recorded) {
+            if !has_same_jobs(jobs, &recorded) {
                 continue;
             }
             match real_path(&path) {
                 Ok(old) if real_path(&self.manifest).is_ok_and(|new| new == old) => self.manifest = path,
+                // This is another manifest with the same jobs.
+                Ok(_) => continue,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => self.moved_from = Some(path),
-                _ => continue,
+                Err(error) => {
+                    // That manifest may still be in use, so it keeps its runs.
+                    tracing::debug!(path = ?platform::os_path(&path), %error, "cannot find a recorded manifest");
+                    continue;
+                }
             }
             break;
         }
@@ -134,6 +148,7 @@ impl Journal {
                 continue;
             }
             match liveness::read_if_alive(&self.liveness_folder.join(&run.id)) {
+                // Nothing is published before the first step, and then the run has no progress to show.
                 Some(published) => run.progress = serde_json::from_slice(&published).ok(),
                 None => run.outcome = Outcome::Interrupted,
             }
@@ -150,12 +165,12 @@ impl Journal {
     }
 }
 
-/// Whether the two have a job's name in common, and every such job has the same route in both.
-fn has_same_jobs(routes: &BTreeMap<&str, String>, recorded: &tables::RoutesByJob) -> bool {
+/// Whether the two have a job's name in common, and every such job has the same source and repository in both.
+fn has_same_jobs(jobs: &BTreeMap<&str, String>, recorded: &tables::RecordedJobs) -> bool {
     let mut has_common_job = false;
-    for (job, route) in routes {
-        let Some(recorded_route) = recorded.get(*job) else { continue };
-        if recorded_route.as_ref() != Some(route) {
+    for (name, current) in jobs {
+        let Some(former) = recorded.get(*name) else { continue };
+        if former.as_ref() != Some(current) {
             return false;
         }
         has_common_job = true;

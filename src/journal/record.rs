@@ -76,9 +76,12 @@ pub(crate) struct Run {
     /// It was postponed by the job's `timeout`. The journal keeps this in the job's state only.
     #[serde(skip)]
     pub(crate) timed_out: bool,
-    /// The job's source and repository. The journal keeps this in the job's state only.
+    /// How many chunks its steps have stored. It is zero in a run that was read from the journal.
     #[serde(skip)]
-    pub(crate) route: Option<String>,
+    pub(crate) chunks_committed: u64,
+    /// The journal keeps this in the job's state only.
+    #[serde(skip)]
+    pub(crate) source_and_repository: Option<String>,
     /// How far the run has come, if it is under way in another process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Progress>,
@@ -96,7 +99,8 @@ impl Run {
             message: None,
             steps: Vec::new(),
             timed_out: false,
-            route: None,
+            chunks_committed: 0,
+            source_and_repository: None,
             progress: None,
         }
     }
@@ -116,7 +120,7 @@ impl Run {
 
     /// Whether it stored a chunk or finished its archive step, so that a later run has less to do.
     pub(super) fn made_progress(&self) -> bool {
-        self.steps.iter().any(StepRecord::made_progress)
+        self.chunks_committed > 0 || self.steps.iter().any(|step| step.is_archive() && step.outcome.is_finished())
     }
 
     pub(crate) fn seconds(&self) -> Option<f64> {
@@ -142,7 +146,7 @@ pub(crate) struct StepRecord {
     #[serde(skip)]
     pub(crate) summary: Option<String>,
     pub(crate) report: RecordedReport,
-    /// The monitor's counters, by name.
+    /// The monitor's counters, only to be shown. They go by name, since another version may have stored other ones.
     pub(crate) counts: BTreeMap<String, u64>,
     pub(crate) problems: Problems,
 }
@@ -150,15 +154,6 @@ pub(crate) struct StepRecord {
 impl StepRecord {
     pub(crate) fn is_archive(&self) -> bool {
         self.step == Step::Archive
-    }
-
-    fn count(&self, counter: Counter) -> u64 {
-        let name: &str = counter.into();
-        self.counts.get(name).copied().unwrap_or(0)
-    }
-
-    fn made_progress(&self) -> bool {
-        self.count(Counter::ChunksCommitted) > 0 || (self.is_archive() && self.outcome.is_finished())
     }
 }
 

@@ -48,10 +48,21 @@ impl RecordedReport {
 
     pub(super) fn archive_totals(&self) -> Option<ArchiveTotals> {
         if let Self::Stored(json) = self {
-            return ArchiveTotals::deserialize(json).ok();
+            return stored_totals(json);
         }
         let report = self.live_archive()?;
         Some(ArchiveTotals { files: report.files, bytes: report.bytes, stored_bytes: report.stored_bytes })
+    }
+}
+
+fn stored_totals(json: &serde_json::Value) -> Option<ArchiveTotals> {
+    // A step that ended in an error is stored with a null report.
+    match Option::<ArchiveTotals>::deserialize(json) {
+        Ok(totals) => totals,
+        Err(error) => {
+            tracing::warn!(%error, "cannot read the totals of a stored archive report");
+            None
+        }
     }
 }
 

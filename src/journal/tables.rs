@@ -29,8 +29,8 @@ pub(super) const RUNS_PER_JOB: u32 = 500;
 const RUNS_IN_ALL: u32 = 20_000;
 const PROBLEMS_PER_STEP: usize = 50;
 
-/// Each job's [`Run::route`], by the job's name.
-pub(super) type RoutesByJob = BTreeMap<String, Option<String>>;
+/// Each job's [`Run::source_and_repository`], by the job's name.
+pub(super) type RecordedJobs = BTreeMap<String, Option<String>>;
 
 /// The newest runs first, each with its steps.
 pub(super) fn load_runs(connection: &Connection, manifest: &[u8], job: Option<&str>, limit: u32) -> Result<Vec<Run>> {
@@ -66,7 +66,8 @@ fn run_from_row(row: &Row<'_>) -> Result<Run> {
         message: row.get("message")?,
         steps: Vec::new(),
         timed_out: false,
-        route: None,
+        chunks_committed: 0,
+        source_and_repository: None,
         progress: None,
     })
 }
@@ -156,15 +157,15 @@ pub(super) fn save_job_state(connection: &Connection, manifest: &[u8], job: &str
     Ok(())
 }
 
-/// The routes of every manifest in the journal, by the manifest's path.
-pub(super) fn load_routes(connection: &Connection) -> Result<BTreeMap<Vec<u8>, RoutesByJob>> {
-    let mut manifests = BTreeMap::<_, RoutesByJob>::new();
+/// The jobs of every manifest in the journal, by the manifest's path.
+pub(super) fn load_recorded_jobs(connection: &Connection) -> Result<BTreeMap<Vec<u8>, RecordedJobs>> {
+    let mut manifests = BTreeMap::<_, RecordedJobs>::new();
     let mut statement = connection.prepare("SELECT manifest, job, standing FROM jobs")?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         let state: JobState = from_json(row, "standing")?;
-        let routes = manifests.entry(row.get("manifest")?).or_default();
-        routes.insert(row.get("job")?, state.route);
+        let jobs = manifests.entry(row.get("manifest")?).or_default();
+        jobs.insert(row.get("job")?, state.source_and_repository);
     }
     Ok(manifests)
 }

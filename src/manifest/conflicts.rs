@@ -74,7 +74,7 @@ fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     Ok(())
 }
 
-/// If the job removed the manifest or a passphrase, what opens the archive would exist only inside the archive.
+/// If the job removed the manifest or a passphrase, the only copy would be in the archive that it is needed to open.
 fn check_removal(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     let mut needed: Vec<&Path> = manifest.secrets().filter_map(SecretSource::file).collect();
     needed.push(&manifest.path);

@@ -122,7 +122,7 @@ impl Manifest {
 
     /// The folders that a job never archives: the state folder and the folder repositories.
     /// A folder that holds the job's whole source is not among them, since the job is there to copy it.
-    pub(crate) fn leave_out(&self, job: &Job) -> Vec<PathBuf> {
+    pub(crate) fn own_folders(&self, job: &Job) -> Vec<PathBuf> {
         let source = resolved(&job.source);
         let mut folders: Vec<&Path> = self.repositories.iter().filter_map(RepositorySpec::folder).collect();
         folders.push(&self.state_dir);

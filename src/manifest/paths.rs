@@ -32,7 +32,7 @@ impl BaseFolder {
         for component in rest.components() {
             match component {
                 Component::CurDir => {}
-                // After a symlink, `..` is not the folder written before it. Only the base surely has no symlink.
+                // After a symlink, `..` is not the folder written before it. Only the base is known to hold no symlink.
                 Component::ParentDir if self.0.starts_with(&path) => {
                     path.pop();
                 }
@@ -50,7 +50,7 @@ impl BaseFolder {
     }
 }
 
-/// The one spelling of the manifest's path. If the file itself is a symlink, the link's folder counts.
+/// The canonical form of the manifest's path. If the file itself is a symlink, the link's folder counts.
 pub(super) fn locate(manifest: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(manifest)?;
     match (absolute.parent(), absolute.file_name()) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use strum::{EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
+use strum::{Display, EnumCount, EnumIter, IntoEnumIterator};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumIter, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumCount, EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Counter {
     /// These four are the progress of the current phase. A total of zero means that it is not known.
@@ -73,11 +73,11 @@ impl Counters {
         self.bytes_shown.store(0, Relaxed);
     }
 
-    pub(super) fn by_name(&self) -> BTreeMap<&'static str, u64> {
+    pub(super) fn by_name(&self) -> BTreeMap<String, u64> {
         let mut counts = BTreeMap::new();
         for counter in Counter::iter() {
             if !Counter::PROGRESS.contains(&counter) {
-                counts.insert(counter.into(), self.get(counter));
+                counts.insert(counter.to_string(), self.get(counter));
             }
         }
         counts

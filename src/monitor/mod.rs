@@ -15,7 +15,8 @@ pub use counters::Counter;
 use counters::Counters;
 pub(crate) use counters::Unsent;
 pub(crate) use printable::printable;
-pub use problems::{Problem, Problems, Severity};
+pub(crate) use problems::Problems;
+pub use problems::{Problem, Severity};
 
 /// Something that a person may want to see while the work runs.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +85,7 @@ impl Monitor {
     }
 
     /// Every counter but those of progress, by name.
-    pub(crate) fn counts(&self) -> BTreeMap<&'static str, u64> {
+    pub(crate) fn counts(&self) -> BTreeMap<String, u64> {
         self.counters.by_name()
     }
 

@@ -22,11 +22,11 @@ pub struct Problem {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Problems {
-    pub count: u64,
-    pub worst: Option<Severity>,
+pub(crate) struct Problems {
+    pub(crate) count: u64,
+    pub(crate) worst: Option<Severity>,
     /// The first thousand. The observer hears of every one.
-    pub listed: Vec<Problem>,
+    pub(crate) listed: Vec<Problem>,
 }
 
 impl Problems {

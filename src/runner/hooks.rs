@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Task, WorkError};
+use super::{JobRun, WorkError};
 use crate::clock::Stop;
 use crate::journal::Run;
 use crate::manifest::Program;
@@ -21,11 +21,11 @@ const CLOSING_TIMEOUT_AFTER_STOP: Duration = Duration::from_secs(30);
 
 type Variables = Vec<(&'static str, OsString)>;
 
-pub(super) fn before(task: &Task<'_>, stop: &Stop) -> Result<(), WorkError> {
-    let Some(program) = &task.job.hooks.before else { return Ok(()) };
+pub(super) fn before(job_run: &JobRun<'_>, stop: &Stop) -> Result<(), WorkError> {
+    let Some(program) = &job_run.job.hooks.before else { return Ok(()) };
     tracing::debug!("running the `before` hook");
     let failed = |error: anyhow::Error| WorkError::failed(error.context("the `before` hook"));
-    let child = spawn(program, job_variables(task)).map_err(failed)?;
+    let child = spawn(program, job_variables(job_run)).map_err(failed)?;
     match process::wait_or_end(child, || stop.check()) {
         Ok(status) => require_success(program, status).map_err(failed),
         Err(WaitError::Stopped(stopped)) => Err(WorkError::Postponed(format!("the `before` hook: {stopped}"))),
@@ -33,20 +33,20 @@ pub(super) fn before(task: &Task<'_>, stop: &Stop) -> Result<(), WorkError> {
     }
 }
 
-pub(super) fn after(task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    let Some(program) = &task.job.hooks.after else { return Ok(()) };
+pub(super) fn after(job_run: &JobRun<'_>, run: &Run, stop: &Stop) -> Result<()> {
+    let Some(program) = &job_run.job.hooks.after else { return Ok(()) };
     tracing::debug!("running the `after` hook");
-    run_closing_hook(program, task, run, stop).context("the `after` hook")
+    run_closing_hook(program, job_run, run, stop).context("the `after` hook")
 }
 
-pub(super) fn on_failure(task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    let Some(program) = &task.job.hooks.on_failure else { return Ok(()) };
+pub(super) fn on_failure(job_run: &JobRun<'_>, run: &Run, stop: &Stop) -> Result<()> {
+    let Some(program) = &job_run.job.hooks.on_failure else { return Ok(()) };
     tracing::debug!("running the `on-failure` hook");
-    run_closing_hook(program, task, run, stop).context("the `on-failure` hook")
+    run_closing_hook(program, job_run, run, stop).context("the `on-failure` hook")
 }
 
-fn run_closing_hook(program: &Program, task: &Task<'_>, run: &Run, stop: &Stop) -> Result<()> {
-    let mut variables = job_variables(task);
+fn run_closing_hook(program: &Program, job_run: &JobRun<'_>, run: &Run, stop: &Stop) -> Result<()> {
+    let mut variables = job_variables(job_run);
     variables.extend(result_variables(run));
     let child = spawn(program, variables)?;
     let deadline = Stop::default().with_timeout(Some(CLOSING_TIMEOUT));
@@ -77,13 +77,13 @@ fn require_success(program: &Program, status: ExitStatus) -> Result<()> {
     Ok(())
 }
 
-fn job_variables(task: &Task<'_>) -> Variables {
+fn job_variables(job_run: &JobRun<'_>) -> Variables {
     vec![
-        ("ARIUS_RUN_MANIFEST", task.manifest.path.clone().into()),
-        ("ARIUS_RUN_JOB", task.job.name.clone().into()),
-        ("ARIUS_RUN_SOURCE", task.job.source.clone().into()),
-        ("ARIUS_RUN_REPOSITORY", task.job.repository.name.clone().into()),
-        ("ARIUS_RUN_TRIGGER", task.trigger.to_string().into()),
+        ("ARIUS_RUN_MANIFEST", job_run.manifest.path.clone().into()),
+        ("ARIUS_RUN_JOB", job_run.job.name.clone().into()),
+        ("ARIUS_RUN_SOURCE", job_run.job.source.clone().into()),
+        ("ARIUS_RUN_REPOSITORY", job_run.job.repository.name.clone().into()),
+        ("ARIUS_RUN_TRIGGER", job_run.trigger.to_string().into()),
     ]
 }
 

@@ -10,6 +10,7 @@ mod ping;
 mod plan;
 mod removable;
 mod repositories;
+mod side_effects;
 pub(crate) mod spending;
 pub(crate) mod status;
 mod step;
@@ -22,7 +23,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub(crate) use error::WorkError;
-use plan::Task;
+use plan::JobRun;
 pub(crate) use plan::{Allowances, Plan, PlanError, Request};
 use repositories::OpenRepositories;
 pub(crate) use ticker::Ticker;
@@ -57,15 +58,15 @@ impl Runner {
         Self { clock, stop, front_end }
     }
 
-    /// Runs each task in turn, whatever became of the one before, until asked to stop.
+    /// Runs each job in turn, whatever became of the one before, until asked to stop.
     pub(crate) fn execute(&self, plan: &Plan<'_>) -> Vec<Run> {
         let mut repositories = OpenRepositories::default();
         let mut runs = Vec::new();
-        for task in &plan.tasks {
+        for job_run in &plan.job_runs {
             if self.stop.check().is_err() {
                 break;
             }
-            runs.push(execute::run(self, task, &mut repositories, None));
+            runs.push(execute::run(self, job_run, &mut repositories, None));
         }
         runs
     }
@@ -76,11 +77,11 @@ impl Runner {
 }
 
 pub(crate) fn journal_of(manifest: &Manifest) -> Journal {
-    let routes = manifest.jobs.iter().map(|job| (job.name.as_str(), route_of(job))).collect();
-    Journal::new(&manifest.state_dir, &manifest.path).following_moves(&routes)
+    let jobs = manifest.jobs.iter().map(|job| (job.name.as_str(), source_and_repository(job))).collect();
+    Journal::new(&manifest.state_dir, &manifest.path).following_moves(&jobs)
 }
 
 /// The job's source and repository, by which the journal knows it again after the manifest has moved.
-fn route_of(job: &Job) -> String {
+fn source_and_repository(job: &Job) -> String {
     format!("{} to {}", job.source.display(), job.repository.place)
 }

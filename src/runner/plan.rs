@@ -30,13 +30,13 @@ pub(crate) struct Allowances {
 
 #[derive(Debug)]
 pub(crate) struct Plan<'m> {
-    pub(crate) tasks: Vec<Task<'m>>,
+    pub(crate) job_runs: Vec<JobRun<'m>>,
     pub(crate) not_due: Vec<NotDue>,
 }
 
 /// One job, about to run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Task<'m> {
+pub(crate) struct JobRun<'m> {
     pub(super) manifest: &'m Manifest,
     pub(crate) job: &'m Job,
     pub(super) trigger: Trigger,
@@ -69,11 +69,11 @@ impl<'m> Plan<'m> {
         let journal = journal_of(manifest);
         journal.check_version()?;
         let trigger = if request.only_due { Trigger::Schedule } else { Trigger::Command };
-        let mut plan = Self { tasks: Vec::new(), not_due: Vec::new() };
+        let mut plan = Self { job_runs: Vec::new(), not_due: Vec::new() };
         for job in jobs {
             let start = if request.only_due { due_at(job, &journal, now) } else { Some(now) };
             if start.is_some_and(|start| start <= now) {
-                plan.tasks.push(Task { manifest, job, trigger, dry_run: request.dry_run, allow: request.allow });
+                plan.job_runs.push(JobRun { manifest, job, trigger, dry_run: request.dry_run, allow: request.allow });
             } else {
                 plan.not_due.push(NotDue { job: job.name.clone(), next_run: start });
             }
@@ -82,7 +82,7 @@ impl<'m> Plan<'m> {
     }
 }
 
-impl Task<'_> {
+impl JobRun<'_> {
     pub(super) fn steps(&self) -> &[Step] {
         if self.trigger == Trigger::Change { &[Step::Archive] } else { &self.job.steps }
     }
@@ -98,14 +98,27 @@ pub(super) fn unattended_jobs<'m>(manifest: &'m Manifest, names: &[String]) -> R
     Ok(jobs)
 }
 
-/// When the job's schedule next calls for it. A run under way in another process counts as made.
-/// If the journal cannot be read, the job is due, since a run too many is better than none.
+/// When the job's schedule next calls for it.
 pub(super) fn due_at(job: &Job, journal: &Journal, now: Timestamp) -> Option<Timestamp> {
     let schedule = job.schedule.as_ref()?;
-    let recent = journal.runs(Some(&job.name), RUNS_SEARCHED).unwrap_or_default();
-    let is_running = recent.iter().any(|run| run.outcome == Outcome::Running && run.trigger != Trigger::Change);
-    let base = if is_running { Some(now) } else { journal.job_state(&job.name).unwrap_or_default().schedule_base(now) };
+    let base = match schedule_base(job, journal, now) {
+        Ok(base) => base,
+        Err(error) => {
+            // A run too many is better than none.
+            tracing::warn!(job = job.name, "cannot read the journal, so the job is due: {error:#}");
+            None
+        }
+    };
     let due = schedule.due_at(base, now, &TimeZone::system());
-    tracing::debug!(job = job.name, is_running, %due, "consulted the schedule");
+    tracing::debug!(job = job.name, ?base, %due, "consulted the schedule");
     Some(due)
+}
+
+/// The time from which the job's schedule counts. A run under way in another process counts as made now.
+fn schedule_base(job: &Job, journal: &Journal, now: Timestamp) -> anyhow::Result<Option<Timestamp>> {
+    let recent = journal.runs(Some(&job.name), RUNS_SEARCHED)?;
+    if recent.iter().any(|run| run.outcome == Outcome::Running && run.trigger != Trigger::Change) {
+        return Ok(Some(now));
+    }
+    Ok(journal.job_state(&job.name)?.schedule_base(now))
 }

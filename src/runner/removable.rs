@@ -4,13 +4,14 @@
 //! like a place for a new repository, and a repository made there would be a backup that nobody takes away.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::Task;
+use super::JobRun;
 use crate::manifest::{Place, resolved};
-use crate::platform::{self, process};
+use crate::platform::{self, owner, process};
 use crate::repository::state::is_known_folder;
 
 /// Mounts of the system itself, below which disks are mounted.
@@ -19,6 +20,8 @@ const SYSTEM_MOUNTS: [&str; 10] =
 
 pub(super) enum Disk {
     Ready,
+    /// The user allows a new repository. This folder above it must be created first, unless it exists.
+    NeedsFolder(PathBuf),
     /// The job is skipped.
     Absent {
         reason: String,
@@ -32,14 +35,14 @@ impl Disk {
 }
 
 /// Fails where going on would make a first repository on the wrong disk.
-pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
-    let Place::Folder { path, removable: true } = &task.job.repository.place else { return Ok(Disk::Ready) };
-    let mount_point = separate_disk(task, path);
+pub(super) fn find_disk(job_run: &JobRun<'_>) -> Result<Disk> {
+    let Place::Folder { path, removable: true } = &job_run.job.repository.place else { return Ok(Disk::Ready) };
+    let mount_point = separate_disk(job_run, path);
     tracing::debug!(?mount_point, "looked for the removable disk");
     if is_missing(path) || is_empty(path) {
-        return find_disk_for_new_repository(task, path, mount_point);
+        return find_disk_for_new_repository(job_run, path, mount_point);
     }
-    if mount_point.is_none() && is_unplugged(task, path) {
+    if mount_point.is_none() && is_unplugged(job_run, path)? {
         let advice = ": what lies there is not on its disk; if it has moved for good, remove `removable`";
         return Ok(Disk::absent(path, advice));
     }
@@ -47,18 +50,15 @@ pub(super) fn find_disk(task: &Task<'_>) -> Result<Disk> {
 }
 
 /// Decides whether a folder with nothing in it is the place for a new repository, or the sign of an absent disk.
-fn find_disk_for_new_repository(task: &Task<'_>, path: &Path, mount_point: Option<PathBuf>) -> Result<Disk> {
+fn find_disk_for_new_repository(job_run: &JobRun<'_>, path: &Path, mount_point: Option<PathBuf>) -> Result<Disk> {
     let parent = path.parent().unwrap_or(path);
-    if is_unplugged(task, path) || (is_missing(parent) && mount_point.is_none()) {
+    if is_unplugged(job_run, path)? || (is_missing(parent) && mount_point.is_none()) {
         return Ok(Disk::absent(path, ""));
     }
-    if task.allow.new_repository {
-        if !task.dry_run {
-            fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
-        }
-        return Ok(Disk::Ready);
+    if job_run.allow.new_repository {
+        return Ok(Disk::NeedsFolder(parent.to_owned()));
     }
-    if is_missing(parent) || is_known_folder(&task.manifest.state_dir, path) {
+    if is_missing(parent) || is_known_folder(&job_run.manifest.state_dir, path) {
         let Some(point) = mount_point else { return Ok(Disk::absent(path, "")) };
         let advice =
             format!("; to make one on the disk at {}, archive once with --allow-new-repository", point.display());
@@ -74,43 +74,62 @@ fn find_disk_for_new_repository(task: &Task<'_>, path: &Path, mount_point: Optio
     Ok(Disk::Ready)
 }
 
-/// Notes where the disk is mounted, after a run has used it. If that fails, only `is_unplugged` knows less.
-pub(super) fn remember_disk(task: &Task<'_>) {
-    let Place::Folder { path, removable: true } = &task.job.repository.place else { return };
-    let Some(point) = separate_disk(task, path) else { return };
-    let note = mount_note(task, path);
-    let text = point.as_os_str().as_encoded_bytes();
-    if fs::read(&note).is_ok_and(|known| known == text) {
-        return;
+/// Notes where the disk is mounted, after a run has used it.
+pub(super) fn remember_disk(job_run: &JobRun<'_>) -> io::Result<()> {
+    let Place::Folder { path, removable: true } = &job_run.job.repository.place else { return Ok(()) };
+    let Some(point) = separate_disk(job_run, path) else { return Ok(()) };
+    let note = mount_note(job_run, path);
+    if read_note(&note).is_ok_and(|known| known.as_ref() == Some(&point)) {
+        return Ok(());
     }
-    if platform::create_private_folders(note.parent().unwrap_or(&note)).is_ok() {
-        let _ = fs::write(&note, text);
-    }
+    write_note(&note, &point)
 }
 
 /// Whether the folder was on a disk before, and nothing is mounted in that disk's place now.
-fn is_unplugged(task: &Task<'_>, folder: &Path) -> bool {
-    let Ok(known) = fs::read_to_string(mount_note(task, folder)) else { return false };
-    let known = Path::new(&known);
+fn is_unplugged(job_run: &JobRun<'_>, folder: &Path) -> Result<bool> {
+    let note = mount_note(job_run, folder);
+    let known = read_note(&note).with_context(|| {
+        format!("cannot tell whether the removable disk is mounted: cannot read {}", note.display())
+    })?;
+    let Some(known) = known else { return Ok(false) };
     let current = process::mount_point_of(&resolved(folder));
-    known != current && known.starts_with(&current)
+    Ok(known != current && known.starts_with(&current))
+}
+
+/// The mount point in the note. `None` means that no run has noted one.
+fn read_note(note: &Path) -> io::Result<Option<PathBuf>> {
+    match fs::read(note) {
+        Ok(bytes) => Ok(Some(platform::os_path(&bytes).into())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The note belongs to the state folder's owner even if root writes it, since that user's runs must read it.
+fn write_note(note: &Path, mount_point: &Path) -> io::Result<()> {
+    let folder = note.parent().unwrap_or(note);
+    owner::create_folders(folder)?;
+    let mut file = owner::temporary_file(folder)?;
+    file.write_all(mount_point.as_os_str().as_encoded_bytes())?;
+    file.persist(note)?;
+    Ok(())
 }
 
 /// The file in the state folder that says where the folder's disk was last mounted.
-fn mount_note(task: &Task<'_>, folder: &Path) -> PathBuf {
+fn mount_note(job_run: &JobRun<'_>, folder: &Path) -> PathBuf {
     let hash = xxhash_rust::xxh3::xxh3_64(folder.as_os_str().as_encoded_bytes());
-    task.manifest.state_dir.join("mount-points").join(format!("{hash:016x}"))
+    job_run.manifest.state_dir.join("mount-points").join(format!("{hash:016x}"))
 }
 
 /// The mount point of the folder's disk, unless the system, the source or the state folder is on that disk too.
-fn separate_disk(task: &Task<'_>, folder: &Path) -> Option<PathBuf> {
+fn separate_disk(job_run: &JobRun<'_>, folder: &Path) -> Option<PathBuf> {
     let point = process::mount_point_of(&resolved(folder));
     if SYSTEM_MOUNTS.iter().any(|system| point == Path::new(system)) {
         return None;
     }
     // A container's volume is a mount point even while the host has no disk in that place.
     let device = process::device_of(&point);
-    let fixed = [Path::new("/"), &task.job.source, &task.manifest.state_dir];
+    let fixed = [Path::new("/"), &job_run.job.source, &job_run.manifest.state_dir];
     if fixed.iter().any(|path| process::device_of(path) == device) {
         return None;
     }
@@ -123,4 +142,27 @@ fn is_missing(path: &Path) -> bool {
 
 fn is_empty(folder: &Path) -> bool {
     folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_note_counts_as_no_note() {
+        let state = tempfile::tempdir().unwrap();
+        let note = state.path().join("note");
+        assert_eq!(read_note(&note).unwrap(), None);
+        fs::create_dir(&note).unwrap();
+        assert!(read_note(&note).is_err());
+    }
+
+    #[test]
+    fn a_mount_point_that_is_not_utf_8_is_remembered() {
+        let state = tempfile::tempdir().unwrap();
+        let note = state.path().join("mount-points/note");
+        let mount_point = PathBuf::from(platform::os_path(b"/media/caf\xe9"));
+        write_note(&note, &mount_point).unwrap();
+        assert_eq!(read_note(&note).unwrap(), Some(mount_point));
+    }
 }

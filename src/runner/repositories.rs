@@ -4,22 +4,22 @@
 
 use std::collections::HashMap;
 
-use super::{Task, WorkError};
+use super::{JobRun, WorkError};
 use crate::clock::Stop;
 use crate::repository::{Options, Repository};
 use crate::store::{Credential, Location, Secret};
 
-/// It serves one manifest, so a repository's name stands for all of its settings but the secrets.
+/// All come from one manifest, so only the secrets can differ between two uses of a repository's name.
 #[derive(Default)]
 pub(super) struct OpenRepositories {
     by_name: HashMap<String, Repository>,
 }
 
 impl OpenRepositories {
-    /// Returns the task's repository. The secrets are fetched every time, and if one has changed, it is opened anew.
-    pub(super) fn open(&mut self, task: &Task<'_>, stop: &Stop) -> Result<&Repository, WorkError> {
-        let spec = &task.job.repository;
-        let options = spec.options(&task.manifest.state_dir, stop)?;
+    /// Returns the job's repository. The secrets are fetched every time, and if one has changed, it is opened anew.
+    pub(super) fn open(&mut self, job_run: &JobRun<'_>, stop: &Stop) -> Result<&Repository, WorkError> {
+        let spec = &job_run.job.repository;
+        let options = spec.options(&job_run.manifest.state_dir, stop)?;
         let is_open = self.by_name.get(&spec.name).is_some_and(|open| has_same_secrets(open.options(), &options));
         if !is_open {
             tracing::debug!(repository = spec.name, "opening the repository");
@@ -60,15 +60,20 @@ mod tests {
         ";
         let manifest = Manifest::parse(text, &folder.path().join("plan.toml")).unwrap();
         let job = &manifest.jobs[0];
-        let task =
-            Task { manifest: &manifest, job, trigger: Trigger::Command, dry_run: false, allow: Allowances::default() };
+        let job_run = JobRun {
+            manifest: &manifest,
+            job,
+            trigger: Trigger::Command,
+            dry_run: false,
+            allow: Allowances::default(),
+        };
         let mut repositories = OpenRepositories::default();
         for passphrase in ["old", "old", "new"] {
             fs::write(folder.path().join("passphrase"), passphrase).unwrap();
-            let repository = repositories.open(&task, &Stop::default()).unwrap();
+            let repository = repositories.open(&job_run, &Stop::default()).unwrap();
             assert_eq!(repository.options().passphrase, Some(Secret::new(passphrase)));
         }
         fs::remove_file(folder.path().join("passphrase")).unwrap();
-        assert!(repositories.open(&task, &Stop::default()).is_err());
+        assert!(repositories.open(&job_run, &Stop::default()).is_err());
     }
 }

@@ -47,9 +47,9 @@ pub(crate) struct JobStatus {
 
 impl JobStatus {
     pub(crate) fn of(manifest: &Manifest, job: &Job, now: Timestamp) -> Result<Self> {
-        let evidence = Evidence::gather(&journal_of(manifest), job, now)?;
-        let Diagnosis { health, reason } = evidence.diagnose();
-        let state = &evidence.state;
+        let history = JobHistory::load(&journal_of(manifest), job, now)?;
+        let Diagnosis { health, reason } = history.diagnose();
+        let state = &history.state;
         let key_awaits_export =
             state.repository_id.as_ref().is_some_and(|id| key_awaits_export(&manifest.state_dir, id));
         Ok(Self {
@@ -57,12 +57,12 @@ impl JobStatus {
             repository: job.repository.name.clone(),
             health,
             reason,
-            last_run: evidence.ended.first().cloned(),
+            last_run: history.ended.first().cloned(),
             last_success: state.last_success,
             next_run: due_after(job, state.schedule_base(now), now),
-            watched: evidence.watched,
+            watched: history.watched,
             key_awaits_export,
-            running: evidence.running,
+            running: history.running,
         })
     }
 }
@@ -73,7 +73,7 @@ fn due_after(job: &Job, last_run: Option<Timestamp>, now: Timestamp) -> Option<T
 }
 
 /// What the journal says of one job.
-struct Evidence {
+struct JobHistory {
     now: Timestamp,
     state: JobState,
     running: Option<Run>,
@@ -90,8 +90,8 @@ struct Diagnosis {
     reason: Option<String>,
 }
 
-impl Evidence {
-    fn gather(journal: &Journal, job: &Job, now: Timestamp) -> Result<Self> {
+impl JobHistory {
+    fn load(journal: &Journal, job: &Job, now: Timestamp) -> Result<Self> {
         let state = journal.job_state(&job.name)?;
         let mut runs = journal.runs(Some(&job.name), Journal::RECENT_RUNS)?;
         let running = runs.iter().find(|run| run.outcome == Outcome::Running).cloned();

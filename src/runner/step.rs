@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{Task, WorkError};
+use super::{JobRun, WorkError};
 use crate::journal::{Run, StepReport, Trigger};
 use crate::manifest::Step;
 use crate::monitor::Monitor;
@@ -18,24 +18,24 @@ pub(super) trait ChangeTracker {
 
 pub(super) fn take(
     step: Step,
-    task: &Task<'_>,
+    job_run: &JobRun<'_>,
     so_far: &Run,
     repository: &Repository,
     changes: Option<&mut (dyn ChangeTracker + '_)>,
     monitor: &Monitor,
 ) -> Result<StepReport, WorkError> {
-    if task.dry_run && !can_dry_run(step, so_far) {
+    if job_run.dry_run && !can_dry_run(step, so_far) {
         return Ok(StepReport::WouldRun);
     }
     match step {
         Step::Archive => {
             let changed_paths = changes.map(ChangeTracker::begin_archive);
-            let options = archive_options(task, changed_paths);
+            let options = archive_options(job_run, changed_paths);
             Ok(StepReport::Archive(archive::run(repository, &options, monitor)?))
         }
         Step::Cleanup => {
-            let keep = task.job.keep.iter().map(|keep| (task.job.name.clone(), *keep)).collect();
-            let options = cleanup::Options { keep, dry_run: task.dry_run };
+            let keep = job_run.job.keep.iter().map(|keep| (job_run.job.name.clone(), *keep)).collect();
+            let options = cleanup::Options { keep, dry_run: job_run.dry_run };
             Ok(StepReport::Cleanup(cleanup::run(repository, &options, monitor)?))
         }
         Step::Repair => {
@@ -58,14 +58,14 @@ fn can_dry_run(step: Step, so_far: &Run) -> bool {
     }
 }
 
-fn archive_options(task: &Task<'_>, changed_paths: Option<BTreeSet<PathBuf>>) -> archive::Options {
-    let Task { manifest, job, trigger, allow, dry_run } = *task;
+fn archive_options(job_run: &JobRun<'_>, changed_paths: Option<BTreeSet<PathBuf>>) -> archive::Options {
+    let JobRun { manifest, job, trigger, allow, dry_run } = *job_run;
     archive::Options {
         job: job.name.clone(),
         host: manifest.host.clone(),
         source: job.source.clone(),
         excludes: job.excludes.clone(),
-        own_folders: manifest.leave_out(job),
+        own_folders: manifest.own_folders(job),
         own_files: manifest.own_files(),
         fast_hash: job.fast_hash,
         rehash_after: job.rehash_after,

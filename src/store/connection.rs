@@ -11,14 +11,14 @@ use super::counting::Counting;
 use super::folder::FolderStore;
 use super::layer::Layer;
 use super::logging::Logging;
-use super::retry::{Contact, Retry};
+use super::retry::{Retry, ServerAnswered};
 use super::throttle::{Limiter, Throttle};
 use super::timeouts::Timeouts;
 use super::{Location, Result, Store, StoreOptions};
 use crate::monitor::Monitor;
 
 /// What all operations on one store share: HTTP connections, the credential and its token, and the bandwidth limits.
-pub struct Connection {
+pub(crate) struct Connection {
     backend: Backend,
     timeouts: Timeouts,
     uploads: Arc<Limiter>,
@@ -32,7 +32,7 @@ enum Backend {
 
 impl Connection {
     /// Checks the options. It makes no request.
-    pub fn new(options: &StoreOptions) -> Result<Self> {
+    pub(crate) fn new(options: &StoreOptions) -> Result<Self> {
         Self::with_timeouts(options, Timeouts::from_environment()?)
     }
 
@@ -53,19 +53,19 @@ impl Connection {
     ///
     /// Each store has its own lock state and its own deferred writes. Two stores of one connection exclude each other
     /// from the writer's lock, as two processes do.
-    pub fn store(&self, monitor: &Monitor) -> Arc<dyn Store> {
-        let contact = Contact::default();
+    pub(crate) fn store(&self, monitor: &Monitor) -> Arc<dyn Store> {
+        let server_answered = ServerAnswered::default();
         let upload_limit = self.uploads.limit(monitor.clock);
         let backend: Arc<dyn Store> = match &self.backend {
             Backend::Folder(path) => Arc::new(FolderStore::new(path.clone())),
-            Backend::Azure(client) => Arc::new(client.store(&monitor.stop, contact.clone(), upload_limit)),
+            Backend::Azure(client) => Arc::new(client.store(&monitor.stop, server_answered.clone(), upload_limit)),
         };
 
         // Retry is outermost, so that every try is throttled, counted and logged.
         let store = Logging.wrap(backend);
         let store = Counting { monitor: monitor.clone() }.wrap(store);
         let store = Throttle::new(self.uploads.clone(), self.downloads.clone(), monitor).wrap(store);
-        Retry::new(monitor, self.timeouts, contact, store.location()).wrap(store)
+        Retry::new(monitor, self.timeouts, server_answered, store.location()).wrap(store)
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::Result;
-use super::layer::{Call, Layer, Method, Origin};
+use super::layer::{Call, DownloadSource, Layer, Method};
 use crate::monitor::{Counter, Monitor};
 
 pub(super) struct Counting {
@@ -34,7 +34,7 @@ impl Layer for Counting {
         Ok(value)
     }
 
-    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: Origin<'_>) -> Box<dyn Read + Send> {
+    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: DownloadSource<'_>) -> Box<dyn Read + Send> {
         Box::new(CountedBody { counting: self, body })
     }
 }

@@ -42,7 +42,7 @@ pub struct Error {
 }
 
 impl Error {
-    pub fn new(kind: ErrorKind, subject: &str, cause: impl Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, subject: &str, cause: impl Display) -> Self {
         Self { kind, message: format!("{subject}: {cause}") }
     }
 

@@ -48,7 +48,7 @@ impl<'a> Call<'a> {
 }
 
 /// Where a download came from.
-pub(super) struct Origin<'a> {
+pub(super) struct DownloadSource<'a> {
     pub(super) store: &'a Arc<dyn Store>,
     pub(super) name: &'a str,
     pub(super) offset: u64,
@@ -60,7 +60,7 @@ pub(super) trait Layer: Send + Sync + Sized + 'static {
     fn around<T>(&self, call: Call<'_>, attempt: impl FnMut() -> Result<T>) -> Result<T>;
 
     /// Wraps the body of a download, which is read after the call has returned.
-    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, origin: Origin<'_>) -> Box<dyn Read + Send>;
+    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, source: DownloadSource<'_>) -> Box<dyn Read + Send>;
 
     fn wrap(self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
         Arc::new(Layered { layer: Arc::new(self), inner })
@@ -95,8 +95,8 @@ impl<L: Layer> Store for Layered<L> {
 
     fn read(&self, name: &str, offset: u64, etag: Option<&ETag>) -> Result<Download> {
         let mut download = self.layer.around(Call::new(Method::Read, name), || self.inner.read(name, offset, etag))?;
-        let origin = Origin { store: &self.inner, name, offset, etag: &download.etag };
-        download.body = self.layer.clone().body(download.body, origin);
+        let source = DownloadSource { store: &self.inner, name, offset, etag: &download.etag };
+        download.body = self.layer.clone().body(download.body, source);
         Ok(download)
     }
 

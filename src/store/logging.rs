@@ -7,7 +7,7 @@ use std::time::Instant;
 use tracing::{debug, trace};
 
 use super::Result;
-use super::layer::{Call, Layer, Origin};
+use super::layer::{Call, DownloadSource, Layer};
 
 pub(super) struct Logging;
 
@@ -23,11 +23,11 @@ impl Layer for Logging {
         outcome
     }
 
-    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, origin: Origin<'_>) -> Box<dyn Read + Send> {
+    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, source: DownloadSource<'_>) -> Box<dyn Read + Send> {
         if !tracing::enabled!(tracing::Level::DEBUG) {
             return body;
         }
-        Box::new(LoggedBody { body, name: origin.name.to_owned(), offset: origin.offset, bytes: 0 })
+        Box::new(LoggedBody { body, name: source.name.to_owned(), offset: source.offset, bytes: 0 })
     }
 }
 

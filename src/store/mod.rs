@@ -27,7 +27,8 @@ use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
 pub use blob::{Blob, Block, Condition, Download, ETag, Metadata, Page, Rehydration, UploadId, WriteOptions};
-pub use connection::{Connection, open, open_with};
+pub(crate) use connection::Connection;
+pub use connection::{open, open_with};
 pub(crate) use dry_run::DryRunStore;
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
@@ -147,9 +148,9 @@ pub struct Profile {
     /// A body longer than this should go up in blocks of this size.
     pub block_size: usize,
     /// How many small requests to keep in flight.
-    pub small_requests: usize,
+    pub(crate) small_requests: usize,
     /// How many big downloads to keep in flight.
-    pub large_requests: usize,
+    pub(crate) large_requests: usize,
 }
 
 struct Listing<'a> {

@@ -13,7 +13,7 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
         .expect("the system refused to start a thread")
 });
 
-/// The start of every HTTP client in the program: rustls on ring, with the system's certificates.
+/// The builder that every HTTP client in the program starts from: rustls on ring, with the system's certificates.
 pub fn http_client() -> reqwest::ClientBuilder {
     // Installing fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]

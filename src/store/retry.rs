@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::debug;
 
-use super::layer::{Call, Layer, Origin};
+use super::layer::{Call, DownloadSource, Layer};
 use super::{ETag, Error, ErrorKind, Result, Store, Timeouts};
 use crate::monitor::{Counter, Monitor};
 use crate::platform;
@@ -23,14 +23,14 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 ///
 /// A server that has never answered more likely has a wrong address than an outage, so it is not waited for.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Contact(Arc<AtomicBool>);
+pub(super) struct ServerAnswered(Arc<AtomicBool>);
 
-impl Contact {
-    pub(super) fn record(&self) {
+impl ServerAnswered {
+    pub(super) fn set(&self) {
         self.0.store(true, Relaxed);
     }
 
-    pub(super) fn is_made(&self) -> bool {
+    pub(super) fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
@@ -38,7 +38,7 @@ impl Contact {
 pub(super) struct Retry {
     monitor: Monitor,
     timeouts: Timeouts,
-    contact: Contact,
+    server_answered: ServerAnswered,
     location: String,
     /// One call has given up on an outage, so the calls queued behind it need not each wait as long again.
     has_given_up: AtomicBool,
@@ -46,11 +46,11 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    pub(super) fn new(monitor: &Monitor, timeouts: Timeouts, contact: Contact, location: &str) -> Self {
+    pub(super) fn new(monitor: &Monitor, timeouts: Timeouts, server_answered: ServerAnswered, location: &str) -> Self {
         Self {
             monitor: monitor.clone(),
             timeouts,
-            contact,
+            server_answered,
             location: location.to_owned(),
             has_given_up: AtomicBool::new(false),
             last_notice: Mutex::new(None),
@@ -72,7 +72,7 @@ impl Retry {
             };
             failures += 1;
             let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
-            if self.contact.is_made() {
+            if self.server_answered.is_set() {
                 if failing_for >= self.retry_period() {
                     self.has_given_up.store(true, Relaxed);
                     let message = format!("{error}; gave up after {failures} tries in {} s", failing_for.as_secs());
@@ -119,13 +119,13 @@ impl Layer for Retry {
         self.run(call.name, attempt)
     }
 
-    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, origin: Origin<'_>) -> Box<dyn Read + Send> {
+    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, source: DownloadSource<'_>) -> Box<dyn Read + Send> {
         Box::new(ResumingBody {
             retry: self,
-            store: origin.store.clone(),
-            name: origin.name.to_owned(),
-            etag: origin.etag.clone(),
-            offset: origin.offset,
+            store: source.store.clone(),
+            name: source.name.to_owned(),
+            etag: source.etag.clone(),
+            offset: source.offset,
             body: Some(body),
         })
     }

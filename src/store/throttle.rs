@@ -1,7 +1,7 @@
 //! Keeps traffic within the bandwidth timetables.
 //!
-//! Transfers book consecutive turns, each as long as its bytes take at the limit. An upload waits for its turn before
-//! its request starts, so the wait counts against no deadline. Azure's transport then spreads the body over the turn.
+//! Transfers book consecutive time slots, each as long as its bytes take at the limit. An upload waits for its slot before
+//! its request starts, so the wait counts against no deadline. Azure's transport then spreads the body over the slot.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 
-use super::layer::{Call, Layer, Origin};
+use super::layer::{Call, DownloadSource, Layer};
 use super::{ErrorKind, Result};
 use crate::clock::{Clock, Stop};
 use crate::monitor::Monitor;
 use crate::timetable::Timetable;
 
-/// So much idle time may be made up for, so that oversleeping does not lower the rate.
+/// A transfer may use up to this much past idle time, so that a late wake-up does not lower the rate.
 const CREDIT: Duration = Duration::from_millis(100);
 
 /// Bytes a second.
@@ -56,44 +56,44 @@ impl Limit {
 
 /// The time that one transfer has booked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Turn {
+struct TimeSlot {
     start: Instant,
     end: Instant,
 }
 
-/// Hands out the turns of one direction, to all operations on a connection.
+/// Hands out the slots of one direction, to all operations on a connection.
 pub(super) struct Limiter {
     timetable: Timetable,
-    /// The turns that have not ended, in order.
-    turns: Mutex<VecDeque<Turn>>,
+    /// The slots that have not ended, in order.
+    slots: Mutex<VecDeque<TimeSlot>>,
 }
 
 impl Limiter {
     pub(super) fn new(timetable: Timetable) -> Self {
-        // An empty first turn keeps the time before the limiter existed from counting as idle time.
+        // An empty first slot keeps the time before the limiter existed from counting as idle time.
         let now = Instant::now();
-        let turns = VecDeque::from([Turn { start: now, end: now }]);
-        Self { timetable, turns: Mutex::new(turns) }
+        let slots = VecDeque::from([TimeSlot { start: now, end: now }]);
+        Self { timetable, slots: Mutex::new(slots) }
     }
 
     pub(super) fn limit(&self, clock: Clock) -> Limit {
         Limit { timetable: self.timetable.clone(), clock }
     }
 
-    fn book(&self, length: Duration, now: Instant) -> Turn {
+    fn book(&self, length: Duration, now: Instant) -> TimeSlot {
         let earliest = now.checked_sub(CREDIT).unwrap_or(now);
-        let mut turns = self.turns.lock();
-        while turns.front().is_some_and(|turn| turn.end <= earliest) {
-            turns.pop_front();
+        let mut slots = self.slots.lock();
+        while slots.front().is_some_and(|slot| slot.end <= earliest) {
+            slots.pop_front();
         }
-        let start = turns.back().map_or(earliest, |last| last.end);
-        let turn = Turn { start, end: start + length };
-        turns.push_back(turn);
-        turn
+        let start = slots.back().map_or(earliest, |last| last.end);
+        let slot = TimeSlot { start, end: start + length };
+        slots.push_back(slot);
+        slot
     }
 
-    fn cancel(&self, turn: Turn) {
-        self.turns.lock().retain(|booked| *booked != turn);
+    fn cancel(&self, slot: TimeSlot) {
+        self.slots.lock().retain(|booked| *booked != slot);
     }
 }
 
@@ -110,21 +110,21 @@ impl Direction {
         Self { limiter, limit, stop: monitor.stop.clone() }
     }
 
-    /// Runs `transfer` once it is the turn of its `bytes`.
-    fn in_turn<T>(&self, bytes: u64, transfer: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `transfer` in a time slot that is booked for its `bytes`.
+    fn in_slot<T>(&self, bytes: u64, transfer: impl FnOnce() -> Result<T>) -> Result<T> {
         if bytes == 0 {
             return transfer();
         }
         let Some(rate) = self.limit.current_rate() else {
             return transfer();
         };
-        let turn = self.limiter.book(rate.time_for(bytes), Instant::now());
-        let outcome = self.wait_until(turn.start).and_then(|()| transfer());
-        // The next operation must not wait behind the turns of one that was stopped.
+        let slot = self.limiter.book(rate.time_for(bytes), Instant::now());
+        let outcome = self.wait_until(slot.start).and_then(|()| transfer());
+        // The next operation must not wait behind the slots of one that was stopped.
         if let Err(error) = &outcome
             && matches!(error.kind, ErrorKind::Stopped(_))
         {
-            self.limiter.cancel(turn);
+            self.limiter.cancel(slot);
         }
         outcome
     }
@@ -152,10 +152,10 @@ impl Throttle {
 
 impl Layer for Throttle {
     fn around<T>(&self, call: Call<'_>, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        self.uploads.in_turn(call.upload_bytes, attempt)
+        self.uploads.in_slot(call.upload_bytes, attempt)
     }
 
-    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: Origin<'_>) -> Box<dyn Read + Send> {
+    fn body(self: Arc<Self>, body: Box<dyn Read + Send>, _: DownloadSource<'_>) -> Box<dyn Read + Send> {
         Box::new(ThrottledBody { throttle: self, body })
     }
 }
@@ -173,8 +173,8 @@ impl Read for ThrottledBody {
         };
         let most = rate.slice_size().min(buffer.len());
         let count = self.body.read(&mut buffer[..most])?;
-        // The size of a read is known only afterwards, so its bytes are held back until their turn.
-        Ok(downloads.in_turn(count as u64, || Ok(count))?)
+        // The size of a read is known only afterwards, so its bytes are held back until their slot.
+        Ok(downloads.in_slot(count as u64, || Ok(count))?)
     }
 }
 
@@ -187,16 +187,16 @@ mod tests {
 
     const KILOBYTE_A_SECOND: Rate = Rate(NonZeroU64::new(1000).unwrap());
 
-    /// Books a turn for `bytes`, and returns how many milliseconds away it is.
+    /// Books a slot for `bytes`, and returns how many milliseconds away it is.
     fn wait_for(limiter: &Limiter, bytes: u64, now: Instant) -> u128 {
-        let turn = limiter.book(KILOBYTE_A_SECOND.time_for(bytes), now);
-        turn.start.saturating_duration_since(now).as_millis()
+        let slot = limiter.book(KILOBYTE_A_SECOND.time_for(bytes), now);
+        slot.start.saturating_duration_since(now).as_millis()
     }
 
     #[test]
-    fn transfers_take_consecutive_turns() {
+    fn transfers_take_consecutive_slots() {
         let limiter = Limiter::new(Timetable::default());
-        let now = limiter.turns.lock()[0].end;
+        let now = limiter.slots.lock()[0].end;
         let waits = [2000, 500, 1].map(|bytes| wait_for(&limiter, bytes, now));
         assert_eq!(waits, [0, 2000, 2500]);
     }
@@ -210,9 +210,9 @@ mod tests {
     }
 
     #[test]
-    fn a_cancelled_turn_is_given_back_but_never_from_under_a_later_one() {
+    fn a_cancelled_slot_is_given_back_but_never_from_under_a_later_one() {
         let limiter = Limiter::new(Timetable::default());
-        let now = limiter.turns.lock()[0].end;
+        let now = limiter.slots.lock()[0].end;
         let [first, _kept, last] = [1, 2, 3600].map(|seconds| limiter.book(Duration::from_secs(seconds), now));
         limiter.cancel(first);
         limiter.cancel(last);
@@ -220,10 +220,10 @@ mod tests {
     }
 
     #[test]
-    fn a_stopped_transfer_gives_its_turn_back() {
+    fn a_stopped_transfer_gives_its_slot_back() {
         let limiter = Arc::new(Limiter::new(Timetable([(time(0, 0, 0, 0), NonZeroU64::new(1000))].into())));
         let uploads = Direction::new(limiter.clone(), &Monitor::default());
-        uploads.in_turn::<()>(1_000_000, || Err(Stopped::Requested.into())).unwrap_err();
+        uploads.in_slot::<()>(1_000_000, || Err(Stopped::Requested.into())).unwrap_err();
         assert_eq!(wait_for(&limiter, 1, Instant::now()), 0);
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Error, ErrorKind, Result};
 
-/// Every wait of a store, derived from one duration: how long a connection may be silent.
+/// All of a store's timeouts, derived from one duration: how long a connection may be silent.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts(pub Duration);
 

@@ -12,7 +12,7 @@ use crate::monitor::Monitor;
 use crate::repository::{self, Repository};
 use crate::store::Secret;
 
-/// A manifest can be written offline, so a store that does not answer is not waited for as a run would.
+/// `init` must work offline, so it waits only this long for a store that does not answer.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: usize = 3;
 

@@ -118,8 +118,8 @@ fn protect_homes(writable: &BTreeSet<PathBuf>) -> Vec<String> {
 
 fn is_scanned(manifest: &Manifest, jobs: &[&Job], path: &Path) -> bool {
     for job in jobs {
-        let is_left_out = manifest.leave_out(job).iter().any(|folder| path.starts_with(resolved(folder)));
-        if path.starts_with(resolved(&job.source)) && !is_left_out {
+        let is_in_own_folder = manifest.own_folders(job).iter().any(|folder| path.starts_with(resolved(folder)));
+        if path.starts_with(resolved(&job.source)) && !is_in_own_folder {
             return true;
         }
     }

@@ -1,4 +1,4 @@
-//! Gathers inotify's events, on its thread, until the sensor takes them.
+//! Gathers inotify's events, on its thread, until the change detector takes them.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::filter::{EventClass, Filter};
 use super::pacing::Activity;
 
-/// Past this many, changed paths go unnamed. The run still finds them by their sizes and times.
+/// Changed paths beyond this many are not recorded. The run still finds them by their sizes and times.
 pub(super) const MAX_PATHS: usize = 100_000;
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl PendingEvents {
         if event.need_rescan() {
             self.trouble.overflowed = true;
         }
-        // The watches went with the disk, even if it is back before we look at the mounts again.
+        // Unmounting removed the watches, even if the disk is back before we look at the mounts again.
         if event.info() == Some("unmount") {
             self.trouble.root_changed = true;
         }

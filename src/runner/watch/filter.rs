@@ -34,7 +34,7 @@ pub(super) enum EventClass<'p> {
 
 impl Filter {
     pub(super) fn new(manifest: &Manifest, job: &Job) -> Self {
-        let mut own_paths = manifest.leave_out(job);
+        let mut own_paths = manifest.own_folders(job);
         own_paths.extend(manifest.metrics_file.clone());
         let own_paths = own_paths.iter().map(|path| resolved(path)).collect();
         Self { root: resolved(&job.source), job: job.clone(), own_paths }

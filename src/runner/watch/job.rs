@@ -1,4 +1,4 @@
-//! One job in a watcher's care, which runs when its schedule or a change in its source calls for it.
+//! One of a watcher's jobs. It runs when its schedule or a change in its source calls for it.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 
+use super::change_detector::ChangeDetector;
 use super::events::MAX_PATHS;
 use super::notify_systemd;
 use super::pacing::Pacing;
 use super::schedule::Scheduler;
-use super::sensor::Sensor;
 use crate::journal::{LivenessFile, Run, Trigger};
 use crate::manifest::{Job, Manifest, Watch};
 use crate::platform;
 use crate::runner::step::ChangeTracker;
-use crate::runner::{Allowances, OpenRepositories, Runner, Task, execute, journal_of};
+use crate::runner::{Allowances, JobRun, OpenRepositories, Runner, execute, journal_of};
 
 pub(super) struct UnattendedJob<'a> {
     runner: &'a Runner,
@@ -50,17 +50,17 @@ impl<'a> UnattendedJob<'a> {
     /// How long it is until the source calls for a run, if it calls for one at all.
     pub(super) fn time_until_settled(&mut self) -> Option<Duration> {
         let source = self.source.as_mut()?;
-        let ready = source.pacing.ready_at(source.sensor.activity())?;
+        let ready = source.pacing.ready_at(source.detector.activity())?;
         Some(ready.saturating_duration_since(Instant::now()))
     }
 
     fn run(&mut self, trigger: Trigger, repositories: &mut OpenRepositories) -> Run {
-        let task =
-            Task { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow: Allowances::default() };
+        let job_run =
+            JobRun { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow: Allowances::default() };
         notify_systemd(NotifyState::Status(&format!("running {}", self.job.name)));
         let run = match &mut self.source {
-            Some(source) => source.run(self.runner, &task, repositories),
-            None => execute::run(self.runner, &task, repositories, None),
+            Some(source) => source.run(self.runner, &job_run, repositories),
+            None => execute::run(self.runner, &job_run, repositories, None),
         };
         platform::release_memory();
         notify_systemd(NotifyState::Status(&format!("waiting; {}: {}", self.job.name, run.outcome)));
@@ -69,7 +69,7 @@ impl<'a> UnattendedJob<'a> {
 }
 
 struct WatchedSource<'a> {
-    sensor: Sensor<'a>,
+    detector: ChangeDetector<'a>,
     pacing: Pacing,
     /// Changed paths that were handed to a run, and that no run has archived yet.
     unarchived: BTreeSet<PathBuf>,
@@ -79,33 +79,37 @@ struct WatchedSource<'a> {
 
 impl<'a> WatchedSource<'a> {
     fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job, watch: Watch) -> Self {
+        let liveness = journal_of(manifest).announce_watcher(&job.name);
+        if let Err(error) = &liveness {
+            tracing::warn!(job = job.name, "`status` will not see this watcher: {error:#}");
+        }
         Self {
-            _liveness: journal_of(manifest).announce_watcher(&job.name).ok(),
-            sensor: Sensor::start(runner, manifest, job, watch),
+            _liveness: liveness.ok(),
+            detector: ChangeDetector::start(runner, manifest, job, watch),
             pacing: Pacing::starting(watch, Instant::now()),
             unarchived: BTreeSet::new(),
         }
     }
 
-    fn run(&mut self, runner: &Runner, task: &Task<'_>, repositories: &mut OpenRepositories) -> Run {
+    fn run(&mut self, runner: &Runner, job_run: &JobRun<'_>, repositories: &mut OpenRepositories) -> Run {
         let started = Instant::now();
-        self.unarchived.append(&mut self.sensor.take_changes());
-        let run = execute::run(runner, task, repositories, Some(self));
+        self.unarchived.append(&mut self.detector.take_changes());
+        let run = execute::run(runner, job_run, repositories, Some(self));
         match run.archive_report() {
             Some(report) => {
-                self.sensor.end_archive(report.pointers_written);
+                self.detector.end_archive(report.pointers_written);
                 self.unarchived.clear();
                 // Only the archive step counts here. A later step's failure is for the schedule to retry.
                 let outcome = run.steps.iter().find(|step| step.is_archive()).map_or(run.outcome, |step| step.outcome);
                 self.pacing.record(started, Instant::now(), outcome, report.next_removal);
             }
             None => {
-                self.sensor.end_archive(0);
+                self.detector.end_archive(0);
                 if self.unarchived.len() > MAX_PATHS {
                     self.unarchived.clear();
                 }
                 self.pacing.record(started, Instant::now(), run.outcome, None);
-                if run.timed_out && task.job.schedule.is_some() {
+                if run.timed_out && job_run.job.schedule.is_some() {
                     self.pacing.leave_to_schedule();
                 }
             }
@@ -116,7 +120,7 @@ impl<'a> WatchedSource<'a> {
 
 impl ChangeTracker for WatchedSource<'_> {
     fn begin_archive(&mut self) -> BTreeSet<PathBuf> {
-        self.unarchived.append(&mut self.sensor.begin_archive());
+        self.unarchived.append(&mut self.detector.begin_archive());
         tracing::debug!(changed_paths = self.unarchived.len(), "handing over the watcher's changes");
         self.unarchived.clone()
     }

@@ -2,12 +2,12 @@
 //!
 //! Jobs run one at a time, and no repository is locked between runs.
 
+mod change_detector;
 mod events;
 mod filter;
 mod job;
 mod pacing;
 mod schedule;
-mod sensor;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -21,19 +21,19 @@ pub(super) struct Pacing {
     watch: Watch,
     not_before: Instant,
     /// When to run even with no change: to catch up at the start, to retry, or to remove files after `remove-after`.
-    follow_up: Option<Instant>,
+    next_forced_run: Option<Instant>,
     backoff: Backoff,
 }
 
 impl Pacing {
     pub(super) fn starting(watch: Watch, now: Instant) -> Self {
-        Self { watch, not_before: now, follow_up: Some(now), backoff: Backoff::default() }
+        Self { watch, not_before: now, next_forced_run: Some(now), backoff: Backoff::default() }
     }
 
     /// When the next run is to start, or `None` if nothing calls for one.
     pub(super) fn ready_at(&self, activity: Option<Activity>) -> Option<Instant> {
         let settled = activity.map(|activity| self.settled_at(activity));
-        let earliest = [settled, self.follow_up].into_iter().flatten().min()?;
+        let earliest = [settled, self.next_forced_run].into_iter().flatten().min()?;
         Some(earliest.max(self.not_before))
     }
 
@@ -53,12 +53,12 @@ impl Pacing {
         self.not_before = started + self.watch.min_interval;
         let retry = self.backoff.after(outcome);
         let removal = next_removal.map(|wait| wait.max(SHORTEST_REMOVAL_WAIT));
-        self.follow_up = retry.or(removal).and_then(|wait| ended.checked_add(wait));
+        self.next_forced_run = retry.or(removal).and_then(|wait| ended.checked_add(wait));
     }
 
     /// Drops the retry, so that only the schedule or a new change starts the next run.
     pub(super) fn leave_to_schedule(&mut self) {
-        self.follow_up = None;
+        self.next_forced_run = None;
     }
 }
 

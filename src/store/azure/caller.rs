@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::failure::{Failure, Wording};
+use super::failure::{ErrorMapper, Failure};
 use crate::clock::Stop;
 use crate::store::{Error, RUNTIME, Result};
 
@@ -11,7 +11,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// Makes the requests of one operation.
 pub(super) struct Caller {
-    pub(super) wording: Wording,
+    pub(super) error_mapper: ErrorMapper,
     pub(super) stop: Stop,
 }
 
@@ -38,7 +38,7 @@ impl Caller {
                 self.stop.check_grace().map_err(Error::from)?;
                 guard()?;
                 if let Ok(outcome) = tokio::time::timeout(POLL, &mut request).await {
-                    return outcome.map_err(|error| self.wording.explain(subject, &error));
+                    return outcome.map_err(|error| self.error_mapper.explain(subject, &error));
                 }
             }
         })

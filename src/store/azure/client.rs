@@ -8,12 +8,12 @@ use url::Url;
 use super::AzureStore;
 use super::account::{Account, SignIn};
 use super::caller::Caller;
-use super::failure::Wording;
+use super::failure::ErrorMapper;
 use super::login::TokenSource;
 use super::signing::SharedKey;
-use super::transport::{Pool, Route, Transport};
+use super::transport::{ConnectionMode, Pool, Transport};
 use crate::clock::Stop;
-use crate::store::retry::Contact;
+use crate::store::retry::ServerAnswered;
 use crate::store::throttle::Limit;
 use crate::store::{AzureLocation, Error, ErrorKind, Result, Secret, Timeouts};
 
@@ -43,8 +43,8 @@ impl AzureClient {
     fn configure(location: &AzureLocation, timeouts: Timeouts) -> Result<Self, String> {
         let Account { container_url, sign_in } = Account::resolve(location)?;
         let is_https = container_url.scheme() == "https";
-        let route = if is_https { Route::Https } else { Route::PlainHttp };
-        let pool = Arc::new(Pool::new(route)?);
+        let mode = if is_https { ConnectionMode::Https } else { ConnectionMode::PlainHttp };
+        let pool = Arc::new(Pool::new(mode)?);
         let authorization = match sign_in {
             SignIn::Key(key) => Authorization::Key(Arc::new(key)),
             SignIn::Sas(query) => Authorization::Sas(query),
@@ -52,22 +52,28 @@ impl AzureClient {
             SignIn::Login(login) => Authorization::Token(Arc::new(TokenSource::new(login, timeouts)?)),
         };
         let client = Self { container_url, authorization, pool, timeouts };
-        if client.sdk_client(Contact::default(), Limit::default()).is_none() {
+        if client.sdk_client(ServerAnswered::default(), Limit::default()).is_none() {
             return Err("the endpoint is not usable".into());
         }
         Ok(client)
     }
 
     /// The backend for one operation.
-    pub(in crate::store) fn store(&self, stop: &Stop, contact: Contact, upload_limit: Limit) -> AzureStore {
-        let container = self.sdk_client(contact, upload_limit).expect("the SDK accepted this endpoint in `new`");
-        let caller = Caller { wording: self.wording(), stop: stop.clone() };
+    pub(in crate::store) fn store(
+        &self,
+        stop: &Stop,
+        server_answered: ServerAnswered,
+        upload_limit: Limit,
+    ) -> AzureStore {
+        let container =
+            self.sdk_client(server_answered, upload_limit).expect("the SDK accepted this endpoint in `new`");
+        let caller = Caller { error_mapper: self.error_mapper(), stop: stop.clone() };
         AzureStore::new(container, caller, self.timeouts.lease_renewal())
     }
 
     /// `None` if the SDK refuses the URL. Its error is dropped, since it would quote the SAS.
-    fn sdk_client(&self, contact: Contact, upload_limit: Limit) -> Option<BlobContainerClient> {
-        let transport = Transport { pool: self.pool.clone(), timeouts: self.timeouts, contact, upload_limit };
+    fn sdk_client(&self, server_answered: ServerAnswered, upload_limit: Limit) -> Option<BlobContainerClient> {
+        let transport = Transport { pool: self.pool.clone(), timeouts: self.timeouts, server_answered, upload_limit };
         let mut client_options = transport.into_client_options();
         let mut url = self.container_url.clone();
         let mut credential = None;
@@ -80,18 +86,20 @@ impl AzureClient {
         BlobContainerClient::new(url, credential, Some(options)).ok()
     }
 
-    fn wording(&self) -> Wording {
+    fn error_mapper(&self) -> ErrorMapper {
         let location = self.container_url.to_string();
         match self.authorization {
-            Authorization::Key(_) => {
-                Wording { location, credential: "the account key", advice: "that it is a current key of this account" }
-            }
-            Authorization::Sas(_) => Wording {
+            Authorization::Key(_) => ErrorMapper {
+                location,
+                credential: "the account key",
+                advice: "that it is a current key of this account",
+            },
+            Authorization::Sas(_) => ErrorMapper {
                 location,
                 credential: "the SAS",
                 advice: "its expiry, its container and its permissions (read, write, delete and list)",
             },
-            Authorization::Token(_) => Wording {
+            Authorization::Token(_) => ErrorMapper {
                 location,
                 credential: "the login",
                 advice: "that it has the role Storage Blob Data Contributor",

@@ -73,8 +73,8 @@ pub(super) fn is_transient(error: &azure_core::Error) -> bool {
     }
 }
 
-/// What messages say about the store as a whole.
-pub(super) struct Wording {
+/// Turns the SDK's errors into ours. It holds what messages say about the store as a whole.
+pub(super) struct ErrorMapper {
     pub(super) location: String,
     /// What to call the credential, such as "the account key".
     pub(super) credential: &'static str,
@@ -82,7 +82,7 @@ pub(super) struct Wording {
     pub(super) advice: &'static str,
 }
 
-impl Wording {
+impl ErrorMapper {
     pub(super) fn explain(&self, subject: &str, error: &azure_core::Error) -> Failure {
         let fallback = if is_transient(error) { ErrorKind::Transient } else { ErrorKind::Other };
         let SdkKind::HttpResponse { status, error_code, raw_response } = error.kind() else {

@@ -52,7 +52,7 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Renews a lease every `interval`, for as long as the result lives.
-    pub(super) fn keep(blob: BlobClient, caller: Arc<Caller>, grant: Grant, interval: Duration) -> Arc<Self> {
+    pub(super) fn start_renewing(blob: BlobClient, caller: Arc<Caller>, grant: Grant, interval: Duration) -> Arc<Self> {
         let certain_until = Mutex::new(grant.asked_at + LEASE);
         let lease = Arc::new(Self { blob, caller, grant, certain_until, lost: AtomicBool::new(false) });
         RUNTIME.spawn(keep_alive(Arc::downgrade(&lease), interval));
@@ -63,7 +63,7 @@ impl Lease {
     pub(super) fn check(&self) -> Result<()> {
         if self.lost.load(Relaxed) {
             let cause = "the lock was broken or taken by another writer; what was stored is kept";
-            return Err(Error::new(ErrorKind::LockLost, &self.caller.wording.location, cause));
+            return Err(Error::new(ErrorKind::LockLost, &self.caller.error_mapper.location, cause));
         }
         Ok(())
     }
@@ -166,7 +166,7 @@ mod tests {
         );
         let blob = store.container.blob_client(LOCK_BLOB);
         let grant = Grant { lease_id: "id".into(), etag: ETag("1".into()), asked_at: since_boot() };
-        let lease = Lease::keep(blob, store.caller.clone(), grant, LEASE);
+        let lease = Lease::start_renewing(blob, store.caller.clone(), grant, LEASE);
 
         // Renewing fails here, so `renew_if_short` succeeds only where it saw no need to.
         let may_start_and_go_on = [30, 22, 14].map(|seconds_left| {

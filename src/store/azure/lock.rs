@@ -49,7 +49,7 @@ impl Lock {
     pub(super) fn confirm(&self) -> Result<()> {
         match self.lease()? {
             Some(lease) => lease.confirm(),
-            None => Err(Error::new(ErrorKind::LockLost, &self.caller.wording.location, "the lock is not held")),
+            None => Err(Error::new(ErrorKind::LockLost, &self.caller.error_mapper.location, "the lock is not held")),
         }
     }
 
@@ -100,8 +100,8 @@ impl Lock {
         let now = time_header(response.headers(), "date").ok_or_else(|| incomplete(LOCK_BLOB))?;
 
         let grant = Grant { lease_id: id.to_owned(), etag, asked_at };
-        *self.lease.lock() = Some(Lease::keep(blob, self.caller.clone(), grant, self.renewal_interval));
-        info!(location = self.caller.wording.location, "lock taken");
+        *self.lease.lock() = Some(Lease::start_renewing(blob, self.caller.clone(), grant, self.renewal_interval));
+        info!(location = self.caller.error_mapper.location, "lock taken");
         Ok(now)
     }
 
@@ -119,6 +119,7 @@ impl Lock {
     fn delete_if_archived(&self, id: &str) -> Result<bool> {
         let response = match self.caller.call(LOCK_BLOB, self.blob().get_properties(None)) {
             Err(failure) if failure.error.kind == ErrorKind::Transient => return Err(failure.error),
+            // The blob is not shown to be archived, so the caller goes by the error that it already has.
             Err(_) => return Ok(false),
             Ok(response) => response,
         };
@@ -162,7 +163,7 @@ impl Lock {
         let properties = self.caller.call(LOCK_BLOB, self.blob().get_properties(None)).ok();
         let holder = properties.as_ref().and_then(|response| header(response.headers(), "x-ms-meta-holder"));
         let cause = format!("locked by {}", printable(holder.unwrap_or("another writer")));
-        Error::new(ErrorKind::Locked, &self.caller.wording.location, cause)
+        Error::new(ErrorKind::Locked, &self.caller.error_mapper.location, cause)
     }
 
     fn blob(&self) -> BlobClient {

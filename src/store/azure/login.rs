@@ -17,8 +17,8 @@ use azure_identity::{
 use parking_lot::Mutex;
 
 use super::failure::is_transient;
-use super::transport::{Pool, Route, Transport};
-use crate::store::retry::Contact;
+use super::transport::{ConnectionMode, Pool, Transport};
+use crate::store::retry::ServerAnswered;
 use crate::store::throttle::Limit;
 use crate::store::{Login, Timeouts};
 
@@ -113,7 +113,8 @@ fn sdk_credential(login: Login, timeouts: Timeouts) -> Result<Arc<dyn TokenCrede
             let tenant = required("AZURE_TENANT_ID")?;
             let client = required("AZURE_CLIENT_ID")?;
             let secret = required("AZURE_CLIENT_SECRET")?;
-            let options = ClientSecretCredentialOptions { client_options: client_options(Route::Https, timeouts)? };
+            let options =
+                ClientSecretCredentialOptions { client_options: client_options(ConnectionMode::Https, timeouts)? };
             Ok(ClientSecretCredential::new(&tenant, client, secret.into(), Some(options)).map_err(failed)?)
         }
         Login::WorkloadIdentity => {
@@ -122,7 +123,7 @@ fn sdk_credential(login: Login, timeouts: Timeouts) -> Result<Arc<dyn TokenCrede
                 client_id: Some(required("AZURE_CLIENT_ID")?),
                 token_file_path: Some(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
                 credential_options: ClientAssertionCredentialOptions {
-                    client_options: client_options(Route::Https, timeouts)?,
+                    client_options: client_options(ConnectionMode::Https, timeouts)?,
                 },
             };
             Ok(WorkloadIdentityCredential::new(Some(options)).map_err(failed)?)
@@ -131,7 +132,7 @@ fn sdk_credential(login: Login, timeouts: Timeouts) -> Result<Arc<dyn TokenCrede
             let options = ManagedIdentityCredentialOptions {
                 user_assigned_id: variable("AZURE_CLIENT_ID").map(UserAssignedId::ClientId),
                 // The identity service is local to the machine, and its tokens must not pass through a proxy.
-                client_options: client_options(Route::NoProxy, timeouts)?,
+                client_options: client_options(ConnectionMode::NoProxy, timeouts)?,
             };
             Ok(ManagedIdentityCredential::new(Some(options)).map_err(failed)?)
         }
@@ -143,9 +144,10 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn client_options(route: Route, timeouts: Timeouts) -> Result<ClientOptions, String> {
-    let pool = Arc::new(Pool::new(route)?);
-    let transport = Transport { pool, timeouts, contact: Contact::default(), upload_limit: Limit::default() };
+fn client_options(mode: ConnectionMode, timeouts: Timeouts) -> Result<ClientOptions, String> {
+    let pool = Arc::new(Pool::new(mode)?);
+    let transport =
+        Transport { pool, timeouts, server_answered: ServerAnswered::default(), upload_limit: Limit::default() };
     Ok(transport.into_client_options())
 }
 

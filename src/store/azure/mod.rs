@@ -55,7 +55,7 @@ impl AzureStore {
         match self.page("", None, Some(1)) {
             Ok(_) => Ok(()),
             Err(error) if error.kind == ErrorKind::NoContainer => {
-                let credential = self.caller.wording.credential;
+                let credential = self.caller.error_mapper.credential;
                 let cause = format!("no such container, and {credential} may not create one; create it first");
                 Err(Error::new(ErrorKind::Denied, self.location(), cause))
             }
@@ -66,7 +66,7 @@ impl AzureStore {
 
 impl Store for AzureStore {
     fn location(&self) -> &str {
-        &self.caller.wording.location
+        &self.caller.error_mapper.location
     }
 
     fn profile(&self) -> Profile {

@@ -158,8 +158,13 @@ fn unquoted(etag: &str) -> ETag {
     ETag(etag.trim_matches('"').to_owned())
 }
 
+/// Archive is Azure's only offline tier, so a blob in any other can be read at once, as a Hot one can.
 fn tier(name: Option<&str>) -> Tier {
-    name.and_then(|name| name.parse().ok()).unwrap_or(Tier::Hot)
+    const OTHER_ONLINE_TIER: Tier = Tier::Hot;
+    // Azure names no tier in an account that has none, such as one of general purpose v1.
+    let Some(name) = name else { return OTHER_ONLINE_TIER };
+    // The names that we do not know are those of further online tiers, such as Premium and Smart.
+    name.parse().unwrap_or(OTHER_ONLINE_TIER)
 }
 
 fn timestamp(time: OffsetDateTime) -> Option<Timestamp> {

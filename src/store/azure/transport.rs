@@ -13,7 +13,7 @@ use futures::{Stream, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::store::retry::Contact;
+use crate::store::retry::ServerAnswered;
 use crate::store::throttle::{Limit, Rate};
 use crate::store::{Timeouts, http_client};
 
@@ -25,12 +25,12 @@ pub(super) const FENCED_DELIVERY_TIMEOUT: Duration = Duration::from_secs(6);
 const SLICE_SIZE: usize = 64 << 10;
 /// The HTTP client and the kernel buffer about this much of one body, where we cannot see it move.
 const MAX_BUFFERED: u64 = 1 << 20;
-/// An upload may be silent for one more timeout for each so many buffered bytes: 32 KiB a second by default.
+/// Buffered bytes extend an upload's timeout, assuming this many are sent per timeout: 32 KiB a second by default.
 const BYTES_PER_TIMEOUT: f64 = 60.0 * 32.0 * 1024.0;
 
 /// How a pool reaches its server.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Route {
+pub(super) enum ConnectionMode {
     Https,
     /// It loads no certificates, so that it works on a machine that has none.
     PlainHttp,
@@ -41,7 +41,7 @@ pub(super) enum Route {
 /// HTTP connections, which outlive an operation.
 #[derive(Debug)]
 pub(super) struct Pool {
-    route: Route,
+    mode: ConnectionMode,
     client: reqwest::Client,
     /// The kernel goes on sending what an abandoned request left in its buffers, so fenced requests use connections
     /// that give up sooner. This client is made on first use, since loading certificates takes time.
@@ -51,23 +51,23 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(route: Route) -> Result<Self, String> {
-        let client = build_client(route, Timeouts::default().silence())?;
-        Ok(Self { route, client, fenced_client: OnceLock::new(), backlog: AtomicU64::new(0) })
+    pub(super) fn new(mode: ConnectionMode) -> Result<Self, String> {
+        let client = build_client(mode, Timeouts::default().silence())?;
+        Ok(Self { mode, client, fenced_client: OnceLock::new(), backlog: AtomicU64::new(0) })
     }
 
     fn fenced_client(&self) -> azure_core::Result<&reqwest::Client> {
-        let client = self.fenced_client.get_or_init(|| build_client(self.route, FENCED_DELIVERY_TIMEOUT));
+        let client = self.fenced_client.get_or_init(|| build_client(self.mode, FENCED_DELIVERY_TIMEOUT));
         client.as_ref().map_err(|cause| Error::with_message(ErrorKind::Other, cause.clone()))
     }
 }
 
 /// The kernel drops a connection whose bytes go unacknowledged for `delivery_timeout`.
-fn build_client(route: Route, delivery_timeout: Duration) -> Result<reqwest::Client, String> {
-    let builder = match route {
-        Route::Https => http_client(),
-        Route::PlainHttp => http_client().tls_certs_only([]),
-        Route::NoProxy => http_client().no_proxy(),
+fn build_client(mode: ConnectionMode, delivery_timeout: Duration) -> Result<reqwest::Client, String> {
+    let builder = match mode {
+        ConnectionMode::Https => http_client(),
+        ConnectionMode::PlainHttp => http_client().tls_certs_only([]),
+        ConnectionMode::NoProxy => http_client().no_proxy(),
     };
     builder
         .redirect(reqwest::redirect::Policy::none())
@@ -83,7 +83,7 @@ fn build_client(route: Route, delivery_timeout: Duration) -> Result<reqwest::Cli
 pub(super) struct Transport {
     pub(super) pool: Arc<Pool>,
     pub(super) timeouts: Timeouts,
-    pub(super) contact: Contact,
+    pub(super) server_answered: ServerAnswered,
     pub(super) upload_limit: Limit,
 }
 
@@ -105,7 +105,7 @@ impl HttpClient for Transport {
             response = outgoing.send() => response.map_err(connection_error)?,
             silence = self.wait_for_stall(&last_progress, body) => return Err(timeout_error(silence)),
         };
-        self.contact.record();
+        self.server_answered.set();
 
         let mut headers = Headers::new();
         for (name, value) in response.headers() {
@@ -146,7 +146,7 @@ impl Transport {
             outgoing = outgoing.header(reqwest::header::CONTENT_LENGTH, body.len());
         }
 
-        // A fenced request has already waited for its turn. It goes at full speed, to meet its deadline.
+        // A fenced request has already waited for its time slot. It goes at full speed, to meet its deadline.
         let rate = if is_fenced { None } else { self.upload_limit.current_rate() };
         if rate.is_none() && body.len() <= SLICE_SIZE {
             return Ok(outgoing.body(body));
@@ -163,7 +163,7 @@ impl Transport {
             let allowed = if !body.is_empty() {
                 peak_backlog = self.pool.backlog.load(Relaxed).max(peak_backlog);
                 limit.mul_f64(1.0 + peak_backlog as f64 / BYTES_PER_TIMEOUT)
-            } else if self.contact.is_made() {
+            } else if self.server_answered.is_set() {
                 limit
             } else {
                 limit.min(FIRST_ANSWER_TIMEOUT)

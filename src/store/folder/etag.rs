@@ -11,7 +11,7 @@ use crate::store::ETag;
 
 /// This is the finest step of a time on exFAT. FAT, sshfs and old file systems count whole seconds.
 const COARSE_NANOS: u32 = 10_000_000;
-/// So much of a blob's end is hashed. A longer blob ends in a checksum or an authentication tag, so that is enough.
+/// This many bytes at a blob's end are hashed. A longer blob ends in a checksum or an authentication tag, so that is enough.
 const TAIL_LENGTH: u64 = 4096;
 
 impl Root {

@@ -61,7 +61,7 @@ impl FolderStore {
         let entries = EntryFiles {
             folder: self.root.private_folder(),
             location: format!("{}/.arius-run/lock", self.root.location),
-            holder: Holder::this_process(has_flock.then_some(flock_id)),
+            holder: Holder::this_process(if has_flock { Some(flock_id) } else { None }),
         };
         let Some(list_lock) = self.waiter.lock().try_lock(Arc::new(entries), Timing::DEFAULT)? else {
             return Err(locked());

@@ -52,7 +52,7 @@ impl FolderStore {
 
     /// Gives a finished temporary file its blob name, now or at the next flush. A failure leaves no temporary file.
     pub(super) fn publish(&self, name: &str, upload: UploadId, body: &File, options: &WriteOptions) -> Result<ETag> {
-        let metadata_upload = self.needs_metadata_file(name, options).then(UploadId::random);
+        let metadata_upload = if self.needs_metadata_file(name, options) { Some(UploadId::random()) } else { None };
         let outcome = self.try_publish(name, upload, body, metadata_upload, options);
         if outcome.is_err() {
             self.abandon(upload);

@@ -17,11 +17,11 @@ use crate::manifest::{Job, Manifest, Watch, resolved};
 use crate::platform::{self, FileId, FileSystem};
 use crate::runner::Runner;
 
-/// How often we look whether the source is still the folder that we watch. A mount causes no event.
+/// How often we check whether the source is still the folder that we watch. A mount causes no event.
 const MOUNT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const SHORTEST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Sensor<'a> {
+pub(super) struct ChangeDetector<'a> {
     runner: &'a Runner,
     manifest: &'a Manifest,
     job: &'a Job,
@@ -55,9 +55,9 @@ impl SourceMounts {
     }
 }
 
-impl<'a> Sensor<'a> {
+impl<'a> ChangeDetector<'a> {
     pub(super) fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job, watch: Watch) -> Self {
-        let mut sensor = Self {
+        let mut detector = Self {
             runner,
             manifest,
             job,
@@ -69,8 +69,8 @@ impl<'a> Sensor<'a> {
             inotify: None,
             last_poll: None,
         };
-        sensor.attach();
-        sensor
+        detector.attach();
+        detector
     }
 
     /// When the changes were seen that no run has taken yet. Call it often: it also polls, and mends the watch.
@@ -95,7 +95,7 @@ impl<'a> Sensor<'a> {
         mem::take(&mut pending.paths)
     }
 
-    /// Takes the changes. Until `end_archive`, what the archive step itself does in the source is no change.
+    /// Takes the changes. Until `end_archive`, the archive step's own writes in the source are ignored.
     pub(super) fn begin_archive(&mut self) -> BTreeSet<PathBuf> {
         if self.last_poll.is_some() {
             self.poll();
