@@ -3,6 +3,7 @@
 //! For work that only computes, use rayon directly. Most of these functions run calls that block, such as a store's.
 //! On rayon's shared pool, which has one thread for each core, such calls would allow only that many requests in
 //! flight, and would keep the cores from hashing. Tokio's blocking pool cannot run work that borrows.
+//! `docs/performance.md` has the measured gains.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -31,9 +31,9 @@ impl<'a> RemovalPolicy<'a> {
 
     /// The checks that come before a file's pointer is written. `None` if it passes them.
     pub(super) fn reason_to_keep(&mut self, file: &ArchivedFile, report: &mut Report) -> Option<KeptBecause> {
-        if let Ok((dir, name)) = self.folders.parent_of(&file.path)
-            && self.secrets.is_in_file(&dir, name, file.length, file.content)
-        {
+        // A folder that cannot be opened can take no pointer, and hides whether the file is a secret.
+        let Ok((dir, name)) = self.folders.parent_of(&file.path) else { return Some(KeptBecause::NoPointer) };
+        if self.secrets.is_in_file(&dir, name, file.length, file.content) {
             let path = file.path.display();
             self.context
                 .monitor()
