@@ -41,4 +41,4 @@ pub(crate) use permissions::{
 pub(crate) use resources::{cores, open_file_limit, release_memory};
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use system::{group_id, host_name, random, user_id};
-pub(crate) use temporary::{aside_name, is_aside_name, is_partial_name, is_temporary_name, temporary_name};
+pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

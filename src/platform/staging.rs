@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 pub use super::temporary::{explain_name_error, refused_name};
-use super::{Dir, FolderCursor, Stat, split_path, temporary_name};
+use super::{Dir, FolderCursor, Stat, partial_name, split_path};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub struct Staged {
@@ -26,7 +26,7 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
-            let _ = self.dir.remove_file(&temporary_name(name));
+            let _ = self.dir.remove_file(&partial_name(name));
         }
     }
 }
@@ -130,7 +130,7 @@ impl Drop for Publisher {
     fn drop(&mut self) {
         for file in &self.waiting {
             if let Ok((dir, name)) = self.folders.parent_of(&file.path) {
-                let _ = dir.remove_file(&temporary_name(name));
+                let _ = dir.remove_file(&partial_name(name));
             }
         }
     }

@@ -9,18 +9,18 @@ use super::Dir;
 const PREFIX: &[u8] = b".arius-run-";
 const HASH_DIGITS: usize = 32;
 const PARTIAL_SUFFIX: &[u8] = b".partial";
-const ASIDE_SUFFIX: &[u8] = b".removing";
+const DELETION_SUFFIX: &[u8] = b".removing";
 
 /// The name of a file that is being written. Every attempt uses the same, and so clears what a killed one left.
-pub fn temporary_name(name: &[u8]) -> Vec<u8> {
+pub fn partial_name(name: &[u8]) -> Vec<u8> {
     derived_name(name, PARTIAL_SUFFIX)
 }
 
-/// The name that a file has between its last check and its removal. What a crash leaves under it is the user's data.
+/// The name that a file gets before its last check and its deletion. What a crash leaves under it is the user's data.
 ///
 /// It follows from the file's own name, so the pointer beside it tells the next run what the file was called.
-pub fn aside_name(name: &[u8]) -> Vec<u8> {
-    derived_name(name, ASIDE_SUFFIX)
+pub fn deletion_name(name: &[u8]) -> Vec<u8> {
+    derived_name(name, DELETION_SUFFIX)
 }
 
 fn derived_name(name: &[u8], suffix: &[u8]) -> Vec<u8> {
@@ -28,19 +28,19 @@ fn derived_name(name: &[u8], suffix: &[u8]) -> Vec<u8> {
     [PREFIX, digits.as_bytes(), suffix].concat()
 }
 
-/// Whether this is a name from [`temporary_name`]. Such a file is never the user's data.
+/// Whether this is a name from [`partial_name`]. Such a file is never the user's data.
 pub fn is_partial_name(name: &[u8]) -> bool {
     is_derived_name(name, PARTIAL_SUFFIX)
 }
 
-/// Whether this is a name from [`aside_name`].
-pub fn is_aside_name(name: &[u8]) -> bool {
-    is_derived_name(name, ASIDE_SUFFIX)
+/// Whether this is a name from [`deletion_name`].
+pub fn is_deletion_name(name: &[u8]) -> bool {
+    is_derived_name(name, DELETION_SUFFIX)
 }
 
 /// Whether this is a name of either kind.
 pub fn is_temporary_name(name: &[u8]) -> bool {
-    is_partial_name(name) || is_aside_name(name)
+    is_partial_name(name) || is_deletion_name(name)
 }
 
 fn is_derived_name(name: &[u8], suffix: &[u8]) -> bool {
@@ -51,7 +51,7 @@ fn is_derived_name(name: &[u8], suffix: &[u8]) -> bool {
 impl Dir {
     /// Calls `create` with the temporary name for `name`. If that name is taken, it is cleared for a second call.
     pub fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
-        let temporary = temporary_name(name);
+        let temporary = partial_name(name);
         match create(&temporary) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 self.remove_file(&temporary)?;
@@ -63,7 +63,7 @@ impl Dir {
 
     /// Gives `name` to the file that has the temporary name for it. After a failure, that file is removed.
     pub fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
-        let temporary = temporary_name(name);
+        let temporary = partial_name(name);
         let Err(error) = self.rename(&temporary, name, replace) else {
             return Ok(());
         };

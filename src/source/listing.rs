@@ -1,5 +1,6 @@
 //! One folder's children in stored order, with each pointer joined to its file or taking its place.
 
+use std::cmp::Ordering;
 use std::io;
 
 use rayon::prelude::*;
@@ -98,10 +99,17 @@ fn file_name_of(pointer_name: &[u8]) -> &[u8] {
     &pointer_name[..pointer_name.len() - pointer::SUFFIX.len()]
 }
 
+fn by_file_then_lower_case_first(left: &[u8], right: &[u8]) -> Ordering {
+    let by_file = file_name_of(left).cmp(file_name_of(right));
+    // Lower-case letters have the higher codes.
+    let lower_case_first = left.cmp(right).reverse();
+    by_file.then(lower_case_first)
+}
+
 /// Reads each pointer, and gives it to its file among the sorted `children`, or else appends it to them.
 fn attach_pointers(dir: &Dir, mut names: Vec<Box<[u8]>>, children: &mut Vec<ListedChild>) {
-    // One file can have pointers whose suffixes differ in case. The one in lower case comes first, and counts.
-    names.sort_unstable_by(|left, right| file_name_of(left).cmp(file_name_of(right)).then(right.cmp(left)));
+    // One file can have pointers whose suffixes differ in case. Only the first counts.
+    names.sort_unstable_by(|left, right| by_file_then_lower_case_first(left, right));
     let sorted_length = children.len();
     let mut previous_file_name: &[u8] = &[];
     for round in names.chunks(POINTERS_PER_ROUND) {

@@ -53,14 +53,28 @@ impl OwnFolders {
         self.ids.contains(&folder)
     }
 
-    /// Whether `dir` is a mounted view of one of the folders. A new file shows in a view, and not in a copy.
-    pub fn is_shown_by(&self, dir: &Dir) -> bool {
-        let probe = platform::temporary_name(&platform::random::<16>());
+    /// Whether `dir` is a mounted view of one of the folders. It writes a file there, which only a view shows.
+    pub fn is_mounted_at(&self, dir: &Dir) -> bool {
+        let probe = platform::partial_name(&platform::random::<16>());
         for path in &self.paths {
             let Ok(own) = Dir::open(path) else { continue };
-            let is_shown = own.create_file(&probe).is_ok() && dir.stat(&probe).is_ok();
+            let is_visible = own.create_file(&probe).is_ok() && dir.stat(&probe).is_ok();
             let _ = own.remove_file(&probe);
-            if is_shown {
+            if is_visible {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Guesses what [`Self::is_mounted_at`] would say, without a write. A view shows the folder's own change time,
+    /// and a copy has a later one. A file system's snapshot passes too, so no stored snapshot may depend on this.
+    pub fn seems_mounted_at(&self, folder: &Stat) -> bool {
+        for path in &self.paths {
+            if let Ok(own) = Dir::open(path).and_then(Stat::of)
+                && own.ctime == folder.ctime
+                && own.mtime == folder.mtime
+            {
                 return true;
             }
         }
@@ -68,7 +82,7 @@ impl OwnFolders {
     }
 
     /// Whether `dir` may be a view of some folder inside them, such as `chunks`. A copy of that folder passes too.
-    pub fn may_be_partly_shown_by(&self, dir: &Dir) -> bool {
+    pub fn subfolder_may_be_mounted_at(&self, dir: &Dir) -> bool {
         let samples = self.samples.get_or_init(|| self.collect_samples());
         samples.iter().any(|sample| sample.is_in(dir))
     }

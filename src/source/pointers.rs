@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::ContentHash;
 use crate::format::pointer::{self, Pointer};
+use crate::monitor::printable;
 use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Staged};
 
 /// A valid pointer, as it was found on disk.
@@ -27,9 +28,16 @@ impl PointerFile {
         !matches!(name, b"" | b"." | b"..") && pointer::target_name(name).is_none()
     }
 
-    /// Returns `None` for anything but a readable, valid pointer.
+    /// Returns `None` for anything but a readable, valid pointer. Callers neither rely on nor replace such a file.
     pub fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
-        Self::try_read(dir, name).ok()
+        match Self::try_read(dir, name) {
+            Ok(pointer) => Some(pointer),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => {
+                tracing::debug!(name = printable(name), %error, "a file does not count as a pointer");
+                None
+            }
+        }
     }
 
     pub fn try_read(dir: &Dir, name: &[u8]) -> io::Result<Self> {

@@ -96,7 +96,7 @@ impl<'a> SourceFile<'a> {
     ) -> Result<Option<Hashed>, ReadError> {
         let mut hasher = hasher.clone();
         let mut fingerprinter = Fingerprinter::new(self.length);
-        let mut checksum = (retain == Retain::Checksum).then(Xxh3Default::new);
+        let mut checksum = if retain == Retain::Checksum { Some(Xxh3Default::new()) } else { None };
         let mut pieces = Vec::new();
         let mut buffer = if retain == Retain::Bytes { Vec::new() } else { READ_BUFFER.take() };
 

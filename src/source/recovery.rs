@@ -1,11 +1,11 @@
-//! Gives their names back to files that a killed removal had set aside and not yet deleted.
+//! Gives their names back to files that a killed removal had renamed and not yet deleted.
 
 use super::listing::{ListedChild, PointerRole};
 use super::reading::{Retain, SourceFile};
 use crate::format::path::TreePath;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::Monitor;
-use crate::platform::{Dir, Kind, aside_name, is_aside_name};
+use crate::platform::{Dir, Kind, deletion_name, is_deletion_name};
 
 /// What a scan needs in order to undo interrupted removals.
 pub struct RemovalRecovery {
@@ -19,7 +19,7 @@ impl RemovalRecovery {
         let mut has_renamed = false;
         for child in children {
             if child.kind == Kind::File
-                && is_aside_name(&child.name)
+                && is_deletion_name(&child.name)
                 && let Some(name) = self.original_name(dir, &child.name, children)
                 && self.put_back(dir, folder, &child.name, name)
             {
@@ -29,15 +29,15 @@ impl RemovalRecovery {
         has_renamed
     }
 
-    /// A file is set aside only once its pointer is durable, so one of the folder's pointers has its name.
-    fn original_name<'c>(&self, dir: &Dir, aside: &[u8], children: &'c [ListedChild]) -> Option<&'c [u8]> {
+    /// A file is renamed only once its pointer is durable, so one of the folder's pointers has its name.
+    fn original_name<'c>(&self, dir: &Dir, renamed: &[u8], children: &'c [ListedChild]) -> Option<&'c [u8]> {
         for child in children {
-            if child.role.is_some() && aside_name(&child.name) == aside {
+            if child.role.is_some() && deletion_name(&child.name) == renamed {
                 return Some(&child.name);
             }
         }
         // Version 0.1.0 chose a random name, so only the content tells which pointer is the file's.
-        let content = self.content_of(dir, aside)?;
+        let content = self.content_of(dir, renamed)?;
         for child in children {
             if let Some(PointerRole::Lone(pointer)) = child.role.as_deref()
                 && pointer.content == content
@@ -56,11 +56,11 @@ impl RemovalRecovery {
     }
 
     /// Returns whether the file was renamed.
-    fn put_back(&self, dir: &Dir, folder: &TreePath, aside: &[u8], original: &[u8]) -> bool {
+    fn put_back(&self, dir: &Dir, folder: &TreePath, renamed: &[u8], original: &[u8]) -> bool {
         // A newer file may have taken the original name since.
         let fallback = [original, b".recovered"].concat();
         for name in [original, &fallback] {
-            if dir.rename(aside, name, false).is_ok() {
+            if dir.rename(renamed, name, false).is_ok() {
                 let path = folder.join(name).display();
                 self.monitor.notice(format!("{path}: put back, since its removal was interrupted"));
                 return true;

@@ -3,7 +3,7 @@
 //! A few files go through these stages together:
 //!
 //! 1. Each is compared with what the scan saw, opened, leased, checked for writers, and hashed again in full.
-//! 2. Each is set aside: it is renamed, so that no program can open it by its name any more.
+//! 2. Each is renamed for deletion, so that no program can open it by its name any more.
 //! 3. Each is checked a last time, and then deleted, or else given its name back.
 //!
 //! Deleting a file by its own name could hit a new version that an editor has just put there. If the run is killed
@@ -22,7 +22,7 @@ use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Monitor, printable};
 use crate::platform::writers::{ReadLease, Writers};
-use crate::platform::{Dir, FileSystem, Stat, aside_name};
+use crate::platform::{Dir, FileSystem, Stat, deletion_name};
 
 /// Where nothing can tell whether a program has a file open, the only evidence is that it has not changed for long.
 pub const QUIET_WITHOUT_PROOF: Duration = Duration::from_hours(24);
@@ -88,15 +88,15 @@ pub fn remove<'a>(
         }
     }
 
-    let mut set_aside = Vec::new();
+    let mut renamed = Vec::new();
     for file in verified {
-        set_aside.push(file.and_then(Verified::set_aside));
+        renamed.push(file.and_then(Verified::rename_for_deletion));
     }
 
     // This search starts after the last rename, so it sees every program that opened a file by its old name.
     let writers_after: LazyCell<Writers> = LazyCell::new(Writers::find);
     let mut outcomes = Vec::new();
-    for file in set_aside {
+    for file in renamed {
         outcomes.push(file.and_then(|file| file.delete_or_put_back(&writers_after)));
     }
     Ok(outcomes)
@@ -166,10 +166,11 @@ impl<'a> Verified<'a> {
         stat.links > 1 && stat.same_signals(&self.source.stat) && content == self.candidate.content
     }
 
-    fn set_aside(self) -> Result<SetAside<'a>, Refusal> {
-        let aside_name = aside_name(self.candidate.name);
-        self.candidate.dir.rename(self.candidate.name, &aside_name, false)?;
-        Ok(SetAside { file: self, aside_name })
+    fn rename_for_deletion(self) -> Result<RenamedForDeletion<'a>, Refusal> {
+        let deletion_name = deletion_name(self.candidate.name);
+        self.candidate.dir.rename(self.candidate.name, &deletion_name, false)?;
+        tracing::debug!(name = printable(self.candidate.name), to = printable(&deletion_name), "renamed for deletion");
+        Ok(RenamedForDeletion { file: self, deletion_name })
     }
 }
 
@@ -230,27 +231,28 @@ fn check_content(source: &SourceFile<'_>, archived: ContentHash, hasher: &Hasher
 }
 
 /// A verified file that has been renamed. Only such a file can be deleted.
-struct SetAside<'a> {
+struct RenamedForDeletion<'a> {
     file: Verified<'a>,
-    aside_name: Vec<u8>,
+    deletion_name: Vec<u8>,
 }
 
-impl SetAside<'_> {
+impl RenamedForDeletion<'_> {
     fn delete_or_put_back(self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
         let Err(refusal) = self.delete(writers) else {
             return Ok(());
         };
         let candidate = &self.file.candidate;
-        if let Err(error) = candidate.dir.rename(&self.aside_name, candidate.name, false) {
-            let message = format!("it is now named {}: {error}", printable(&self.aside_name));
+        if let Err(error) = candidate.dir.rename(&self.deletion_name, candidate.name, false) {
+            let message = format!("it is now named {}: {error}", printable(&self.deletion_name));
             return Err(Refusal::Failed(io::Error::other(message)));
         }
+        tracing::debug!(name = printable(candidate.name), why = ?refusal, "renamed back");
         Err(refusal)
     }
 
     fn delete(&self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
         let Verified { candidate, source, lease } = &self.file;
-        let name = &self.aside_name;
+        let name = &self.deletion_name;
         if *lease != ReadLease::Held && (writers.has_name(name) || writers.has_file(name, &source.stat)) {
             return Err(Refusal::Kept(KeptBecause::InUse));
         }
@@ -268,6 +270,7 @@ impl SetAside<'_> {
             return Err(Refusal::Kept(KeptBecause::InUse));
         }
         candidate.dir.remove_file(name)?;
+        tracing::debug!(name = printable(candidate.name), "deleted");
         Ok(())
     }
 }
@@ -352,7 +355,7 @@ mod tests {
         fs::write(fixture.folder.path().join("draft"), b"improved").unwrap();
         fixture.dir.rename(b"draft", b"photo", true).unwrap();
 
-        let outcome = verified.set_aside().unwrap().delete_or_put_back(&writers);
+        let outcome = verified.rename_for_deletion().unwrap().delete_or_put_back(&writers);
         assert!(matches!(outcome, Err(Refusal::Kept(KeptBecause::Changed))));
         assert_eq!(fixture.photo(), b"improved");
     }

@@ -62,7 +62,9 @@ pub enum Leaf {
 }
 
 impl Source {
-    /// Starts a scan. With `recovery`, files that a killed removal had set aside get their names back on the way.
+    /// Starts a scan. With `recovery`, files that a killed removal had renamed get their names back on the way.
+    ///
+    /// Without it, as on a dry run, the scan writes nothing anywhere.
     pub fn scan(&self, recovery: Option<RemovalRecovery>) -> Result<Scan, SourceError> {
         tracing::debug!(source = %self.path.display(), "scanning");
         let mut scan = Scan {
@@ -228,6 +230,11 @@ impl Scan {
         false
     }
 
+    fn is_view_of_own_folder(&self, dir: &Dir, stat: &Stat) -> bool {
+        let may_write = self.recovery.is_some();
+        if may_write { self.own_folders.is_mounted_at(dir) } else { self.own_folders.seems_mounted_at(stat) }
+    }
+
     /// Lists a folder, so that its children come next. Returns `None` for one of the manifest's own folders.
     fn enter(&mut self, dir: Dir, stat: Stat) -> io::Result<Option<ScanEntry>> {
         if self.own_folders.contains(stat.id()) {
@@ -249,7 +256,7 @@ impl Scan {
         let mut children = listing::list(&dir, is_root)?;
 
         let is_repository = is_repository_or_state(|name| listing::position(&children, name.as_bytes()).is_some());
-        if is_repository && self.own_folders.is_shown_by(&dir) {
+        if is_repository && self.is_view_of_own_folder(&dir, &stat) {
             tracing::debug!(path = self.path.display(), "leaving out a view of a folder of our own");
             return Ok(None);
         }
@@ -259,7 +266,7 @@ impl Scan {
         };
         let may_be_view = is_root || is_mount;
         let is_protected =
-            is_repository || is_parent_protected || (may_be_view && self.own_folders.may_be_partly_shown_by(&dir));
+            is_repository || is_parent_protected || (may_be_view && self.own_folders.subfolder_may_be_mounted_at(&dir));
 
         if !is_protected
             && let Some(recovery) = &self.recovery

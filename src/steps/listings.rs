@@ -9,7 +9,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Dir, FolderCursor, Kind};
+use crate::platform::{self, Dir, FolderCursor, Kind};
 
 /// It is quick only if it is asked in the order of a walk.
 pub(super) struct Listings {
@@ -23,7 +23,7 @@ struct Listing {
     /// Its path is this much of the latest folder's.
     path_length: usize,
     /// By a checksum of each name.
-    children: HashMap<u64, Kind>,
+    children: io::Result<HashMap<u64, Kind>>,
 }
 
 impl Listings {
@@ -31,17 +31,21 @@ impl Listings {
         Self { cursor: FolderCursor::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
     }
 
-    /// A folder that cannot be listed counts as empty.
-    pub fn kind_of(&mut self, path: &TreePath) -> Option<Kind> {
+    /// `None` if there is no such name, or no such folder. It fails if the folder is there and cannot be listed.
+    pub fn kind_of(&mut self, path: &TreePath) -> io::Result<Option<Kind>> {
         let folder = path.parent().unwrap_or(TreePath::ROOT);
         self.move_to(folder);
         let is_listed = self.ancestors.last().is_some_and(|listing| listing.path_length == folder.len());
         if !is_listed {
-            let children = self.list(folder).unwrap_or_default();
+            let children = self.list(folder);
             self.ancestors.push(Listing { path_length: folder.len(), children });
         }
-        let listing = self.ancestors.last()?;
-        listing.children.get(&xxh3_64(path.file_name())).copied()
+        let listing = self.ancestors.last().expect("the folder has just been listed");
+        match &listing.children {
+            Ok(children) => Ok(children.get(&xxh3_64(path.file_name())).copied()),
+            Err(error) if platform::is_absence(error) => Ok(None),
+            Err(error) => Err(io::Error::new(error.kind(), format!("its folder cannot be listed: {error}"))),
+        }
     }
 
     /// Forgets the listings that are not on the way to `folder`.
@@ -68,5 +72,23 @@ impl Listings {
             }
         })?;
         Ok(children)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absent_folder_is_empty_and_one_that_cannot_be_opened_is_an_error() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("photo"), "").unwrap();
+        let mut listings = Listings::new(Arc::new(Dir::open(root.path()).unwrap()));
+        let mut kind_of = |path: &str| listings.kind_of(TreePath::new(path.as_bytes()));
+        assert_eq!(kind_of("photo").unwrap(), Some(Kind::File));
+        assert_eq!(kind_of("photo/inside").unwrap(), None);
+        assert_eq!(kind_of("absent/inside").unwrap(), None);
+        let too_long = "x".repeat(300);
+        assert!(kind_of(&format!("{too_long}/inside")).is_err());
     }
 }

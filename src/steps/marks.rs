@@ -8,17 +8,37 @@ use crate::repository::snapshots::StoredSnapshot;
 /// Both fields are null for a path that was read in full.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct ShownMark {
-    pub mark: Option<&'static str>,
+    pub mark: Option<MarkKind>,
     /// The snapshot whose run read this version.
     pub carried_from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MarkKind {
+    CarriedOver,
+    LeftOut,
+    XattrsLeftOut,
+}
+
+impl MarkKind {
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::CarriedOver => "carried over",
+            Self::LeftOut => "left out",
+            Self::XattrsLeftOut => "xattrs left out",
+        }
+    }
 }
 
 impl ShownMark {
     pub(super) fn of(mark: Option<&Mark>) -> Self {
         match mark {
-            Some(Mark::CarriedOver { from }) => Self { mark: Some("carried_over"), carried_from: Some(from.clone()) },
-            Some(Mark::LeftOut) => Self { mark: Some("left_out"), carried_from: None },
-            Some(Mark::XattrsLeftOut) => Self { mark: Some("xattrs_left_out"), carried_from: None },
+            Some(Mark::CarriedOver { from }) => {
+                Self { mark: Some(MarkKind::CarriedOver), carried_from: Some(from.clone()) }
+            }
+            Some(Mark::LeftOut) => Self { mark: Some(MarkKind::LeftOut), carried_from: None },
+            Some(Mark::XattrsLeftOut) => Self { mark: Some(MarkKind::XattrsLeftOut), carried_from: None },
             None => Self::default(),
         }
     }

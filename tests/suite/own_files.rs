@@ -56,6 +56,7 @@ fn the_repository_and_the_state_folder_are_left_out_of_a_fuse_view_of_their_disk
     for _ in 0..2 {
         assert_eq!(sandbox.archive()["report"]["files"], 1);
     }
+    assert_eq!(sandbox.run("plan.toml --dry-run --json").ok().first_step()["report"]["files"], 1);
     let is_pointer = |path: &&std::path::PathBuf| path.extension().is_some_and(|extension| extension == "arius");
     assert_eq!(contents_under(sandbox.source("")).keys().filter(is_pointer).count(), 1);
     sandbox.run("check plan.toml --read-data").ok();
@@ -91,4 +92,22 @@ fn the_repository_and_state_folder_of_another_manifest_are_archived_and_never_to
     sandbox.set_manifest(&inside);
     sandbox.run("plan.toml --allow-moved-source").ok();
     assert!(contents_under(sandbox.source("")) == before);
+}
+
+#[test]
+fn a_dry_run_writes_nothing_into_its_own_folders_when_it_meets_another_repository() {
+    let other = Sandbox::plain_with_a_file("");
+    other.archive();
+    let sandbox = Sandbox::plain_with_a_file("");
+    sandbox.archive();
+    fs::rename(other.path("vault"), sandbox.source("vault")).unwrap();
+    let long_ago = std::time::UNIX_EPOCH + std::time::Duration::from_hours(1);
+    for folder in ["vault", "state"] {
+        fs::File::open(sandbox.path(folder)).unwrap().set_modified(long_ago).unwrap();
+    }
+    let predicted = sandbox.run("plan.toml --dry-run --json").ok().first_step()["report"].clone();
+    for folder in ["vault", "state"] {
+        assert_eq!(fs::metadata(sandbox.path(folder)).unwrap().modified().unwrap(), long_ago, "{folder}");
+    }
+    assert_eq!(predicted["files"], sandbox.archive()["report"]["files"]);
 }

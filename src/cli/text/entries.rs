@@ -61,7 +61,7 @@ fn mark_suffix(mark: &ShownMark) -> String {
         return format!(" (carried over from {})", printable(snapshot));
     }
     match mark.mark {
-        Some(name) => format!(" ({})", name.replace('_', " ")),
+        Some(kind) => format!(" ({})", kind.describe()),
         None => String::new(),
     }
 }

@@ -43,7 +43,7 @@ fn chunks_by_state(quote: &Quote) -> Vec<String> {
         (quote.online, "online"),
         (quote.rehydrating, "being rehydrated"),
         (quote.raised, "of those to raise to high priority"),
-        (quote.unasked(), "to rehydrate"),
+        (quote.not_yet_requested(), "to rehydrate"),
     ];
     let mut lines = Vec::new();
     for (volume, state) in states {

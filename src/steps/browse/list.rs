@@ -118,6 +118,11 @@ fn source_listings(options: &Options) -> Option<Listings> {
     Some(Listings::new(Arc::new(root)))
 }
 
+/// What lies in a folder that cannot be listed is not shown as being there.
+fn is_in_source(source: &mut Listings, path: &TreePath, kind: Kind) -> bool {
+    source.kind_of(path).is_ok_and(|found| found == Some(kind))
+}
+
 /// Reads the entries that get a row, and looks their contents up in the index.
 struct Batches<'a> {
     walk: Walk,
@@ -235,9 +240,9 @@ impl Row {
         if let Some(source) = source {
             if is_file {
                 let pointer_path = PointerFile::name_for(&entry.path, None);
-                pointer = source.kind_of(TreePath::new(&pointer_path)) == Some(Kind::File);
+                pointer = is_in_source(source, TreePath::new(&pointer_path), Kind::File);
             }
-            local = source.kind_of(&entry.path) == Some(entry.kind);
+            local = is_in_source(source, &entry.path, entry.kind);
         }
         Self {
             kind: entry.kind,

@@ -1,11 +1,11 @@
 //! Rehydrates, in place, the filetrees, shards and other blobs that a lifecycle rule should not have archived.
 
-use super::Quote;
 use super::backoff::Backoff;
+use super::{Consent, Quote};
 use crate::cost::{Priority, Retrieval, Tier};
 use crate::monitor::Monitor;
 use crate::repository::chunks::{ArchivedBlob, PriorityRaise, Rehydrator};
-use crate::repository::{self, Repository, Result};
+use crate::repository::{self, Result};
 use crate::steps::counted;
 use crate::store::Rehydration;
 
@@ -20,8 +20,7 @@ pub(super) struct ArchivedMetadata {
 }
 
 impl ArchivedMetadata {
-    pub fn find(repository: &Repository, priority: Priority, monitor: &Monitor) -> Result<Self> {
-        let rehydrator = repository.rehydrator(monitor);
+    pub fn find(rehydrator: Rehydrator, priority: Priority) -> Result<Self> {
         let blobs = rehydrator.archived_metadata()?;
         tracing::info!(blobs = blobs.len(), "metadata is in the Archive tier");
         let pending: Vec<_> = blobs.iter().filter(|blob| blob.is_pending).collect();
@@ -34,8 +33,16 @@ impl ArchivedMetadata {
         self.blobs.len() as u64
     }
 
-    /// `None` if there is nothing to ask the store for.
-    pub fn quote(&self, options: &repository::Options) -> Option<Quote> {
+    /// Fails unless the cost is accepted. `None` if there is nothing to ask the store for.
+    pub fn accepted_quote(&self, options: &repository::Options, consent: Consent<'_>) -> Result<Option<Quote>> {
+        let quote = self.quote(options);
+        if let Some(quote) = &quote {
+            consent(quote).require_acceptance()?;
+        }
+        Ok(quote)
+    }
+
+    fn quote(&self, options: &repository::Options) -> Option<Quote> {
         let prices = options.prices.as_ref()?;
         let unrequested = self.unrequested();
         if unrequested.is_empty() && self.raises.is_empty() {

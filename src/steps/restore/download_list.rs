@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::Session;
-use super::plan::Task;
+use super::plan::RestoreItem;
 use crate::cost::Volume;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
@@ -14,7 +14,7 @@ use crate::repository::trees::BATCH_PATH_BYTES;
 use crate::repository::{Context, Error, Index, Result};
 
 const FAILED: &str = "cannot keep the plan in a temporary file";
-const TASKS_PER_PAGE: usize = 256;
+const ITEMS_PER_PAGE: usize = 256;
 
 /// A position in [`DownloadList::chunks`].
 pub(super) type ChunkNumber = usize;
@@ -44,7 +44,7 @@ struct UnreadContents {
 
 impl DownloadList {
     pub fn new() -> Result<Self> {
-        let schema = "CREATE TABLE files (chunk INTEGER, content BLOB, task BLOB); BEGIN";
+        let schema = "CREATE TABLE files (chunk INTEGER, content BLOB, item BLOB); BEGIN";
         let database = crate::database::scratch(schema).context(FAILED)?;
         Ok(Self {
             database: Mutex::new(database),
@@ -55,7 +55,7 @@ impl DownloadList {
     }
 
     /// Returns the file's size.
-    pub fn add(&mut self, task: &Task, indexed: IndexEntry) -> Result<u64> {
+    pub fn add(&mut self, item: &RestoreItem, indexed: IndexEntry) -> Result<u64> {
         let number = *self.numbers.entry(indexed.chunk).or_insert(self.chunks.len());
         if number == self.chunks.len() {
             self.chunks.push(NeededChunk {
@@ -65,9 +65,9 @@ impl DownloadList {
                 files: Volume::default(),
             });
         }
-        let size = task.wanted.recorded_size().unwrap_or(indexed.size);
+        let size = item.wanted.recorded_size().unwrap_or(indexed.size);
         self.chunks[number].files.add(size);
-        let encoded = postcard::to_stdvec(task).context(FAILED)?;
+        let encoded = postcard::to_stdvec(item).context(FAILED)?;
         let mut insert =
             self.database.get_mut().prepare_cached("INSERT INTO files VALUES (?, ?, ?)").context(FAILED)?;
         insert.execute((number as i64, &indexed.content.0, encoded)).context(FAILED)?;
@@ -84,11 +84,13 @@ impl DownloadList {
     }
 
     /// The files that have this content.
-    pub fn tasks(&self, chunk: ChunkNumber, content: ContentHash) -> Tasks<'_> {
-        Tasks { list: self, chunk, content, page: VecDeque::new(), next_page_after: Some(0) }
+    pub fn items(&self, chunk: ChunkNumber, content: ContentHash) -> RestoreItems<'_> {
+        RestoreItems { list: self, chunk, content, page: VecDeque::new(), next_page_after: Some(0) }
     }
 
-    /// Their files fail in `relocate_unread`, unless the contents turn out to have moved.
+    /// Records that these contents could not be read from `chunk`, and why. Nothing is reported yet.
+    ///
+    /// Later, [`Self::relocate_unread`] lists for another try those that have moved, and fails the files of the rest.
     pub fn note_unread(&self, chunk: ChunkNumber, contents: HashSet<ContentHash>, cause: String) {
         if !contents.is_empty() {
             self.unread.lock().push(UnreadContents { chunk, contents, cause });
@@ -112,12 +114,12 @@ impl DownloadList {
                     Ok(_) | Err(Error::Damage(_)) => None,
                     Err(error) => return Err(error),
                 };
-                let mut tasks = self.tasks(chunk, content);
-                while let Some(task) = tasks.next_task()? {
+                let mut items = self.items(chunk, content);
+                while let Some(item) = items.next_item()? {
                     if let Some(indexed) = new_entry {
-                        moved.add(&task, indexed)?;
+                        moved.add(&item, indexed)?;
                     } else {
-                        session.fail(&task.path, &cause);
+                        session.fail(&item.path, &cause);
                     }
                 }
             }
@@ -137,17 +139,17 @@ fn select_contents(database: &Connection, chunk: ChunkNumber) -> rusqlite::Resul
 }
 
 /// Reads a page at a time, since one content may have a million paths.
-pub(super) struct Tasks<'a> {
+pub(super) struct RestoreItems<'a> {
     list: &'a DownloadList,
     chunk: ChunkNumber,
     content: ContentHash,
-    page: VecDeque<Task>,
+    page: VecDeque<RestoreItem>,
     /// The row after which the next page starts. It is `None` once the last page has been read.
     next_page_after: Option<i64>,
 }
 
-impl Tasks<'_> {
-    pub fn next_task(&mut self) -> Result<Option<Task>> {
+impl RestoreItems<'_> {
+    pub fn next_item(&mut self) -> Result<Option<RestoreItem>> {
         if self.page.is_empty()
             && let Some(row) = self.next_page_after.take()
         {
@@ -159,16 +161,16 @@ impl Tasks<'_> {
     fn read_page(&mut self, after_row: i64) -> rusqlite::Result<()> {
         let database = self.list.database.lock();
         let mut select = database.prepare_cached(
-            "SELECT rowid, task FROM files WHERE chunk = ? AND content = ? AND rowid > ? ORDER BY rowid",
+            "SELECT rowid, item FROM files WHERE chunk = ? AND content = ? AND rowid > ? ORDER BY rowid",
         )?;
         let mut rows = select.query((self.chunk as i64, &self.content.0, after_row))?;
         let mut path_bytes = 0;
         while let Some(row) = rows.next()? {
             let encoded = row.get_ref(1)?.as_blob()?;
-            let task: Task = postcard::from_bytes(encoded).map_err(rusqlite::types::FromSqlError::other)?;
-            path_bytes += task.path.len();
-            self.page.push_back(task);
-            if self.page.len() == TASKS_PER_PAGE || path_bytes >= BATCH_PATH_BYTES {
+            let item: RestoreItem = postcard::from_bytes(encoded).map_err(rusqlite::types::FromSqlError::other)?;
+            path_bytes += item.path.len();
+            self.page.push_back(item);
+            if self.page.len() == ITEMS_PER_PAGE || path_bytes >= BATCH_PATH_BYTES {
                 self.next_page_after = Some(row.get(0)?);
                 break;
             }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::Session;
-use super::plan::Task;
+use super::plan::RestoreItem;
 use super::set_attributes::{attributes_at, set_attributes, set_attributes_at};
 use super::wanted::{Differences, WantedAttributes};
 use crate::platform::{self, Attributes, Dir, FolderCursor, Kind};
@@ -18,77 +18,77 @@ struct Mismatch {
 }
 
 /// Names each difference, or with `--overwrite` puts it right.
-pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
-    for task in tasks.into_items()? {
+    for item in items.into_items()? {
         session.monitor().stop.check()?;
-        let task = task?;
-        match reconcile_one(session, &mut cursor, &task) {
-            Ok(dir) => sync_if_needed(&dir, &task).with_context(|| session.cannot_sync())?,
-            Err(error) => report_failure(session, &task, &error),
+        let item = item?;
+        match reconcile_one(session, &mut cursor, &item) {
+            Ok(dir) => sync_if_needed(&dir, &item).with_context(|| session.cannot_sync())?,
+            Err(error) => report_failure(session, &item, &error),
         }
     }
     Ok(())
 }
 
 /// Reports what `reconcile` would, and changes nothing.
-pub(super) fn compare(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+pub(super) fn compare(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
-    for task in tasks.into_items()? {
+    for item in items.into_items()? {
         session.monitor().stop.check()?;
-        let task = task?;
-        if let Err(error) = compare_one(session, &mut cursor, &task) {
-            report_failure(session, &task, &error);
+        let item = item?;
+        if let Err(error) = compare_one(session, &mut cursor, &item) {
+            report_failure(session, &item, &error);
         }
     }
     Ok(())
 }
 
 /// Returns the file's folder.
-fn reconcile_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<Arc<Dir>> {
-    let (dir, name) = cursor.parent_of(&task.path)?;
-    if let Some(mismatch) = examine(session, &dir, name, task)? {
-        mend(session, &dir, name, task, &mismatch)?;
-        session.note_identical(&task.path);
+fn reconcile_one(session: &Session, cursor: &mut FolderCursor, item: &RestoreItem) -> io::Result<Arc<Dir>> {
+    let (dir, name) = cursor.parent_of(&item.path)?;
+    if let Some(mismatch) = examine(session, &dir, name, item)? {
+        mend(session, &dir, name, item, &mismatch)?;
+        session.note_identical(&item.path);
     }
     Ok(dir)
 }
 
-fn compare_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<()> {
-    let (dir, name) = cursor.parent_of(&task.path)?;
-    if examine(session, &dir, name, task)?.is_some() {
-        session.note_identical(&task.path);
+fn compare_one(session: &Session, cursor: &mut FolderCursor, item: &RestoreItem) -> io::Result<()> {
+    let (dir, name) = cursor.parent_of(&item.path)?;
+    if examine(session, &dir, name, item)?.is_some() {
+        session.note_identical(&item.path);
     }
     Ok(())
 }
 
 /// Returns what is to be mended. A file that stays as it is gets reported here.
-fn examine(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task) -> io::Result<Option<Mismatch>> {
+fn examine(session: &Session, dir: &Arc<Dir>, name: &[u8], item: &RestoreItem) -> io::Result<Option<Mismatch>> {
     let found = attributes_at(dir, name)?;
-    let differences = task.wanted.compare(&found, session.file_systems.limits(dir));
+    let differences = item.wanted.compare(&found, session.file_systems.limits(dir));
     if differences.any() && session.options.overwrite {
         return Ok(Some(Mismatch { found, differences }));
     }
     if differences.any_mendable() {
-        session.keep_attributes(&task.path, differences);
+        session.report_attribute_conflict(&item.path, differences);
         return Ok(None);
     }
     if differences.owner {
-        session.note_lost_owner(&task.path);
+        session.note_lost_owner(&item.path);
     }
-    session.note_identical(&task.path);
+    session.note_identical(&item.path);
     Ok(None)
 }
 
-fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task, mismatch: &Mismatch) -> io::Result<()> {
-    let record = match &task.wanted {
+fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], item: &RestoreItem, mismatch: &Mismatch) -> io::Result<()> {
+    let record = match &item.wanted {
         WantedAttributes::Recorded(record) => record,
         WantedAttributes::Unrecorded { mtime: Some(mtime), .. } => return mtime.set_as_mtime(&dir.open_file(name)?),
         WantedAttributes::Unrecorded { mtime: None, .. } => return Ok(()),
     };
     if record.kind != Kind::File {
         record.attributes.remove_surplus_xattrs(dir, name)?;
-        set_attributes_at(session, task, dir, name);
+        set_attributes_at(session, item, dir, name);
         return Ok(());
     }
     let file = dir.open_file(name)?;
@@ -99,19 +99,19 @@ fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], task: &Task, mismatch: &
         }
         record.attributes.remove_surplus_xattrs(dir, name)?;
     }
-    set_attributes(session, task, dir, &file);
+    set_attributes(session, item, dir, &file);
     Ok(())
 }
 
 /// Whoever wrote the file may not have synced it.
-fn sync_if_needed(dir: &Dir, task: &Task) -> io::Result<()> {
-    let is_file = task.wanted.record().is_none_or(|record| record.kind == Kind::File);
+fn sync_if_needed(dir: &Dir, item: &RestoreItem) -> io::Result<()> {
+    let is_file = item.wanted.record().is_none_or(|record| record.kind == Kind::File);
     if is_file && !dir.has_reliable_syncfs() {
-        dir.open_file(task.path.file_name())?.sync_all()?;
+        dir.open_file(item.path.file_name())?.sync_all()?;
     }
     Ok(())
 }
 
-fn report_failure(session: &Session, task: &Task, error: &io::Error) {
-    session.keep(&task.path, format!("its attributes cannot be read or set: {error}"));
+fn report_failure(session: &Session, item: &RestoreItem, error: &io::Error) {
+    session.report_conflict(&item.path, format!("its attributes cannot be read or set: {error}"));
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Session;
-use super::download_list::{ChunkNumber, DownloadList, Tasks};
+use super::download_list::{ChunkNumber, DownloadList, RestoreItems};
 use super::file_writer::FileWriter;
 use super::output_file::OutputFile;
-use super::plan::Task;
+use super::plan::RestoreItem;
 use crate::cost::Volume;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
@@ -108,58 +108,61 @@ impl<'a> Extractor<'a> {
     }
 
     fn extract_in_memory(&mut self, chunk: OnlineChunk, content: Content<'_>, size: u64) -> Result<()> {
-        let mut tasks = self.downloads.tasks(chunk.number, content.hash);
+        let mut items = self.downloads.items(chunk.number, content.hash);
         self.buffer.clear();
         let is_intact = content.read_verified(size, |piece| self.buffer.extend_from_slice(piece))?;
         if !is_intact {
-            return self.fail_all_for_wrong_hash(chunk, tasks);
+            return self.fail_all_for_wrong_hash(chunk, items);
         }
-        while let Some(task) = tasks.next_task()? {
+        while let Some(item) = items.next_item()? {
             self.session.monitor().stop.check()?;
-            self.writer.write_file(&task, |output| output.write(&self.buffer))?;
+            self.writer.write_file(&item, |output| {
+                output.write(&self.buffer);
+                Ok(())
+            })?;
         }
         Ok(())
     }
 
     /// The content goes straight into one file. Once it is verified, its other files are copied from that one.
     fn extract_streaming(&mut self, chunk: OnlineChunk, content: Content<'_>) -> Result<()> {
-        let mut tasks = self.downloads.tasks(chunk.number, content.hash);
-        let Some((first_task, mut first_output)) = self.create_first(&mut tasks)? else { return Ok(()) };
+        let mut items = self.downloads.items(chunk.number, content.hash);
+        let Some((first_item, mut first_output)) = self.create_first(&mut items)? else { return Ok(()) };
         // A size that came from Arius's index can be that of a symlink, so a tar's own header goes first.
-        let known_size = content.size.or(first_task.wanted.recorded_size());
+        let known_size = content.size.or(first_item.wanted.recorded_size());
         let limit = known_size.unwrap_or(self.downloads.chunks[chunk.number].size_bound);
         let is_intact = content.read_verified(limit, |piece| first_output.write(piece))?;
         if !is_intact {
-            self.fail_for_wrong_hash(chunk, &first_task);
-            return self.fail_all_for_wrong_hash(chunk, tasks);
+            self.fail_for_wrong_hash(chunk, &first_item);
+            return self.fail_all_for_wrong_hash(chunk, items);
         }
         first_output.extend_over_last_hole();
-        while let Some(task) = tasks.next_task()? {
+        while let Some(item) = items.next_item()? {
             self.session.monitor().stop.check()?;
-            self.writer.write_file(&task, |output| output.copy_output(&first_output))?;
+            self.writer.write_file(&item, |output| output.copy_output(&first_output))?;
         }
-        self.writer.finish(&first_task, first_output)
+        self.writer.finish(&first_item, first_output)
     }
 
     /// Creates the first of the files that can be created, and reports those before it.
-    fn create_first(&mut self, tasks: &mut Tasks<'_>) -> Result<Option<(Task, OutputFile<'a>)>> {
-        while let Some(task) = tasks.next_task()? {
-            match self.writer.create(&task) {
-                Ok(output) => return Ok(Some((task, output))),
-                Err(error) => self.session.fail_to_write(&task.path, error)?,
+    fn create_first(&mut self, items: &mut RestoreItems<'_>) -> Result<Option<(RestoreItem, OutputFile<'a>)>> {
+        while let Some(item) = items.next_item()? {
+            match self.writer.create(&item) {
+                Ok(output) => return Ok(Some((item, output))),
+                Err(error) => self.session.fail_to_write(&item.path, error)?,
             }
         }
         Ok(None)
     }
 
-    fn fail_all_for_wrong_hash(&self, chunk: OnlineChunk, mut tasks: Tasks<'_>) -> Result<()> {
-        while let Some(task) = tasks.next_task()? {
-            self.fail_for_wrong_hash(chunk, &task);
+    fn fail_all_for_wrong_hash(&self, chunk: OnlineChunk, mut items: RestoreItems<'_>) -> Result<()> {
+        while let Some(item) = items.next_item()? {
+            self.fail_for_wrong_hash(chunk, &item);
         }
         Ok(())
     }
 
-    fn fail_for_wrong_hash(&self, chunk: OnlineChunk, task: &Task) {
-        self.session.fail(&task.path, format!("its content in {} has the wrong hash", chunk.source.blob()));
+    fn fail_for_wrong_hash(&self, chunk: OnlineChunk, item: &RestoreItem) {
+        self.session.fail(&item.path, format!("its content in {} has the wrong hash", chunk.source.blob()));
     }
 }

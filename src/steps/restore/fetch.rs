@@ -2,7 +2,7 @@
 //!
 //! It works in rounds. Each asks for copies of the archived chunks, restores the online ones, and looks again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::backoff::Backoff;
@@ -36,8 +36,6 @@ pub(super) struct Fetcher<'a> {
     lookup: HydrationLookup<'a>,
     /// How often each chunk has been asked for.
     requests: HashMap<ChunkNumber, u32>,
-    /// Archived chunks that will not be asked for again, and why. They count as missing.
-    abandoned: HashMap<ChunkNumber, &'static str>,
     /// Pending copies that were asked for at a lower priority than this restore's.
     raises: Vec<PriorityRaise>,
     /// An estimate in EUR of the requests and downloads so far.
@@ -59,7 +57,6 @@ impl<'a> Fetcher<'a> {
             remaining: Vec::new(),
             lookup: HydrationLookup::new(&session.reader)?,
             requests: HashMap::new(),
-            abandoned: HashMap::new(),
             raises: Vec::new(),
             spent,
         };
@@ -174,23 +171,29 @@ impl<'a> Fetcher<'a> {
 
     /// The first quote covered one request for each chunk that was archived then. Any other needs consent of its own.
     fn renew_consent(&mut self) -> Result<()> {
-        self.abandon_archived(MOST_REQUESTS, "is still archived, since every copy of it failed");
-        let needs_requests = self.in_state(Hydration::Archived).next().is_some();
-        if needs_requests && self.seek_consent()? == Decision::Declined {
-            self.abandon_archived(0, "is still archived, and asking for it would exceed the accepted cost");
+        let mut exhausted = self.archived_chunks();
+        exhausted.retain(|number| self.requests.get(number).is_some_and(|&requests| requests >= MOST_REQUESTS));
+        self.abandon(&exhausted, "is still archived, since every copy of it failed")?;
+
+        let archived = self.archived_chunks();
+        if !archived.is_empty() && self.seek_consent()? == Decision::Declined {
+            self.abandon(&archived, "is still archived, and asking for it would exceed the accepted cost")?;
         }
         Ok(())
     }
 
-    /// Gives up on the archived chunks that have been asked for at least `fewest_requests` times.
-    fn abandon_archived(&mut self, fewest_requests: u32, why: &'static str) {
-        for chunk in &mut self.remaining {
-            let requests = self.requests.get(&chunk.number).copied().unwrap_or(0);
-            if chunk.availability.hydration == Hydration::Archived && requests >= fewest_requests {
-                chunk.availability.hydration = Hydration::Missing;
-                self.abandoned.insert(chunk.number, why);
-            }
+    fn archived_chunks(&self) -> BTreeSet<ChunkNumber> {
+        self.in_state(Hydration::Archived).map(|chunk| chunk.number).collect()
+    }
+
+    /// These chunks will be neither asked for nor read.
+    fn abandon(&mut self, numbers: &BTreeSet<ChunkNumber>, why: &str) -> Result<()> {
+        self.remaining.retain(|chunk| !numbers.contains(&chunk.number));
+        for &number in numbers {
+            let blob = BlobId::Chunk(self.downloads.chunks[number].hash);
+            self.downloads.note_unread(number, self.downloads.contents(number)?, format!("{blob} {why}"));
         }
+        Ok(())
     }
 
     /// Counts the coming round's requests and downloads. A copy's own download is counted once the copy is online.
@@ -229,11 +232,7 @@ impl<'a> Fetcher<'a> {
 
     fn note_missing(&self) -> Result<()> {
         for chunk in self.in_state(Hydration::Missing) {
-            let blob = BlobId::Chunk(chunk.hash);
-            let cause = match self.abandoned.get(&chunk.number) {
-                Some(why) => format!("{blob} {why}"),
-                None => Damage::Missing(blob).to_string(),
-            };
+            let cause = Damage::Missing(BlobId::Chunk(chunk.hash)).to_string();
             self.downloads.note_unread(chunk.number, self.downloads.contents(chunk.number)?, cause);
         }
         Ok(())

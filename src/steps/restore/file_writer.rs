@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::Session;
 use super::output_file::OutputFile;
-use super::plan::Task;
+use super::plan::RestoreItem;
 use super::set_attributes::set_attributes;
+use crate::clock::Stopped;
 use crate::format::path::TreePath;
 use crate::monitor::Counter;
 use crate::platform::{self, Dir, FolderCursor, Publisher, Staged};
@@ -60,44 +61,48 @@ impl<'a> FileWriter<'a> {
     }
 
     /// Creates a file, has `fill` write it, and finishes it. A failure that concerns this file alone is only reported.
-    pub fn write_file(&mut self, task: &Task, fill: impl FnOnce(&mut OutputFile<'a>)) -> Result<()> {
-        match self.create(task) {
+    pub fn write_file(
+        &mut self,
+        item: &RestoreItem,
+        fill: impl FnOnce(&mut OutputFile<'a>) -> Result<(), Stopped>,
+    ) -> Result<()> {
+        match self.create(item) {
             Ok(mut output) => {
-                fill(&mut output);
-                self.finish(task, output)
+                fill(&mut output)?;
+                self.finish(item, output)
             }
             Err(error) => {
-                self.session.fail_to_write(&task.path, error)?;
+                self.session.fail_to_write(&item.path, error)?;
                 self.count_and_publish_if_due()
             }
         }
     }
 
-    pub fn create(&mut self, task: &Task) -> io::Result<OutputFile<'a>> {
-        let (dir, name) = self.session.parent_for_new(&mut self.cursor, &task.path)?;
-        let is_sparse = task.wanted.record().is_some_and(|record| record.sparse);
+    pub fn create(&mut self, item: &RestoreItem) -> io::Result<OutputFile<'a>> {
+        let (dir, name) = self.session.parent_for_new(&mut self.cursor, &item.path)?;
+        let is_sparse = item.wanted.record().is_some_and(|record| record.sparse);
         Ok(OutputFile::new(Staged::create(dir, name)?, is_sparse, self.session.monitor()))
     }
 
     /// The content must have been verified. The file gets its attributes now, and its name at the next `publish`.
-    pub fn finish(&mut self, task: &Task, output: OutputFile<'_>) -> Result<()> {
-        if let Err(error) = self.enqueue(task, output) {
-            self.session.fail_to_write(&task.path, error)?;
+    pub fn finish(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> Result<()> {
+        if let Err(error) = self.enqueue(item, output) {
+            self.session.fail_to_write(&item.path, error)?;
         }
         self.count_and_publish_if_due()
     }
 
-    fn enqueue(&mut self, task: &Task, output: OutputFile<'_>) -> io::Result<()> {
+    fn enqueue(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> io::Result<()> {
         let size = output.length();
         let staged = output.finish()?;
-        set_attributes(self.session, task, &staged.dir, &staged.file);
+        set_attributes(self.session, item, &staged.dir, &staged.file);
         if size >= WRITE_BEHIND_FROM {
             self.write_behind(&staged.file, size);
         }
-        self.publisher.add(staged, task.path.to_vec(), task.replace)?;
-        let has_hard_links = task.wanted.record().is_some_and(|record| record.link.is_some());
+        self.publisher.add(staged, item.path.to_vec(), item.replace)?;
+        let has_hard_links = item.wanted.record().is_some_and(|record| record.link.is_some());
         self.unpublished.push(UnpublishedFile { size, has_hard_links });
-        self.unpublished_path_bytes += task.path.len();
+        self.unpublished_path_bytes += item.path.len();
         Ok(())
     }
 

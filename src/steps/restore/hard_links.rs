@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Session;
 use super::file_writer::FileWriter;
-use super::plan::{LinkTask, Task};
+use super::plan::{LinkItem, RestoreItem};
 use crate::format::path::TreePath;
 use crate::platform::{self, Dir, FolderCursor};
 use crate::repository::Result;
@@ -18,24 +18,24 @@ enum LinkOutcome {
     NeedsCopyOf(File),
 }
 
-pub(super) fn create(session: &Session, root: &Arc<Dir>, links: Spool<LinkTask>) -> Result<()> {
+pub(super) fn create(session: &Session, root: &Arc<Dir>, links: Spool<LinkItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     let mut writer = FileWriter::new(session, root);
     for link in links.into_items()? {
         session.monitor().stop.check()?;
-        let LinkTask { task, original } = link?;
-        let size = task.wanted.recorded_size().unwrap_or(0);
+        let LinkItem { item, original } = link?;
+        let size = item.wanted.recorded_size().unwrap_or(0);
         if !session.linkable_files.lock().contains(&original) {
-            report_missing_original(session, &task.path, size);
+            report_missing_original(session, &item.path, size);
             continue;
         }
-        match try_link(session, &mut cursor, &task, &original) {
+        match try_link(session, &mut cursor, &item, &original) {
             Ok(LinkOutcome::Linked) => session.report.lock().restored.add(size),
             Ok(LinkOutcome::NeedsCopyOf(file)) => {
-                session.warn(&task.path, "restored as a copy: no hard link can be made here");
-                writer.write_file(&task, |output| output.copy_file(&file))?;
+                session.warn(&item.path, "restored as a copy: no hard link can be made here");
+                writer.write_file(&item, |output| output.copy_file(&file))?;
             }
-            Err(error) => session.fail_to_write(&task.path, error)?,
+            Err(error) => session.fail_to_write(&item.path, error)?,
         }
     }
     writer.publish()
@@ -51,17 +51,22 @@ fn report_missing_original(session: &Session, path: &TreePath, size: u64) {
     }
 }
 
-fn try_link(session: &Session, cursor: &mut FolderCursor, task: &Task, original: &TreePath) -> io::Result<LinkOutcome> {
+fn try_link(
+    session: &Session,
+    cursor: &mut FolderCursor,
+    item: &RestoreItem,
+    original: &TreePath,
+) -> io::Result<LinkOutcome> {
     let (original_dir, original_name) = cursor.parent_of(original)?;
-    let (dir, name) = session.parent_for_new(cursor, &task.path)?;
+    let (dir, name) = session.parent_for_new(cursor, &item.path)?;
     let linked = dir.create_temporary(name, |temporary| dir.create_hard_link(temporary, &original_dir, original_name));
     if linked.is_err() {
         return Ok(LinkOutcome::NeedsCopyOf(original_dir.open_file(original_name)?));
     }
-    dir.rename_temporary(name, task.replace)?;
-    if task.replace {
+    dir.rename_temporary(name, item.replace)?;
+    if item.replace {
         // Renaming one link of a file over another succeeds and leaves both.
-        let _ = dir.remove_file(&platform::temporary_name(name));
+        let _ = dir.remove_file(&platform::partial_name(name));
     }
     Ok(LinkOutcome::Linked)
 }

@@ -91,7 +91,7 @@ fn probe(dir: &Arc<Dir>) -> io::Result<Limits> {
     let lost = (time.as_nanos() - Stat::of(file)?.mtime.as_nanos()).abs();
     let time_step = TIME_STEPS.into_iter().find(|step| lost < *step).unwrap_or(COARSEST_STEP);
 
-    let drops = |ending: &[u8]| dir.stat(&[&platform::temporary_name(PROBE), ending].concat()).is_ok();
+    let drops = |ending: &[u8]| dir.stat(&[&platform::partial_name(PROBE), ending].concat()).is_ok();
     Ok(Limits { keeps_modes, time_step, drops_last_dot: drops(b"."), drops_last_space: drops(b" ") })
 }
 

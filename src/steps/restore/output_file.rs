@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 
+use crate::clock::Stopped;
 use crate::monitor::{Counter, Monitor};
 use crate::platform::{self, FileExt, Staged};
 
@@ -45,27 +46,27 @@ impl<'a> OutputFile<'a> {
     }
 
     /// If the original could not be written, the copy fails with the same error.
-    pub fn copy_output(&mut self, original: &Self) {
-        match &original.outcome {
-            Ok(()) => self.copy_file(&original.staged.file),
-            Err(error) => self.outcome = Err(io::Error::new(error.kind(), error.to_string())),
+    pub fn copy_output(&mut self, original: &Self) -> Result<(), Stopped> {
+        if let Err(error) = &original.outcome {
+            self.outcome = Err(io::Error::new(error.kind(), error.to_string()));
+            return Ok(());
         }
+        self.copy_file(&original.staged.file)
     }
 
-    pub fn copy_file(&mut self, original: &File) {
+    /// After a stop the copy is not whole, and must be dropped.
+    pub fn copy_file(&mut self, original: &File) -> Result<(), Stopped> {
         let mut buffer = Vec::new();
         while self.outcome.is_ok() {
-            if let Err(stopped) = self.monitor.stop.check() {
-                self.outcome = Err(io::Error::other(stopped));
-                return;
-            }
+            self.monitor.stop.check()?;
             buffer.clear();
             match platform::append_read_at(original, self.length, COPY_PIECE, &mut buffer) {
-                Ok(0) => return,
+                Ok(0) => break,
                 Ok(_) => self.write(&buffer),
                 Err(error) => self.outcome = Err(error),
             }
         }
+        Ok(())
     }
 
     /// Gives a sparse file its full length, since no write does that for a hole at the end.
@@ -97,4 +98,24 @@ fn write_sparse(file: &File, piece: &[u8], offset: u64) -> io::Result<()> {
         position += page.len();
     }
     file.write_all_at(&piece[data_start..], offset + data_start as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::platform::Dir;
+
+    #[test]
+    fn a_stop_during_a_copy_is_no_failure_of_the_file_and_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = Arc::new(Dir::open(folder.path()).unwrap());
+        let monitor = Monitor::default();
+        let mut output = OutputFile::new(Staged::create(dir, b"copy").unwrap(), false, &monitor);
+        monitor.stop.request();
+        assert!(matches!(output.copy_file(&tempfile::tempfile().unwrap()), Err(Stopped::Requested)));
+        drop(output);
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Session;
 use super::file_writer::is_batch_full;
-use super::plan::PointerTask;
+use super::plan::PointerItem;
 use super::set_attributes::attributes_at;
 use crate::format::path::{TreePath, TreePathBuf};
 use crate::platform::{Dir, FolderCursor, Kind};
@@ -14,7 +14,7 @@ use crate::source::pointers::{PointerFile, PointerWriter};
 use crate::spool::Spool;
 use crate::steps::listings::Listings;
 
-pub(super) fn write(session: &Session, root: &Arc<Dir>, tasks: Spool<PointerTask>) -> Result<()> {
+pub(super) fn write(session: &Session, root: &Arc<Dir>, items: Spool<PointerItem>) -> Result<()> {
     let mut stager = Stager {
         session,
         cursor: FolderCursor::new(root.clone()),
@@ -23,14 +23,14 @@ pub(super) fn write(session: &Session, root: &Arc<Dir>, tasks: Spool<PointerTask
     };
     let mut count = 0;
     let mut path_bytes = 0;
-    for task in tasks.into_items()? {
+    for item in items.into_items()? {
         session.monitor().stop.check()?;
-        let task = task?;
-        if let Err(error) = stager.stage(&task) {
-            report(session, &PointerFile::name_for(&task.file, None), Err(error));
+        let item = item?;
+        if let Err(error) = stager.stage(&item) {
+            report(session, &PointerFile::name_for(&item.file, None), Err(error));
         }
         count += 1;
-        path_bytes += task.file.len();
+        path_bytes += item.file.len();
         if is_batch_full(count, path_bytes) {
             stager.publish()?;
             count = 0;
@@ -55,27 +55,30 @@ struct Stager<'a> {
 }
 
 impl Stager<'_> {
-    fn stage(&mut self, task: &PointerTask) -> io::Result<()> {
+    fn stage(&mut self, item: &PointerItem) -> io::Result<()> {
         let session = self.session;
         // A file that was not restored gets no pointer, even if a neighbour answers to its name.
-        let Ok((dir, name)) = session.parent_for_new(&mut self.cursor, &task.file) else { return Ok(()) };
-        if self.listings.kind_of(&task.file) != Some(Kind::File) {
+        let Ok((dir, name)) = session.parent_for_new(&mut self.cursor, &item.file) else { return Ok(()) };
+        if self.listings.kind_of(&item.file)? != Some(Kind::File) {
             return Ok(());
         }
-        let pointer = TreePathBuf::from(PointerFile::name_for(&task.file, None));
+        let pointer = TreePathBuf::from(PointerFile::name_for(&item.file, None));
         if let Some(existing) = PointerFile::read(&dir, &PointerFile::name_for(name, None)) {
-            let has_exact_name = self.listings.kind_of(&pointer).is_some();
-            if existing.content == task.content {
+            let has_exact_name = self.listings.kind_of(&pointer)?.is_some();
+            if existing.content == item.content {
                 let has_right_mode = existing.mode == PointerFile::mode_for(dir.stat(name)?.mode);
                 if has_right_mode || !has_exact_name || !session.file_systems.limits(&dir).keeps_modes {
                     return Ok(());
                 }
             } else if !has_exact_name || !session.options.overwrite {
-                session.keep(&pointer, "it points to other content, and may be all that stands for a removed file");
+                session.report_conflict(
+                    &pointer,
+                    "it points to other content, and may be all that stands for a removed file",
+                );
                 return Ok(());
             }
         }
-        self.writer.stage(pointer.into_bytes(), task.content, &attributes_at(&dir, name)?)
+        self.writer.stage(pointer.into_bytes(), item.content, &attributes_at(&dir, name)?)
     }
 
     fn publish(&mut self) -> Result<()> {

@@ -91,7 +91,7 @@ impl Quote {
 
     /// Call it once `rehydrating` is set.
     pub(super) fn add_versioning(&mut self, reader: &Reader, prices: &Prices) -> Result<()> {
-        let copies = self.unasked().plus(self.rehydrating);
+        let copies = self.not_yet_requested().plus(self.rehydrating);
         if copies.count > 0
             && let Some(warning) = reader.versioning_warning()?
         {
@@ -102,7 +102,7 @@ impl Quote {
     }
 
     /// What no restore has asked to have rehydrated yet.
-    pub(crate) fn unasked(&self) -> Volume {
+    pub(crate) fn not_yet_requested(&self) -> Volume {
         Volume { count: self.archived.count - self.raised.count, bytes: self.archived.bytes - self.raised.bytes }
     }
 

@@ -35,14 +35,19 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(reader: Arc<Reader>, rehydrator: Rehydrator, options: &Options, stored: &StoredSnapshot) -> Self {
+    pub fn new(
+        reader: Arc<Reader>,
+        rehydrator: Rehydrator,
+        file_systems: FileSystems,
+        options: &Options,
+        stored: &StoredSnapshot,
+    ) -> Self {
         let report = Report {
             snapshot: stored.name.clone(),
             complete: stored.origin().is_none_or(|origin| origin.complete),
             dry_run: options.dry_run,
             ..Report::default()
         };
-        let file_systems = if options.dry_run { FileSystems::without_probing() } else { FileSystems::probing() };
         Self {
             reader,
             rehydrator,
@@ -126,14 +131,14 @@ impl Session {
     }
 
     /// For something in the target that differs from the snapshot, and stays as it is.
-    pub fn keep(&self, path: &TreePath, why: impl Display) {
+    pub fn report_conflict(&self, path: &TreePath, why: impl Display) {
         self.report.lock().kept += 1;
         self.warn(path, format!("left as it is: {why}"));
     }
 
-    pub fn keep_attributes(&self, path: &TreePath, differences: Differences) {
+    pub fn report_attribute_conflict(&self, path: &TreePath, differences: Differences) {
         let names = differences.names();
-        self.keep(path, format!("it differs from the snapshot in its {names}; --overwrite puts that right"));
+        self.report_conflict(path, format!("it differs from the snapshot in its {names}; --overwrite puts that right"));
     }
 
     pub fn note_planned_download(&self, path: &TreePath, size: u64) {

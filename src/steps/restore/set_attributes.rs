@@ -6,26 +6,26 @@ use std::sync::Arc;
 
 use super::Session;
 use super::limits::Limits;
-use super::plan::Task;
+use super::plan::RestoreItem;
 use super::wanted::{Differences, WantedAttributes};
 use crate::platform::{self, Attributes, Dir, Stat};
 
 /// `file` is `dir` itself, or lies in it.
-pub(super) fn set_attributes(session: &Session, task: &Task, dir: &Arc<Dir>, file: &File) {
-    match apply(&task.wanted, file, dir.passes_on_acl(), session.file_systems.limits(dir)) {
-        Ok(true) if is_sure_to_be_kept(&task.wanted, dir) => {}
-        Ok(_) => report_losses(session, task, dir, attributes_of(file)),
-        Err(error) => session.note_lost_attributes(&task.path, error),
+pub(super) fn set_attributes(session: &Session, item: &RestoreItem, dir: &Arc<Dir>, file: &File) {
+    match apply(&item.wanted, file, dir.passes_on_acl(), session.file_systems.limits(dir)) {
+        Ok(true) if is_sure_to_be_kept(&item.wanted, dir) => {}
+        Ok(_) => report_losses(session, item, dir, attributes_of(file)),
+        Err(error) => session.note_lost_attributes(&item.path, error),
     }
 }
 
 /// The same for a symlink or special file, which cannot be opened.
-pub(super) fn set_attributes_at(session: &Session, task: &Task, dir: &Arc<Dir>, name: &[u8]) {
-    let Some(record) = task.wanted.record() else { return };
+pub(super) fn set_attributes_at(session: &Session, item: &RestoreItem, dir: &Arc<Dir>, name: &[u8]) {
+    let Some(record) = item.wanted.record() else { return };
     match record.attributes.apply_at(dir, name) {
-        Ok(true) if is_sure_to_be_kept(&task.wanted, dir) => {}
-        Ok(_) => report_losses(session, task, dir, attributes_at(dir, name)),
-        Err(error) => session.note_lost_attributes(&task.path, error),
+        Ok(true) if is_sure_to_be_kept(&item.wanted, dir) => {}
+        Ok(_) => report_losses(session, item, dir, attributes_at(dir, name)),
+        Err(error) => session.note_lost_attributes(&item.path, error),
     }
 }
 
@@ -63,20 +63,20 @@ fn is_sure_to_be_kept(wanted: &WantedAttributes, dir: &Dir) -> bool {
     is_time_in_range && dir.keeps_attributes()
 }
 
-fn report_losses(session: &Session, task: &Task, dir: &Arc<Dir>, read_back: io::Result<Attributes>) {
+fn report_losses(session: &Session, item: &RestoreItem, dir: &Arc<Dir>, read_back: io::Result<Attributes>) {
     let found = match read_back {
         Ok(found) => found,
         Err(error) => {
-            session.note_lost_attributes(&task.path, error);
+            session.note_lost_attributes(&item.path, error);
             return;
         }
     };
-    let differences = task.wanted.compare(&found, session.file_systems.limits(dir));
+    let differences = item.wanted.compare(&found, session.file_systems.limits(dir));
     if differences.owner {
-        session.note_lost_owner(&task.path);
+        session.note_lost_owner(&item.path);
     }
     let others = Differences { owner: false, ..differences };
     if others.any() {
-        session.note_lost_attributes(&task.path, format!("the file system did not keep its {}", others.names()));
+        session.note_lost_attributes(&item.path, format!("the file system did not keep its {}", others.names()));
     }
 }

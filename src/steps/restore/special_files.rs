@@ -3,31 +3,31 @@
 use std::io;
 use std::sync::Arc;
 
-use super::plan::Task;
+use super::plan::RestoreItem;
 use super::session::{Session, is_disk_unwritable};
 use super::set_attributes::set_attributes_at;
 use crate::platform::{self, Dir, FolderCursor, Kind};
 use crate::repository::Result;
 use crate::spool::Spool;
 
-pub(super) fn create(session: &Session, root: &Arc<Dir>, tasks: Spool<Task>) -> Result<()> {
+pub(super) fn create(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
-    for task in tasks.into_items()? {
+    for item in items.into_items()? {
         session.monitor().stop.check()?;
-        let task = task?;
-        if let Err(error) = create_one(session, &mut cursor, &task) {
-            session.fail_to_write(&task.path, error)?;
+        let item = item?;
+        if let Err(error) = create_one(session, &mut cursor, &item) {
+            session.fail_to_write(&item.path, error)?;
         }
     }
     Ok(())
 }
 
-fn create_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::Result<()> {
-    let Some(record) = task.wanted.record() else {
+fn create_one(session: &Session, cursor: &mut FolderCursor, item: &RestoreItem) -> io::Result<()> {
+    let Some(record) = item.wanted.record() else {
         return Err(io::Error::other("its attributes are lost"));
     };
-    let (dir, name) = session.parent_for_new(cursor, &task.path)?;
-    let temporary = platform::temporary_name(name);
+    let (dir, name) = session.parent_for_new(cursor, &item.path)?;
+    let temporary = platform::partial_name(name);
     let created = dir.create_temporary(name, |temporary| match record.kind {
         Kind::Symlink => dir.create_symlink(temporary, &record.target),
         kind => dir.create_special(temporary, kind, record.size),
@@ -35,10 +35,10 @@ fn create_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::
     if let Err(error) = created {
         // exfat-fuse makes an ordinary file before it fails.
         let _ = dir.remove_file(&temporary);
-        return leave_out_if_unsupported(session, task, record.kind, &dir, error);
+        return leave_out_if_unsupported(session, item, record.kind, &dir, error);
     }
-    set_attributes_at(session, task, &dir, &temporary);
-    dir.rename_temporary(name, task.replace)?;
+    set_attributes_at(session, item, &dir, &temporary);
+    dir.rename_temporary(name, item.replace)?;
     session.report.lock().special_files += 1;
     Ok(())
 }
@@ -46,7 +46,7 @@ fn create_one(session: &Session, cursor: &mut FolderCursor, task: &Task) -> io::
 /// Returns the error unless it means that this kind of file cannot be made here at all.
 fn leave_out_if_unsupported(
     session: &Session,
-    task: &Task,
+    item: &RestoreItem,
     kind: Kind,
     dir: &Arc<Dir>,
     error: io::Error,
@@ -55,12 +55,12 @@ fn leave_out_if_unsupported(
         return Err(error);
     }
     if error.kind() == io::ErrorKind::Unsupported || !session.file_systems.limits(dir).keeps_modes {
-        session.leave_out(&task.path, format!("the file system has no such kind of file: {error}"));
+        session.leave_out(&item.path, format!("the file system has no such kind of file: {error}"));
         return Ok(());
     }
     let is_device = matches!(kind, Kind::CharacterDevice | Kind::BlockDevice);
     if is_device && error.kind() == io::ErrorKind::PermissionDenied {
-        session.leave_out(&task.path, "only root can make a device node");
+        session.leave_out(&item.path, "only root can make a device node");
         return Ok(());
     }
     Err(error)

@@ -10,7 +10,7 @@ use crate::platform::{Dir, FolderCursor, Stat};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
-use crate::steps::restore::plan::Task;
+use crate::steps::restore::plan::RestoreItem;
 use crate::steps::restore::set_attributes::set_attributes;
 use crate::steps::restore::wanted::WantedAttributes;
 
@@ -53,16 +53,16 @@ struct Ancestor {
 impl Finisher<'_> {
     /// Finishes the folders that this one does not lie in, since the walk has left them for good.
     fn visit(&mut self, folder: PreparedFolder) -> io::Result<()> {
-        let PreparedFolder { task, last_step } = folder;
+        let PreparedFolder { item, last_step } = folder;
         while let Some(ancestor) = self.ancestors.pop() {
-            if task.path.starts_with(self.path_of(&ancestor)) {
+            if item.path.starts_with(self.path_of(&ancestor)) {
                 self.ancestors.push(ancestor);
                 break;
             }
             self.finish_folder(ancestor)?;
         }
-        self.ancestors.push(Ancestor { path_length: task.path.len(), wanted: task.wanted, last_step });
-        self.latest_path = task.path;
+        self.ancestors.push(Ancestor { path_length: item.path.len(), wanted: item.wanted, last_step });
+        self.latest_path = item.path;
         Ok(())
     }
 
@@ -82,18 +82,18 @@ impl Finisher<'_> {
     }
 
     fn finish_folder(&mut self, folder: Ancestor) -> io::Result<()> {
-        let task = Task { path: self.path_of(&folder).to_owned(), wanted: folder.wanted, replace: false };
-        let dir = match self.cursor.folder(&task.path) {
+        let item = RestoreItem { path: self.path_of(&folder).to_owned(), wanted: folder.wanted, replace: false };
+        let dir = match self.cursor.folder(&item.path) {
             Ok(dir) => dir,
             Err(error) => {
-                self.session.note_lost_attributes(&task.path, error);
+                self.session.note_lost_attributes(&item.path, error);
                 return Ok(());
             }
         };
         let stat = Stat::of(&*dir)?;
         match folder.last_step {
-            LastStep::SetAttributes => set_attributes(self.session, &task, &dir, dir.file()),
-            LastStep::SetTime => self.set_time(&task, &dir, &stat),
+            LastStep::SetAttributes => set_attributes(self.session, &item, &dir, dir.file()),
+            LastStep::SetTime => self.set_time(&item, &dir, &stat),
             LastStep::SyncOnly => {}
         }
         if !dir.has_reliable_syncfs() {
@@ -103,13 +103,13 @@ impl Finisher<'_> {
         Ok(())
     }
 
-    fn set_time(&self, task: &Task, dir: &Dir, stat: &Stat) {
-        let Some(record) = task.wanted.record() else { return };
+    fn set_time(&self, item: &RestoreItem, dir: &Dir, stat: &Stat) {
+        let Some(record) = item.wanted.record() else { return };
         let mtime = record.attributes.mtime;
         if stat.mtime != mtime
             && let Err(error) = mtime.set_as_mtime(dir.file())
         {
-            self.session.note_lost_attributes(&task.path, format!("its time cannot be set: {error}"));
+            self.session.note_lost_attributes(&item.path, format!("its time cannot be set: {error}"));
         }
     }
 }

@@ -5,7 +5,7 @@ mod prepare;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Task;
+use super::plan::RestoreItem;
 
 pub(super) use finish::finish;
 pub(super) use prepare::{compare, create};
@@ -16,7 +16,7 @@ pub(super) const UNFINISHED_MODE: u32 = 0o1700;
 /// A folder that is ready to take its children.
 #[derive(Serialize, Deserialize)]
 pub(super) struct PreparedFolder {
-    task: Task,
+    item: RestoreItem,
     last_step: LastStep,
 }
 

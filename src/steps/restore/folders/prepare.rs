@@ -9,7 +9,7 @@ use crate::platform::{self, Attributes, Dir, FolderCursor, Stat};
 use crate::repository::Result;
 use crate::spool::Spool;
 use crate::steps::restore::Session;
-use crate::steps::restore::plan::{FolderTask, Task};
+use crate::steps::restore::plan::{FolderItem, RestoreItem};
 
 const STICKY_AND_ACCESS_BITS: u32 = 0o1777;
 /// The sticky bit and write access for all, as `/tmp` has.
@@ -19,7 +19,7 @@ const OWNER_BITS: u32 = 0o700;
 pub(in crate::steps::restore) fn create(
     session: &Session,
     root: &Arc<Dir>,
-    folders: Spool<FolderTask>,
+    folders: Spool<FolderItem>,
 ) -> Result<Spool<PreparedFolder>> {
     let mut cursor = FolderCursor::new(root.clone());
     let mut prepared = Spool::new(session.reader.state.scratch());
@@ -27,15 +27,15 @@ pub(in crate::steps::restore) fn create(
         session.monitor().stop.check()?;
         let folder = folder?;
         match prepare(session, &mut cursor, &folder) {
-            Ok(last_step) => prepared.push(&PreparedFolder { task: folder.task, last_step })?,
-            Err(error) => session.fail_folder(&folder.task.path, error)?,
+            Ok(last_step) => prepared.push(&PreparedFolder { item: folder.item, last_step })?,
+            Err(error) => session.fail_folder(&folder.item.path, error)?,
         }
     }
     Ok(prepared)
 }
 
 /// Names the existing folders whose attributes a restore would leave wrong, and changes nothing.
-pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, folders: Spool<FolderTask>) -> Result<()> {
+pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, folders: Spool<FolderItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     for folder in folders.into_items()? {
         session.monitor().stop.check()?;
@@ -43,19 +43,19 @@ pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, fol
         if !folder.exists {
             continue;
         }
-        let examined = cursor.folder(&folder.task.path).and_then(|dir| examine(session, &dir, &folder));
+        let examined = cursor.folder(&folder.item.path).and_then(|dir| examine(session, &dir, &folder));
         if let Err(error) = examined {
-            session.fail_folder(&folder.task.path, error)?;
+            session.fail_folder(&folder.item.path, error)?;
         }
     }
     Ok(())
 }
 
-fn prepare(session: &Session, cursor: &mut FolderCursor, folder: &FolderTask) -> io::Result<LastStep> {
-    let task = &folder.task;
+fn prepare(session: &Session, cursor: &mut FolderCursor, folder: &FolderItem) -> io::Result<LastStep> {
+    let item = &folder.item;
     if !folder.exists {
-        let (parent, name) = session.parent_for_new(cursor, &task.path)?;
-        if task.replace {
+        let (parent, name) = session.parent_for_new(cursor, &item.path)?;
+        if item.replace {
             parent.remove_file(name)?;
         }
         let Err(error) = parent.create_dir(name, UNFINISHED_MODE) else { return Ok(LastStep::SetAttributes) };
@@ -65,42 +65,42 @@ fn prepare(session: &Session, cursor: &mut FolderCursor, folder: &FolderTask) ->
             return Err(explain_name_error(error));
         }
     }
-    let dir = cursor.folder(&task.path)?;
+    let dir = cursor.folder(&item.path)?;
     let last_step = examine(session, &dir, folder)?;
     if last_step == LastStep::SetAttributes {
-        reset_attributes(session, &dir, task);
+        reset_attributes(session, &dir, item);
     }
     Ok(last_step)
 }
 
 /// Makes an existing folder like one that has just been created.
-fn reset_attributes(session: &Session, dir: &Arc<Dir>, task: &Task) {
+fn reset_attributes(session: &Session, dir: &Arc<Dir>, item: &RestoreItem) {
     if session.file_systems.limits(dir).keeps_modes {
         // If this is refused, so is setting the attributes later, and that is reported.
         let _ = platform::set_mode(dir.file(), UNFINISHED_MODE);
     }
-    if let Some(record) = task.wanted.record()
+    if let Some(record) = item.wanted.record()
         && let Err(error) = record.attributes.remove_surplus_xattrs(dir, b".")
     {
-        session.note_lost_attributes(&task.path, error);
+        session.note_lost_attributes(&item.path, error);
     }
 }
 
 /// Decides what to do with an existing folder, and reports the differences that will stay.
-fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderTask) -> io::Result<LastStep> {
-    let task = &folder.task;
+fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderItem) -> io::Result<LastStep> {
+    let item = &folder.item;
     let stat = Stat::of(dir.file())?;
     let found = Attributes::new(&stat, platform::xattrs_of(dir.file())?);
     if stat.mode & STICKY_AND_ACCESS_BITS == UNFINISHED_MODE {
         return Ok(LastStep::SetAttributes);
     }
-    if task.wanted.record().is_none() {
+    if item.wanted.record().is_none() {
         return Ok(LastStep::SyncOnly);
     }
-    let mut differences = task.wanted.compare(&found, session.file_systems.limits(dir));
+    let mut differences = item.wanted.compare(&found, session.file_systems.limits(dir));
     // Any new child moves a folder's time, so that is no difference to report.
     differences.time = false;
-    if task.path.is_root() && differences.any() {
+    if item.path.is_root() && differences.any() {
         let is_shared = stat.mode & SHARED_BITS == SHARED_BITS;
         let is_own = platform::is_root() || stat.uid == platform::user_id();
         if is_own && !is_shared && is_empty(dir)? {
@@ -111,7 +111,7 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderTask) -> io::Result
             return Ok(LastStep::SyncOnly);
         }
         if is_shared {
-            session.keep(&task.path, "it is shared with other users, so it keeps its own attributes");
+            session.report_conflict(&item.path, "it is shared with other users, so it keeps its own attributes");
             return Ok(LastStep::SyncOnly);
         }
     }
@@ -119,7 +119,7 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderTask) -> io::Result
         return Ok(LastStep::SetAttributes);
     }
     if differences.any_mendable() {
-        session.keep_attributes(&task.path, differences);
+        session.report_attribute_conflict(&item.path, differences);
         return Ok(LastStep::SyncOnly);
     }
     // A read-only folder must be opened up for its children, and closed again afterwards.
@@ -127,7 +127,7 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderTask) -> io::Result
         return Ok(LastStep::SetAttributes);
     }
     if differences.owner {
-        session.note_lost_owner(&task.path);
+        session.note_lost_owner(&item.path);
     }
     Ok(LastStep::SetTime)
 }

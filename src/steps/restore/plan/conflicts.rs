@@ -1,6 +1,7 @@
 //! Decides what to do with an entry, given what the target has under its name.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 
 use super::inspect::{ExistingEntry, TargetState};
@@ -45,13 +46,18 @@ impl<'a> ConflictResolver<'a> {
         if matches!(state, TargetState::Absent) {
             return Action::Create;
         }
-        if !self.target_has_exact_name(&entry.path) {
-            if matches!(state, TargetState::Unreadable(_)) {
-                // Writing it will show what is wrong with its name or its folder.
-                return Action::Create;
+        match self.target_has_exact_name(&entry.path) {
+            Ok(true) => {}
+            // Writing it will show what is wrong with its name or its folder.
+            _ if matches!(state, TargetState::Unreadable(_)) => return Action::Create,
+            Ok(false) => {
+                session.leave_out(&entry.path, "the target has a name that its file system cannot tell from this one");
+                return Action::Skip;
             }
-            session.leave_out(&entry.path, "the target has a name that its file system cannot tell from this one");
-            return Action::Skip;
+            Err(error) => {
+                session.leave_out(&entry.path, error);
+                return Action::Skip;
+            }
         }
         if let TargetState::Matching(existing) = state
             && self.claim_inode(entry, existing)
@@ -69,13 +75,13 @@ impl<'a> ConflictResolver<'a> {
             _ if is_folder => "it is not a folder, so nothing under it is restored; --overwrite replaces it with one",
             _ => "it differs from the snapshot; --overwrite replaces it",
         };
-        session.keep(&entry.path, why);
+        session.report_conflict(&entry.path, why);
         Action::Skip
     }
 
-    pub fn target_has_exact_name(&mut self, path: &TreePath) -> bool {
-        let Some(listings) = &mut self.listings else { return false };
-        listings.kind_of(path).is_some()
+    pub fn target_has_exact_name(&mut self, path: &TreePath) -> io::Result<bool> {
+        let Some(listings) = &mut self.listings else { return Ok(false) };
+        Ok(listings.kind_of(path)?.is_some())
     }
 
     /// Returns whether the existing file may stand for the entry. It may not if it has hard links that the snapshot

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conflicts::ConflictResolver;
 use super::inspect::{ExistingEntry, Inspector, TargetState};
-use super::{LinkTask, Plan, Task};
+use super::{LinkItem, Plan, RestoreItem};
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
 use crate::platform::{FileId, FolderCursor};
@@ -41,7 +41,7 @@ struct Original {
 
 #[derive(Serialize, Deserialize)]
 struct Member {
-    task: Task,
+    item: RestoreItem,
     group: LinkGroup,
     existing: Option<ExistingEntry>,
 }
@@ -58,14 +58,14 @@ impl LinkGroups {
         Self { members: Spool::new(scratch), originals: HashMap::new() }
     }
 
-    pub fn add(&mut self, task: Task, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
+    pub fn add(&mut self, item: RestoreItem, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
         let original = self.originals.entry(group).or_default();
         if original.is_none()
             && let Some(existing) = existing
         {
-            *original = Some(Original { path: task.path.clone(), id: Some(existing.stat.id()) });
+            *original = Some(Original { path: item.path.clone(), id: Some(existing.stat.id()) });
         }
-        Ok(self.members.push(&Member { task, group, existing })?)
+        Ok(self.members.push(&Member { item, group, existing })?)
     }
 
     /// An earlier restore of another `--path` may have brought a link to the same file.
@@ -83,12 +83,12 @@ impl LinkGroups {
         let mut cursor = FolderCursor::new(root.clone());
         let mut walk = Walk::new(&inspector.reader, &stored.snapshot, Selection::default())?;
         while let Some(item) = walk.next_item()? {
-            // Damage outside the selection can only cost a download.
+            // Outside the selection, damage or a folder that cannot be listed can only cost a download.
             let WalkItem::Entry(entry) = item else { continue };
             if entry.key.is_root() {
                 continue;
             }
-            if selection.includes(&entry.key) || !resolver.target_has_exact_name(&entry.path) {
+            if selection.includes(&entry.key) || !resolver.target_has_exact_name(&entry.path).unwrap_or(false) {
                 walk.skip_folder();
                 continue;
             }
@@ -109,27 +109,27 @@ impl LinkGroups {
         let in_place = self.originals.values().flatten().map(|original| original.path.clone());
         session.linkable_files.lock().extend(in_place);
         for member in self.members.into_items()? {
-            let Member { mut task, group, existing } = member?;
+            let Member { mut item, group, existing } = member?;
             let Some(Some(original)) = self.originals.get(&group) else {
-                plan.add_download(session, &task, inspector.locate(group.content)?)?;
-                self.originals.insert(group, Some(Original { path: task.path, id: None }));
+                plan.add_download(session, &item, inspector.locate(group.content)?)?;
+                self.originals.insert(group, Some(Original { path: item.path, id: None }));
                 continue;
             };
             if let Some(existing) = existing {
                 if original.id == Some(existing.stat.id()) {
-                    plan.add_existing(session, &task, existing)?;
+                    plan.add_existing(session, &item, existing)?;
                     continue;
                 }
                 if !session.options.overwrite {
                     let why =
                         format!("it is a copy of {}, not a hard link; --overwrite links them", original.path.display());
-                    session.keep(&task.path, why);
+                    session.report_conflict(&item.path, why);
                     continue;
                 }
-                task.replace = true;
+                item.replace = true;
             }
-            session.report.lock().planned.add(task.wanted.recorded_size().unwrap_or(0));
-            plan.hard_links.push(&LinkTask { task, original: original.path.clone() })?;
+            session.report.lock().planned.add(item.wanted.recorded_size().unwrap_or(0));
+            plan.hard_links.push(&LinkItem { item, original: original.path.clone() })?;
         }
         Ok(())
     }

@@ -28,19 +28,19 @@ const BATCH_ENTRIES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 20;
 
 pub(super) struct Plan {
-    pub folders: Spool<FolderTask>,
+    pub folders: Spool<FolderItem>,
     pub downloads: DownloadList,
     /// What the target has already with the right content, and perhaps with other attributes.
-    pub existing: Spool<Task>,
+    pub existing: Spool<RestoreItem>,
     /// Symlinks, FIFOs, sockets and device nodes.
-    pub special_files: Spool<Task>,
-    pub hard_links: Spool<LinkTask>,
-    pub pointers: Spool<PointerTask>,
+    pub special_files: Spool<RestoreItem>,
+    pub hard_links: Spool<LinkItem>,
+    pub pointers: Spool<PointerItem>,
 }
 
 /// One path to write.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Task {
+pub(super) struct RestoreItem {
     pub path: TreePathBuf,
     pub wanted: WantedAttributes,
     /// Something else has exactly this name, and is to be replaced.
@@ -48,22 +48,22 @@ pub(super) struct Task {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct FolderTask {
-    pub task: Task,
+pub(super) struct FolderItem {
+    pub item: RestoreItem,
     /// It was asked for, and does not merely lead to something that was.
     pub is_selected: bool,
     pub exists: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct LinkTask {
-    pub task: Task,
+pub(super) struct LinkItem {
+    pub item: RestoreItem,
     /// The file to link to.
     pub original: TreePathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct PointerTask {
+pub(super) struct PointerItem {
     /// The file that the pointer stands for.
     pub file: TreePathBuf,
     pub content: ContentHash,
@@ -82,23 +82,23 @@ impl Plan {
         })
     }
 
-    fn add_existing(&mut self, session: &Session, task: &Task, existing: ExistingEntry) -> Result<()> {
+    fn add_existing(&mut self, session: &Session, item: &RestoreItem, existing: ExistingEntry) -> Result<()> {
         if existing.has_same_attributes && !existing.needs_own_sync {
-            session.note_identical(&task.path);
+            session.note_identical(&item.path);
         } else {
-            self.existing.push(task)?;
+            self.existing.push(item)?;
         }
         Ok(())
     }
 
-    fn add_download(&mut self, session: &Session, task: &Task, location: ContentLocation) -> Result<()> {
+    fn add_download(&mut self, session: &Session, item: &RestoreItem, location: ContentLocation) -> Result<()> {
         match location {
             ContentLocation::Known(indexed) => {
-                let size = self.downloads.add(task, indexed)?;
-                session.note_planned_download(&task.path, size);
+                let size = self.downloads.add(item, indexed)?;
+                session.note_planned_download(&item.path, size);
             }
             ContentLocation::Lost(damage) => {
-                session.fail(&task.path, format!("{damage}; `arius-run repair` rebuilds the index"));
+                session.fail(&item.path, format!("{damage}; `arius-run repair` rebuilds the index"));
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::conflicts::{Action, ConflictResolver};
 use super::inspect::{InspectedEntry, Inspector};
 use super::link_groups::{LinkGroup, LinkGroups};
-use super::{FolderTask, Plan, PointerTask, Task};
+use super::{FolderItem, Plan, PointerItem, RestoreItem};
 use crate::format::path::{PathKey, TreePathBuf};
 use crate::platform::Kind;
 use crate::repository::Result;
@@ -85,31 +85,31 @@ impl<'a> Planner<'a> {
         let group = LinkGroup::of(&entry);
         let file = entry.file();
         let wanted = self.wanted_attributes(&entry);
-        let task = Task { path: entry.path, wanted, replace: matches!(action, Action::Replace) };
+        let item = RestoreItem { path: entry.path, wanted, replace: matches!(action, Action::Replace) };
         if let Some(file) = file
             && self.session.options.write_pointers
-            && PointerFile::can_stand_for(&task.path)
+            && PointerFile::can_stand_for(&item.path)
         {
-            self.plan.pointers.push(&PointerTask { file: task.path.clone(), content: file.content })?;
+            self.plan.pointers.push(&PointerItem { file: item.path.clone(), content: file.content })?;
         }
 
         if entry.kind == Kind::Folder {
             let exists = existing.is_some() || entry.key.is_root();
-            self.plan.folders.push(&FolderTask { task, is_selected, exists })?;
+            self.plan.folders.push(&FolderItem { item, is_selected, exists })?;
         } else if let Some(group) = group {
-            self.link_groups.add(task, group, existing)?;
+            self.link_groups.add(item, group, existing)?;
         } else if let Some(existing) = existing {
-            self.plan.add_existing(self.session, &task, existing)?;
+            self.plan.add_existing(self.session, &item, existing)?;
         } else if let Some(file) = file {
             let location = match location {
                 Some(location) => location,
                 None => self.inspector.locate(file.content)?,
             };
-            self.plan.add_download(self.session, &task, location)?;
+            self.plan.add_download(self.session, &item, location)?;
         } else if entry.kind == Kind::File {
-            self.session.fail(&task.path, "its folder's filetree is lost");
+            self.session.fail(&item.path, "its folder's filetree is lost");
         } else {
-            self.plan.special_files.push(&task)?;
+            self.plan.special_files.push(&item)?;
         }
         Ok(())
     }

@@ -1,0 +1,101 @@
+//! A real restore, from the choice of the snapshot to the last attribute.
+
+use std::sync::Arc;
+
+use super::archived_metadata::ArchivedMetadata;
+use super::download_list::DownloadList;
+use super::fetch::Fetcher;
+use super::limits::FileSystems;
+use super::plan::{self, Plan};
+use super::{
+    Consent, Options, Quote, Report, Session, choose_snapshot, existing, folders, hard_links, own_copies, pointers,
+    special_files, target,
+};
+use crate::monitor::Monitor;
+use crate::platform::Dir;
+use crate::repository::snapshots::History;
+use crate::repository::{CacheMode, Error, Repository, Result};
+use crate::steps::repair;
+
+pub(super) fn run(
+    repository: &Repository,
+    options: &Options,
+    consent: Consent<'_>,
+    monitor: &Monitor,
+) -> Result<Report> {
+    // A restore deals with archived chunks itself, so this error means that metadata is archived.
+    match restore(repository, options, consent, monitor) {
+        Err(Error::Offline(_)) => rehydrate_metadata_and_restore(repository, options, consent, monitor),
+        outcome => outcome,
+    }
+}
+
+fn rehydrate_metadata_and_restore(
+    repository: &Repository,
+    options: &Options,
+    consent: Consent<'_>,
+    monitor: &Monitor,
+) -> Result<Report> {
+    let mut metadata = ArchivedMetadata::find(repository.rehydrator(monitor), options.priority)?;
+    let quote = metadata.accepted_quote(repository.options(), consent)?;
+    if quote.is_some() {
+        metadata.rehydrate()?;
+    }
+    if options.wait {
+        metadata.wait(monitor)?;
+    }
+    let pending_metadata = metadata.count();
+    if pending_metadata > 0 {
+        return Ok(Report { quote, pending_metadata, ..Report::default() });
+    }
+    let spent = quote.map_or(0.0, |quote| quote.total());
+    let consent_with_spent = |quote: &Quote| consent(&Quote { spent: spent + quote.spent, ..quote.clone() });
+    restore(repository, options, &consent_with_spent, monitor)
+}
+
+fn restore(repository: &Repository, options: &Options, consent: Consent<'_>, monitor: &Monitor) -> Result<Report> {
+    let reader = repository.read(CacheMode::Cached, monitor)?;
+    let history = History::load_with_trash(&reader)?;
+    let stored = choose_snapshot(&history, options, monitor)?;
+    repair::finish_for_restore(repository, &reader, stored)?;
+
+    monitor.begin("planning");
+    let rehydrator = repository.rehydrator(monitor);
+    let session = Arc::new(Session::new(reader, rehydrator, FileSystems::probing(), options, stored));
+    let plan = plan::make(&session, stored, target::find(&options.target)?)?;
+    carry_out(&session, plan, consent)?;
+    Ok(session.conclude())
+}
+
+fn carry_out(session: &Session, plan: Plan, consent: Consent<'_>) -> Result<()> {
+    let fetcher = Fetcher::with_consent(session, &plan.downloads, consent, 0.0)?;
+    let root = target::create_and_lock(&session.options.target)?;
+    let prepared_folders = folders::create(session, &root, plan.folders)?;
+    let spent = fetcher.run(&root)?;
+    fetch_moved_contents(session, &root, &plan.downloads, consent, spent)?;
+
+    session.monitor().begin("finishing");
+    existing::reconcile(session, &root, plan.existing)?;
+    special_files::create(session, &root, plan.special_files)?;
+    hard_links::create(session, &root, plan.hard_links)?;
+    pointers::write(session, &root, plan.pointers)?;
+    folders::finish(session, &root, prepared_folders)?;
+    own_copies::delete_if_finished(session)
+}
+
+/// A restore takes no lock, so a cleanup may repack a tar between the plan and the download.
+fn fetch_moved_contents(
+    session: &Session,
+    root: &Arc<Dir>,
+    planned: &DownloadList,
+    consent: Consent<'_>,
+    mut spent: f64,
+) -> Result<()> {
+    let mut moved = planned.relocate_unread(session)?;
+    while let Some(downloads) = moved {
+        tracing::info!(chunks = downloads.chunks.len(), "fetching contents that have moved since the plan");
+        spent = Fetcher::with_consent(session, &downloads, consent, spent)?.run(root)?;
+        moved = downloads.relocate_unread(session)?;
+    }
+    Ok(())
+}
