@@ -36,7 +36,7 @@ impl Member {
     }
 
     /// The zeros that fill up the member's last record.
-    pub fn padding(&self) -> Bytes {
+    pub(crate) fn padding(&self) -> Bytes {
         let length = self.size.next_multiple_of(RECORD as u64) - self.size;
         Bytes::from_static(&ZEROS[..length as usize])
     }

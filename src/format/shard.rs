@@ -42,7 +42,7 @@ impl IndexEntry {
         self.size.saturating_add(self.stored_size.saturating_mul(MAX_GZIP_RATIO))
     }
 
-    pub fn pack(&self, out: &mut Vec<u8>) {
+    pub(crate) fn pack(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.content.0);
         out.extend_from_slice(&self.chunk.0);
         out.extend_from_slice(&self.size.to_le_bytes());

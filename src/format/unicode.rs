@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 /// The composed spelling, by which typed text and stored names are compared. Other bytes stay as they are.
-pub fn composed(name: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn composed(name: &[u8]) -> Cow<'_, [u8]> {
     if name.is_ascii() || str::from_utf8(name).is_ok_and(is_nfc) {
         return Cow::Borrowed(name);
     }
@@ -17,10 +17,10 @@ pub fn composed(name: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(bytes)
 }
 
-pub fn decomposed_text(text: &str) -> String {
+pub(crate) fn decomposed_text(text: &str) -> String {
     text.nfd().collect()
 }
 
-pub fn composed_text(text: &str) -> String {
+pub(crate) fn composed_text(text: &str) -> String {
     text.nfc().collect()
 }

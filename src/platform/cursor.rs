@@ -12,7 +12,7 @@ const MAX_OPEN: usize = 8;
 
 /// Opens folders by their relative paths. It remembers the way to the latest, so that a nearby one is quick to reach.
 #[derive(Clone)]
-pub struct FolderCursor {
+pub(crate) struct FolderCursor {
     root: Arc<Dir>,
     /// The folders that lead to the latest one, from the top down.
     trail: Vec<TrailFolder>,
@@ -26,18 +26,18 @@ struct TrailFolder {
 }
 
 impl FolderCursor {
-    pub fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: Arc<Dir>) -> Self {
         Self { root, trail: Vec::new() }
     }
 
     /// The folder that holds `path`, and the last name of `path`.
-    pub fn parent_of<'a>(&mut self, path: &'a [u8]) -> io::Result<(Arc<Dir>, &'a [u8])> {
+    pub(crate) fn parent_of<'a>(&mut self, path: &'a [u8]) -> io::Result<(Arc<Dir>, &'a [u8])> {
         let (folder, name) = split_path(path);
         Ok((self.folder(folder)?, name))
     }
 
     /// An empty path is the root.
-    pub fn folder(&mut self, path: &[u8]) -> io::Result<Arc<Dir>> {
+    pub(crate) fn folder(&mut self, path: &[u8]) -> io::Result<Arc<Dir>> {
         let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
 
         // Start from the deepest folder on the way that is still open.
@@ -70,7 +70,7 @@ impl FolderCursor {
 }
 
 /// Whether an error of [`FolderCursor`] says that no real folder leads there.
-pub fn is_absence(error: &io::Error) -> bool {
+pub(crate) fn is_absence(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 

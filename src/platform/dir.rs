@@ -18,7 +18,7 @@ const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLO
 
 /// An open folder.
 #[derive(Debug)]
-pub struct Dir {
+pub(crate) struct Dir {
     file: File,
     /// The number that names its file system, once that has been asked for.
     pub(super) magic: OnceLock<Option<u32>>,
@@ -28,7 +28,7 @@ pub struct Dir {
 
 impl Dir {
     /// Opens a folder that the user named, so symlinks in `path` are followed.
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let folder = fs::open(path, FOLDER, Mode::empty())?;
         Ok(Self::new(folder.into()))
     }
@@ -37,17 +37,17 @@ impl Dir {
         Self { file, magic: OnceLock::new(), passes_on_acl: OnceLock::new() }
     }
 
-    pub fn file(&self) -> &File {
+    pub(crate) fn file(&self) -> &File {
         &self.file
     }
 
-    pub fn open_dir(&self, name: &[u8]) -> io::Result<Self> {
+    pub(crate) fn open_dir(&self, name: &[u8]) -> io::Result<Self> {
         let folder = fs::openat(self, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         Ok(Self::new(folder.into()))
     }
 
     /// Opens without waiting, in case a FIFO has just taken the name, and leaves the access time alone if allowed.
-    pub fn open_file(&self, name: &[u8]) -> io::Result<File> {
+    pub(crate) fn open_file(&self, name: &[u8]) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let opened = match fs::openat(self, name, flags | OFlags::NOATIME, Mode::empty()) {
             Err(Errno::PERM) => fs::openat(self, name, flags, Mode::empty()),
@@ -57,32 +57,32 @@ impl Dir {
     }
 
     /// Creates a new file that only its owner can read.
-    pub fn create_file(&self, name: &[u8]) -> io::Result<File> {
+    pub(crate) fn create_file(&self, name: &[u8]) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(self, name, flags, Mode::from_raw_mode(PRIVATE_FILE))?.into())
     }
 
-    pub fn create_dir(&self, name: &[u8], mode: u32) -> io::Result<()> {
+    pub(crate) fn create_dir(&self, name: &[u8], mode: u32) -> io::Result<()> {
         Ok(fs::mkdirat(self, name, Mode::from_raw_mode(mode))?)
     }
 
-    pub fn create_symlink(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
+    pub(crate) fn create_symlink(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
         Ok(fs::symlinkat(target, self, name)?)
     }
 
-    pub fn create_special(&self, name: &[u8], kind: Kind, rdev: u64) -> io::Result<()> {
+    pub(crate) fn create_special(&self, name: &[u8], kind: Kind, rdev: u64) -> io::Result<()> {
         Ok(fs::mknodat(self, name, kind.to_type(), Mode::from_raw_mode(PRIVATE_FILE), rdev)?)
     }
 
-    pub fn create_hard_link(&self, name: &[u8], original_dir: &Self, original: &[u8]) -> io::Result<()> {
+    pub(crate) fn create_hard_link(&self, name: &[u8], original_dir: &Self, original: &[u8]) -> io::Result<()> {
         Ok(fs::linkat(original_dir, original, self, name, AtFlags::empty())?)
     }
 
-    pub fn stat(&self, name: &[u8]) -> io::Result<Stat> {
+    pub(crate) fn stat(&self, name: &[u8]) -> io::Result<Stat> {
         Stat::from_raw(fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    pub fn stat_if_present(&self, name: &[u8]) -> io::Result<Option<Stat>> {
+    pub(crate) fn stat_if_present(&self, name: &[u8]) -> io::Result<Option<Stat>> {
         match self.stat(name) {
             Ok(stat) => Ok(Some(stat)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -90,16 +90,16 @@ impl Dir {
         }
     }
 
-    pub fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>> {
+    pub(crate) fn read_link(&self, name: &[u8]) -> io::Result<Vec<u8>> {
         Ok(fs::readlinkat(self, name, Vec::new())?.into_bytes())
     }
 
-    pub fn remove_file(&self, name: &[u8]) -> io::Result<()> {
+    pub(crate) fn remove_file(&self, name: &[u8]) -> io::Result<()> {
         Ok(fs::unlinkat(self, name, AtFlags::empty())?)
     }
 
     /// Without `replace`, this fails if the name `to` is taken.
-    pub fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> io::Result<()> {
+    pub(crate) fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> io::Result<()> {
         if !replace {
             match fs::renameat_with(self, from, self, to, RenameFlags::NOREPLACE) {
                 // Some network file systems lack the flag.
@@ -121,7 +121,7 @@ impl Dir {
     }
 
     /// Calls `each` for every child. The kind is `None` where it cannot be found out.
-    pub fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
+    pub(crate) fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let mut children = fs::RawDir::new(self, &mut buffer);
         while let Some(child) = children.next() {
@@ -141,7 +141,7 @@ impl Dir {
     }
 
     /// Makes the names in this folder durable, where the file system has a way to.
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         match fs::fsync(self) {
             Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
             other => Ok(other?),

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::Stat;
 
 /// Reading and writing at an offset, so that threads can share one open file.
-pub trait FileExt {
+pub(crate) trait FileExt {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
@@ -34,12 +34,12 @@ impl FileExt for File {
 }
 
 /// Whether the file is sparse. This moves the file's position.
-pub fn has_holes(file: &File, stat: &Stat) -> bool {
+pub(crate) fn has_holes(file: &File, stat: &Stat) -> bool {
     stat.allocated < stat.size && rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < stat.size)
 }
 
 /// Appends up to `most` bytes from `offset` with one call, and without zeroing the buffer first.
-pub fn append_read_at(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
+pub(crate) fn append_read_at(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
     buffer.reserve(most);
     let length = loop {
         match rustix::io::pread(file, &mut buffer.spare_capacity_mut()[..most], offset) {
@@ -54,18 +54,18 @@ pub fn append_read_at(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8
 }
 
 /// Whether the error means a bad sector, or a block that fails the file system's own checksum.
-pub fn is_bad_medium(error: &io::Error) -> bool {
+pub(crate) fn is_bad_medium(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
 }
 
 /// How many bytes behind the writer the disk is expected to be.
-pub const WRITE_LAG: u64 = 32 << 20;
+pub(crate) const WRITE_LAG: u64 = 32 << 20;
 
 /// Starts writing a range to disk, so that the final sync has little left to wait for. It also drops from the page
 /// cache what was written well before that range.
 ///
 /// It waits for nothing, so a failed write is still there for the final sync to report.
-pub fn write_behind(file: &File, offset: u64, length: u64) {
+pub(crate) fn write_behind(file: &File, offset: u64, length: u64) {
     // SAFETY: the descriptor is open. This is a hint, so its result does not matter.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, length as _, libc::SYNC_FILE_RANGE_WRITE) };
     if let Some(end) = NonZeroU64::new(offset.saturating_sub(WRITE_LAG)) {
@@ -74,18 +74,18 @@ pub fn write_behind(file: &File, offset: u64, length: u64) {
 }
 
 /// Frees the pages of a file that are on disk. Reusing them is faster than filling the cache, and evicts nothing.
-pub fn uncache(file: &File) {
+pub(crate) fn uncache(file: &File) {
     let _ = fadvise(file, 0, None, Advice::DontNeed);
 }
 
 /// Makes a network or FUSE mount ask its server about a file. Returns false if the file is known to be absent.
-pub fn refresh_file(path: &Path) -> bool {
+pub(crate) fn refresh_file(path: &Path) -> bool {
     let found = rustix::fs::statx(CWD, path, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
     !matches!(found, Err(Errno::NOENT))
 }
 
 /// Makes a mount forget its listing of a folder. sshfs does so only for a folder that is changed through it.
-pub fn refresh_folder(path: &Path) {
+pub(crate) fn refresh_folder(path: &Path) {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     let times = Timestamps { last_access: now, last_modification: now };
     let _ = rustix::fs::utimensat(CWD, path, &times, AtFlags::empty());

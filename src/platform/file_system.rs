@@ -60,7 +60,7 @@ const KERNEL: [u32; 18] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileSystem {
+pub(crate) enum FileSystem {
     /// A local file system whose inode numbers and change times can be trusted.
     Native,
     Fat,
@@ -69,7 +69,7 @@ pub enum FileSystem {
 }
 
 impl FileSystem {
-    pub fn of(file: impl AsFd) -> io::Result<Self> {
+    pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
         Ok(Self::from_magic(magic_of(file)?))
     }
 
@@ -85,7 +85,7 @@ impl FileSystem {
 }
 
 /// The kind of file system that holds `path`.
-pub fn file_system(path: &Path) -> io::Result<FileSystem> {
+pub(crate) fn file_system(path: &Path) -> io::Result<FileSystem> {
     Ok(FileSystem::from_magic(fs::statfs(path)?.f_type as u32))
 }
 
@@ -103,32 +103,32 @@ impl Dir {
     }
 
     /// Whether this file system is known to keep modes, owners, times and names as they are given.
-    pub fn keeps_attributes(&self) -> bool {
+    pub(crate) fn keeps_attributes(&self) -> bool {
         self.magic().is_some_and(|magic| FULLY_FEATURED.contains(&magic))
     }
 
     /// Whether [`Dir::sync_file_system`] can be relied on here. Elsewhere each file and folder needs its own sync.
-    pub fn has_reliable_syncfs(&self) -> bool {
+    pub(crate) fn has_reliable_syncfs(&self) -> bool {
         static REPORTS_ERRORS: LazyLock<bool> =
             LazyLock::new(|| syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()));
         *REPORTS_ERRORS && self.keeps_attributes()
     }
 
     /// Makes everything written to this folder's file system durable. See [`Dir::syncs_as_a_whole`].
-    pub fn sync_file_system(&self) -> io::Result<()> {
+    pub(crate) fn sync_file_system(&self) -> io::Result<()> {
         Ok(fs::syncfs(self)?)
     }
 
     /// A FUSE view of other disks may accept the sync of a folder and ignore it. Which disks those are cannot be known,
     /// so on FUSE this syncs them all.
-    pub fn sync_disks_beneath(&self) {
+    pub(crate) fn sync_disks_beneath(&self) {
         if self.magic() == Some(FUSE) {
             fs::sync();
         }
     }
 
     /// Whether something is mounted here. Kernels before 5.8 show only mounts of another device.
-    pub fn is_mount(&self) -> bool {
+    pub(crate) fn is_mount(&self) -> bool {
         let found = fs::statx(self, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
         if let Some(is_mount) = found.ok().and_then(is_mount_root) {
             return is_mount;
@@ -140,7 +140,7 @@ impl Dir {
     }
 
     /// Whether something is mounted on this child. From Linux 5.8, asking does not set off an automount.
-    pub fn has_mount_at(&self, name: &[u8]) -> bool {
+    pub(crate) fn has_mount_at(&self, name: &[u8]) -> bool {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
         let found = fs::statx(self, name, flags, StatxFlags::empty());
         if let Some(is_mount) = found.ok().and_then(is_mount_root) {
@@ -150,7 +150,7 @@ impl Dir {
     }
 
     /// Whether the kernel makes up what is under this child, as in `/proc`. The child need not be readable.
-    pub fn is_kernel_mount(&self, name: &[u8]) -> bool {
+    pub(crate) fn is_kernel_mount(&self, name: &[u8]) -> bool {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let Ok(child) = fs::openat(self, name, flags, Mode::empty()) else {
             return false;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{FileId, os_path};
 
 /// The mount points at or below `folder`, whose path holds no symlink. Without `/proc` there are none.
-pub fn mount_points_under(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn mount_points_under(folder: &Path) -> Vec<PathBuf> {
     let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
     let mut points = Vec::new();
     for line in table.split(|&byte| byte == b'\n') {
@@ -19,7 +19,7 @@ pub fn mount_points_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The innermost mount point at or above `path`, which holds no symlink and need not exist.
-pub fn mount_point_of(path: &Path) -> PathBuf {
+pub(crate) fn mount_point_of(path: &Path) -> PathBuf {
     let root = Path::new("/");
     let points = mount_points_under(root);
     for folder in path.ancestors() {
@@ -31,7 +31,7 @@ pub fn mount_point_of(path: &Path) -> PathBuf {
 }
 
 /// The number of the file system that holds `path`, or would hold it if it were made.
-pub fn device_of(path: &Path) -> Option<u64> {
+pub(crate) fn device_of(path: &Path) -> Option<u64> {
     let nearest = path.ancestors().find_map(|folder| folder.metadata().ok())?;
     Some(FileId::from_metadata(&nearest).device)
 }

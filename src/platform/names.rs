@@ -7,22 +7,22 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub fn os_name(name: &[u8]) -> Cow<'_, OsStr> {
+pub(crate) fn os_name(name: &[u8]) -> Cow<'_, OsStr> {
     Cow::Borrowed(OsStr::from_bytes(name))
 }
 
 /// `path` has `/` between its names.
-pub fn os_path(path: &[u8]) -> Cow<'_, Path> {
+pub(crate) fn os_path(path: &[u8]) -> Cow<'_, Path> {
     Cow::Borrowed(Path::new(OsStr::from_bytes(path)))
 }
 
 /// The reverse of [`os_path`].
-pub fn path_bytes(path: &Path) -> Cow<'_, [u8]> {
+pub(crate) fn path_bytes(path: &Path) -> Cow<'_, [u8]> {
     Cow::Borrowed(path.as_os_str().as_bytes())
 }
 
 /// Splits a relative path into its folder and its last name.
-pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
+pub(crate) fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
     match memchr::memrchr(b'/', path) {
         Some(slash) => (&path[..slash], &path[slash + 1..]),
         None => (&[], path),

@@ -20,12 +20,12 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 const FILE: OFlags = OFlags::RDWR.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Whether we are root, and the folder is someone else's.
-pub fn is_foreign(folder: &Path) -> bool {
+pub(crate) fn is_foreign(folder: &Path) -> bool {
     is_root() && rustix::fs::stat(folder).is_ok_and(|stat| stat.st_uid != 0)
 }
 
 /// Creates a file that only its owner can read. Fails if the name is taken, even by a symlink.
-pub fn create_file(path: &Path) -> io::Result<File> {
+pub(crate) fn create_file(path: &Path) -> io::Result<File> {
     let (folder, name) = open_parent(path)?;
     let flags = FILE | OFlags::CREATE | OFlags::EXCL;
     let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, Mode::from_raw_mode(PRIVATE_FILE)))?;
@@ -33,7 +33,7 @@ pub fn create_file(path: &Path) -> io::Result<File> {
 }
 
 /// Opens a file to read and write, or creates it as [`create_file`] does. It refuses a symlink.
-pub fn open_or_create_file(path: &Path) -> io::Result<File> {
+pub(crate) fn open_or_create_file(path: &Path) -> io::Result<File> {
     match open_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         opened => return opened,
@@ -51,18 +51,18 @@ fn open_file(path: &Path) -> io::Result<File> {
 }
 
 /// A file with a hidden, random name, which is removed unless it is persisted.
-pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+pub(crate) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().make_in(folder, create_file)
 }
 
 /// Creates a folder that only its owner can enter.
-pub fn create_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let (folder, name) = open_parent(path)?;
     as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(PRIVATE_FOLDER)))
 }
 
 /// Creates a folder and those above it, unless they exist.
-pub fn create_folders(path: &Path) -> io::Result<()> {
+pub(crate) fn create_folders(path: &Path) -> io::Result<()> {
     if path.as_os_str().is_empty() || path.is_dir() {
         return Ok(());
     }
@@ -77,14 +77,14 @@ pub fn create_folders(path: &Path) -> io::Result<()> {
 }
 
 /// Renames a file within `root`, following no symlink below it.
-pub fn rename_beneath(root: &Path, from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) fn rename_beneath(root: &Path, from: &Path, to: &Path) -> io::Result<()> {
     let (from_folder, from_name) = open_parent_beneath(root, from)?;
     let (to_folder, to_name) = open_parent_beneath(root, to)?;
     Ok(rustix::fs::renameat(from_folder, from_name, to_folder, to_name)?)
 }
 
 /// Removes a file within `root`, following no symlink below it.
-pub fn remove_beneath(root: &Path, path: &Path) -> io::Result<()> {
+pub(crate) fn remove_beneath(root: &Path, path: &Path) -> io::Result<()> {
     let (folder, name) = open_parent_beneath(root, path)?;
     Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?)
 }

@@ -16,27 +16,22 @@ pub(super) const PRIVATE_FILE: u32 = 0o600;
 pub(super) const PRIVATE_FOLDER: u32 = 0o700;
 
 /// Creates a file, open to read and write, with `mode` less the umask. Fails if the name is taken.
-pub fn create_file_with_mode(path: &Path, mode: u32) -> io::Result<File> {
+pub(crate) fn create_file_with_mode(path: &Path, mode: u32) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(mode).open(path)
 }
 
 /// Creates a file that only its owner can read. Fails if the name is taken.
-pub fn create_private_file(path: &Path) -> io::Result<File> {
+pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
     create_file_with_mode(path, PRIVATE_FILE)
 }
 
 /// Creates one folder, with `mode` less the umask.
-pub fn create_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> {
+pub(crate) fn create_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> {
     DirBuilder::new().mode(mode).create(path)
 }
 
-/// Creates a folder, and those above it, for their owner alone.
-pub fn create_private_folders(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path)
-}
-
 /// FAT has no modes, so a refusal there is no failure.
-pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     match rustix::fs::fchmod(file, Mode::from_raw_mode(mode)) {
         Ok(()) => Ok(()),
         Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
@@ -45,7 +40,7 @@ pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
 }
 
 /// The permission bits that new files of this process lack.
-pub fn umask() -> u32 {
+pub(crate) fn umask() -> u32 {
     // The system call can only read the mask by setting it, which would affect other threads for a moment.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     for line in status.lines() {

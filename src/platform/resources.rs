@@ -34,14 +34,14 @@ fn raise_open_file_limit() {
 }
 
 /// How many files the process may have open, once it is prepared.
-pub fn open_file_limit() -> usize {
+pub(crate) fn open_file_limit() -> usize {
     const ENOUGH: u64 = 16_384;
     static HARD_LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).maximum.unwrap_or(ENOUGH));
     ENOUGH.min(*HARD_LIMIT) as usize
 }
 
 /// Gives freed memory back to the system. Call it before a long wait.
-pub fn release_memory() {
+pub(crate) fn release_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: malloc_trim has no preconditions.
     unsafe {
@@ -49,7 +49,7 @@ pub fn release_memory() {
     };
 }
 
-pub fn cores() -> usize {
+pub(crate) fn cores() -> usize {
     // The answer is kept, because asking reads several files about control groups.
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES

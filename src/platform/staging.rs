@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-pub use super::temporary::{explain_name_error, refused_name};
+pub(crate) use super::temporary::{explain_name_error, refused_name};
 use super::{Dir, FolderCursor, Stat, partial_name, split_path};
 
 /// A private file under a temporary name. Dropping it removes it.
-pub struct Staged {
+pub(crate) struct Staged {
     pub file: File,
     pub dir: Arc<Dir>,
     /// The final name. It is `None` once a [`Publisher`] has taken over the duty to clean up.
@@ -17,7 +17,7 @@ pub struct Staged {
 }
 
 impl Staged {
-    pub fn create(dir: Arc<Dir>, name: &[u8]) -> io::Result<Self> {
+    pub(crate) fn create(dir: Arc<Dir>, name: &[u8]) -> io::Result<Self> {
         let file = dir.create_temporary(name, |temporary| dir.create_file(temporary))?;
         Ok(Self { file, dir, name: Some(name.to_vec()) })
     }
@@ -34,7 +34,7 @@ impl Drop for Staged {
 /// Gives many staged files their names for the price of one sync, where the file system allows that.
 ///
 /// Dropping it removes the files that still wait.
-pub struct Publisher {
+pub(crate) struct Publisher {
     folders: FolderCursor,
     waiting: Vec<WaitingFile>,
     /// By device: a folder on each file system that was written to, and that one sync covers.
@@ -49,16 +49,16 @@ struct WaitingFile {
 }
 
 impl Publisher {
-    pub fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: Arc<Dir>) -> Self {
         Self { folders: FolderCursor::new(root), waiting: Vec::new(), file_systems: HashMap::new() }
     }
 
-    pub fn waiting(&self) -> usize {
+    pub(crate) fn waiting(&self) -> usize {
         self.waiting.len()
     }
 
     /// Queues a finished file, whose final `path` is relative to the root.
-    pub fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
+    pub(crate) fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
         if staged.dir.has_reliable_syncfs() {
             let device = Stat::of(&staged.file)?.device;
             self.file_systems.entry(device).or_insert_with(|| staged.dir.clone());
@@ -73,7 +73,7 @@ impl Publisher {
     /// Syncs the waiting files, renames them, and tells `done` how each fared.
     ///
     /// The new names are durable only after a call of [`Publisher::sync`].
-    pub fn publish(&mut self, mut done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
+    pub(crate) fn publish(&mut self, mut done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
@@ -118,7 +118,7 @@ impl Publisher {
         Ok(())
     }
 
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         for dir in self.file_systems.values() {
             dir.sync_file_system()?;
         }

@@ -3,25 +3,25 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Text that stays the same for as long as this system is installed.
-pub fn machine_id() -> Option<String> {
+pub(crate) fn machine_id() -> Option<String> {
     std::fs::read_to_string("/etc/machine-id").ok()
 }
 
 /// Text that is new at each boot.
-pub fn boot_id() -> Option<String> {
+pub(crate) fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-pub fn user_id() -> u32 {
+pub(crate) fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-pub fn group_id() -> u32 {
+pub(crate) fn group_id() -> u32 {
     rustix::process::getegid().as_raw()
 }
 
@@ -30,7 +30,7 @@ pub fn is_root() -> bool {
 }
 
 /// Where systemd 258 looks for the credentials of a user's units.
-pub fn user_credential_store() -> Option<PathBuf> {
+pub(crate) fn user_credential_store() -> Option<PathBuf> {
     let config = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
         Some(folder) if folder.is_absolute() => folder,
         _ => std::env::home_dir()?.join(".config"),
@@ -45,7 +45,7 @@ pub fn since_boot() -> Duration {
 }
 
 /// Random bytes that are fit for keys.
-pub fn random<const N: usize>() -> [u8; N] {
+pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
     bytes

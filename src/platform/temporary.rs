@@ -12,14 +12,14 @@ const PARTIAL_SUFFIX: &[u8] = b".partial";
 const DELETION_SUFFIX: &[u8] = b".removing";
 
 /// The name of a file that is being written. Every attempt uses the same, and so clears what a killed one left.
-pub fn partial_name(name: &[u8]) -> Vec<u8> {
+pub(crate) fn partial_name(name: &[u8]) -> Vec<u8> {
     derived_name(name, PARTIAL_SUFFIX)
 }
 
 /// The name that a file gets before its last check and its deletion. What a crash leaves under it is the user's data.
 ///
 /// It follows from the file's own name, so the pointer beside it tells the next run what the file was called.
-pub fn deletion_name(name: &[u8]) -> Vec<u8> {
+pub(crate) fn deletion_name(name: &[u8]) -> Vec<u8> {
     derived_name(name, DELETION_SUFFIX)
 }
 
@@ -29,17 +29,17 @@ fn derived_name(name: &[u8], suffix: &[u8]) -> Vec<u8> {
 }
 
 /// Whether this is a name from [`partial_name`]. Such a file is never the user's data.
-pub fn is_partial_name(name: &[u8]) -> bool {
+pub(crate) fn is_partial_name(name: &[u8]) -> bool {
     is_derived_name(name, PARTIAL_SUFFIX)
 }
 
 /// Whether this is a name from [`deletion_name`].
-pub fn is_deletion_name(name: &[u8]) -> bool {
+pub(crate) fn is_deletion_name(name: &[u8]) -> bool {
     is_derived_name(name, DELETION_SUFFIX)
 }
 
 /// Whether this is a name of either kind.
-pub fn is_temporary_name(name: &[u8]) -> bool {
+pub(crate) fn is_temporary_name(name: &[u8]) -> bool {
     is_partial_name(name) || is_deletion_name(name)
 }
 
@@ -50,7 +50,7 @@ fn is_derived_name(name: &[u8], suffix: &[u8]) -> bool {
 
 impl Dir {
     /// Calls `create` with the temporary name for `name`. If that name is taken, it is cleared for a second call.
-    pub fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
+    pub(crate) fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
         let temporary = partial_name(name);
         match create(&temporary) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -62,7 +62,7 @@ impl Dir {
     }
 
     /// Gives `name` to the file that has the temporary name for it. After a failure, that file is removed.
-    pub fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
+    pub(crate) fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
         let temporary = partial_name(name);
         let Err(error) = self.rename(&temporary, name, replace) else {
             return Ok(());
@@ -78,13 +78,13 @@ impl Dir {
 /// Rewords the error of making a new name in a folder that exists, if it means that the name was refused.
 ///
 /// For example, exFAT answers "no such file" to a name with a colon.
-pub fn explain_name_error(error: io::Error) -> io::Error {
+pub(crate) fn explain_name_error(error: io::Error) -> io::Error {
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
         _ => error,
     }
 }
 
-pub fn refused_name() -> io::Error {
+pub(crate) fn refused_name() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidFilename, "the file system does not accept its name")
 }

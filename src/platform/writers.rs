@@ -23,7 +23,7 @@ const F_SETSIG: i32 = 10;
 
 /// What came of asking for a read lease. A lease lasts until the file is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReadLease {
+pub(crate) enum ReadLease {
     /// No program has the file open for writing.
     Held,
     /// No program has it open for writing through this FUSE mount.
@@ -39,7 +39,7 @@ pub enum ReadLease {
 
 impl ReadLease {
     /// `owner` is the user who owns the file.
-    pub fn take(file: &File, owner: u32) -> io::Result<Self> {
+    pub(crate) fn take(file: &File, owner: u32) -> io::Result<Self> {
         let is_fuse = is_fuse(file)?;
         let kind = FileSystem::of(file)?;
         // A network file system answers "busy" whenever its server has not delegated the file.
@@ -57,7 +57,7 @@ impl ReadLease {
     }
 
     /// Whether a program has since tried to open the file for writing, and is waiting for us to close it.
-    pub fn is_broken(self, file: &File) -> bool {
+    pub(crate) fn is_broken(self, file: &File) -> bool {
         let is_held = matches!(self, Self::Held | Self::HeldOnThisMount);
         // SAFETY: the descriptor is open.
         is_held && unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) } != libc::F_RDLCK
@@ -96,14 +96,14 @@ fn sees_every_process() -> bool {
 /// A file has another device and path through each FUSE view of it. So a file matches if it has the size of an open
 /// file, together with either its name or its inode number.
 #[derive(Default)]
-pub struct Writers {
+pub(crate) struct Writers {
     names: HashSet<Vec<u8>>,
     names_and_sizes: HashSet<(Vec<u8>, u64)>,
     inodes_and_sizes: HashSet<(u64, u64)>,
 }
 
 impl Writers {
-    pub fn find() -> Self {
+    pub(crate) fn find() -> Self {
         let mut writers = Self::default();
         // A program that has ended, or that we may not look into, adds nothing.
         for id in all_process_ids() {
@@ -149,13 +149,13 @@ impl Writers {
         }
     }
 
-    pub fn has_file(&self, name: &[u8], stat: &Stat) -> bool {
+    pub(crate) fn has_file(&self, name: &[u8], stat: &Stat) -> bool {
         self.inodes_and_sizes.contains(&(stat.inode, stat.size))
             || self.names_and_sizes.contains(&(name.to_vec(), stat.size))
     }
 
     /// The name alone is evidence only if it is so odd that no other file has it.
-    pub fn has_name(&self, name: &[u8]) -> bool {
+    pub(crate) fn has_name(&self, name: &[u8]) -> bool {
         self.names.contains(name)
     }
 }

@@ -44,7 +44,7 @@ pub fn xattrs_of(file: &File) -> io::Result<Vec<Xattr>> {
 
 impl Dir {
     /// The extended attributes of a child, sorted by name.
-    pub fn xattrs_of(&self, name: &[u8]) -> io::Result<Vec<Xattr>> {
+    pub(crate) fn xattrs_of(&self, name: &[u8]) -> io::Result<Vec<Xattr>> {
         let path = self.path_to(name);
         read_all(|buffer| fs::llistxattr(&path, buffer), |name, buffer| fs::lgetxattr(&path, name, buffer))
     }

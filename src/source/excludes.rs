@@ -15,7 +15,7 @@ const DEFAULT_FOLDERS: [&str; 3] = ["@eaDir", "eaDir", "SynoResource"];
 const DEFAULT_FILES: [&str; 3] = ["autorun.ini", "thumbs.db", ".ds_store"];
 
 #[derive(Debug, thiserror::Error)]
-pub enum ExcludeError {
+pub(crate) enum ExcludeError {
     #[error("\"{0}\" has a `..`; give a path inside the source")]
     LeavesSource(String),
     #[error("\"{0}\" is the source itself")]
@@ -27,7 +27,7 @@ pub enum ExcludeError {
 }
 
 /// What a job's manifest says about exclusion.
-pub struct Rules<'a> {
+pub(crate) struct Rules<'a> {
     pub patterns: &'a [String],
     /// The absolute paths by which a pattern may name the source.
     pub source_paths: &'a [PathBuf],
@@ -38,7 +38,7 @@ pub struct Rules<'a> {
 
 /// The rules, compiled.
 #[derive(Clone, Debug)]
-pub struct Excludes {
+pub(crate) struct Excludes {
     as_typed: Gitignore,
     /// The same patterns with their accents composed.
     composed: Gitignore,
@@ -57,7 +57,7 @@ pub(super) enum Exclusion {
 }
 
 impl Excludes {
-    pub fn new(rules: &Rules<'_>) -> Result<Self, ExcludeError> {
+    pub(crate) fn new(rules: &Rules<'_>) -> Result<Self, ExcludeError> {
         let mut lines = Vec::new();
         for pattern in rules.patterns {
             lines.extend(gitignore_lines(pattern, rules)?);
@@ -73,7 +73,7 @@ impl Excludes {
     }
 
     /// Whether this entry is excluded, whatever holds for the folders above it.
-    pub fn excludes(&self, relative: &Path, is_folder: bool) -> bool {
+    pub(crate) fn excludes(&self, relative: &Path, is_folder: bool) -> bool {
         self.excludes_bytes(&platform::path_bytes(relative), is_folder)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// Raise this whenever the choice of samples or their checksum changes.
-pub const FINGERPRINT_VERSION: u8 = 1;
+pub(crate) const FINGERPRINT_VERSION: u8 = 1;
 const SAMPLE_SIZE: u64 = 256 * 1024;
 /// A file gets one sample for each stretch of this length.
 const BYTES_PER_SAMPLE: u64 = 1 << 30;
@@ -13,7 +13,7 @@ const MIN_SAMPLES: u64 = 4;
 const MAX_SAMPLES: u64 = 64;
 
 /// Whether a file is big enough to be sampled. A smaller one is read whole, and compared by its content hash.
-pub fn is_sampled(size: u64) -> bool {
+pub(crate) fn is_sampled(size: u64) -> bool {
     size > MIN_SAMPLES * SAMPLE_SIZE
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Fingerprinter {
 
 impl Fingerprinter {
     /// Spreads the samples evenly from the head of the file to its tail. Returns `None` for a file that is too small.
-    pub fn new(size: u64) -> Option<Self> {
+    pub(crate) fn new(size: u64) -> Option<Self> {
         if !is_sampled(size) {
             return None;
         }
@@ -41,12 +41,12 @@ impl Fingerprinter {
         Some(Self { samples, checksum })
     }
 
-    pub fn samples(&self) -> &[Range<u64>] {
+    pub(crate) fn samples(&self) -> &[Range<u64>] {
         &self.samples
     }
 
     /// Takes in those parts of `piece`, which starts at `offset` in the file, that lie in a sample.
-    pub fn update(&mut self, offset: u64, piece: &[u8]) {
+    pub(crate) fn update(&mut self, offset: u64, piece: &[u8]) {
         for sample in &self.samples {
             let start = sample.start.max(offset);
             let end = sample.end.min(offset + piece.len() as u64);
@@ -56,7 +56,7 @@ impl Fingerprinter {
         }
     }
 
-    pub fn finish(&self) -> u128 {
+    pub(crate) fn finish(&self) -> u128 {
         self.checksum.digest128()
     }
 }

@@ -9,7 +9,7 @@ use crate::platform::Dir;
 
 /// A failure of the source as a whole. A scan reports the failure of one entry as that entry.
 #[derive(Debug, thiserror::Error)]
-pub enum SourceError {
+pub(crate) enum SourceError {
     #[error("cannot open the source {}", path.display())]
     CannotOpen { path: PathBuf, source: io::Error },
     #[error("cannot list the source {}", path.display())]
@@ -24,7 +24,7 @@ pub enum SourceError {
 
 /// A folder to archive, and what to leave out of it.
 #[derive(Clone)]
-pub struct Source {
+pub(crate) struct Source {
     pub(super) path: PathBuf,
     pub excludes: Excludes,
     /// The manifest's repositories and its state folder.
@@ -32,7 +32,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(path: &Path, excludes: &Excludes, own_folders: &[PathBuf]) -> Result<Self, SourceError> {
+    pub(crate) fn new(path: &Path, excludes: &Excludes, own_folders: &[PathBuf]) -> Result<Self, SourceError> {
         let source = Self { path: path.to_owned(), excludes: excludes.clone(), own_folders: own_folders.to_vec() };
         source.open()?;
         let real_path = path.canonicalize().map_err(SourceError::CannotResolve)?;
@@ -46,7 +46,7 @@ impl Source {
         Ok(source)
     }
 
-    pub fn open(&self) -> Result<Dir, SourceError> {
+    pub(crate) fn open(&self) -> Result<Dir, SourceError> {
         Dir::open(&self.path).map_err(|source| SourceError::CannotOpen { path: self.path.clone(), source })
     }
 

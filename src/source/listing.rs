@@ -55,7 +55,7 @@ impl ListedChild {
         Self { role: Some(Box::new(role)), ..Self::file(name) }
     }
 
-    pub fn stored_name(&self) -> &[u8] {
+    pub(crate) fn stored_name(&self) -> &[u8] {
         match &self.stand_in {
             Some(stand_in) => stand_in.0.as_bytes(),
             None => &self.name,

@@ -14,8 +14,8 @@ pub(crate) mod scan;
 pub(crate) mod secrets;
 pub(crate) mod verdict;
 
-pub use excludes::{ExcludeError, Excludes, Rules};
-pub use folder::{Source, SourceError};
+pub(crate) use excludes::{Excludes, Rules};
+pub(crate) use folder::{Source, SourceError};
 
 pub(crate) fn is_pointer_name(name: &[u8]) -> bool {
     crate::format::pointer::target_name(name).is_some()

@@ -39,7 +39,7 @@ struct SampleFile {
 }
 
 impl OwnFolders {
-    pub fn new(paths: &[PathBuf]) -> Self {
+    pub(crate) fn new(paths: &[PathBuf]) -> Self {
         let mut ids = Vec::new();
         for path in paths {
             if let Ok(stat) = Dir::open(path).and_then(Stat::of) {
@@ -49,12 +49,12 @@ impl OwnFolders {
         Self { paths: paths.to_vec(), ids, samples: OnceLock::new() }
     }
 
-    pub fn contains(&self, folder: FileId) -> bool {
+    pub(crate) fn contains(&self, folder: FileId) -> bool {
         self.ids.contains(&folder)
     }
 
     /// Whether `dir` is a mounted view of one of the folders. It writes a file there, which only a view shows.
-    pub fn is_mounted_at(&self, dir: &Dir) -> bool {
+    pub(crate) fn is_mounted_at(&self, dir: &Dir) -> bool {
         let probe = platform::partial_name(&platform::random::<16>());
         for path in &self.paths {
             let Ok(own) = Dir::open(path) else { continue };
@@ -69,7 +69,7 @@ impl OwnFolders {
 
     /// Guesses what [`Self::is_mounted_at`] would say, without a write. A view shows the folder's own change time,
     /// and a copy has a later one. A file system's snapshot passes too, so no stored snapshot may depend on this.
-    pub fn seems_mounted_at(&self, folder: &Stat) -> bool {
+    pub(crate) fn seems_mounted_at(&self, folder: &Stat) -> bool {
         for path in &self.paths {
             if let Ok(own) = Dir::open(path).and_then(Stat::of)
                 && own.ctime == folder.ctime
@@ -82,7 +82,7 @@ impl OwnFolders {
     }
 
     /// Whether `dir` may be a view of some folder inside them, such as `chunks`. A copy of that folder passes too.
-    pub fn subfolder_may_be_mounted_at(&self, dir: &Dir) -> bool {
+    pub(crate) fn subfolder_may_be_mounted_at(&self, dir: &Dir) -> bool {
         let samples = self.samples.get_or_init(|| self.collect_samples());
         samples.iter().any(|sample| sample.is_in(dir))
     }

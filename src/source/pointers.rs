@@ -12,7 +12,7 @@ use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, 
 
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PointerFile {
+pub(crate) struct PointerFile {
     /// The end of its name, in the letter case that it has on disk.
     suffix: [u8; pointer::SUFFIX.len()],
     pub content: ContentHash,
@@ -24,12 +24,12 @@ pub struct PointerFile {
 
 impl PointerFile {
     /// Whether a file of this name can have a pointer. Arius fails on a name that has the suffix twice.
-    pub fn can_stand_for(name: &[u8]) -> bool {
+    pub(crate) fn can_stand_for(name: &[u8]) -> bool {
         !matches!(name, b"" | b"." | b"..") && pointer::target_name(name).is_none()
     }
 
     /// Returns `None` for anything but a readable, valid pointer. Callers neither rely on nor replace such a file.
-    pub fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
+    pub(crate) fn read(dir: &Dir, name: &[u8]) -> Option<Self> {
         match Self::try_read(dir, name) {
             Ok(pointer) => Some(pointer),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -40,7 +40,7 @@ impl PointerFile {
         }
     }
 
-    pub fn try_read(dir: &Dir, name: &[u8]) -> io::Result<Self> {
+    pub(crate) fn try_read(dir: &Dir, name: &[u8]) -> io::Result<Self> {
         let invalid = || io::Error::new(io::ErrorKind::InvalidData, "it is damaged");
         let stat = dir.stat(name)?;
         if stat.kind != Kind::File || stat.size > pointer::LIMIT {
@@ -54,12 +54,12 @@ impl PointerFile {
     }
 
     /// A pointer has its file's permissions, and its owner can always read it.
-    pub fn mode_for(file_mode: u32) -> u32 {
+    pub(crate) fn mode_for(file_mode: u32) -> u32 {
         (file_mode & 0o777) | 0o400
     }
 
     /// The name or path of a file's pointer. A pointer that exists keeps the letter case of its suffix.
-    pub fn name_for(file: &[u8], existing: Option<&Self>) -> Vec<u8> {
+    pub(crate) fn name_for(file: &[u8], existing: Option<&Self>) -> Vec<u8> {
         let suffix = match existing {
             Some(existing) => &existing.suffix,
             None => pointer::SUFFIX,
@@ -69,25 +69,25 @@ impl PointerFile {
 }
 
 /// Writes pointers under temporary names, and then publishes many together.
-pub struct PointerWriter {
+pub(crate) struct PointerWriter {
     folders: FolderCursor,
     publisher: Publisher,
 }
 
 impl PointerWriter {
-    pub fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: Arc<Dir>) -> Self {
         Self { folders: FolderCursor::new(root.clone()), publisher: Publisher::new(root) }
     }
 
     /// Only a pointer is ever replaced: any other file under that name makes `publish` report a failure.
-    pub fn stage(&mut self, path: Vec<u8>, content: ContentHash, attributes: &Attributes) -> io::Result<()> {
+    pub(crate) fn stage(&mut self, path: Vec<u8>, content: ContentHash, attributes: &Attributes) -> io::Result<()> {
         let (dir, name) = self.folders.parent_of(&path)?;
         let existing = PointerFile::read(&dir, name).map(|pointer| pointer.content);
         self.stage_over(path, existing, content, attributes)
     }
 
     /// Replaces only a pointer to `old_content`. Where names ignore case, any other may be that of another file.
-    pub fn stage_over(
+    pub(crate) fn stage_over(
         &mut self,
         path: Vec<u8>,
         old_content: Option<ContentHash>,
@@ -113,7 +113,7 @@ impl PointerWriter {
     }
 
     /// Tells `done` how each pointer fared. Those that succeeded are durable once this has returned `Ok`.
-    pub fn publish(&mut self, done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
+    pub(crate) fn publish(&mut self, done: impl FnMut(&[u8], io::Result<()>)) -> io::Result<()> {
         if self.publisher.waiting() == 0 {
             return Ok(());
         }

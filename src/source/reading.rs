@@ -9,7 +9,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::fingerprint::Fingerprinter;
-pub use super::fingerprint::{FINGERPRINT_VERSION, is_sampled};
+pub(crate) use super::fingerprint::{FINGERPRINT_VERSION, is_sampled};
 use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Counter, Monitor};
@@ -26,7 +26,7 @@ thread_local! {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ReadError {
+pub(crate) enum ReadError {
     /// This one file cannot be read. The run can go on without it.
     #[error("{0}")]
     Unreadable(io::Error),
@@ -36,21 +36,21 @@ pub enum ReadError {
 
 /// What to retain from hashing a file, in case its content turns out to be new.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Retain {
+pub(crate) enum Retain {
     Nothing,
     Bytes,
     /// A checksum, with which [`SourceFile::reread`] proves that a second read gave the same bytes.
     Checksum,
 }
 
-pub enum Retained {
+pub(crate) enum Retained {
     Nothing,
     /// The pieces have one size, so that the allocator can reuse them exactly.
     Bytes(Vec<Bytes>),
     Checksum(u128),
 }
 
-pub struct Hashed {
+pub(crate) struct Hashed {
     pub content: ContentHash,
     /// Zero for a file that is too small to be sampled.
     pub fingerprint: u128,
@@ -58,7 +58,7 @@ pub struct Hashed {
 }
 
 /// An open regular file in the source.
-pub struct SourceFile<'a> {
+pub(crate) struct SourceFile<'a> {
     pub file: File,
     /// Taken before any byte was read.
     pub stat: Stat,
@@ -70,7 +70,7 @@ pub struct SourceFile<'a> {
 }
 
 impl<'a> SourceFile<'a> {
-    pub fn open(dir: &Dir, name: &[u8], stat: Stat, monitor: &'a Monitor) -> Result<Self, ReadError> {
+    pub(crate) fn open(dir: &Dir, name: &[u8], stat: Stat, monitor: &'a Monitor) -> Result<Self, ReadError> {
         if stat.kind != Kind::File {
             return Err(ReadError::Unreadable(io::Error::other("it is no longer a regular file")));
         }
@@ -80,7 +80,7 @@ impl<'a> SourceFile<'a> {
     }
 
     /// Whether this is still the file that `stat` described, with no sign of a write.
-    pub fn is_unchanged(&self) -> Result<bool, ReadError> {
+    pub(crate) fn is_unchanged(&self) -> Result<bool, ReadError> {
         let now = Stat::of(&self.file).map_err(ReadError::Unreadable)?;
         Ok(now.same_signals(&self.stat))
     }
@@ -88,7 +88,7 @@ impl<'a> SourceFile<'a> {
     /// Hashes the whole file, and tells `progress` the length of each piece.
     ///
     /// Returns `None` if the file does not have the expected length.
-    pub fn hash(
+    pub(crate) fn hash(
         &self,
         hasher: &Hasher,
         retain: Retain,
@@ -142,7 +142,7 @@ impl<'a> SourceFile<'a> {
     }
 
     /// Finds the file's true length by reading it.
-    pub fn measure(&self) -> Result<u64, ReadError> {
+    pub(crate) fn measure(&self) -> Result<u64, ReadError> {
         let mut buffer = Vec::new();
         let mut total = 0;
         loop {
@@ -159,7 +159,7 @@ impl<'a> SourceFile<'a> {
     }
 
     /// Reads the file again into `sink`, and says whether it gave the bytes that have `checksum`.
-    pub fn reread<E: From<ReadError>>(
+    pub(crate) fn reread<E: From<ReadError>>(
         &self,
         checksum: u128,
         mut sink: impl FnMut(Bytes) -> Result<(), E>,
@@ -180,7 +180,7 @@ impl<'a> SourceFile<'a> {
     }
 
     /// Reads only the samples. Returns `None` if the file is shorter than it was, or too small to be sampled.
-    pub fn fingerprint(&self) -> Result<Option<u128>, ReadError> {
+    pub(crate) fn fingerprint(&self) -> Result<Option<u128>, ReadError> {
         let Some(mut fingerprinter) = Fingerprinter::new(self.stat.size) else {
             return Ok(None);
         };

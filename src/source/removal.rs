@@ -17,7 +17,7 @@ use std::time::Duration;
 use strum::IntoStaticStr;
 
 use super::reading::{ReadError, Retain, SourceFile};
-pub use super::recovery::RemovalRecovery;
+pub(crate) use super::recovery::RemovalRecovery;
 use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Monitor, printable};
@@ -25,12 +25,12 @@ use crate::platform::writers::{ReadLease, Writers};
 use crate::platform::{Dir, FileSystem, Stat, deletion_name};
 
 /// Where nothing can tell whether a program has a file open, the only evidence is that it has not changed for long.
-pub const QUIET_WITHOUT_PROOF: Duration = Duration::from_hours(24);
+pub(crate) const QUIET_WITHOUT_PROOF: Duration = Duration::from_hours(24);
 
 /// Why a file stays on disk under `remove-local`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum KeptBecause {
+pub(crate) enum KeptBecause {
     TooRecent,
     InUse,
     Changed,
@@ -42,7 +42,7 @@ pub enum KeptBecause {
 
 /// Why one file was not removed.
 #[derive(Debug)]
-pub enum Refusal {
+pub(crate) enum Refusal {
     Kept(KeptBecause),
     Failed(io::Error),
 }
@@ -54,7 +54,7 @@ impl From<io::Error> for Refusal {
 }
 
 /// A file whose pointer and chunk are durable.
-pub struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     pub dir: Arc<Dir>,
     pub name: &'a [u8],
     /// The file as the snapshot has it.
@@ -68,7 +68,7 @@ pub struct Candidate<'a> {
 /// Removes a few files together, so that they share each search for writers. Links to one file should be adjacent.
 ///
 /// Returns one outcome for each candidate, in order. A stop is noticed only before any file has been renamed.
-pub fn remove<'a>(
+pub(crate) fn remove<'a>(
     candidates: Vec<Result<Candidate<'a>, Refusal>>,
     hasher: &Hasher,
     monitor: &'a Monitor,

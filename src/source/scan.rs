@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-pub use super::Source;
+pub(crate) use super::Source;
 use super::excludes::Exclusion;
 use super::listing::{self, ListedChild, PointerRole};
 use super::own_folders::{OwnFolders, is_repository_or_state};
@@ -16,7 +16,7 @@ use crate::format::unicode::{composed_text, decomposed_text};
 use crate::platform::{self, Attributes, Dir, FileSystem, Kind, Stat};
 
 /// Where in the source an entry is.
-pub struct EntryLocation {
+pub(crate) struct EntryLocation {
     /// For a lone pointer, this is the path of the file that it stands for.
     pub path: TreePathBuf,
     pub key: PathKey,
@@ -28,13 +28,13 @@ pub struct EntryLocation {
 }
 
 impl EntryLocation {
-    pub fn name(&self) -> &[u8] {
+    pub(crate) fn name(&self) -> &[u8] {
         self.path.file_name()
     }
 }
 
 /// What a scan finds at one path.
-pub enum ScanEntry {
+pub(crate) enum ScanEntry {
     Folder {
         record: Box<Record>,
         is_mount: bool,
@@ -52,7 +52,7 @@ pub enum ScanEntry {
 }
 
 /// What an entry that is no folder has to do with pointers.
-pub enum Leaf {
+pub(crate) enum Leaf {
     Plain,
     WithPointer(Box<PointerFile>),
     /// The unreadable pointer of a [`ScanEntry::LoneBadPointer`], under its own name.
@@ -65,7 +65,7 @@ impl Source {
     /// Starts a scan. With `recovery`, files that a killed removal had renamed get their names back on the way.
     ///
     /// Without it, as on a dry run, the scan writes nothing anywhere.
-    pub fn scan(&self, recovery: Option<RemovalRecovery>) -> Result<Scan, SourceError> {
+    pub(crate) fn scan(&self, recovery: Option<RemovalRecovery>) -> Result<Scan, SourceError> {
         tracing::debug!(source = %self.path.display(), "scanning");
         let mut scan = Scan {
             excludes: self.excludes.clone(),
@@ -89,7 +89,7 @@ impl Source {
 }
 
 /// A depth-first walk of a source, starting with the source itself.
-pub struct Scan {
+pub(crate) struct Scan {
     excludes: Excludes,
     own_folders: OwnFolders,
     recovery: Option<RemovalRecovery>,

@@ -16,7 +16,7 @@ use crate::store::Secret;
 const MAX_SEARCHED_SIZE: u64 = 16 << 10;
 
 /// The manifest's secrets, and the files that it reads them from.
-pub struct Secrets {
+pub(crate) struct Secrets {
     files: Vec<OwnFile>,
     values: Vec<Secret>,
     hasher: Hasher,
@@ -31,7 +31,7 @@ struct OwnFile {
 
 impl Secrets {
     /// Paths that are not files are passed over.
-    pub fn new(paths: &[PathBuf], values: Vec<Secret>, hasher: &Hasher) -> Self {
+    pub(crate) fn new(paths: &[PathBuf], values: Vec<Secret>, hasher: &Hasher) -> Self {
         let mut files = Vec::new();
         for path in paths {
             if let Ok(metadata) = path.metadata()
@@ -46,7 +46,7 @@ impl Secrets {
     /// Whether this is one of the files or a copy of one, or has a secret or a recovery key on a line of its own.
     ///
     /// Whatever cannot be read counts as a secret, since a wrong "no" would have the file deleted.
-    pub fn is_in_file(&self, dir: &Dir, name: &[u8], size: u64, content: ContentHash) -> bool {
+    pub(crate) fn is_in_file(&self, dir: &Dir, name: &[u8], size: u64, content: ContentHash) -> bool {
         if self.may_be_copy_of_own_file(size, content) {
             return true;
         }

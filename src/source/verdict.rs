@@ -17,7 +17,7 @@ const COARSE_TICK_NANOS: i128 = 2_020_000_000;
 /// Why a file's cached hash was reused, or why the file was hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Verdict {
+pub(crate) enum Verdict {
     SignalsMatch,
     FingerprintMatches,
     FastHashOff,
@@ -34,11 +34,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn reuses(self) -> bool {
+    pub(crate) fn reuses(self) -> bool {
         matches!(self, Self::SignalsMatch | Self::FingerprintMatches)
     }
 
-    pub fn describe(self) -> &'static str {
+    pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::SignalsMatch => "reused (ctime and inode match)",
             Self::FingerprintMatches => "reused (size and fingerprint match)",
@@ -59,7 +59,7 @@ impl Verdict {
 
 /// How far a run may rely on the hash cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheTrust {
+pub(crate) enum CacheTrust {
     None,
     /// Unchanged signals are trusted, and a fingerprint is not. A watcher's run without fast-hash uses this.
     Signals,
@@ -69,7 +69,7 @@ pub enum CacheTrust {
 
 /// When a run reuses a cached hash.
 #[derive(Clone, Copy, Debug)]
-pub struct ReusePolicy {
+pub(crate) struct ReusePolicy {
     pub cache_trust: CacheTrust,
     pub rehash_after: Duration,
     /// In seconds since 1970.
@@ -80,7 +80,7 @@ impl ReusePolicy {
     /// `native` says that the file system's inode numbers and change times can be trusted.
     ///
     /// The verdict `FingerprintMatches` is provisional: the caller must still compare the fingerprint.
-    pub fn judge(&self, key: &PathKey, stat: &Stat, native: bool, row: Option<&CacheRow>) -> Verdict {
+    pub(crate) fn judge(&self, key: &PathKey, stat: &Stat, native: bool, row: Option<&CacheRow>) -> Verdict {
         if self.cache_trust == CacheTrust::None {
             return Verdict::FastHashOff;
         }
@@ -147,7 +147,7 @@ fn has_unexplained_ctime(now: &Stat, before: &Stat) -> bool {
 }
 
 /// Whether a write just after `read_at` could leave the file with the times that it already has.
-pub fn is_racy(stat: &Stat, native: bool, read_at: FileTime) -> bool {
+pub(crate) fn is_racy(stat: &Stat, native: bool, read_at: FileTime) -> bool {
     let has_fine_times = native && stat.ctime.nanos != 0;
     let tick = if has_fine_times { FINE_TICK_NANOS } else { COARSE_TICK_NANOS };
     let is_within_tick = |time: FileTime| (time.as_nanos() - read_at.as_nanos()).abs() < tick;

@@ -31,7 +31,7 @@ pub(super) struct DecryptingReader<R, D> {
 }
 
 impl<R, D> DecryptingReader<R, D> {
-    pub fn new(body: R, decryptor: D) -> Self {
+    pub(crate) fn new(body: R, decryptor: D) -> Self {
         Self { body, decryptor, plain: Vec::new(), consumed: 0, state: ReaderState::Reading }
     }
 }

@@ -23,23 +23,23 @@ pub struct TreePath([u8]);
 pub struct TreePathBuf(Vec<u8>);
 
 impl TreePath {
-    pub const ROOT: &Self = Self::new(b"");
+    pub(crate) const ROOT: &Self = Self::new(b"");
 
-    pub const fn new(bytes: &[u8]) -> &Self {
+    pub(crate) const fn new(bytes: &[u8]) -> &Self {
         // SAFETY: `TreePath` is a transparent wrapper of `[u8]`.
         unsafe { &*(std::ptr::from_ref(bytes) as *const Self) }
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
-    pub fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.0.is_empty()
     }
 
     /// The folder that this path is in. The root has none.
-    pub fn parent(&self) -> Option<&Self> {
+    pub(crate) fn parent(&self) -> Option<&Self> {
         if self.is_root() {
             return None;
         }
@@ -48,22 +48,22 @@ impl TreePath {
     }
 
     /// The last name, which is empty for the root.
-    pub fn file_name(&self) -> &[u8] {
+    pub(crate) fn file_name(&self) -> &[u8] {
         let (_, name) = split_path(&self.0);
         name
     }
 
     /// The names, from the top down. The root has none.
-    pub fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+    pub(crate) fn components(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
     }
 
     /// This path, and then each folder above it, ending with the root.
-    pub fn ancestors(&self) -> impl Iterator<Item = &Self> {
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |path| path.parent())
     }
 
-    pub fn join(&self, name: &[u8]) -> TreePathBuf {
+    pub(crate) fn join(&self, name: &[u8]) -> TreePathBuf {
         let mut path = TreePathBuf(Vec::with_capacity(self.0.len() + 1 + name.len()));
         path.0.extend_from_slice(&self.0);
         path.push(name);
@@ -71,12 +71,12 @@ impl TreePath {
     }
 
     /// The path of a sibling.
-    pub fn with_file_name(&self, name: &[u8]) -> TreePathBuf {
+    pub(crate) fn with_file_name(&self, name: &[u8]) -> TreePathBuf {
         self.parent().unwrap_or(Self::ROOT).join(name)
     }
 
     /// Whether this path is `folder` or lies under it. Only whole names match.
-    pub fn starts_with(&self, folder: &Self) -> bool {
+    pub(crate) fn starts_with(&self, folder: &Self) -> bool {
         if folder.is_root() {
             return true;
         }
@@ -84,13 +84,13 @@ impl TreePath {
     }
 
     /// The path as text that is safe to show on a terminal.
-    pub fn display(&self) -> String {
+    pub(crate) fn display(&self) -> String {
         printable(&self.0)
     }
 }
 
 impl TreePathBuf {
-    pub fn push(&mut self, name: &[u8]) {
+    pub(crate) fn push(&mut self, name: &[u8]) {
         if !self.0.is_empty() {
             self.0.push(b'/');
         }
@@ -98,11 +98,11 @@ impl TreePathBuf {
     }
 
     /// Goes back to the ancestor that is `length` bytes long.
-    pub fn truncate(&mut self, length: usize) {
+    pub(crate) fn truncate(&mut self, length: usize) {
         self.0.truncate(length);
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.0
     }
 }

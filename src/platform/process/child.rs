@@ -18,7 +18,7 @@ const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
-pub enum WaitError {
+pub(crate) enum WaitError {
     /// The child was ended, because the caller would wait no longer.
     #[error(transparent)]
     Stopped(#[from] Stopped),
@@ -27,7 +27,7 @@ pub enum WaitError {
 }
 
 /// Call before spawning a child for [`wait_or_end`].
-pub fn prepare_child(command: &mut Command) -> &mut Command {
+pub(crate) fn prepare_child(command: &mut Command) -> &mut Command {
     command.env(family::MARKER, std::process::id().to_string());
     // The kernel stops a process that reads the terminal from outside its foreground group.
     if terminal().is_none() {
@@ -37,7 +37,7 @@ pub fn prepare_child(command: &mut Command) -> &mut Command {
 }
 
 /// Waits for `child` while `go_on` allows, then ends it and all that it started.
-pub fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus, WaitError> {
+pub(crate) fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus, WaitError> {
     let mut family = Family::of(&child);
     let mut pause = Duration::from_millis(1);
     loop {

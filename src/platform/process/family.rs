@@ -32,11 +32,11 @@ struct Process {
 
 impl Family {
     /// The child must not have been waited for yet.
-    pub fn of(child: &Child) -> Self {
+    pub(crate) fn of(child: &Child) -> Self {
         Self { child: Process::read(child.id() as i32), members: Vec::new() }
     }
 
-    pub fn signal(&mut self, signal: Signal) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
         self.refresh();
         for pid in self.members.iter().filter_map(|member| Pid::from_raw(member.id)) {
             // It may have ended by itself, or have become another user.
@@ -44,7 +44,7 @@ impl Family {
         }
     }
 
-    pub fn is_alive(&mut self) -> bool {
+    pub(crate) fn is_alive(&mut self) -> bool {
         self.refresh();
         !self.members.is_empty()
     }

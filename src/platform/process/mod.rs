@@ -6,12 +6,12 @@ mod family;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-pub use super::mounts::{device_of, mount_point_of};
-pub use super::system::{boot_id, machine_id, user_credential_store};
-pub use child::{WaitError, prepare_child, wait_or_end};
+pub(crate) use super::mounts::{device_of, mount_point_of};
+pub(crate) use super::system::{boot_id, machine_id, user_credential_store};
+pub(crate) use child::{WaitError, prepare_child, wait_or_end};
 
 /// Whether it is certain that no process in our PID namespace has this id.
-pub fn is_gone(pid: u64) -> bool {
+pub(crate) fn is_gone(pid: u64) -> bool {
     let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
         return false;
     };
@@ -19,7 +19,7 @@ pub fn is_gone(pid: u64) -> bool {
 }
 
 /// Text that is the same for processes that see the same process ids.
-pub fn pid_namespace() -> Option<String> {
+pub(crate) fn pid_namespace() -> Option<String> {
     let link = std::fs::read_link("/proc/self/ns/pid").ok()?;
     Some(link.display().to_string())
 }
