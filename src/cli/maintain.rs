@@ -3,9 +3,9 @@
 use anyhow::ensure;
 
 use super::context::Context;
+use super::decline_reason::DeclineReason;
 use super::error::Result;
 use super::exit::Exit;
-use super::refusal::Refusal;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::manifest::{FromText, Share};
@@ -89,12 +89,12 @@ pub(super) fn forget(context: &Context, arguments: &ForgetArguments) -> Result<E
     if arguments.undo {
         return context.report("forget", |monitor| cleanup::undo(&repository, job, &arguments.id, monitor));
     }
-    let refusal = Refusal::default();
-    let consent = |loss: &cleanup::FilesAtRisk| refusal.accepts(consent_to_loss(context, loss, arguments.yes));
+    let decline_reason = DeclineReason::default();
+    let consent = |loss: &cleanup::FilesAtRisk| decline_reason.accepts(consent_to_loss(context, loss, arguments.yes));
     let monitor = context.monitor();
     let result = context
         .with_progress("forget", &monitor, || cleanup::forget(&repository, job, &arguments.id, &consent, &monitor));
-    context.output.report(&refusal.explain(result)?)?;
+    context.output.report(&decline_reason.explain(result)?)?;
     Ok(Exit::of_problems(&monitor))
 }
 

@@ -3,6 +3,7 @@
 mod browse;
 mod console;
 mod context;
+mod decline_reason;
 mod error;
 mod exit;
 mod generated;

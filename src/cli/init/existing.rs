@@ -24,12 +24,23 @@ pub(super) enum Found {
     Unknown(anyhow::Error),
 }
 
-/// `typed_key` is an account key whose file is not written yet.
-pub(super) fn look(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Found {
-    try_looking(context, manifest, typed_key).unwrap_or_else(Found::Unknown)
+/// Fails if there is a repository that no passphrase would open. `typed_key` is an account key whose file is not
+/// written yet.
+pub(super) fn look(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> repository::Result<Found> {
+    let repository = match find_repository(context, manifest, typed_key) {
+        Ok(Some(repository)) => repository,
+        Ok(None) => return Ok(Found::Nothing),
+        Err(error) => return Ok(Found::Unknown(error)),
+    };
+    match repository.probe(&monitor(context, None)) {
+        Ok(_) => Ok(Found::Unencrypted),
+        Err(repository::Error::Passphrase(_)) => Ok(Found::Encrypted(Box::new(repository.options().clone()))),
+        Err(error) => Err(error),
+    }
 }
 
-fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Result<Found> {
+/// The manifest's repository, set up without a passphrase, if it exists.
+fn find_repository(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Result<Option<Repository>> {
     let mut spec = manifest.repositories.first().context("the manifest has no repository")?.clone();
     spec.passphrase = None;
     if let (Place::Azure(azure), Some(key)) = (&mut spec.place, typed_key) {
@@ -37,15 +48,8 @@ fn try_looking(context: &Context, manifest: &Manifest, typed_key: Option<&Secret
     }
     let monitor = monitor(context, Some(TIMEOUT));
     let options = spec.options(&manifest.state_dir, &monitor.stop)?;
-    let repository = Repository::new(options.clone())?;
-    if !repository.exists(&monitor)? {
-        return Ok(Found::Nothing);
-    }
-    match repository.probe(&monitor) {
-        Ok(_) => Ok(Found::Unencrypted),
-        // If the cause is another than the lack of a passphrase, trying one will name it.
-        Err(_) => Ok(Found::Encrypted(Box::new(options))),
-    }
+    let repository = Repository::new(options)?;
+    if repository.exists(&monitor)? { Ok(Some(repository)) } else { Ok(None) }
 }
 
 pub(super) fn try_passphrase(

@@ -106,7 +106,7 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
     let mut draft =
         Draft { arguments: &arguments, passphrase_file: &passphrase_file, key_file: &key_file, encrypt: true };
     let first_draft = Manifest::parse(&draft.render()?, &plan)?;
-    let found = existing::look(context, &first_draft, typed_key.as_ref());
+    let found = existing::look(context, &first_draft, typed_key.as_ref())?;
     if let Found::Unknown(error) = &found {
         context.console.say(format!("note: cannot tell whether a repository exists there already: {error:#}"));
     }
