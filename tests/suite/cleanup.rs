@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::support::clock_proxy::ClockProxy;
 use crate::support::container::Container;
+use crate::support::files::{flip_byte, names_in, run_script};
 use crate::support::forge::plain_hash;
 use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{RunOutput, noise};
@@ -336,6 +337,38 @@ fn a_young_or_damaged_tar_is_not_repacked() {
     let ran = vault.run("cleanup plan.toml --json").exits(1).says("so it was kept");
     assert_eq!(ran.json()["repacked"]["count"], 0);
     assert!(vault.has(&tar));
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_new_tar_that_the_disk_spoils_replaces_nothing() {
+    // The pause after each blob gets its name gives this test the time to spoil the new tar.
+    const SLOW_CLEANUP: &str = "strace -f -o /dev/null -e 'trace=/^(rename|link)' \
+                                -e 'inject=/^(rename|link):delay_exit=500ms' $RUN cleanup plan.toml --json";
+    let vault = Vault::in_folder(&format!("{NO_TRASH}thin-chunks = true"), LAST);
+    let old_tar = leave_a_mostly_dead_tar(&vault);
+    let folder = vault.path("vault/chunks");
+    let old_names = names_in(&folder);
+    let ran = std::thread::scope(|scope| {
+        let cleanup = scope.spawn(|| run_script(&vault, SLOW_CLEANUP));
+        while !cleanup.is_finished() {
+            if let Some(new_tar) = names_in(&folder).iter().find(|name| name.len() == 64 && !old_names.contains(name)) {
+                flip_byte(folder.join(new_tar), 1000);
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        cleanup.join().unwrap()
+    });
+    let report = ran.exits(1).says("did not read back").json();
+    assert_eq!([&report["repacked"]["count"], &report["chunks"]["count"]], [0, 1]);
+    assert_eq!(vault.tars(), [old_tar.as_str()]);
+    vault.assert_whole();
+    vault.assert_restores_source();
+
+    assert_eq!(vault.report("cleanup plan.toml")["repacked"]["count"], 1);
+    assert!(!vault.has(&old_tar));
+    vault.assert_whole();
 }
 
 #[test]

@@ -246,6 +246,34 @@ fn the_good_members_of_a_damaged_tar_are_saved() {
 }
 
 #[test]
+fn salvaged_files_are_salvaged_again_when_their_new_tar_is_lost() {
+    let vault = Vault::in_folder(PLAIN, "");
+    for seed in 100..300 {
+        vault.write(format!("{seed}.bin"), noise(seed, LARGE - 1));
+    }
+    vault.snapshot();
+    let cut = vault.tars().remove(0);
+    vault.edit(&cut, |body, _| body.truncate(body.len() * 3 / 4));
+    let first = vault.report("repair plan.toml --drop-lost");
+    assert_eq!(vault.report("repair plan.toml --drop-lost")["salvaged_files"], 0);
+
+    for is_emptied in [false, true] {
+        for tar in vault.tars().iter().filter(|tar| **tar != cut) {
+            if is_emptied {
+                vault.edit(tar, |body, _| body.clear());
+            } else {
+                vault.delete(tar);
+            }
+        }
+        let again = vault.report("repair plan.toml --drop-lost");
+        assert_eq!(again["salvaged_files"], first["salvaged_files"]);
+        assert_eq!(again["lost_paths"], first["lost_paths"]);
+    }
+    vault.run("restore plan.toml --path 100.bin --to out").ok();
+    assert_eq!(std::fs::read(vault.path("out/100.bin")).unwrap(), noise(100, LARGE - 1));
+}
+
+#[test]
 fn a_damaged_chunk_in_the_archive_tier_is_replaced_without_being_read() {
     let container = Container::in_memory();
     let proxy = container.proxy().like_azure();

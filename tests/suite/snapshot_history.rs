@@ -189,14 +189,14 @@ fn a_path_that_was_only_carried_over_keeps_its_last_version() {
 }
 
 #[test]
-fn a_protected_snapshot_outlives_keep_and_is_forgotten_only_with_yes() {
+fn a_pinned_snapshot_outlives_keep_and_is_forgotten_only_with_yes() {
     let vault = Vault::in_folder(NO_TRASH, LAST);
-    let [protected, _, newest] = versions(&vault);
-    edit_origin(&vault, &newest, |origin| origin["protects"] = vec![protected.clone()].into());
+    let [pinned, _, newest] = versions(&vault);
+    edit_origin(&vault, &newest, |origin| origin["protects"] = vec![pinned.clone()].into());
     vault.run("cleanup plan.toml").ok();
-    vault.run(&format!("forget plan.toml {protected}")).exits(1).says("the last good bytes");
-    assert_eq!(vault.kept(), [protected.as_str(), &newest]);
-    vault.run(&format!("forget plan.toml {protected} --yes")).ok();
+    vault.run(&format!("forget plan.toml {pinned}")).exits(1).says("the last good bytes");
+    assert_eq!(vault.kept(), [pinned.as_str(), &newest]);
+    vault.run(&format!("forget plan.toml {pinned} --yes")).ok();
     assert_eq!(vault.kept(), [newest]);
 }
 
@@ -217,6 +217,46 @@ fn forget_asks_before_it_drops_an_only_copy() {
     assert_eq!(vault.kept(), [second]);
     on_terminal("y").ok();
     assert!(vault.kept().is_empty());
+}
+
+#[test]
+fn forget_asks_before_it_drops_an_unreadable_snapshot() {
+    let vault = Vault::in_folder(PLAIN, REMOVE);
+    vault.write("scan.pdf", "the only copy");
+    let name = vault.snapshot();
+    vault.flip_bit(&format!("snapshots/{name}"));
+    let forget = format!("forget plan.toml {name}");
+    vault.run(&forget).exits(1).says("may have a file's only copy").says("`arius-run repair` restores it");
+    vault.lose_state();
+    let ran = vault.run(&forget).exits(1).says("--yes");
+    assert!(!ran.stderr.contains("repair"), "no copy is left");
+    assert_eq!(vault.kept(), [name]);
+    vault.run(&format!("{forget} --yes")).ok();
+    assert!(vault.kept().is_empty());
+}
+
+#[test]
+fn forget_asks_when_damage_hides_what_the_newest_snapshot_left_out() {
+    let vault = Vault::in_folder(PLAIN, "");
+    vault.write("scan.pdf", "the last version");
+    let holder = version(&vault, 1);
+    let holders_attributes = vault.names("arius-run/attributes/");
+    fs::remove_file(vault.source("scan.pdf")).unwrap();
+    // A pointer to content that the repository lacks is left out, even for root.
+    vault.write("unknown.pointer.arius", "a".repeat(64));
+    vault.run("plan.toml").exits(3);
+    let checkpoint = vault.checkpoint();
+    vault.run(&format!("forget plan.toml {holder}")).ok();
+
+    vault.rewind(&checkpoint);
+    for name in vault.names("arius-run/attributes/") {
+        if !holders_attributes.contains(&name) {
+            vault.delete(&name);
+        }
+    }
+    vault.lose_state();
+    vault.run(&format!("forget plan.toml {holder}")).exits(1).says("scan.pdf");
+    assert!(vault.kept().contains(&holder));
 }
 
 #[test]

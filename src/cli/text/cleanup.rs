@@ -9,7 +9,7 @@ impl Text for Report {
         let mut lines = Vec::new();
         for decision in &self.snapshots {
             let verdict = if decision.keep { "keep  " } else { "expire" };
-            let reasons = decision.reasons.join(", ");
+            let reasons = decision.reasons_text();
             lines.push(format!("{verdict} {} {}: {reasons}", decision.job, decision.snapshot));
         }
         if !self.trashed.is_empty() {

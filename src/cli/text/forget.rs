@@ -22,9 +22,12 @@ impl Text for FilesAtRisk {
             lines.push(format!("  and {}", counted(more as u64, "other file")));
         }
         if self.is_partial {
-            lines.push(format!("part of snapshot {name} cannot be read, and may have a file's only copy"));
+            lines.push(format!("snapshot {name} cannot be read in full, and may have a file's only copy"));
         }
-        if self.is_protected {
+        if self.is_repairable {
+            lines.push("`arius-run repair` restores it from a copy".to_owned());
+        }
+        if self.is_pinned {
             lines.push(format!("snapshot {name} has the last good bytes of a file that seemed damaged on disk"));
         }
         lines.join("\n")

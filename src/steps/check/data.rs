@@ -17,6 +17,16 @@ use crate::repository::chunks::{self, ChunkSource};
 use crate::repository::index::Lookup;
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 
+/// Which chunks a pass reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ChunksToRead {
+    Nothing,
+    /// Those that were found damaged before.
+    Suspects,
+    /// This share of the online chunks, from 0 to 1, and the suspects.
+    Share(f64),
+}
+
 /// What reading chunks has shown, in this check or an earlier one.
 #[derive(Default)]
 pub(super) struct DataCheck {
@@ -26,10 +36,10 @@ pub(super) struct DataCheck {
     pub damage: BTreeMap<ChunkHash, Damage>,
 }
 
-/// Reads `share` of the online chunks, and the suspects. With no share, it reads nothing.
+/// Reads the chunks that `to_read` names.
 ///
 /// What is found damaged is noted in the state folder for `repair --drop-lost`, and stays a finding until then.
-pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: Option<f64>) -> Result<DataCheck> {
+pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, to_read: ChunksToRead) -> Result<DataCheck> {
     let suspects = reader.state.suspect_chunks()?;
     let mut check = DataCheck::default();
     for &suspect in &suspects {
@@ -37,10 +47,16 @@ pub(super) fn check(reader: &Reader, index: &Index, chunks: &ChunkCheck, share: 
             check.damage.insert(suspect, Damage::corrupt(BlobId::Chunk(suspect), "an earlier check found it so"));
         }
     }
-    let Some(share) = share else { return Ok(check) };
+    if to_read == ChunksToRead::Nothing {
+        return Ok(check);
+    }
 
     let online = online_chunks_in_turn(chunks, reader.state.last_chunk_read()?);
-    let (due, not_due) = online.split_at(count_due(&online, share));
+    let due_count = match to_read {
+        ChunksToRead::Share(share) => count_due(&online, share),
+        ChunksToRead::Nothing | ChunksToRead::Suspects => 0,
+    };
+    let (due, not_due) = online.split_at(due_count);
     let mut chosen = due.to_vec();
     chosen.extend(not_due.iter().filter(|indexed| suspects.contains(&indexed.chunk.hash)));
     read_chunks(reader, index, chosen, &mut check)?;
@@ -104,8 +120,12 @@ fn read_chunks(reader: &Reader, index: &Index, mut chosen: Vec<&IndexedChunk>, c
             // It has moved to the Archive tier since the listing.
             Err(Error::Offline(_)) => return Ok(()),
             Err(Error::Damage(damage)) => check.damage.insert(hash, damage),
-            Err(error) if error.is_fatal() => return Err(error),
-            Err(error) => check.damage.insert(hash, Damage::corrupt(BlobId::Chunk(hash), error)),
+            // The store works, but cannot give this chunk.
+            Err(error @ Error::Store(_)) if !error.is_fatal() => {
+                check.damage.insert(hash, Damage::corrupt(BlobId::Chunk(hash), error))
+            }
+            // Any other failure, such as one on this machine, says nothing about the chunk.
+            Err(error) => return Err(error),
         };
         check.read.add(indexed.chunk.size);
         reader.monitor.add(Counter::BytesDone, indexed.chunk.size);

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use crate::monitor::{Monitor, Severity};
 use crate::repository::snapshots::revision::{MOST_READINGS, Revision, read_despite_writers};
 use crate::repository::{BlobId, CacheMode, Reader, Repository, Result};
+use data::ChunksToRead;
 
 pub(crate) use report::{FILES_LISTED, Finding, Report};
 
@@ -38,7 +39,9 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor)
 
 /// A writer's work can look like damage, so findings that a writer may have caused must come up twice in a row.
 fn check_until_confirmed(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Report> {
-    let mut pass = Pass::run(reader, read_data)?;
+    let to_read = read_data.map_or(ChunksToRead::Nothing, ChunksToRead::Share);
+    let to_read_again = if read_data.is_some() { ChunksToRead::Suspects } else { ChunksToRead::Nothing };
+    let mut pass = Pass::run(reader, to_read)?;
     for passes_done in 1..MOST_READINGS {
         if pass.report.findings.is_empty() {
             break;
@@ -49,8 +52,7 @@ fn check_until_confirmed(reader: &Arc<Reader>, read_data: Option<f64>) -> Result
         }
 
         tracing::debug!(findings = pass.report.findings.len(), "checking again, since a writer may be at work");
-        // A share of zero reads only the chunks that were just found damaged.
-        let mut next = Pass::run(reader, read_data.map(|_| 0.0))?;
+        let mut next = Pass::run(reader, to_read_again)?;
         next.report.read = pass.report.read;
         let is_confirmed = next.damaged_blobs().eq(pass.damaged_blobs());
         pass = next;
@@ -75,9 +77,9 @@ struct Pass {
 }
 
 impl Pass {
-    fn run(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Self> {
+    fn run(reader: &Arc<Reader>, to_read: ChunksToRead) -> Result<Self> {
         read_despite_writers(reader, |revision| {
-            let report = pass::run(reader, read_data)?;
+            let report = pass::run(reader, to_read)?;
             Ok(Self { report, revision })
         })
     }

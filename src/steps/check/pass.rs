@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::chunks::ChunkCheck;
-use super::data::{self, DataCheck};
+use super::data::{self, ChunksToRead, DataCheck};
 use super::findings::Findings;
 use super::report::{Remedy, Report};
 use super::snapshots::{self, TreeCheck};
@@ -16,7 +16,7 @@ use crate::repository::trees::Usage;
 use crate::repository::trees::losses::{self, LostPart};
 use crate::repository::{BlobId, Index, Reader, Result};
 
-pub(super) fn run(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Report> {
+pub(super) fn run(reader: &Arc<Reader>, to_read: ChunksToRead) -> Result<Report> {
     let mut findings = Findings::default();
     findings.add_all(&keys::check(reader)?, Remedy::Repair);
 
@@ -28,7 +28,7 @@ pub(super) fn run(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Report
     let chunks = ChunkCheck::run(reader, &index, &mut findings)?;
 
     let (data, trees) = join(
-        || data::check(reader, &index, &chunks, read_data),
+        || data::check(reader, &index, &chunks, to_read),
         || snapshots::check_trees(reader, &index, &history, &chunks),
     );
     let data = data?;
@@ -51,7 +51,7 @@ pub(super) fn run(reader: &Arc<Reader>, read_data: Option<f64>) -> Result<Report
         trees: usage.trees.len() as u64,
         contents: usage.contents,
         chunks: chunks.total(),
-        read: read_data.map(|_| data.read),
+        read: if to_read == ChunksToRead::Nothing { None } else { Some(data.read) },
         archived: chunks.archived(),
         findings: findings.into_vec(),
     })

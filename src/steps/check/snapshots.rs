@@ -11,12 +11,13 @@ use crate::platform::Kind;
 use crate::repository::snapshots::{History, LocalCopies, StoredSnapshot, trash};
 use crate::repository::trees::{Entry, Usage};
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
+use crate::steps::repair;
 
 /// Finds the snapshots that cannot be read, and those that have vanished.
 pub(super) fn check_history(reader: &Reader, history: &History, findings: &mut Findings) -> Result<()> {
     let local_copies = LocalCopies::load(reader);
     let remedy_for = |name: &str| {
-        let has_copy = local_copies.get(name).is_some() || history.stray_copies.contains_key(name);
+        let has_copy = repair::copy_of_snapshot(history, &local_copies, name).is_some();
         if has_copy { Remedy::Repair } else { Remedy::DropLost }
     };
     for unreadable in &history.unreadable {

@@ -7,15 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Report;
-use super::plan::{ChunkPlan, Plan, Prune, SnapshotPlan, SparseTar, ThinChunk};
+use super::plan::{ChunkPlan, Plan, Prune, SnapshotPlan, ThinChunk};
+use super::repack::{self, Repacked};
 use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
-use crate::monitor::Severity;
 use crate::parallel::in_flight;
-use crate::repository::chunks::{Chunk, ChunkWriter, Packer, copy_members, for_arius};
-use crate::repository::index::Lookup;
+use crate::repository::chunks::{Chunk, ChunkWriter, for_arius};
 use crate::repository::snapshots::{sequence, trash};
-use crate::repository::trees::Usage;
 use crate::repository::{BlobId, Result, Writer};
 use crate::spool::Spool;
 
@@ -28,11 +26,11 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: Plan) -> Result<Report> {
         return Ok(report);
     };
     expire_snapshots(writer, &snapshots)?;
-    let emptied_tars = repack(chunks, &chunk_plan, &usage, &mut report)?;
+    let Repacked { chunks, emptied_tars } = repack::run(chunks, &chunk_plan, &usage, &mut report)?;
     chunk_plan.to_delete.extend(emptied_tars);
-    delete_chunks(chunks, chunk_plan)?;
+    delete_chunks(&chunks, chunk_plan)?;
     writer.delete_all(leftovers)?;
-    remove_stale_tombstones(chunks)?;
+    remove_stale_tombstones(&chunks)?;
     Ok(report)
 }
 
@@ -47,45 +45,6 @@ fn expire_snapshots(writer: &Writer, plan: &SnapshotPlan) -> Result<()> {
         trash::purge(writer, &plan.to_purge, &plan.already_purged)?;
     }
     Ok(())
-}
-
-/// Returns the tars whose needed members have all been committed in new ones.
-fn repack(chunks: &Arc<ChunkWriter>, plan: &ChunkPlan, usage: &Usage, report: &mut Report) -> Result<Vec<ChunkHash>> {
-    let mut emptied = Vec::new();
-    for (tier, tars) in &plan.to_repack {
-        let packer = Packer::new(chunks, *tier);
-        for &SparseTar { hash, unused_bytes } in tars {
-            if copy_needed_members(chunks, hash, usage, &packer)? {
-                emptied.push(hash);
-            } else {
-                report.repacked.count -= 1;
-                report.repacked.bytes -= unused_bytes;
-            }
-        }
-        packer.finish()?;
-    }
-    chunks.writer.wait_for_uploads()?;
-    Ok(emptied)
-}
-
-/// Returns whether it could copy them all. If not, it reports the tar as a failure.
-fn copy_needed_members(chunks: &ChunkWriter, tar: ChunkHash, usage: &Usage, packer: &Packer) -> Result<bool> {
-    let is_needed = |content| match chunks.index.look_up(content)? {
-        Lookup::Found { slot, entry } => Ok(entry.chunk == tar && usage.uses(slot)),
-        Lookup::Absent => Ok(false),
-        Lookup::Unknown(damage) => Err(damage.into()),
-    };
-    let copied = copy_members(&chunks.writer, tar, packer, is_needed)?;
-    if copied.members == usage.chunks[&tar].count {
-        return Ok(true);
-    }
-    let problem = match copied.damage {
-        Some(damage) => damage.problem(),
-        None => "lacks a member, or has one with the wrong hash".to_owned(),
-    };
-    let message = format!("{problem}, so it was kept; run `arius-run check --read-data`");
-    chunks.writer.monitor.problem(Severity::Failure, BlobId::Chunk(tar).to_string(), message);
-    Ok(false)
 }
 
 fn delete_chunks(chunks: &ChunkWriter, plan: ChunkPlan) -> Result<()> {
@@ -115,8 +74,11 @@ fn update_thin_chunks(
     to_delete: &HashSet<ChunkHash>,
 ) -> Result<()> {
     let writer = &chunks.writer;
-    let tar_stays = |thin: &ThinChunk| listed.contains_key(&thin.tar) && !to_delete.contains(&thin.tar);
-    let orphans = thin_chunks.into_items()?.filter(|thin| !thin.as_ref().is_ok_and(tar_stays));
+    let orphans = thin_chunks.into_items()?.filter(|thin| match thin {
+        Ok(thin) => !listed.contains_key(&thin.tar) || to_delete.contains(&thin.tar),
+        // An error goes on, to end the work below.
+        Err(_) => true,
+    });
     in_flight(writer.profile.small_requests, orphans, |thin| {
         let hash = thin?.hash;
         match chunks.index.get(hash.own_content())? {

@@ -10,7 +10,7 @@ use super::plan::is_intact;
 use crate::format::path::TreePathBuf;
 use crate::monitor::Monitor;
 use crate::repository::chunks::catalog;
-use crate::repository::snapshots::{History, StoredSnapshot, id_matches, trash};
+use crate::repository::snapshots::{History, LocalCopies, StoredSnapshot, id_matches, trash};
 use crate::repository::trees::Usage;
 use crate::repository::{BlobId, CacheMode, Damage, Error, Index, Reader, Repository, Result, refuse};
 use crate::steps::repair;
@@ -20,15 +20,17 @@ use crate::steps::repair;
 pub(crate) struct FilesAtRisk {
     pub snapshot: String,
     pub paths: Vec<TreePathBuf>,
-    /// Part of the snapshot cannot be read, so there may be more paths.
+    /// Some or all of the snapshot cannot be read, so there may be more paths.
     pub is_partial: bool,
-    /// It has the last good bytes of a file that seemed damaged in the source.
-    pub is_protected: bool,
+    /// The snapshot cannot be read, but `repair` has a copy to restore it from.
+    pub is_repairable: bool,
+    /// A later snapshot pins it, since it has the last good bytes of a file that seemed damaged in the source.
+    pub is_pinned: bool,
 }
 
 impl FilesAtRisk {
     fn is_empty(&self) -> bool {
-        self.paths.is_empty() && !self.is_partial && !self.is_protected
+        self.paths.is_empty() && !self.is_partial && !self.is_pinned
     }
 }
 
@@ -68,12 +70,13 @@ pub(crate) fn forget(
     let was_in_trash = !lock.has_blob(&BlobId::Snapshot(name.clone()))?;
     let mut held_only_copy = false;
     if !was_in_trash {
-        if let Some(stored) = history.named(name) {
-            let at_risk = files_at_risk(&lock, &history, stored)?;
-            held_only_copy = !at_risk.is_empty();
-            if held_only_copy && !consent(&at_risk) {
-                return Err(Error::Declined("nothing was forgotten".to_owned()));
-            }
+        let at_risk = match history.named(name) {
+            Some(stored) => files_at_risk(&lock, &history, stored)?,
+            None => risk_of_unreadable(&lock, &history, name),
+        };
+        held_only_copy = !at_risk.is_empty();
+        if held_only_copy && !consent(&at_risk) {
+            return Err(Error::Declined("nothing was forgotten".to_owned()));
         }
         trash::move_to_trash(&lock, std::slice::from_ref(name))?;
     }
@@ -166,10 +169,26 @@ fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapsho
         files.retain(|file| !saved.contains(&file.content));
     }
 
-    let mut origins = kept.iter().filter_map(|other| other.origin());
-    let is_protected = origins.any(|origin| origin.protects.contains(&stored.name));
+    let is_pinned = is_pinned(history, &stored.name);
     let paths = files.into_iter().map(|file| file.path).collect();
-    Ok(FilesAtRisk { snapshot: stored.name.clone(), paths, is_partial, is_protected })
+    Ok(FilesAtRisk { snapshot: stored.name.clone(), paths, is_partial, is_repairable: false, is_pinned })
+}
+
+/// Nothing tells which files an unreadable snapshot has, so it may have the only copy of any.
+fn risk_of_unreadable(reader: &Reader, history: &History, name: &str) -> FilesAtRisk {
+    FilesAtRisk {
+        snapshot: name.to_owned(),
+        paths: Vec::new(),
+        is_partial: true,
+        is_repairable: repair::copy_of_snapshot(history, &LocalCopies::load(reader), name).is_some(),
+        is_pinned: is_pinned(history, name),
+    }
+}
+
+fn is_pinned(history: &History, name: &str) -> bool {
+    let kept = history.snapshots.iter().filter(|stored| stored.is_kept());
+    let mut pinned = kept.filter_map(StoredSnapshot::origin).flat_map(|origin| &origin.protects);
+    pinned.any(|pinned| pinned == name)
 }
 
 /// Why the snapshot would not restore in full, as far as listings can tell.

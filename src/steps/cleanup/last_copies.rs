@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::retention::Decision;
+use super::retention::{Decision, Reason};
 use crate::format::ContentHash;
 use crate::format::attributes::Mark;
 use crate::format::path::{PathKey, TreePathBuf};
@@ -61,13 +61,13 @@ impl LastCopies {
         self.only_copies.into_iter().chain(self.last_versions)
     }
 
-    fn reason_to_keep(&self) -> Option<&'static str> {
+    fn reason_to_keep(&self) -> Option<Reason> {
         if !self.only_copies.is_empty() {
-            Some("holds a file's only copy")
+            Some(Reason::HoldsOnlyCopy)
         } else if !self.last_versions.is_empty() {
-            Some("holds the last version of a file that could not be read")
+            Some(Reason::HoldsLastVersion)
         } else if self.is_partial {
-            Some("is damaged, and may hold a file's only copy")
+            Some(Reason::MayHoldOnlyCopy)
         } else {
             None
         }
@@ -81,7 +81,7 @@ pub(super) struct LastCopyFinder<'a> {
     held: HeldFiles,
     /// Snapshots that stay and are not in `held` yet. Most cleanups never need to read them.
     unread: Vec<&'a StoredSnapshot>,
-    /// The paths that the newest snapshot lacks altogether.
+    /// The paths that the newest snapshot lacks altogether, or may lack.
     left_out: HashSet<PathKey>,
 }
 
@@ -155,6 +155,11 @@ fn names_only_copies(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<bo
     Ok(false)
 }
 
+/// The root, which stands for all that is under it.
+fn every_path() -> HashSet<PathKey> {
+    HashSet::from([PathKey::default()])
+}
+
 fn left_out_paths(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<HashSet<PathKey>> {
     let mut keys = HashSet::new();
     let Some(origin) = stored.origin() else { return Ok(keys) };
@@ -162,16 +167,18 @@ fn left_out_paths(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<HashS
         return Ok(keys);
     }
     if origin.marked == 0 {
-        // Version 0.1.0 did not say what it left out, so it may be anything under the root.
-        keys.insert(PathKey::default());
-        return Ok(keys);
+        // Version 0.1.0 did not say what it left out, so it may be anything.
+        return Ok(every_path());
     }
     let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?;
     while let Some(item) = walk.next_item()? {
-        if let WalkItem::Entry(entry) = item
-            && entry.is_left_out()
-        {
-            keys.insert(entry.key);
+        match item {
+            WalkItem::Entry(entry) if entry.is_left_out() => {
+                keys.insert(entry.key);
+            }
+            WalkItem::Entry(_) => {}
+            // The damage may hide marks, so anything may have been left out.
+            WalkItem::Damaged { .. } => return Ok(every_path()),
         }
     }
     Ok(keys)

@@ -6,6 +6,7 @@ mod execute;
 mod forget;
 mod last_copies;
 mod plan;
+mod repack;
 mod report;
 mod retention;
 #[cfg(test)]
@@ -44,6 +45,8 @@ fn plan_only(repository: &Repository, options: &Options, monitor: &Monitor) -> R
     let reader = repository.read(CacheMode::Stateless, monitor)?;
     read_despite_writers(&reader, |_revision| {
         let index = Index::open(&reader)?;
+        // Only taking the lock tells the store's time, so a dry run goes by this host's clock. If that is wrong,
+        // the forecast is wrong, and nothing else.
         let plan = plan::make(&reader, &index, options, Timestamp::now())?;
         Ok(plan.report)
     })

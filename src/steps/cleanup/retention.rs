@@ -24,7 +24,59 @@ pub(crate) struct Decision {
     pub job: String,
     pub snapshot: String,
     pub keep: bool,
-    pub reasons: Vec<&'static str>,
+    pub reasons: Vec<Reason>,
+}
+
+/// Why a snapshot stays or expires. JSON has the same words as the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&'static str")]
+pub(crate) enum Reason {
+    Last,
+    Hourly,
+    Daily,
+    Weekly,
+    Monthly,
+    Yearly,
+    MadeByArius,
+    InTheFuture,
+    Newest,
+    NewestComplete,
+    Pinned,
+    HoldsOnlyCopy,
+    HoldsLastVersion,
+    MayHoldOnlyCopy,
+    NoRule,
+    Incomplete,
+}
+
+impl From<Reason> for &'static str {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Last => "last",
+            Reason::Hourly => "hourly",
+            Reason::Daily => "daily",
+            Reason::Weekly => "weekly",
+            Reason::Monthly => "monthly",
+            Reason::Yearly => "yearly",
+            Reason::MadeByArius => "made by Arius",
+            Reason::InTheFuture => "dated in the future",
+            Reason::Newest => "newest",
+            Reason::NewestComplete => "newest complete",
+            Reason::Pinned => "holds the last good bytes of a damaged file",
+            Reason::HoldsOnlyCopy => "holds a file's only copy",
+            Reason::HoldsLastVersion => "holds the last version of a file that could not be read",
+            Reason::MayHoldOnlyCopy => "is damaged, and may hold a file's only copy",
+            Reason::NoRule => "no rule keeps it",
+            Reason::Incomplete => "incomplete",
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn reasons_text(&self) -> String {
+        let words: Vec<&str> = self.reasons.iter().map(|&reason| reason.into()).collect();
+        words.join(", ")
+    }
 }
 
 /// `snapshots` are one job's kept ones, oldest first. Those dated after `present` are in the future.
@@ -36,36 +88,36 @@ pub(super) fn decide(
     zone: &TimeZone,
 ) -> Vec<Decision> {
     let origins = snapshots.iter().filter_map(|stored| stored.origin());
-    let protected: HashSet<&String> = origins.flat_map(|origin| &origin.protects).collect();
+    let pinned: HashSet<&String> = origins.flat_map(|origin| &origin.protects).collect();
     let newest_complete = snapshots.iter().rposition(|stored| is_complete(stored));
 
-    // An incomplete snapshot takes no place from a complete one. Yet it may be all there is of its period, so it
-    // stays if the rules would keep it were all counted alike.
+    // Incomplete snapshots are ranked against all snapshots, complete ones only against each other. So an incomplete
+    // one never displaces a complete one, and still stays if it is all that its period has.
     let mut rules_for_complete = Rules::new(policy);
     let mut rules_for_all = Rules::new(policy);
 
     let mut decisions = Vec::new();
     for (position, stored) in snapshots.iter().enumerate().rev() {
         let mut reasons = if stored.origin().is_none() {
-            vec!["made by Arius"]
+            vec![Reason::MadeByArius]
         } else if stored.snapshot.timestamp > present {
-            vec!["dated in the future"]
+            vec![Reason::InTheFuture]
         } else {
             let among_all = rules_for_all.apply(stored, zone);
             if is_complete(stored) { rules_for_complete.apply(stored, zone) } else { among_all }
         };
         if position + 1 == snapshots.len() {
-            reasons.push("newest");
+            reasons.push(Reason::Newest);
         } else if Some(position) == newest_complete {
-            reasons.push("newest complete");
+            reasons.push(Reason::NewestComplete);
         }
-        if protected.contains(&stored.name) {
-            reasons.push("holds the last good bytes of a damaged file");
+        if pinned.contains(&stored.name) {
+            reasons.push(Reason::Pinned);
         }
 
         let keep = !reasons.is_empty();
         if !keep {
-            reasons.push(if is_complete(stored) { "no rule keeps it" } else { "incomplete" });
+            reasons.push(if is_complete(stored) { Reason::NoRule } else { Reason::Incomplete });
         }
         decisions.push(Decision { job: job.to_owned(), snapshot: stored.name.clone(), keep, reasons });
     }
@@ -81,7 +133,7 @@ fn is_complete(stored: &StoredSnapshot) -> bool {
 struct Rules([Rule; 6]);
 
 struct Rule {
-    name: &'static str,
+    reason: Reason,
     /// The `strftime` format that names a time's period. Under `last`, each snapshot is a period of its own.
     period_format: Option<&'static str>,
     most_periods: usize,
@@ -90,26 +142,26 @@ struct Rule {
 
 impl Rules {
     fn new(policy: RetentionPolicy) -> Self {
-        let rule = |name, period_format, count: u32| Rule {
-            name,
+        let rule = |reason, period_format, count: u32| Rule {
+            reason,
             period_format,
             most_periods: count as usize,
             periods: HashSet::new(),
         };
         Self([
-            rule("last", None, policy.last),
-            rule("hourly", Some("%F %H %z"), policy.hourly),
-            rule("daily", Some("%F"), policy.daily),
-            rule("weekly", Some("%G %V"), policy.weekly),
-            rule("monthly", Some("%Y %m"), policy.monthly),
-            rule("yearly", Some("%Y"), policy.yearly),
+            rule(Reason::Last, None, policy.last),
+            rule(Reason::Hourly, Some("%F %H %z"), policy.hourly),
+            rule(Reason::Daily, Some("%F"), policy.daily),
+            rule(Reason::Weekly, Some("%G %V"), policy.weekly),
+            rule(Reason::Monthly, Some("%Y %m"), policy.monthly),
+            rule(Reason::Yearly, Some("%Y"), policy.yearly),
         ])
     }
 
-    /// The names of the rules that keep this snapshot. The snapshots must come newest first.
-    fn apply(&mut self, stored: &StoredSnapshot, zone: &TimeZone) -> Vec<&'static str> {
+    /// The rules that keep this snapshot. The snapshots must come newest first.
+    fn apply(&mut self, stored: &StoredSnapshot, zone: &TimeZone) -> Vec<Reason> {
         let local_time = stored.snapshot.timestamp.to_zoned_datetime(zone.clone());
-        let mut names = Vec::new();
+        let mut reasons = Vec::new();
         for rule in &mut self.0 {
             if rule.periods.len() >= rule.most_periods {
                 continue;
@@ -119,10 +171,10 @@ impl Rules {
                 None => stored.name.clone(),
             };
             if rule.periods.insert(period) {
-                names.push(rule.name);
+                reasons.push(rule.reason);
             }
         }
-        names
+        reasons
     }
 }
 
@@ -171,7 +223,7 @@ mod tests {
     fn reasons(snapshots: &[StoredSnapshot], policy: RetentionPolicy, zone: &TimeZone) -> Vec<String> {
         let snapshots: Vec<_> = snapshots.iter().collect();
         let decisions = decide("job", &snapshots, policy, PRESENT.parse().unwrap(), zone);
-        decisions.iter().map(|decision| decision.reasons.join(", ")).collect()
+        decisions.iter().map(Decision::reasons_text).collect()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! It forgets nothing unless it is told to with `drop_lost`.
 
-mod evidence;
+mod hints;
 mod new_index;
 mod report;
 mod resolve;
@@ -27,6 +27,7 @@ use new_index::NewIndex;
 use survey::Survey;
 
 pub(crate) use report::Report;
+pub(crate) use snapshots::copy_of_snapshot;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Options {

@@ -96,11 +96,14 @@ fn next_root(sorted: &mut Peekable<impl Iterator<Item = io::Result<IndexEntry>>>
     let Some(first) = sorted.next() else { return Ok(None) };
     let first = first?;
     let first_byte = first.content.0[0];
-    let starts_next_root =
-        |next: &io::Result<IndexEntry>| matches!(next, Ok(entry) if entry.content.0[0] != first_byte);
+    let belongs_here = |next: &io::Result<IndexEntry>| match next {
+        Ok(entry) => entry.content.0[0] == first_byte,
+        // An error is taken too, so that it fails this root.
+        Err(_) => true,
+    };
 
     let mut entries = vec![first];
-    while let Some(entry) = sorted.next_if(|next| !starts_next_root(next)) {
+    while let Some(entry) = sorted.next_if(belongs_here) {
         entries.push(entry?);
     }
     Ok(Some(RootEntries { first_byte, entries }))

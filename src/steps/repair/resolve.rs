@@ -1,6 +1,6 @@
-//! Decides from the evidence which chunk the new index names for each content.
+//! Decides from the hints which chunk the new index names for each content.
 
-use super::evidence::Evidence;
+use super::hints::LocationHint;
 use super::new_index::{LostContent, NewIndex};
 use super::survey::Survey;
 use crate::format::bundle::Member;
@@ -12,11 +12,11 @@ use crate::repository::chunks::ChunkWriter;
 
 pub(super) fn run(chunks: &ChunkWriter, survey: &Survey) -> Result<NewIndex> {
     let mut resolver = Resolver { chunks, survey, new_index: NewIndex::new(chunks.writer.state.scratch()) };
-    survey.evidence.for_each_content(|content, evidence| {
+    survey.hints.for_each_content(|content, hints| {
         chunks.writer.monitor.stop.check()?;
-        match resolver.best_entry(content, evidence) {
-            Some(entry) => resolver.add_entry(entry, evidence)?,
-            None => resolver.add_loss(content, evidence),
+        match resolver.best_entry(content, hints) {
+            Some(entry) => resolver.add_entry(entry, hints)?,
+            None => resolver.add_loss(content, hints),
         }
         Ok(())
     })?;
@@ -48,18 +48,18 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn best_entry(&self, content: ContentHash, all_evidence: &[Evidence]) -> Option<IndexEntry> {
+    fn best_entry(&self, content: ContentHash, hints: &[LocationHint]) -> Option<IndexEntry> {
         let mut best: Option<(Rank, IndexEntry)> = None;
-        for evidence in all_evidence {
-            let Some(entry) = self.entry_from(content, evidence) else { continue };
+        for hint in hints {
+            let Some(entry) = self.entry_from(content, hint) else { continue };
             let rank = Rank {
                 has_wrong_length: self.survey.wrong_length.contains(&entry.chunk),
-                credibility: match evidence {
-                    Evidence::LargeChunk(_) | Evidence::BundleManifest { .. } => Credibility::Verified,
-                    Evidence::OldIndex { .. } => Credibility::OldIndex,
-                    Evidence::ThinChunk { .. } => Credibility::ThinChunk,
+                credibility: match hint {
+                    LocationHint::LargeChunk(_) | LocationHint::BundleManifest { .. } => Credibility::Verified,
+                    LocationHint::OldIndex { .. } => Credibility::OldIndex,
+                    LocationHint::ThinChunk { .. } => Credibility::ThinChunk,
                 },
-                is_a_move: !old_index_names(entry.chunk, all_evidence),
+                is_a_move: !old_index_names(entry.chunk, hints),
             };
             if best.as_ref().is_none_or(|(best_rank, _)| rank < *best_rank) {
                 best = Some((rank, entry));
@@ -68,13 +68,13 @@ impl Resolver<'_> {
         best.map(|(_rank, entry)| entry)
     }
 
-    /// `None` if the chunk is gone or has a tombstone. The tier and the stored size never come from the evidence.
-    fn entry_from(&self, content: ContentHash, evidence: &Evidence) -> Option<IndexEntry> {
-        let entry = match *evidence {
-            Evidence::LargeChunk(entry) => entry,
-            Evidence::OldIndex { chunk, size }
-            | Evidence::BundleManifest { tar: chunk, size }
-            | Evidence::ThinChunk { tar: chunk, size } => {
+    /// `None` if the chunk is gone or has a tombstone. The tier and the stored size never come from the hint.
+    fn entry_from(&self, content: ContentHash, hint: &LocationHint) -> Option<IndexEntry> {
+        let entry = match *hint {
+            LocationHint::LargeChunk(entry) => entry,
+            LocationHint::OldIndex { chunk, size }
+            | LocationHint::BundleManifest { tar: chunk, size }
+            | LocationHint::ThinChunk { tar: chunk, size } => {
                 let mut entry = self.survey.possible_tars.get(&chunk)?.entry(content, size);
                 if let Some(old_size) = self.survey.old_sizes.get(&chunk) {
                     entry.stored_size = *old_size;
@@ -86,13 +86,13 @@ impl Resolver<'_> {
     }
 
     /// Adds the entry, and for a tar's member whatever it lacks of a thin chunk and a line in a manifest.
-    fn add_entry(&mut self, entry: IndexEntry, all_evidence: &[Evidence]) -> Result<()> {
+    fn add_entry(&mut self, entry: IndexEntry, hints: &[LocationHint]) -> Result<()> {
         self.new_index.entries.push(&entry)?;
         if entry.is_large() {
             return Ok(());
         }
 
-        let thin_chunk = all_evidence.iter().find(|evidence| matches!(evidence, Evidence::ThinChunk { .. }));
+        let thin_chunk = hints.iter().find(|hint| matches!(hint, LocationHint::ThinChunk { .. }));
         let needs_thin_chunk = match thin_chunk {
             Some(thin_chunk) => self.entry_from(entry.content, thin_chunk).is_none(),
             None => self.chunks.writer.settings.thin_chunks,
@@ -110,12 +110,12 @@ impl Resolver<'_> {
     }
 
     /// Notes a content that no usable chunk holds.
-    fn add_loss(&mut self, content: ContentHash, all_evidence: &[Evidence]) {
-        if all_evidence.iter().any(|evidence| matches!(evidence, Evidence::OldIndex { .. })) {
+    fn add_loss(&mut self, content: ContentHash, hints: &[LocationHint]) {
+        if hints.iter().any(|hint| matches!(hint, LocationHint::OldIndex { .. })) {
             self.new_index.dropped_entries += 1;
         }
-        for evidence in all_evidence {
-            let (Evidence::OldIndex { chunk, .. } | Evidence::ThinChunk { tar: chunk, .. }) = *evidence else {
+        for hint in hints {
+            let (LocationHint::OldIndex { chunk, .. } | LocationHint::ThinChunk { tar: chunk, .. }) = *hint else {
                 continue;
             };
             // A chunk with a tombstone has been given up already.
@@ -123,13 +123,13 @@ impl Resolver<'_> {
                 continue;
             }
             self.new_index.lost.push(LostContent { content, chunk });
-            if matches!(evidence, Evidence::ThinChunk { .. }) {
+            if matches!(hint, LocationHint::ThinChunk { .. }) {
                 self.new_index.missing_thin_parents.insert(chunk);
             }
         }
     }
 }
 
-fn old_index_names(wanted: ChunkHash, all_evidence: &[Evidence]) -> bool {
-    all_evidence.iter().any(|evidence| matches!(evidence, Evidence::OldIndex { chunk, .. } if *chunk == wanted))
+fn old_index_names(wanted: ChunkHash, hints: &[LocationHint]) -> bool {
+    hints.iter().any(|hint| matches!(hint, LocationHint::OldIndex { chunk, .. } if *chunk == wanted))
 }

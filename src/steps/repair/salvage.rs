@@ -1,6 +1,7 @@
 //! For `--drop-lost`: saves what damaged chunks still hold, and then gives each a tombstone.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -55,8 +56,8 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>,
 
 /// The length of the content, if the chunk turns out to be a large one whose content has the right hash.
 fn size_if_good_large_chunk(chunks: &ChunkWriter, chunk: &Chunk) -> Result<Option<u64>> {
-    // One wrong record of the size must not condemn a good chunk, so it takes two to bound the reading.
-    // A damaged shard gives no second record.
+    // Limit the read only when metadata and index both give a size; use the larger. One wrong size then cannot
+    // make a good chunk look damaged.
     let limit = match (chunk.kind(), chunks.index.look_up(chunk.hash.own_content())?) {
         (Some(ChunkKind::Tar { .. }), _) => return Ok(None),
         (Some(ChunkKind::Large { size: Some(size) }), Lookup::Found { entry, .. }) => size.max(entry.size_bound()),
@@ -80,8 +81,9 @@ fn store_again(chunks: &Arc<ChunkWriter>, hash: ChunkHash, size: u64) -> Result<
 
 /// Copies into a new tar the good members that no sound chunk holds, and returns how many.
 fn copy_good_members(chunks: &Arc<ChunkWriter>, tar: &Chunk, suspects: &BTreeSet<ChunkHash>) -> Result<u64> {
+    let sound_chunks = SoundChunks { reader: &chunks.writer, suspects, known: RefCell::default() };
     let is_wanted = |content| match chunks.index.look_up(content)? {
-        Lookup::Found { entry, .. } => Ok(suspects.contains(&entry.chunk)),
+        Lookup::Found { entry, .. } => Ok(!sound_chunks.contains(entry.chunk)?),
         // Where the shard is damaged, a copy too many is the safe mistake.
         Lookup::Absent | Lookup::Unknown(_) => Ok(true),
     };
@@ -90,6 +92,27 @@ fn copy_good_members(chunks: &Arc<ChunkWriter>, tar: &Chunk, suspects: &BTreeSet
     packer.finish()?;
     chunks.writer.wait_for_uploads()?;
     Ok(copied.members)
+}
+
+/// The chunks that exist, hold data and are not suspect. The store is asked about each only once.
+struct SoundChunks<'a> {
+    reader: &'a Reader,
+    suspects: &'a BTreeSet<ChunkHash>,
+    known: RefCell<HashMap<ChunkHash, bool>>,
+}
+
+impl SoundChunks<'_> {
+    fn contains(&self, hash: ChunkHash) -> Result<bool> {
+        if self.suspects.contains(&hash) {
+            return Ok(false);
+        }
+        if let Some(is_sound) = self.known.borrow().get(&hash) {
+            return Ok(*is_sound);
+        }
+        let is_sound = catalog::head(self.reader, hash)?.is_some_and(|chunk| chunk.holds_data());
+        self.known.borrow_mut().insert(hash, is_sound);
+        Ok(is_sound)
+    }
 }
 
 /// Reads a chunk as a large one, and returns its content's length if that has the right hash.

@@ -52,8 +52,7 @@ pub(super) fn restore_lost(
     let mut has_new_purged = false;
 
     for lost in lost_snapshots(&history, local_copies, &trashed, &purged.names) {
-        let copy = local_copies.get(&lost.name).or(history.stray_copies.get(&lost.name));
-        if let Some(copy) = copy
+        if let Some(copy) = copy_of_snapshot(&history, local_copies, &lost.name)
             && may_restore(chunks, &lost, copy, &purged)?
         {
             snapshots::rewrite(writer, &lost.blob, copy)?;
@@ -77,6 +76,15 @@ pub(super) fn restore_lost(
         _ => trash::write_purged_list(writer, &purged.names)?,
     }
     Ok(())
+}
+
+/// The copy from which a repair would rewrite a lost snapshot.
+pub(crate) fn copy_of_snapshot<'a>(
+    history: &'a History,
+    local_copies: &'a LocalCopies,
+    name: &str,
+) -> Option<&'a Snapshot> {
+    local_copies.get(name).or(history.stray_copies.get(name))
 }
 
 fn lost_snapshots(

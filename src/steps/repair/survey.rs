@@ -1,10 +1,10 @@
-//! Gathers the evidence for a new index: the listing of the chunks, the old shards and the bundle manifests.
+//! Gathers the location hints for a new index: the listing of the chunks, the old shards and the bundle manifests.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use parking_lot::Mutex;
 
-use super::evidence::{Evidence, EvidenceTable};
+use super::hints::{HintTable, LocationHint};
 use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
 use crate::parallel::in_flight;
@@ -15,7 +15,7 @@ const MOST_MANIFESTS_IN_FLIGHT: usize = 16;
 
 /// Only the tars are held in memory.
 pub(super) struct Survey {
-    pub evidence: EvidenceTable,
+    pub hints: HintTable,
     /// Tars, and chunks whose metadata does not say what they hold, which may be tars.
     pub possible_tars: HashMap<ChunkHash, Chunk>,
     /// Where one of those does not record its length, the length that the old index gives it.
@@ -32,7 +32,7 @@ impl Survey {
     /// Lists the chunks once, and reads the old shards once.
     pub(super) fn take(chunks: &ChunkWriter) -> Result<Self> {
         let mut survey = Self {
-            evidence: EvidenceTable::new()?,
+            hints: HintTable::new()?,
             possible_tars: HashMap::new(),
             old_sizes: HashMap::new(),
             wrong_length: BTreeSet::new(),
@@ -56,14 +56,14 @@ impl Survey {
         in_flight(reader.profile.small_requests.min(MOST_MANIFESTS_IN_FLIGHT), tars, |tar| {
             let members = match bundles::read(reader, tar) {
                 Ok(members) => members,
-                // The manifest is written again from the other evidence.
+                // The manifest is written again from the other hints.
                 Err(Error::Damage(_)) => return Ok(()),
                 Err(error) => return Err(error),
             };
             with_manifest.lock().insert(tar);
             let rows =
-                members.iter().map(|member| (member.content, Evidence::BundleManifest { tar, size: member.size }));
-            self.evidence.add_all(rows)
+                members.iter().map(|member| (member.content, LocationHint::BundleManifest { tar, size: member.size }));
+            self.hints.add_all(rows)
         })?;
         self.with_manifest = with_manifest.into_inner();
         Ok(())
@@ -89,11 +89,11 @@ impl Survey {
         let content = chunk.hash.own_content();
         match chunk.kind() {
             Some(ChunkKind::Thin { parent, size }) => {
-                self.evidence.add(content, Evidence::ThinChunk { tar: parent, size })?;
+                self.hints.add(content, LocationHint::ThinChunk { tar: parent, size })?;
             }
             _ if !chunk.holds_data() => self.empty_chunks += 1,
             Some(ChunkKind::Large { size: Some(size) }) => {
-                self.evidence.add(content, Evidence::LargeChunk(chunk.entry(content, size)))?;
+                self.hints.add(content, LocationHint::LargeChunk(chunk.entry(content, size)))?;
             }
             _ => {
                 self.possible_tars.insert(chunk.hash, chunk);
@@ -119,8 +119,8 @@ impl Survey {
             }
             let rows = entries
                 .iter()
-                .map(|entry| (entry.content, Evidence::OldIndex { chunk: entry.chunk, size: entry.size }));
-            self.evidence.add_all(rows)
+                .map(|entry| (entry.content, LocationHint::OldIndex { chunk: entry.chunk, size: entry.size }));
+            self.hints.add_all(rows)
         })?;
 
         self.old_sizes = old_sizes.into_inner();

@@ -42,12 +42,12 @@ struct Planner<'a> {
     reader: &'a Arc<Reader>,
     index: &'a Index,
     options: &'a Options,
-    /// By the store's clock.
+    /// By the store's clock, or on a dry run by the host's.
     now: Timestamp,
     trash_for: SignedDuration,
 }
 
-/// `now` is by the store's clock.
+/// A plan that will be carried out must have `now` from the store's clock.
 pub(super) fn make(reader: &Arc<Reader>, index: &Index, options: &Options, now: Timestamp) -> Result<Plan> {
     reader.monitor.begin("planning the cleanup");
     let trash_for = SignedDuration::try_from(reader.options.policy.trash_for).unwrap_or(SignedDuration::MAX);
