@@ -12,7 +12,7 @@ use super::target::TargetArguments;
 use super::text::Text;
 use crate::cost::{Priority, euros};
 use crate::runner::spending::{CostDecision, SpendingPolicy};
-use crate::steps::restore::{self, Decision, Quote};
+use crate::steps::restore::{self, ConsentAnswer, Quote};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -77,7 +77,7 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     let refusal = Refusal::default();
     let consent = |quote: &Quote| {
         let consent = consent_to_cost(context, policy, quote);
-        if refusal.accepts(consent) { Decision::Accepted } else { Decision::Declined }
+        if refusal.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
     };
     let monitor = context.monitor();
     let result = context.with_progress("restore", &monitor, || restore::run(&repository, &options, &consent, &monitor));

@@ -54,7 +54,7 @@ pub(crate) struct Hashed {
     pub content: ContentHash,
     /// Zero for a file that is too small to be sampled.
     pub fingerprint: u128,
-    pub kept: Retained,
+    pub retained: Retained,
 }
 
 /// An open regular file in the source.
@@ -126,13 +126,13 @@ impl<'a> SourceFile<'a> {
         if retain != Retain::Bytes {
             READ_BUFFER.set(buffer);
         }
-        let kept = match checksum {
+        let retained = match checksum {
             Some(checksum) => Retained::Checksum(checksum.digest128()),
             None if retain == Retain::Bytes => Retained::Bytes(pieces),
             None => Retained::Nothing,
         };
         let fingerprint = fingerprinter.as_ref().map_or(0, Fingerprinter::finish);
-        Ok(Some(Hashed { content: hasher.finish(), fingerprint, kept }))
+        Ok(Some(Hashed { content: hasher.finish(), fingerprint, retained }))
     }
 
     /// Whether only a read past the expected length can show that the file ends there.
@@ -229,7 +229,7 @@ mod tests {
         let file = SourceFile::open(&dir, b"file", dir.stat(b"file").unwrap(), &monitor).unwrap();
 
         let hashed = file.hash(&hasher, Retain::Checksum, |_| {}).unwrap().unwrap();
-        let Retained::Checksum(checksum) = hashed.kept else { panic!("no checksum") };
+        let Retained::Checksum(checksum) = hashed.retained else { panic!("no checksum") };
         let rereads_the_same = || file.reread(checksum, |_| Ok::<(), ReadError>(())).unwrap();
         assert_eq!(hashed.content, hasher.hash::<ContentHash>(&bytes));
         assert_eq!(file.fingerprint().unwrap(), Some(hashed.fingerprint));

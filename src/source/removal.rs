@@ -14,7 +14,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strum::IntoStaticStr;
+use serde::Serialize;
 
 use super::reading::{ReadError, Retain, SourceFile};
 pub(crate) use super::recovery::RemovalRecovery;
@@ -25,29 +25,43 @@ use crate::platform::writers::{ReadLease, Writers};
 use crate::platform::{Dir, FileSystem, Stat, deletion_name};
 
 /// Where nothing can tell whether a program has a file open, the only evidence is that it has not changed for long.
-pub(crate) const QUIET_WITHOUT_PROOF: Duration = Duration::from_hours(24);
+pub(crate) const MIN_IDLE_WITHOUT_LEASE: Duration = Duration::from_hours(24);
 
-/// Why a file stays on disk under `remove-local`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
+/// Why a file stays on disk under `remove-local`. Reports list the reasons in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum KeptBecause {
-    TooRecent,
-    InUse,
     Changed,
-    NoPointer,
     ChunkUnconfirmed,
-    OwnFile,
     Failed,
+    InUse,
+    NoPointer,
+    OwnFile,
+    TooRecent,
+}
+
+impl KeptBecause {
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Changed => "changed",
+            Self::ChunkUnconfirmed => "chunk unconfirmed",
+            Self::Failed => "failed",
+            Self::InUse => "in use",
+            Self::NoPointer => "no pointer",
+            Self::OwnFile => "own file",
+            Self::TooRecent => "too recent",
+        }
+    }
 }
 
 /// Why one file was not removed.
 #[derive(Debug)]
-pub(crate) enum Refusal {
+pub(crate) enum NotRemoved {
     Kept(KeptBecause),
     Failed(io::Error),
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for NotRemoved {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)
     }
@@ -69,21 +83,21 @@ pub(crate) struct Candidate<'a> {
 ///
 /// Returns one outcome for each candidate, in order. A stop is noticed only before any file has been renamed.
 pub(crate) fn remove<'a>(
-    candidates: Vec<Result<Candidate<'a>, Refusal>>,
+    candidates: Vec<Result<Candidate<'a>, NotRemoved>>,
     hasher: &Hasher,
     monitor: &'a Monitor,
-) -> Result<Vec<Result<(), Refusal>>, Stopped> {
+) -> Result<Vec<Result<(), NotRemoved>>, Stopped> {
     let writers_before: LazyCell<Writers> = LazyCell::new(Writers::find);
-    let mut verified: Vec<Result<Verified<'a>, Refusal>> = Vec::new();
+    let mut verified: Vec<Result<Verified<'a>, NotRemoved>> = Vec::new();
     for candidate in candidates {
         let previous = verified.last().and_then(|file| file.as_ref().ok());
         let outcome = match candidate {
             Ok(candidate) => Verified::new(candidate, previous, &writers_before, hasher, monitor),
-            Err(refusal) => Err(VerifyError::Refused(refusal)),
+            Err(why_not) => Err(VerifyError::NotRemoved(why_not)),
         };
         match outcome {
             Ok(file) => verified.push(Ok(file)),
-            Err(VerifyError::Refused(refusal)) => verified.push(Err(refusal)),
+            Err(VerifyError::NotRemoved(why_not)) => verified.push(Err(why_not)),
             Err(VerifyError::Stopped(stopped)) => return Err(stopped),
         }
     }
@@ -104,19 +118,19 @@ pub(crate) fn remove<'a>(
 
 enum VerifyError {
     /// This file stays, and the others go on.
-    Refused(Refusal),
+    NotRemoved(NotRemoved),
     Stopped(Stopped),
 }
 
 impl From<KeptBecause> for VerifyError {
     fn from(reason: KeptBecause) -> Self {
-        Self::Refused(Refusal::Kept(reason))
+        Self::NotRemoved(NotRemoved::Kept(reason))
     }
 }
 
 impl From<io::Error> for VerifyError {
     fn from(error: io::Error) -> Self {
-        Self::Refused(Refusal::Failed(error))
+        Self::NotRemoved(NotRemoved::Failed(error))
     }
 }
 
@@ -166,7 +180,7 @@ impl<'a> Verified<'a> {
         stat.links > 1 && stat.same_signals(&self.source.stat) && content == self.candidate.content
     }
 
-    fn rename_for_deletion(self) -> Result<RenamedForDeletion<'a>, Refusal> {
+    fn rename_for_deletion(self) -> Result<RenamedForDeletion<'a>, NotRemoved> {
         let deletion_name = deletion_name(self.candidate.name);
         self.candidate.dir.rename(self.candidate.name, &deletion_name, false)?;
         tracing::debug!(name = printable(self.candidate.name), to = printable(&deletion_name), "renamed for deletion");
@@ -212,7 +226,7 @@ fn check_no_writer(
             if writers.has_file(candidate.name, stat) {
                 return Err(KeptBecause::InUse.into());
             }
-            if lease == ReadLease::CannotTell && candidate.quiet_for < QUIET_WITHOUT_PROOF {
+            if lease == ReadLease::CannotTell && candidate.quiet_for < MIN_IDLE_WITHOUT_LEASE {
                 return Err(KeptBecause::TooRecent.into());
             }
             Ok(())
@@ -237,24 +251,24 @@ struct RenamedForDeletion<'a> {
 }
 
 impl RenamedForDeletion<'_> {
-    fn delete_or_put_back(self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
-        let Err(refusal) = self.delete(writers) else {
+    fn delete_or_put_back(self, writers: &LazyCell<Writers>) -> Result<(), NotRemoved> {
+        let Err(why_not) = self.delete(writers) else {
             return Ok(());
         };
         let candidate = &self.file.candidate;
         if let Err(error) = candidate.dir.rename(&self.deletion_name, candidate.name, false) {
             let message = format!("it is now named {}: {error}", printable(&self.deletion_name));
-            return Err(Refusal::Failed(io::Error::other(message)));
+            return Err(NotRemoved::Failed(io::Error::other(message)));
         }
-        tracing::debug!(name = printable(candidate.name), why = ?refusal, "renamed back");
-        Err(refusal)
+        tracing::debug!(name = printable(candidate.name), ?why_not, "renamed back");
+        Err(why_not)
     }
 
-    fn delete(&self, writers: &LazyCell<Writers>) -> Result<(), Refusal> {
+    fn delete(&self, writers: &LazyCell<Writers>) -> Result<(), NotRemoved> {
         let Verified { candidate, source, lease } = &self.file;
         let name = &self.deletion_name;
         if *lease != ReadLease::Held && (writers.has_name(name) || writers.has_file(name, &source.stat)) {
-            return Err(Refusal::Kept(KeptBecause::InUse));
+            return Err(NotRemoved::Kept(KeptBecause::InUse));
         }
 
         // The rename may have hit a new version that took the name after we had opened the old one.
@@ -263,11 +277,11 @@ impl RenamedForDeletion<'_> {
         // Some pooled file systems derive the inode number from the path, so the rename may have changed it.
         let is_same_inode = renamed.id() == source.stat.id() || renamed.id() == open.id();
         if !is_same_inode || !has_same_metadata(&renamed, &source.stat) {
-            return Err(Refusal::Kept(KeptBecause::Changed));
+            return Err(NotRemoved::Kept(KeptBecause::Changed));
         }
 
         if lease.is_broken(&source.file) {
-            return Err(Refusal::Kept(KeptBecause::InUse));
+            return Err(NotRemoved::Kept(KeptBecause::InUse));
         }
         candidate.dir.remove_file(name)?;
         tracing::debug!(name = printable(candidate.name), "deleted");
@@ -307,11 +321,11 @@ mod tests {
                 scanned: &self.scanned,
                 length: self.scanned.size,
                 content: Hasher::new(b"").hash(content),
-                quiet_for: QUIET_WITHOUT_PROOF,
+                quiet_for: MIN_IDLE_WITHOUT_LEASE,
             }
         }
 
-        fn remove(&self, content: &[u8]) -> Result<Result<(), Refusal>, Stopped> {
+        fn remove(&self, content: &[u8]) -> Result<Result<(), NotRemoved>, Stopped> {
             let mut outcomes = remove(vec![Ok(self.candidate(content))], &Hasher::new(b""), &self.monitor)?;
             Ok(outcomes.remove(0))
         }
@@ -324,7 +338,7 @@ mod tests {
     #[test]
     fn a_file_goes_only_if_it_has_the_archived_content() {
         let fixture = Fixture::new();
-        assert!(matches!(fixture.remove(b"ARCHIVED"), Ok(Err(Refusal::Kept(KeptBecause::Changed)))));
+        assert!(matches!(fixture.remove(b"ARCHIVED"), Ok(Err(NotRemoved::Kept(KeptBecause::Changed)))));
         assert_eq!(fixture.photo(), ARCHIVED);
         assert!(matches!(fixture.remove(ARCHIVED), Ok(Ok(()))));
         assert_eq!(fs::read_dir(fixture.folder.path()).unwrap().count(), 0);
@@ -334,7 +348,7 @@ mod tests {
     fn a_file_that_is_open_for_writing_stays() {
         let fixture = Fixture::new();
         let _writer = fs::File::options().append(true).open(fixture.folder.path().join("photo")).unwrap();
-        assert!(matches!(fixture.remove(ARCHIVED), Ok(Err(Refusal::Kept(KeptBecause::InUse)))));
+        assert!(matches!(fixture.remove(ARCHIVED), Ok(Err(NotRemoved::Kept(KeptBecause::InUse)))));
         assert_eq!(fixture.photo(), ARCHIVED);
     }
 
@@ -356,7 +370,7 @@ mod tests {
         fixture.dir.rename(b"draft", b"photo", true).unwrap();
 
         let outcome = verified.rename_for_deletion().unwrap().delete_or_put_back(&writers);
-        assert!(matches!(outcome, Err(Refusal::Kept(KeptBecause::Changed))));
+        assert!(matches!(outcome, Err(NotRemoved::Kept(KeptBecause::Changed))));
         assert_eq!(fixture.photo(), b"improved");
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct EntryLocation {
     pub dir: Arc<Dir>,
     pub file_system: FileSystem,
     /// The entry lies in a repository or a state folder, where nothing may be written or removed.
-    pub is_protected: bool,
+    pub is_in_own_folder: bool,
 }
 
 impl EntryLocation {
@@ -110,7 +110,7 @@ struct OpenFolder {
     dir: Arc<Dir>,
     device: u64,
     file_system: FileSystem,
-    is_protected: bool,
+    is_in_own_folder: bool,
     children: std::vec::IntoIter<ListedChild>,
 }
 
@@ -148,7 +148,7 @@ impl Scan {
             key: self.key.clone(),
             dir: folder.dir.clone(),
             file_system: folder.file_system,
-            is_protected: folder.is_protected,
+            is_in_own_folder: folder.is_in_own_folder,
         }
     }
 
@@ -260,15 +260,16 @@ impl Scan {
             tracing::debug!(path = self.path.display(), "leaving out a view of a folder of our own");
             return Ok(None);
         }
-        let is_parent_protected = match parent {
-            Some(parent) => parent.is_protected,
+        let is_parent_in_own_folder = match parent {
+            Some(parent) => parent.is_in_own_folder,
             None => self.source_lies_in_repository,
         };
         let may_be_view = is_root || is_mount;
-        let is_protected =
-            is_repository || is_parent_protected || (may_be_view && self.own_folders.subfolder_may_be_mounted_at(&dir));
+        let is_in_own_folder = is_repository
+            || is_parent_in_own_folder
+            || (may_be_view && self.own_folders.subfolder_may_be_mounted_at(&dir));
 
-        if !is_protected
+        if !is_in_own_folder
             && let Some(recovery) = &self.recovery
             && recovery.put_back_all(&dir, &self.path, &children)
         {
@@ -281,7 +282,7 @@ impl Scan {
             dir: Arc::new(dir),
             device: stat.device,
             file_system,
-            is_protected,
+            is_in_own_folder,
             children: children.into_iter(),
         });
         Ok(Some(ScanEntry::Folder { record: Box::new(record), is_mount }))

@@ -24,7 +24,7 @@ impl Text for Report {
         }
         for (reason, kept) in &self.kept {
             let files = counted(kept.count, "file");
-            lines.push(format!("kept {files}, {}: {}", size(kept.bytes), reason.replace('_', " ")));
+            lines.push(format!("kept {files}, {}: {}", size(kept.bytes), reason.describe()));
         }
         if let Some(cost) = self.cost
             && (self.dry_run || self.new_files > 0)

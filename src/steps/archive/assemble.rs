@@ -188,7 +188,7 @@ impl<'a> Assembler<'a> {
         match leaf {
             Leaf::WithPointer(beside) => pointer = Some(&**beside),
             Leaf::BadPointer if self.stands_for_carried_file(location)? => return Ok(()),
-            Leaf::DisplacedPointer if !location.is_protected => {
+            Leaf::DisplacedPointer if !location.is_in_own_folder => {
                 let message = "something else has taken the name of this pointer's file, so only the pointer was \
                                archived; rename the pointer to keep the file in new snapshots";
                 self.warn(location, message.into())?;
@@ -196,7 +196,7 @@ impl<'a> Assembler<'a> {
             _ => {}
         }
         file.record.link = self.link_ids.of(&location.path, &file.row.stat);
-        file.record.only_copy = options.removes_local() && !location.is_protected;
+        file.record.only_copy = options.removes_local() && !location.is_in_own_folder;
         self.record(location, &file.record, Some(line_for(file.row.content, &file.row.stat)))?;
         self.assembled.recorder.report.count_verdict(file.verdict);
         monitor.explain(&location.path, file.verdict.describe());
@@ -209,7 +209,7 @@ impl<'a> Assembler<'a> {
             self.assembled.cache_updates.add(&location.key, file.row);
         }
 
-        if location.is_protected {
+        if location.is_in_own_folder {
             if options.removes_local() {
                 self.assembled.recorder.report.count_kept(KeptBecause::OwnFile, file.record.size);
             }
@@ -269,7 +269,7 @@ impl<'a> Assembler<'a> {
         stat: &Stat,
         own_record: Record,
     ) -> Result<()> {
-        if pointer.legacy && !location.is_protected {
+        if pointer.legacy && !location.is_in_own_folder {
             self.assembled.updates.push(&PointerUpdate::upgrade_pointer(
                 location,
                 own_record.attributes.clone(),

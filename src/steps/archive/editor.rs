@@ -17,7 +17,7 @@ use crate::parallel::map_in_flight;
 use crate::platform::{self, Dir, FolderCursor};
 use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
-use crate::source::removal::{self, Candidate, KeptBecause, Refusal, RemovalRecovery};
+use crate::source::removal::{self, Candidate, KeptBecause, NotRemoved, RemovalRecovery};
 
 /// A program that opens a file of a group to write to it must wait until the whole group has been read.
 const GROUP_BYTES: u64 = 16 << 20;
@@ -26,7 +26,7 @@ const GROUP_FILES: usize = 256;
 const DESCRIPTOR_SHARE: usize = 8;
 
 /// A file, and whether it was removed.
-pub(super) type Removal<'a> = (&'a ArchivedFile, Result<(), Refusal>);
+pub(super) type Removal<'a> = (&'a ArchivedFile, Result<(), NotRemoved>);
 
 pub(super) trait SourceEditor {
     /// Returns the paths of the pointers that could not be written. The others are durable.
@@ -154,14 +154,14 @@ impl RealEditor<'_> {
         folders: &mut FolderCursor,
         file: &'f ArchivedFile,
         confirmed: &Confirmed,
-    ) -> Result<Candidate<'f>, Refusal> {
+    ) -> Result<Candidate<'f>, NotRemoved> {
         if !confirmed.contents.contains(&file.content) || confirmed.unrestorable.contains(&file.path) {
-            return Err(Refusal::Kept(KeptBecause::ChunkUnconfirmed));
+            return Err(NotRemoved::Kept(KeptBecause::ChunkUnconfirmed));
         }
         let (dir, name) = folders.parent_of(&file.path)?;
         let pointer = PointerFile::read(&dir, &file.pointer_name);
         if pointer.is_none_or(|pointer| pointer.content != file.content) {
-            return Err(Refusal::Kept(KeptBecause::NoPointer));
+            return Err(NotRemoved::Kept(KeptBecause::NoPointer));
         }
         let quiet_for = quiet_for(self.context, &file.stat);
         Ok(Candidate { dir, name, scanned: &file.stat, length: file.length, content: file.content, quiet_for })

@@ -197,7 +197,7 @@ impl FileReader<'_> {
     ) -> Result<Supplied, Failure> {
         let context = self.context;
         let content = hashed.content;
-        match hashed.kept {
+        match hashed.retained {
             // The file was expected to be unchanged, and is not.
             Retained::Nothing => Ok(Supplied::Changed),
             Retained::Bytes(pieces) if self.length < context.writer().settings.bundle_below => {

@@ -10,7 +10,7 @@ use crate::format::path::PathKey;
 use crate::monitor::Severity;
 use crate::platform::{Dir, FileTime, FolderCursor, Stat};
 use crate::repository;
-use crate::source::removal::{KeptBecause, QUIET_WITHOUT_PROOF, Refusal};
+use crate::source::removal::{KeptBecause, MIN_IDLE_WITHOUT_LEASE, NotRemoved};
 use crate::source::secrets::Secrets;
 use crate::store::{Credential, Location, Secret};
 
@@ -57,17 +57,17 @@ impl<'a> RemovalPolicy<'a> {
 
     pub(super) fn note_kept(&self, file: &ArchivedFile, reason: KeptBecause, report: &mut Report) {
         report.count_kept(reason, file.length);
-        let reason = <&str>::from(reason).replace('_', " ");
+        let reason = reason.describe();
         self.context.monitor().explain(&file.path, format_args!("kept on disk ({reason})"));
     }
 
     /// For a file that was due, and failed one of the last checks.
-    pub(super) fn note_refusal(&self, file: &ArchivedFile, refusal: Refusal, report: &mut Report) {
+    pub(super) fn note_refusal(&self, file: &ArchivedFile, refusal: NotRemoved, report: &mut Report) {
         let monitor = self.context.monitor();
         let complain = |severity, cause: &str| monitor.problem(severity, &file.path, format!("not removed: {cause}"));
         let reason = match refusal {
-            Refusal::Kept(reason) => reason,
-            Refusal::Failed(error) => {
+            NotRemoved::Kept(reason) => reason,
+            NotRemoved::Failed(error) => {
                 complain(Severity::Incomplete, &error.to_string());
                 KeptBecause::Failed
             }
@@ -86,7 +86,7 @@ impl<'a> RemovalPolicy<'a> {
             }
             KeptBecause::InUse => report.schedule_removal_in(RETRY_BUSY_AFTER),
             KeptBecause::TooRecent => {
-                report.schedule_removal_in(QUIET_WITHOUT_PROOF.saturating_sub(quiet_for(self.context, &file.stat)));
+                report.schedule_removal_in(MIN_IDLE_WITHOUT_LEASE.saturating_sub(quiet_for(self.context, &file.stat)));
             }
             KeptBecause::OwnFile | KeptBecause::Failed => {}
         }

@@ -43,7 +43,7 @@ pub(crate) struct Report {
     pub pointers_written: u64,
     pub removed: Volume,
     /// The files that `remove-local` left, by reason.
-    pub kept: BTreeMap<&'static str, Volume>,
+    pub kept: BTreeMap<KeptBecause, Volume>,
     /// When some of those can be removed.
     pub next_removal: Option<Duration>,
     pub cost: Option<UploadCost>,
@@ -60,7 +60,7 @@ impl Report {
     }
 
     pub(super) fn count_kept(&mut self, reason: KeptBecause, size: u64) {
-        self.kept.entry(reason.into()).or_default().add(size);
+        self.kept.entry(reason).or_default().add(size);
     }
 
     pub(super) fn schedule_removal_in(&mut self, wait: Duration) {

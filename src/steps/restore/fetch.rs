@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::backoff::Backoff;
 use super::download_list::{ChunkNumber, DownloadList};
 use super::extract::{self, OnlineChunk};
-use super::{Consent, Decision, Quote, Session, own_copies};
+use super::{Consent, ConsentAnswer, Quote, Session, own_copies};
 use crate::cost::Retrieval;
 use crate::format::ChunkHash;
 use crate::platform::Dir;
@@ -146,9 +146,9 @@ impl<'a> Fetcher<'a> {
     }
 
     /// A store without prices needs no consent.
-    fn seek_consent(&self) -> Result<Decision> {
+    fn seek_consent(&self) -> Result<ConsentAnswer> {
         let reader = &self.session.reader;
-        let Some(prices) = &reader.options.prices else { return Ok(Decision::Accepted) };
+        let Some(prices) = &reader.options.prices else { return Ok(ConsentAnswer::Accepted) };
         let copy_tier = reader.options.rehydrate_to;
         let mut retrieval = Retrieval::default();
         for RemainingChunk { availability, .. } in &self.remaining {
@@ -176,7 +176,7 @@ impl<'a> Fetcher<'a> {
         self.abandon(&exhausted, "is still archived, since every copy of it failed")?;
 
         let archived = self.archived_chunks();
-        if !archived.is_empty() && self.seek_consent()? == Decision::Declined {
+        if !archived.is_empty() && self.seek_consent()? == ConsentAnswer::Declined {
             self.abandon(&archived, "is still archived, and asking for it would exceed the accepted cost")?;
         }
         Ok(())

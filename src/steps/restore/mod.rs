@@ -38,7 +38,7 @@ use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::{Repository, Result};
 use session::Session;
 
-pub(crate) use quote::{Consent, Decision, Quote};
+pub(crate) use quote::{Consent, ConsentAnswer, Quote};
 pub(crate) use report::Report;
 
 #[derive(Clone, Debug)]

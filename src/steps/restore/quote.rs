@@ -10,15 +10,15 @@ use crate::repository::{Error, Reader, Result};
 ///
 /// Declining ends the restore with `Error::Declined`, except where the quote is for asking again for copies that have
 /// failed. Then only the files of those chunks fail.
-pub(crate) type Consent<'a> = &'a (dyn Fn(&Quote) -> Decision + Sync);
+pub(crate) type Consent<'a> = &'a (dyn Fn(&Quote) -> ConsentAnswer + Sync);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Decision {
+pub(crate) enum ConsentAnswer {
     Accepted,
     Declined,
 }
 
-impl Decision {
+impl ConsentAnswer {
     pub(super) fn require_acceptance(self) -> Result<()> {
         match self {
             Self::Accepted => Ok(()),

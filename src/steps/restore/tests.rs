@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Decision, Options, Report, run, target};
+use super::{ConsentAnswer, Options, Report, run, target};
 use crate::cost::Priority;
 use crate::monitor::Monitor;
 use crate::platform::FileId;
@@ -26,7 +26,7 @@ fn options(fixture: &Fixture) -> Options {
 }
 
 fn restore(repository: &Repository, options: &Options) -> Result<Report> {
-    run(repository, options, &|_quote| Decision::Accepted, &Monitor::default())
+    run(repository, options, &|_quote| ConsentAnswer::Accepted, &Monitor::default())
 }
 
 fn archived(fixture: &Fixture) -> Repository {
