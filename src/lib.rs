@@ -3,6 +3,8 @@
 //! The modules are listed from the top layer down. Each uses only the groups after its own. What is `pub` is so for
 //! the binary, the tests and the benchmark: this is no library for other programs.
 
+#![warn(unreachable_pub)]
+
 pub mod cli;
 
 mod runner;

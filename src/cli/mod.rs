@@ -14,7 +14,6 @@ mod logging;
 mod maintain;
 mod output;
 mod progress;
-mod refusal;
 mod restore;
 mod run;
 mod signals;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{bail, ensure};
 
 use super::context::Context;
+use super::decline_reason::DeclineReason;
 use super::error::Result;
 use super::exit::Exit;
-use super::refusal::Refusal;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::cost::{Priority, euros};
@@ -74,14 +74,14 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     };
     let repository = target.repository(context.stop())?;
     let policy = SpendingPolicy { max_cost: arguments.max_cost, dry_run: arguments.dry_run };
-    let refusal = Refusal::default();
+    let decline_reason = DeclineReason::default();
     let consent = |quote: &Quote| {
         let consent = consent_to_cost(context, policy, quote);
-        if refusal.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
+        if decline_reason.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
     };
     let monitor = context.monitor();
     let result = context.with_progress("restore", &monitor, || restore::run(&repository, &options, &consent, &monitor));
-    let report = refusal.explain(result)?;
+    let report = decline_reason.explain(result)?;
     context.output.report(&report)?;
     let exit = Exit::of_problems(&monitor);
     Ok(if report.is_pending() { exit.max(Exit::TryLater) } else { exit })

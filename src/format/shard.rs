@@ -7,7 +7,7 @@ use super::{ChunkHash, ContentHash, Malformed};
 use crate::cost::Tier;
 
 /// A shard with more entries is split.
-pub(crate) const MOST_ENTRIES: usize = 1024;
+pub(crate) const MAX_ENTRIES: usize = 1024;
 /// The longest shard that is read.
 pub(crate) const LIMIT: u64 = 16 << 20;
 /// In the order of `Tier`. A line numbers them from one.
@@ -127,7 +127,7 @@ pub fn split<'a>(prefix: &str, entries: &'a [IndexEntry]) -> Vec<(String, &'a [I
     if entries.is_empty() {
         return Vec::new();
     }
-    if entries.len() <= MOST_ENTRIES {
+    if entries.len() <= MAX_ENTRIES {
         return vec![(prefix.to_owned(), entries)];
     }
     let next_digit = |entry: &IndexEntry| char::from(entry.content.digits()[prefix.len()]);

@@ -15,7 +15,7 @@ use crate::cost::Tier;
 use crate::schedule::Schedule;
 use crate::store::Login;
 
-const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
+const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 const LOWEST_BYTES_A_SECOND: u64 = 1000;
 
 pub(crate) trait FromText: Sized {
@@ -39,7 +39,7 @@ impl FromText for Duration {
             return Err("`M` could mean minutes or months; write `min` or `months`".into());
         }
         let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|_| expected::<Self>())?;
-        if duration > LONGEST_DURATION {
+        if duration > MAX_DURATION {
             return Err("a duration is at most 100 years".into());
         }
         Ok(duration)

@@ -11,7 +11,7 @@ use crate::manifest::Job;
 use crate::store::{self, RUNTIME};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_BODY: usize = 1024;
+const MAX_BODY_BYTES: usize = 1024;
 /// The pause before each retry.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 
@@ -85,7 +85,7 @@ impl Pinger {
             bail!("the service answered {}", response.status());
         }
         let mut body = Vec::new();
-        while body.len() < LONGEST_BODY {
+        while body.len() < MAX_BODY_BYTES {
             let Ok(Some(part)) = response.chunk().await else { break };
             body.extend_from_slice(&part);
         }

@@ -14,7 +14,7 @@ use crate::repository::state::key_awaits_export;
 /// How late a run may be before it is overdue: time for a timer to fire or a watcher to restart.
 const GRACE: SignedDuration = SignedDuration::from_hours(1);
 /// A `before` hook that takes longer has probably hung, and keeps every later run from starting.
-const LONGEST_PREPARATION: SignedDuration = SignedDuration::from_hours(24);
+const MAX_PREPARATION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
@@ -134,7 +134,7 @@ impl JobHistory {
 
     fn why_overdue(&self) -> Option<&'static str> {
         if let Some(run) = &self.running {
-            let has_hung = run.progress.is_none() && self.now.duration_since(run.started) > LONGEST_PREPARATION;
+            let has_hung = run.progress.is_none() && self.now.duration_since(run.started) > MAX_PREPARATION;
             return if has_hung { Some("a run began over a day ago, and has taken no step") } else { None };
         }
         if let Some(scheduled) = self.scheduled {

@@ -27,12 +27,12 @@ struct Listing {
 }
 
 impl Listings {
-    pub fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: Arc<Dir>) -> Self {
         Self { cursor: FolderCursor::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
     }
 
     /// `None` if there is no such name, or no such folder. It fails if the folder is there and cannot be listed.
-    pub fn kind_of(&mut self, path: &TreePath) -> io::Result<Option<Kind>> {
+    pub(crate) fn kind_of(&mut self, path: &TreePath) -> io::Result<Option<Kind>> {
         let folder = path.parent().unwrap_or(TreePath::ROOT);
         self.move_to(folder);
         let is_listed = self.ancestors.last().is_some_and(|listing| listing.path_length == folder.len());

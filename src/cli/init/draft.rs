@@ -20,7 +20,7 @@ const RETENTION_ADVICE: &str = r#"
 # steps = ["archive", "cleanup"]
 # keep = { daily = 7, weekly = 4, monthly = 12 }
 "#;
-const LONGEST_JOB_NAME: usize = 40;
+const MAX_JOB_NAME_LENGTH: usize = 40;
 
 impl Draft<'_> {
     pub(super) fn render(&self) -> Result<String> {
@@ -114,7 +114,7 @@ fn job_name(source: &Path) -> String {
     if words.is_empty() || !name.is_ascii() {
         return "files".into();
     }
-    words.join("-").chars().take(LONGEST_JOB_NAME).collect()
+    words.join("-").chars().take(MAX_JOB_NAME_LENGTH).collect()
 }
 
 /// A path as typed, made to mean the same from the manifest's folder.

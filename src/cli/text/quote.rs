@@ -6,7 +6,7 @@ use crate::cost::{PRICES_DATED, Priority, euros};
 use crate::steps::restore::Quote;
 
 /// Azure states its times only for blobs that are shorter than this.
-const LARGEST_TIMED_BLOB: u64 = 10_000_000_000;
+const MAX_TIMED_BLOB_BYTES: u64 = 10_000_000_000;
 /// What one storage account gets at high priority.
 const HIGH_PRIORITY_BYTES_AN_HOUR: u64 = 10 << 30;
 
@@ -77,7 +77,7 @@ fn cost_table(quote: &Quote) -> Vec<String> {
 
 /// How long the rehydration takes, by Azure's documents.
 fn rehydration_time(quote: &Quote, priority: Priority) -> String {
-    let is_timed = quote.largest_archived < LARGEST_TIMED_BLOB;
+    let is_timed = quote.largest_archived < MAX_TIMED_BLOB_BYTES;
     let hours = quote.archived.bytes.div_ceil(HIGH_PRIORITY_BYTES_AN_HOUR).max(1);
     match priority {
         Priority::Standard if is_timed => "up to 15 h".into(),

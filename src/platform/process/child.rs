@@ -12,7 +12,7 @@ use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetat
 use super::family::{self, Family};
 use crate::clock::Stopped;
 
-const LONGEST_POLL: Duration = Duration::from_millis(50);
+const MAX_POLL: Duration = Duration::from_millis(50);
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// Ctrl-C reaches the child and us at once, and the child may die before our own handler has run.
 const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
@@ -62,7 +62,7 @@ pub(crate) fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopp
             return Ok(status);
         }
         std::thread::sleep(pause);
-        pause = LONGEST_POLL.min(pause * 2);
+        pause = MAX_POLL.min(pause * 2);
     }
 }
 
@@ -77,11 +77,11 @@ fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
         if asked.elapsed() > TIME_TO_EXIT {
             family.signal(Signal::KILL);
             let _ = child.kill();
-            std::thread::sleep(LONGEST_POLL);
+            std::thread::sleep(MAX_POLL);
             let _ = child.try_wait();
             break;
         }
-        std::thread::sleep(LONGEST_POLL);
+        std::thread::sleep(MAX_POLL);
     }
     restore_echo();
     Ok(())

@@ -15,7 +15,7 @@ use crate::repository::{Error, Result, Writer};
 use crate::store::{self, Block, Store, UploadId, WriteOptions};
 
 /// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
-const MOST_BLOCKS: u64 = 49_000;
+const MAX_BLOCKS: u64 = 49_000;
 /// A block is closed once it is full, so it can run over by one piece of compressed output.
 pub(in crate::repository) const BLOCK_SLACK: usize = 160 * 1024;
 /// A bigger body is worth threads of its own, since it may be the only work there is.
@@ -45,8 +45,8 @@ pub(in crate::repository) struct BodyWriter {
 
 impl BodyWriter {
     /// `size` is the exact length of the plaintext. A tar has none yet.
-    pub fn new(writer: &Arc<Writer>, blob: &BlobId, size: Option<u64>, threads: Threads) -> Result<Self> {
-        let smallest_block = (size.unwrap_or(0) / MOST_BLOCKS) as usize;
+    pub(crate) fn new(writer: &Arc<Writer>, blob: &BlobId, size: Option<u64>, threads: Threads) -> Result<Self> {
+        let smallest_block = (size.unwrap_or(0) / MAX_BLOCKS) as usize;
         let block_size = writer.profile.block_size.max(smallest_block);
         let first_block_size = match size {
             Some(size) => block_size.min(size as usize),
@@ -70,13 +70,13 @@ impl BodyWriter {
         Ok(Self { compressor, threads, blocks })
     }
 
-    pub fn write(&mut self, plaintext: Bytes) -> Result<()> {
+    pub(crate) fn write(&mut self, plaintext: Bytes) -> Result<()> {
         self.blocks.unsent.add(plaintext.len() as u64);
         self.compressor.write(plaintext, &mut |piece| self.blocks.push(piece))
     }
 
     /// Succeeds only if the compressed bytes decoded to exactly what was written.
-    pub fn finish(mut self) -> Result<Body> {
+    pub(crate) fn finish(mut self) -> Result<Body> {
         self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
         let BlockWriter { writer, envelope, mut block, staged, unsent, .. } = self.blocks;
         writer.codec.recycle(self.compressor, self.threads);
@@ -188,19 +188,19 @@ pub(in crate::repository) struct Body {
 
 impl Body {
     /// Has no bytes, and only claims a size. It is for a store that discards its writes.
-    pub fn placeholder(writer: &Writer, blob: &BlobId, stored_size: u64) -> Result<Self> {
+    pub(crate) fn placeholder(writer: &Writer, blob: &BlobId, stored_size: u64) -> Result<Self> {
         let upload = Upload::new(writer, blob)?;
         let (_, outcomes) = channel();
         let staged = StagedBlocks { upload, count: 0, bytes: stored_size, outcomes };
         Ok(Self { staged, last_block: Bytes::new(), memory: 0, _unsent: writer.monitor.unsent(), permit: None })
     }
 
-    pub fn stored_size(&self) -> u64 {
+    pub(crate) fn stored_size(&self) -> u64 {
         self.staged.bytes + self.last_block.len() as u64
     }
 
     /// Waits for a place on the link, and then runs `commit` in the background, which holds at least `memory` bytes.
-    pub fn submit(
+    pub(crate) fn submit(
         mut self,
         writer: &Writer,
         memory: usize,
@@ -214,7 +214,7 @@ impl Body {
     }
 
     /// Body, metadata and tier appear together.
-    pub fn commit(mut self, options: &WriteOptions) -> Result<()> {
+    pub(crate) fn commit(mut self, options: &WriteOptions) -> Result<()> {
         let Upload { store, name, id } = &*self.staged.upload;
         if self.staged.count == 0 {
             store.put(name, self.last_block, options)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-const MOST_SPARE_BYTES: usize = 8 << 20;
+const MAX_SPARE_BYTES: usize = 8 << 20;
 
 pub(in crate::repository) struct Buffers {
     /// Only buffers of this capacity are kept.
@@ -14,7 +14,7 @@ pub(in crate::repository) struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(capacity: usize) -> Arc<Self> {
+    pub(crate) fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self { capacity, spare: Mutex::default() })
     }
 
@@ -48,7 +48,7 @@ impl Drop for LentBuffer {
     fn drop(&mut self) {
         let capacity = self.lender.capacity;
         let mut spare = self.lender.spare.lock();
-        if self.buffer.capacity() == capacity && spare.len() * capacity < MOST_SPARE_BYTES {
+        if self.buffer.capacity() == capacity && spare.len() * capacity < MAX_SPARE_BYTES {
             self.buffer.clear();
             spare.push(std::mem::take(&mut self.buffer));
         }

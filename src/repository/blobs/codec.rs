@@ -11,8 +11,8 @@ use crate::platform;
 use crate::repository::{Damage, Error, Result};
 use crate::store::ErrorKind;
 
-const MOST_COMPRESSION_THREADS: usize = 8;
-const MOST_IDLE_COMPRESSORS: usize = 16;
+const MAX_COMPRESSION_THREADS: usize = 8;
+const MAX_IDLE_COMPRESSORS: usize = 16;
 
 /// The keys of one repository, and compressors to use again, since a new one is slow to set up.
 pub(in crate::repository) struct Codec {
@@ -25,7 +25,7 @@ pub(in crate::repository) struct Codec {
 
 impl Codec {
     /// An empty `secret` is a repository without encryption.
-    pub fn new(secret: &[u8]) -> Self {
+    pub(crate) fn new(secret: &[u8]) -> Self {
         let keyring = if secret.is_empty() { None } else { Some(Keyring::new(secret)) };
         Self {
             hasher: Hasher::new(secret),
@@ -35,12 +35,12 @@ impl Codec {
         }
     }
 
-    pub fn is_encrypted(&self) -> bool {
+    pub(crate) fn is_encrypted(&self) -> bool {
         self.keyring.is_some()
     }
 
     /// Starts to download and decode a blob.
-    pub fn open(&self, store: &ReadOnlyStore, blob: &BlobId) -> Result<Plaintext> {
+    pub(crate) fn open(&self, store: &ReadOnlyStore, blob: &BlobId) -> Result<Plaintext> {
         let error = match store.read(&blob.to_string()) {
             Ok(download) => return Plaintext::new(blob, download, self.keyring.as_ref()),
             Err(error) => error,
@@ -55,7 +55,7 @@ impl Codec {
     }
 
     /// The body for a plaintext that fits in memory.
-    pub fn encode(&self, text: Bytes, level: i32) -> Result<Bytes> {
+    pub(crate) fn encode(&self, text: Bytes, level: i32) -> Result<Bytes> {
         let mut body = Vec::with_capacity(text.len() / 2 + 256);
         let mut envelope = self.envelope(&mut body);
         let mut compressor = self.compressor(level, Some(text.len() as u64), Threads::One)?;
@@ -76,7 +76,7 @@ impl Codec {
             // With no thread of its own, it works on the caller's.
             Threads::One => (self.idle_compressors.lock().pop(), 0),
             Threads::All => {
-                (self.idle_threaded_compressor.lock().take(), platform::cores().min(MOST_COMPRESSION_THREADS) as u32)
+                (self.idle_threaded_compressor.lock().take(), platform::cores().min(MAX_COMPRESSION_THREADS) as u32)
             }
         };
         let mut compressor = idle.unwrap_or_default();
@@ -89,7 +89,7 @@ impl Codec {
         match threads {
             Threads::One => {
                 let mut idle = self.idle_compressors.lock();
-                if idle.len() < MOST_IDLE_COMPRESSORS {
+                if idle.len() < MAX_IDLE_COMPRESSORS {
                     idle.push(compressor);
                 }
             }

@@ -3,21 +3,21 @@
 mod body;
 mod buffers;
 mod codec;
+mod damage_flags;
 mod id;
 pub(crate) mod inventory;
 mod plaintext;
 mod read_only;
 mod scheduler;
-mod tombstones;
 mod uploads;
 
 pub(crate) use body::Threads;
 pub(super) use body::{BLOCK_SLACK, Body, BodyWriter};
 pub(super) use buffers::Buffers;
 pub(super) use codec::Codec;
+pub(crate) use damage_flags::DamageFlags;
+pub(super) use damage_flags::damage_flag_of;
 pub(crate) use id::BlobId;
 pub(super) use plaintext::{Plaintext, ReadFailures};
 pub(super) use read_only::ReadOnlyStore;
-pub(crate) use tombstones::Tombstones;
-pub(super) use tombstones::tombstone_of;
 pub(super) use uploads::Uploads;

@@ -37,7 +37,7 @@ impl Plaintext {
     }
 
     /// Gives `sink` the whole plaintext, a piece at a time. More than `limit` bytes are damage.
-    pub fn copy_to(&mut self, limit: u64, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn copy_to(&mut self, limit: u64, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut buffer = [0; READ_BUFFER];
         let mut total = 0;
         loop {
@@ -63,7 +63,7 @@ pub(in crate::repository) struct ReadFailures {
 
 impl ReadFailures {
     /// The store's error if the download failed, and otherwise damage to the blob.
-    pub fn classify(&self, decoder_error: impl Display) -> Error {
+    pub(crate) fn classify(&self, decoder_error: impl Display) -> Error {
         match &*self.store_error.borrow() {
             Some(error) if error.kind != ErrorKind::BadMedium => error.clone().into(),
             _ => Damage::corrupt(self.blob.clone(), decoder_error).into(),

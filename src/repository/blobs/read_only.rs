@@ -10,51 +10,54 @@ use crate::store::{Blob, Download, Profile, Result, Store};
 pub(in crate::repository) struct ReadOnlyStore(Arc<dyn Store>);
 
 impl ReadOnlyStore {
-    pub fn new(store: Arc<dyn Store>) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
         Self(store)
     }
 
-    pub fn location(&self) -> &str {
+    pub(crate) fn location(&self) -> &str {
         self.0.location()
     }
 
-    pub fn profile(&self) -> Profile {
+    pub(crate) fn profile(&self) -> Profile {
         self.0.profile()
     }
 
-    pub fn head(&self, name: &str) -> Result<Option<Blob>> {
+    pub(crate) fn head(&self, name: &str) -> Result<Option<Blob>> {
         self.0.head(name)
     }
 
-    pub fn read(&self, name: &str) -> Result<Download> {
+    pub(crate) fn read(&self, name: &str) -> Result<Download> {
         self.0.read(name, 0, None)
     }
 
     /// A whole body of at most `limit` bytes.
-    pub fn get(&self, name: &str, limit: u64) -> Result<Vec<u8>> {
+    pub(crate) fn get(&self, name: &str, limit: u64) -> Result<Vec<u8>> {
         let (body, _etag) = self.0.get(name, limit)?;
         Ok(body)
     }
 
-    pub fn list<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Result<Blob>> + use<'a> {
+    pub(crate) fn list<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Result<Blob>> + use<'a> {
         self.0.list(prefix)
     }
 
     /// The blobs under `prefix` that are named by a hash, each with that hash.
-    pub fn list_hashed<H: From<[u8; 32]>>(&self, prefix: &'static str) -> impl Iterator<Item = Result<(H, Blob)>> {
+    pub(crate) fn list_hashed<H: From<[u8; 32]>>(
+        &self,
+        prefix: &'static str,
+    ) -> impl Iterator<Item = Result<(H, Blob)>> {
         self.list(prefix).filter_map(move |listed| match listed {
             Ok(blob) => layout::hash_in(&blob.name, prefix).map(|hash| Ok((hash, blob))),
             Err(error) => Some(Err(error)),
         })
     }
 
-    pub fn has_any(&self, prefix: &str) -> Result<bool> {
+    pub(crate) fn has_any(&self, prefix: &str) -> Result<bool> {
         let first = self.list(prefix).next().transpose()?;
         Ok(first.is_some())
     }
 
     /// `None` unless the store keeps, and bills, the blobs that are deleted.
-    pub fn versioning_warning(&self) -> Result<Option<String>> {
+    pub(crate) fn versioning_warning(&self) -> Result<Option<String>> {
         crate::store::lifecycle::versioning_warning(&*self.0)
     }
 }

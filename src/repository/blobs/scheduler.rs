@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::store::UploadId;
 
 /// What may always be in flight beside the leader, so that small chunks do not each wait for a round trip.
-const LEAST_SPARE: usize = 256 << 10;
+const MIN_SPARE: usize = 256 << 10;
 /// A request that takes longer shows that the link is full.
 const SLOW: Duration = Duration::from_secs(2);
 
@@ -35,20 +35,20 @@ struct Sender {
 }
 
 impl UploadScheduler {
-    pub fn new(most_spare: usize) -> Self {
-        Self { senders: Vec::new(), spare: LEAST_SPARE, most_spare }
+    pub(crate) fn new(most_spare: usize) -> Self {
+        Self { senders: Vec::new(), spare: MIN_SPARE, most_spare }
     }
 
-    pub fn enqueue(&mut self, part: Part) {
+    pub(crate) fn enqueue(&mut self, part: Part) {
         self.update(part, |sender| sender.parts_waiting += 1);
     }
 
     /// For a part that was enqueued and will not be sent.
-    pub fn withdraw(&mut self, part: Part) {
+    pub(crate) fn withdraw(&mut self, part: Part) {
         self.update(part, |sender| sender.parts_waiting -= 1);
     }
 
-    pub fn admits(&self, part: Part) -> bool {
+    pub(crate) fn admits(&self, part: Part) -> bool {
         let Some((leader, others)) = self.senders.split_first() else { return true };
         if leader.upload == part.upload {
             return true;
@@ -57,7 +57,7 @@ impl UploadScheduler {
         leader.parts_waiting == 0 && beside_leader + part.bytes <= self.spare
     }
 
-    pub fn start(&mut self, part: Part) {
+    pub(crate) fn start(&mut self, part: Part) {
         self.update(part, |sender| {
             sender.parts_waiting -= 1;
             sender.parts_in_flight += 1;
@@ -66,7 +66,7 @@ impl UploadScheduler {
     }
 
     /// As TCP does with its window, this widens the spare room after a quick request and halves it after a slow one.
-    pub fn finish(&mut self, part: Part, took: Duration) {
+    pub(crate) fn finish(&mut self, part: Part, took: Duration) {
         self.update(part, |sender| {
             sender.parts_in_flight -= 1;
             sender.bytes_in_flight -= part.bytes;
@@ -74,7 +74,7 @@ impl UploadScheduler {
         if took < SLOW {
             self.spare = (self.spare + part.bytes).min(self.most_spare);
         } else {
-            self.spare = (self.spare / 2).max(LEAST_SPARE);
+            self.spare = (self.spare / 2).max(MIN_SPARE);
         }
     }
 

@@ -49,7 +49,7 @@ impl Drop for SendPermit {
 }
 
 impl Uploads {
-    pub fn new(profile: Profile) -> Self {
+    pub(crate) fn new(profile: Profile) -> Self {
         let blocks = if profile.remote { REMOTE_BLOCKS } else { LOCAL_BLOCKS };
         let budget = blocks * profile.block_size;
         let queue = Queue { weight: 0, scheduler: UploadScheduler::new(budget), failure: None };
@@ -61,7 +61,7 @@ impl Uploads {
     }
 
     /// Waits for room for `memory` bytes, then runs `upload` in the background.
-    pub fn submit(&self, memory: usize, upload: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    pub(crate) fn submit(&self, memory: usize, upload: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let weight = memory.clamp(self.least_weight, self.budget);
         let mut queue = self.shared.queue.lock();
         while queue.failure.is_none() && queue.weight + weight > self.budget {
@@ -122,7 +122,7 @@ impl Uploads {
     }
 
     /// Waits until no upload is under way, and returns the first failure.
-    pub fn wait(&self) -> Result<()> {
+    pub(crate) fn wait(&self) -> Result<()> {
         let mut queue = self.shared.queue.lock();
         while queue.weight > 0 {
             self.shared.changed.wait(&mut queue);

@@ -12,7 +12,7 @@ use crate::repository::{BlobId, Reader, Result};
 use crate::store::Blob;
 
 /// Up to this many chunks are asked about one by one. For more, a listing is cheaper.
-const MOST_HEADS: usize = 500;
+const MAX_HEADS: usize = 500;
 /// A copy that is not pending, and is still offline after this long, will never come online.
 const COPY_GRACE_HOURS: i64 = 24;
 
@@ -134,7 +134,7 @@ impl<'a> HydrationLookup<'a> {
         let reader = self.reader;
         let unknown: HashSet<ChunkHash> =
             hashes.iter().copied().filter(|hash| !self.chunks.contains_key(hash)).collect();
-        if self.chunks.len() + unknown.len() > MOST_HEADS {
+        if self.chunks.len() + unknown.len() > MAX_HEADS {
             let listed = catalog::data_chunks(reader)?;
             self.chunks = listed.into_iter().map(|(hash, chunk)| (hash, Some(chunk))).collect();
             self.has_listed_all = true;

@@ -87,7 +87,7 @@ pub(crate) fn replace_large<E: From<Error>>(
 fn choose_mode(chunks: &ChunkWriter, content: ContentHash, size: u64) -> Result<UploadMode> {
     let hash = content.own_chunk();
     let Some(existing) = catalog::head(&chunks.writer, hash)? else { return Ok(UploadMode::Direct(Condition::Absent)) };
-    let is_whole = existing.holds_data() && !existing.has_wrong_length() && !chunks.tombstones.contains_chunk(hash);
+    let is_whole = existing.holds_data() && !existing.has_wrong_length() && !chunks.damage_flags.contains_chunk(hash);
     match existing.kind() {
         Some(ChunkKind::Large { .. }) if is_whole => Ok(UploadMode::AlreadyThere(existing.entry(content, size))),
         Some(ChunkKind::Tar { .. } | ChunkKind::Unknown) if is_whole => {
@@ -103,7 +103,7 @@ fn commit_directly(chunks: &ChunkWriter, body: Body, entry: IndexEntry, conditio
     let mut options = chunks.committer.options(kind_of(&entry), entry.stored_size, entry.tier);
     options.condition = condition;
     let Err(error) = chunks.committer.commit(body, &options) else {
-        chunks.tombstones.remove(&chunks.writer, &BlobId::Chunk(entry.chunk))?;
+        chunks.damage_flags.remove(&chunks.writer, &BlobId::Chunk(entry.chunk))?;
         return chunks.add_to_index(&[entry]);
     };
     // An earlier try of this request, or a dead writer's last one, may have landed since the name was looked at.

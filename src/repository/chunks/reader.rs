@@ -15,7 +15,7 @@ use crate::store;
 
 const PIECE: usize = 256 * 1024;
 /// How much may follow a tar's last member.
-const LONGEST_TAR_END: u64 = 1 << 20;
+const MAX_TAR_END_BYTES: u64 = 1 << 20;
 
 /// Which chunk to read, as what, and from where.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +114,7 @@ pub(crate) fn read(
         }
     }
     // Reading on to the end shows a body that was cut after its last member.
-    let mut end = tar.into_inner().take(LONGEST_TAR_END);
+    let mut end = tar.into_inner().take(MAX_TAR_END_BYTES);
     io::copy(&mut end, &mut io::sink()).map_err(|error| failures.classify(error))?;
     Ok(())
 }

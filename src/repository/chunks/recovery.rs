@@ -14,7 +14,7 @@ use crate::format::{ChunkHash, layout};
 use crate::parallel::in_flight;
 use crate::repository::{BlobId, Error, Reader, Result};
 
-const MOST_MANIFESTS_IN_FLIGHT: usize = 8;
+const MAX_MANIFESTS_IN_FLIGHT: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Recovery {
@@ -38,9 +38,9 @@ pub(super) fn run_once(chunks: &ChunkWriter) -> Result<()> {
 
     let indexed: HashSet<String> = chunks.writer.cache.names(layout::BUNDLES).into_iter().collect();
     let mut tars: Vec<ChunkHash> = chunks.verified_tars()?.iter().copied().collect();
-    tars.retain(|tar| !indexed.contains(&cache_key(*tar)) && !chunks.tombstones.contains_chunk(*tar));
+    tars.retain(|tar| !indexed.contains(&cache_key(*tar)) && !chunks.damage_flags.contains_chunk(*tar));
     tracing::debug!(tars = tars.len(), "comparing bundle manifests with the index");
-    let limit = chunks.writer.profile.small_requests.min(MOST_MANIFESTS_IN_FLIGHT);
+    let limit = chunks.writer.profile.small_requests.min(MAX_MANIFESTS_IN_FLIGHT);
     in_flight(limit, tars, |tar| chunks.add_tar_to_index(tar, &unindexed_members(chunks, tar)?))?;
 
     chunks.recovery.is_done.store(true, Ordering::Release);

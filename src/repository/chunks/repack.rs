@@ -9,7 +9,7 @@ use crate::repository::blobs::Threads;
 use crate::repository::{Damage, Error, Reader, Result};
 
 /// A member is held in memory until its hash is proved. Only Arius, following a symlink, packs bigger ones.
-const LARGEST_MEMBER: u64 = 256 << 20;
+const MAX_MEMBER_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Copied {
     /// How many distinct members were copied.
@@ -30,7 +30,7 @@ pub(crate) fn copy_members(
     let outcome = read(reader, ChunkSource::tar(tar), |member| {
         let hash = member.hash;
         let size = member.size.unwrap_or(0);
-        if size > LARGEST_MEMBER || copied.contains(&hash) || !is_wanted(hash)? {
+        if size > MAX_MEMBER_BYTES || copied.contains(&hash) || !is_wanted(hash)? {
             return Ok(ControlFlow::Continue(()));
         }
         let mut bytes = Vec::with_capacity(size as usize);

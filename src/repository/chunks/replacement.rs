@@ -36,7 +36,7 @@ pub(super) fn install(chunks: &ChunkWriter, temporary: &BlobId, entry: IndexEntr
     }
     // A rehydrated copy has the old, damaged bytes, and a restore would read those.
     rehydrator::delete_copy_unless_pending(&**store, entry.chunk)?;
-    chunks.tombstones.remove(writer, &chunk)?;
+    chunks.damage_flags.remove(writer, &chunk)?;
     chunks.add_to_index(&[entry])?;
     writer.delete(temporary)
 }

@@ -12,10 +12,10 @@ use super::{bundles, for_arius};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::parallel::{in_flight, join};
-use crate::repository::blobs::Tombstones;
+use crate::repository::blobs::DamageFlags;
 use crate::repository::{Index, Result, Writer};
 
-const MOST_THIN_CHUNKS_IN_FLIGHT: usize = 64;
+const MAX_THIN_CHUNKS_IN_FLIGHT: usize = 64;
 
 /// Which existing chunks count for deduplication.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl Placement {
 pub(crate) struct ChunkWriter {
     pub writer: Arc<Writer>,
     pub index: Index,
-    pub tombstones: Tombstones,
+    pub damage_flags: DamageFlags,
     pub(super) committer: Committer,
     pub(super) recovery: Recovery,
     deduplicate: Deduplicate,
@@ -72,7 +72,7 @@ impl ChunkWriter {
         Ok(Arc::new(Self {
             writer: writer.clone(),
             index,
-            tombstones: Tombstones::load(writer)?,
+            damage_flags: DamageFlags::load(writer)?,
             committer: Committer::new(writer)?,
             recovery: Recovery::default(),
             deduplicate,
@@ -136,7 +136,7 @@ impl ChunkWriter {
             return Ok(Placement::Uploading { size: *size });
         }
         Ok(match self.index.get(content)? {
-            Some(entry) if self.tombstones.contains_chunk(entry.chunk) => Placement::Damaged(entry),
+            Some(entry) if self.damage_flags.contains_chunk(entry.chunk) => Placement::Damaged(entry),
             Some(entry) => Placement::Committed(entry),
             None => Placement::Absent,
         })
@@ -186,7 +186,7 @@ impl ChunkWriter {
     /// Indexes the members of a tar that is committed.
     pub(super) fn add_tar_to_index(&self, tar: ChunkHash, entries: &[IndexEntry]) -> Result<()> {
         if self.writer.settings.thin_chunks {
-            let limit = self.writer.profile.small_requests.min(MOST_THIN_CHUNKS_IN_FLIGHT);
+            let limit = self.writer.profile.small_requests.min(MAX_THIN_CHUNKS_IN_FLIGHT);
             in_flight(limit, entries, |entry| -> Result<()> {
                 for_arius::write_thin_chunk(&self.writer, entry)?;
                 Ok(())

@@ -21,7 +21,7 @@ use shards::{Shards, leading_bits};
 pub(crate) use save::RootEntries;
 
 /// A lost shard makes thousands of lookups fail, and they must not each cost a listing.
-const MOST_FRUITLESS_REFRESHES: u32 = 4;
+const MAX_FRUITLESS_REFRESHES: u32 = 4;
 
 /// What the index says about one content.
 #[derive(Clone, Debug)]
@@ -108,7 +108,7 @@ impl Index {
         }
         // A listing that is taken while shards split or merge can miss both the old ones and the new.
         let mut fruitless_refreshes = self.fruitless_refreshes.lock();
-        if *fruitless_refreshes < MOST_FRUITLESS_REFRESHES && !self.refresh()? {
+        if *fruitless_refreshes < MAX_FRUITLESS_REFRESHES && !self.refresh()? {
             *fruitless_refreshes += 1;
         }
         drop(fruitless_refreshes);

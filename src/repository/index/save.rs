@@ -11,7 +11,7 @@ use crate::repository::{BlobId, Error, Result, Writer};
 use crate::store::{Condition, WriteOptions};
 
 /// Each request holds a shard in memory.
-const MOST_SHARDS_IN_FLIGHT: usize = 32;
+const MAX_SHARDS_IN_FLIGHT: usize = 32;
 const BITS_PER_DIGIT: usize = 4;
 
 /// How many shards a save wrote and deleted.
@@ -84,7 +84,7 @@ impl Rewrite {
 }
 
 fn shards_in_flight(writer: &Writer) -> usize {
-    writer.profile.small_requests.min(MOST_SHARDS_IN_FLIGHT)
+    writer.profile.small_requests.min(MAX_SHARDS_IN_FLIGHT)
 }
 
 /// The slots of the unsaved entries, by the prefix of the shard that each belongs in.

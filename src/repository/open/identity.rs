@@ -12,7 +12,7 @@ use crate::repository::state::{self, KnownRepositories};
 use crate::repository::{BlobId, Damage, Error, Options, Result, refuse};
 use crate::store::{self, Blob, ErrorKind, Secret};
 
-const LONGEST_SHARED_PASSPHRASE: usize = 64;
+const MAX_SHARED_PASSPHRASE_BYTES: usize = 64;
 /// How many blobs may fail to decrypt before the passphrase is called wrong.
 const PROOF_TRIES: usize = 5;
 /// Arius writes this blob to see whether it may write, and can leave it behind.
@@ -86,9 +86,9 @@ impl Identifier<'_> {
         };
         passphrase::check_new(passphrase)?;
         if self.options.policy.shared_with_arius == Some(true) {
-            if passphrase.expose().len() > LONGEST_SHARED_PASSPHRASE {
+            if passphrase.expose().len() > MAX_SHARED_PASSPHRASE_BYTES {
                 refuse!(
-                    "with shared-with-arius the passphrase may have at most {LONGEST_SHARED_PASSPHRASE} bytes: \
+                    "with shared-with-arius the passphrase may have at most {MAX_SHARED_PASSPHRASE_BYTES} bytes: \
                      in Arius's format, a longer one can be worked out from a blob's name"
                 );
             }

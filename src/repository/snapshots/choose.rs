@@ -32,7 +32,7 @@ pub(super) fn snapshot<'a>(history: &'a History, named_job: Option<&str>, id: &s
         None => history.snapshots.iter().collect(),
     };
     candidates.retain(|stored| id_matches(id, &stored.name));
-    let newest_kept = candidates.iter().rfind(|stored| stored.is_kept());
+    let newest_kept = candidates.iter().rfind(|stored| stored.is_live());
     if let Some(stored) = newest_kept.or(candidates.last()) {
         return Ok(stored);
     }

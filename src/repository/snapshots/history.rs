@@ -25,7 +25,7 @@ impl StoredSnapshot {
         self.snapshot.arius_run.as_ref()
     }
 
-    pub(crate) fn is_kept(&self) -> bool {
+    pub(crate) fn is_live(&self) -> bool {
         self.trashed.is_none()
     }
 }
@@ -102,12 +102,12 @@ impl History {
 
     /// The job's newest snapshot that is not in the trash.
     pub(crate) fn latest(&self, job: &str) -> Option<&StoredSnapshot> {
-        self.of_job(job).into_iter().rfind(|stored| stored.is_kept())
+        self.of_job(job).into_iter().rfind(|stored| stored.is_live())
     }
 
     /// Where Arius made the latest snapshot, this is from an earlier one.
     pub(crate) fn latest_origin(&self, job: &str) -> Option<&Origin> {
-        let kept = self.of_job(job).into_iter().filter(|stored| stored.is_kept());
+        let kept = self.of_job(job).into_iter().filter(|stored| stored.is_live());
         kept.rev().find_map(StoredSnapshot::origin)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::revision::MOST_READINGS;
+use super::revision::MAX_READINGS;
 use super::{History, StoredSnapshot, UnreadableSnapshot, cache_key};
 use crate::format::layout;
 use crate::format::snapshot::{self, Snapshot};
@@ -43,7 +43,7 @@ struct Listing {
 pub(super) fn load(reader: &Reader, areas: &[SnapshotArea]) -> Result<History> {
     let mut history = read_once(reader, areas)?;
     // A blob that was listed and is now missing has been moved or purged by a writer.
-    for _ in 1..MOST_READINGS {
+    for _ in 1..MAX_READINGS {
         if !history.unreadable.iter().any(|unreadable| matches!(unreadable.damage, Damage::Missing(_))) {
             break;
         }
@@ -125,7 +125,7 @@ fn warn_of_future_dates(reader: &Reader, history: &History) {
     let now = reader.monitor.clock.now();
     let mut names = Vec::new();
     for stored in &history.snapshots {
-        if stored.is_kept() && stored.snapshot.timestamp.duration_since(now) > CLOCK_SKEW {
+        if stored.is_live() && stored.snapshot.timestamp.duration_since(now) > CLOCK_SKEW {
             names.push(&stored.name);
         }
     }

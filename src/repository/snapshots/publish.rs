@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{History, cache_key, sequence};
 use crate::format::snapshot::{self, Snapshot};
-use crate::repository::blobs::tombstone_of;
+use crate::repository::blobs::damage_flag_of;
 use crate::repository::{BlobId, Context, Result, Writer, refuse};
 use crate::store::{Condition, WriteOptions};
 
@@ -36,9 +36,9 @@ pub(crate) fn rewrite(writer: &Writer, blob: &BlobId, snapshot: &Snapshot) -> Re
     write(writer, blob, snapshot, Condition::Always)
 }
 
-/// Gives up a snapshot that cannot be read. Its bytes are kept among the tombstones.
+/// Gives up a snapshot that cannot be read. Its bytes are kept among the damage flags.
 pub(crate) fn quarantine(writer: &Writer, blob: &BlobId) -> Result<()> {
-    copy_body(writer, blob, &tombstone_of(blob))?;
+    copy_body(writer, blob, &damage_flag_of(blob))?;
     writer.delete_all([blob.clone()])
 }
 

@@ -6,7 +6,7 @@ use crate::format::layout;
 use crate::repository::{Reader, Result};
 
 /// How often a reader reads before it believes what it found.
-pub(crate) const MOST_READINGS: usize = 5;
+pub(crate) const MAX_READINGS: usize = 5;
 
 /// A digest of the snapshots and the index. A writer changes one of them before it deletes what they led to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl Revision {
 /// Runs `read` again if it fails while a writer changes the repository.
 pub(crate) fn read_despite_writers<T>(reader: &Reader, mut read: impl FnMut(Revision) -> Result<T>) -> Result<T> {
     let mut revision = Revision::current(reader)?;
-    for _ in 1..MOST_READINGS {
+    for _ in 1..MAX_READINGS {
         let error = match read(revision) {
             Err(error) if !error.is_fatal() => error,
             outcome => return outcome,

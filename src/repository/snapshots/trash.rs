@@ -57,7 +57,7 @@ pub(crate) fn take_out_of_trash(writer: &Writer, stored: &StoredSnapshot) -> Res
     if purged.remove(&stored.name) {
         write_purged_list(writer, &purged)?;
     }
-    if !stored.is_kept() {
+    if !stored.is_live() {
         rewrite(writer, &BlobId::Snapshot(stored.name.clone()), &stored.snapshot)?;
     }
     writer.delete_all([BlobId::TrashedSnapshot(stored.name.clone())])

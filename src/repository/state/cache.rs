@@ -31,16 +31,16 @@ struct Inner {
 }
 
 impl Cache {
-    pub fn open(path: &Path) -> Self {
+    pub(crate) fn open(path: &Path) -> Self {
         Self::new(CacheDatabase::open(path, SCHEMA))
     }
 
-    pub fn open_read_only(path: &Path) -> Self {
+    pub(crate) fn open_read_only(path: &Path) -> Self {
         Self::new(CacheDatabase::read_only(path))
     }
 
     /// A cache that starts empty and is not kept.
-    pub fn temporary() -> Self {
+    pub(crate) fn temporary() -> Self {
         Self::new(CacheDatabase::scratch(SCHEMA))
     }
 
@@ -48,12 +48,12 @@ impl Cache {
         Self(Mutex::new(Inner { database, unwritten: HashMap::new(), unwritten_bytes: 0 }))
     }
 
-    pub fn get(&self, name: &str, version: &str) -> Option<Vec<u8>> {
+    pub(crate) fn get(&self, name: &str, version: &str) -> Option<Vec<u8>> {
         let entry = self.get_any_version(name)?;
         if entry.version == version { Some(entry.value) } else { None }
     }
 
-    pub fn get_any_version(&self, name: &str) -> Option<CacheEntry> {
+    pub(crate) fn get_any_version(&self, name: &str) -> Option<CacheEntry> {
         let mut entry = self.0.lock().find(name)?;
         let length = verify_checksum(name.as_bytes(), &entry.value)?.len();
         let checksum_length = entry.value.len() - length;
@@ -61,7 +61,7 @@ impl Cache {
         Some(entry)
     }
 
-    pub fn put(&self, name: &str, version: &str, value: &[u8]) {
+    pub(crate) fn put(&self, name: &str, version: &str, value: &[u8]) {
         let entry = CacheEntry { version: version.to_owned(), value: add_checksum(name.as_bytes(), value) };
         let mut inner = self.0.lock();
         inner.unwritten_bytes += name.len() + entry.value.len();
@@ -71,7 +71,7 @@ impl Cache {
         }
     }
 
-    pub fn names(&self, prefix: &str) -> Vec<String> {
+    pub(crate) fn names(&self, prefix: &str) -> Vec<String> {
         let mut inner = self.0.lock();
         inner.write();
         let names = inner.database.with(|database| {
@@ -81,7 +81,7 @@ impl Cache {
         names.unwrap_or_default()
     }
 
-    pub fn remove(&self, names: &[String]) {
+    pub(crate) fn remove(&self, names: &[String]) {
         let mut inner = self.0.lock();
         inner.write();
         inner.database.with(|database| {
@@ -93,7 +93,7 @@ impl Cache {
         });
     }
 
-    pub fn save(&self) {
+    pub(crate) fn save(&self) {
         self.0.lock().write();
     }
 }

@@ -16,23 +16,23 @@ pub(in crate::repository) struct KnownRepositories {
 }
 
 impl KnownRepositories {
-    pub fn load(state_dir: &Path, location: &str) -> Result<Self> {
+    pub(crate) fn load(state_dir: &Path, location: &str) -> Result<Self> {
         let file = state_dir.join("locations").join(short_hash(location));
         let text = files::read_text(&file)?.unwrap_or_default();
         let ids = text.lines().filter(|id| hex::decode(id).is_ok()).map(str::to_owned).collect();
         Ok(Self { state_dir: state_dir.to_owned(), file, ids })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.ids.is_empty()
     }
 
-    pub fn contains(&self, config: &Config) -> bool {
+    pub(crate) fn contains(&self, config: &Config) -> bool {
         self.ids.contains(&config.id())
     }
 
     /// Makes this the latest repository at the location.
-    pub fn add(&mut self, config: &Config) -> Result<()> {
+    pub(crate) fn add(&mut self, config: &Config) -> Result<()> {
         let id = config.id();
         if self.ids.last() == Some(&id) {
             return Ok(());
@@ -43,7 +43,7 @@ impl KnownRepositories {
     }
 
     /// This machine's copies of their configs, the latest first.
-    pub fn saved_configs(&self) -> impl Iterator<Item = Config> {
+    pub(crate) fn saved_configs(&self) -> impl Iterator<Item = Config> {
         self.ids.iter().rev().filter_map(|id| saved_config(&self.state_dir, id))
     }
 }

@@ -9,7 +9,7 @@ use crate::format::snapshot::Snapshot;
 use crate::format::{SegmentHash, TreeHash};
 use crate::repository::{BlobId, Damage, Error, Reader, Result};
 
-const MOST_ENTRIES: u64 = 1 << 32;
+const MAX_ENTRIES: u64 = 1 << 32;
 /// The entries allowed for each distinct line of the filetrees, and for each attribute segment. Every path of our own
 /// snapshots has a line of attributes, and no segment has this many lines, so they all pass.
 const ENTRIES_PER_SOURCE: u64 = 1 << 16;
@@ -47,7 +47,7 @@ impl ExpansionGuard {
         let mut counter = EntryCounter { reader, counted: HashMap::new(), distinct_lines: 0 };
         let entries = counter.count(self.root, 0)?;
         let sources = counter.distinct_lines + self.count_segments(reader)?;
-        let limit = sources.saturating_mul(ENTRIES_PER_SOURCE).min(MOST_ENTRIES);
+        let limit = sources.saturating_mul(ENTRIES_PER_SOURCE).min(MAX_ENTRIES);
         if entries > limit {
             let cause = format!("it expands to more than the limit of {limit} files and folders");
             return Err(Damage::corrupt(BlobId::Tree(self.root), cause).into());

@@ -13,7 +13,7 @@ use crate::repository::{BlobId, Context, Damage, Error, Reader, Result, Writer};
 use crate::store::Condition;
 
 /// A list names at most this many paths.
-const MOST_LOSSES: usize = 100_000;
+const MAX_LOSSES: usize = 100_000;
 const LIST_LIMIT: u64 = 64 << 20;
 const SNAPSHOTS_NAMED: usize = 5;
 
@@ -121,7 +121,7 @@ impl Losses {
     fn add(&mut self, path: &TreePath, missing: LostPart, snapshot: &str) {
         let path = if path.is_root() { ".".to_owned() } else { path.display() };
         let key = (path.clone(), missing.clone());
-        if self.0.len() >= MOST_LOSSES && !self.0.contains_key(&key) {
+        if self.0.len() >= MAX_LOSSES && !self.0.contains_key(&key) {
             return;
         }
         let loss = self.0.entry(key).or_insert(Loss { path, missing, snapshots: Vec::new(), snapshot_count: 0 });

@@ -15,7 +15,7 @@ use crate::spool::{Spill, Spilled, scratch_error};
 use crate::store::{Condition, WriteOptions};
 
 /// A longer text goes up by itself.
-const LONGEST_BATCHED: usize = 64 * 1024;
+const MAX_BATCHED_BYTES: usize = 64 * 1024;
 const BATCH_BLOBS: usize = 32;
 const PIECE: usize = 1 << 20;
 
@@ -33,7 +33,7 @@ impl TreeUploader {
     pub(super) fn new(chunks: &Arc<ChunkWriter>) -> Result<Self> {
         let mut trees = stored_hashes(&chunks.writer, layout::TREES)?;
         let mut segments = stored_hashes(&chunks.writer, layout::SEGMENTS)?;
-        for blob in chunks.tombstones.blobs() {
+        for blob in chunks.damage_flags.blobs() {
             if let BlobId::Tree(tree) = blob {
                 trees.remove(&tree);
             } else if let BlobId::Segment(segment) = blob {
@@ -97,7 +97,7 @@ impl TreeUploader {
 
     fn store(&mut self, blob: BlobId, text: Vec<u8>) -> Result<()> {
         self.blobs_stored += 1;
-        let goes_alone = text.len() > LONGEST_BATCHED || self.chunks.writer.profile.remote;
+        let goes_alone = text.len() > MAX_BATCHED_BYTES || self.chunks.writer.profile.remote;
         self.batch.push((blob, text));
         if goes_alone || self.batch.len() >= BATCH_BLOBS {
             self.send_batch()?;
@@ -113,16 +113,16 @@ impl TreeUploader {
             body.write(piece?.into())?;
         }
         body.finish()?.commit(&writer.write_options(Condition::Always))?;
-        self.chunks.tombstones.remove(writer, blob)
+        self.chunks.damage_flags.remove(writer, blob)
     }
 }
 
 fn write(chunks: &ChunkWriter, blob: &BlobId, text: Vec<u8>) -> Result<()> {
     let writer = &chunks.writer;
-    // The replacement for a damaged blob must be durable before its tombstone goes.
-    let deferred = !chunks.tombstones.contains(blob);
+    // The replacement for a damaged blob must be durable before its damage flag goes.
+    let deferred = !chunks.damage_flags.contains(blob);
     writer.write_blob(blob, text, &WriteOptions { deferred, ..writer.write_options(Condition::Always) })?;
-    chunks.tombstones.remove(writer, blob)
+    chunks.damage_flags.remove(writer, blob)
 }
 
 /// A blob that was cut to nothing counts as gone, and so is stored again.

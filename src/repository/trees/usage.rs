@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::reader::{Folder, Visit, read_in_parallel, read_segment, read_segment_list};
-use super::walk::MOST_SEGMENTS_IN_FLIGHT;
+use super::walk::MAX_SEGMENTS_IN_FLIGHT;
 use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
 use crate::bits::BitSet;
 use crate::cost::Volume;
@@ -89,7 +89,7 @@ impl Usage {
                 lists.push(origin.attributes);
             }
         }
-        let limit = reader.profile.small_requests.min(MOST_SEGMENTS_IN_FLIGHT);
+        let limit = reader.profile.small_requests.min(MAX_SEGMENTS_IN_FLIGHT);
         let listed = Mutex::new(HashSet::new());
         self.read_all(limit, lists, |list| {
             let segments = read_segment_list(reader, list)?;

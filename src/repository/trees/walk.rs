@@ -23,7 +23,7 @@ use crate::repository::{Damage, Error, Reader, Result};
 
 /// A batch of entries ends once its paths have this many bytes, so that very deep trees cost little memory.
 pub(crate) const BATCH_PATH_BYTES: usize = 256 << 10;
-pub(super) const MOST_SEGMENTS_IN_FLIGHT: usize = 32;
+pub(super) const MAX_SEGMENTS_IN_FLIGHT: usize = 32;
 
 /// One path of a snapshot.
 #[derive(Clone, Debug)]
@@ -184,7 +184,7 @@ impl Walk {
             Ok(if is_new { Visit::Descend(key) } else { Visit::Skip })
         };
         let segments = self.selected_segments();
-        let limit = reader.profile.small_requests.min(MOST_SEGMENTS_IN_FLIGHT);
+        let limit = reader.profile.small_requests.min(MAX_SEGMENTS_IN_FLIGHT);
         let roots = vec![Folder::root(self.root, PathKey::default())];
         let (fetched_segments, fetched_trees) =
             join(|| in_flight(limit, segments, fetch_segment), || read_in_parallel(reader, roots, enter));

@@ -17,7 +17,7 @@ use crate::store::Login;
 use service::Services;
 use syntax::{name_part, plain, quoted};
 
-const LONGEST_NAME: usize = 255;
+const MAX_NAME_LENGTH: usize = 255;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -79,7 +79,7 @@ pub(crate) fn units(manifest: &Manifest, options: &Options) -> Result<Vec<Unit>,
 
 impl Unit {
     fn new(manifest: &Manifest, name: String, lines: &[String]) -> anyhow::Result<Self> {
-        ensure!(name.len() <= LONGEST_NAME, "the unit name {name} is too long; shorten the job's or the manifest's");
+        ensure!(name.len() <= MAX_NAME_LENGTH, "the unit name {name} is too long; shorten the job's or the manifest's");
         let text = format!("# Written by `arius-run systemd` from {}\n{}\n", quoted(&manifest.path)?, lines.join("\n"));
         Ok(Self { name, enable: false, text })
     }

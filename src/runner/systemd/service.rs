@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::syntax::{self, command_line, plain, quoted};
-use super::{LONGEST_NAME, Options, confinement};
+use super::{MAX_NAME_LENGTH, Options, confinement};
 use crate::manifest::{Job, Manifest, Place, SecretSource, resolved};
 use crate::platform;
 
@@ -134,6 +134,6 @@ fn watched_mounts(jobs: &[&Job]) -> BTreeSet<String> {
         let folders = source.ancestors().filter(|folder| folder.parent().is_some());
         units.extend(folders.map(syntax::mount_unit));
     }
-    units.retain(|unit| unit.len() <= LONGEST_NAME);
+    units.retain(|unit| unit.len() <= MAX_NAME_LENGTH);
     units
 }

@@ -22,7 +22,7 @@ use crate::manifest::Manifest;
 use job::UnattendedJob;
 
 /// How long the loop sleeps at most, and so how soon it notices a signal or a change.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+const MAX_SLEEP: Duration = Duration::from_millis(250);
 
 pub(crate) struct Watcher<'a> {
     pub(crate) runner: &'a Runner,
@@ -71,7 +71,7 @@ impl Watcher<'_> {
         jobs: &mut [UnattendedJob<'_>],
         repositories: &mut OpenRepositories,
     ) -> Duration {
-        let mut sleep = LONGEST_SLEEP;
+        let mut sleep = MAX_SLEEP;
         for job in jobs {
             if self.runner.stop.check().is_err() {
                 break;

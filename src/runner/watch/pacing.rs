@@ -6,7 +6,7 @@ use crate::journal::Outcome;
 use crate::manifest::Watch;
 
 /// A source that never settles is archived after this many times `settle`, or after `min-interval` if that is longer.
-const LONGEST_WAIT_IN_SETTLES: u32 = 6;
+const MAX_WAIT_IN_SETTLES: u32 = 6;
 /// A removal that is due at once still waits this long, so that the watcher cannot spin.
 const SHORTEST_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
@@ -39,7 +39,7 @@ impl Pacing {
 
     fn settled_at(&self, activity: Activity) -> Instant {
         let Watch { settle, min_interval } = self.watch;
-        let longest_wait = min_interval.max(settle * LONGEST_WAIT_IN_SETTLES);
+        let longest_wait = min_interval.max(settle * MAX_WAIT_IN_SETTLES);
         Instant::min(activity.latest + settle, activity.first + longest_wait)
     }
 
@@ -70,14 +70,14 @@ pub(super) struct Backoff {
 
 impl Backoff {
     const FIRST: Duration = Duration::from_secs(5);
-    const LONGEST: Duration = Duration::from_hours(1);
+    const MAX_PAUSE: Duration = Duration::from_hours(1);
 
     /// How long to wait before trying again, or `None` if the run finished.
     pub(super) fn after(&mut self, outcome: Outcome) -> Option<Duration> {
         if outcome.is_finished() {
             self.pause = None;
         } else if let Some(last) = self.pause {
-            self.pause = Some(Self::LONGEST.min(last * 2));
+            self.pause = Some(Self::MAX_PAUSE.min(last * 2));
         } else {
             self.pause = Some(Self::FIRST);
         }

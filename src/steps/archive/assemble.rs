@@ -33,8 +33,8 @@ use crate::spool::Spool;
 
 /// Each save rewrites most shards, and each of those writes is billed.
 const INDEX_INTERVAL: Duration = Duration::from_mins(30);
-const MOST_UNSAVED: usize = 2_000_000;
-const MOST_FOLLOWED_SYMLINKS: usize = 1000;
+const MAX_UNSAVED: usize = 2_000_000;
+const MAX_FOLLOWED_SYMLINKS: usize = 1000;
 
 /// What one scan of the source gave.
 pub(super) struct Assembled {
@@ -127,7 +127,7 @@ impl<'a> Assembler<'a> {
             self.take_entry(&location, entry)?;
         }
         let is_due =
-            self.index_saved.elapsed() >= INDEX_INTERVAL || context.chunks.index.unsaved_entries() >= MOST_UNSAVED;
+            self.index_saved.elapsed() >= INDEX_INTERVAL || context.chunks.index.unsaved_entries() >= MAX_UNSAVED;
         if is_due && context.may_save_index_early() {
             context.chunks.save_index()?;
             self.index_saved = Instant::now();
@@ -254,7 +254,7 @@ impl<'a> Assembler<'a> {
                 "{path}: Arius followed this symlink and stored the content of {target}; from now on only the link is stored"
             ));
             let followed = &mut self.assembled.recorder.report.followed_symlinks;
-            if followed.len() < MOST_FOLLOWED_SYMLINKS {
+            if followed.len() < MAX_FOLLOWED_SYMLINKS {
                 followed.push(path);
             }
         }

@@ -16,7 +16,7 @@ use crate::source::scan::{EntryLocation, Leaf, Scan, ScanEntry};
 use crate::source::verdict::Verdict;
 
 const BATCHES_AHEAD_PER_CORE: usize = 3;
-const MOST_BATCHES_AHEAD: usize = 24;
+const MAX_BATCHES_AHEAD: usize = 24;
 
 /// Entries of a scan, with the range of keys that they cover.
 struct Scanned {
@@ -38,7 +38,7 @@ pub(super) fn batches(
         Some(Scanned { after, last, items })
     });
     let weighed = scanned.map(|batch| (1, batch));
-    let batches_ahead = (platform::cores() * BATCHES_AHEAD_PER_CORE).min(MOST_BATCHES_AHEAD);
+    let batches_ahead = (platform::cores() * BATCHES_AHEAD_PER_CORE).min(MAX_BATCHES_AHEAD);
     let context = context.clone();
     OrderedMap::new(weighed, batches_ahead as u64, move |scanned| examine_batch(&context, scanned))
 }

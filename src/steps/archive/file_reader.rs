@@ -20,7 +20,7 @@ use crate::source::verdict::{CacheTrust, Verdict, is_racy};
 const TRIES: usize = 3;
 const DAY_SECONDS: i64 = 86_400;
 /// A group's memory is planned from stated sizes, so a file may be longer than that only by a little.
-const MOST_UNPLANNED: u64 = 64 << 10;
+const MAX_UNPLANNED: u64 = 64 << 10;
 
 pub(super) fn ingest(
     context: &RunContext,
@@ -168,7 +168,7 @@ impl FileReader<'_> {
     /// `None` if the file changed meanwhile, or has another length than was thought.
     fn hash(&mut self, source: &SourceFile<'_>, expects_known_content: bool) -> Result<Option<Hashed>, ReadError> {
         let context = self.context;
-        let retain = if self.length > self.stat.size.saturating_add(MOST_UNPLANNED) {
+        let retain = if self.length > self.stat.size.saturating_add(MAX_UNPLANNED) {
             Retain::Checksum
         } else {
             what_to_retain(context, self.length, expects_known_content)

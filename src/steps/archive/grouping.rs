@@ -25,7 +25,7 @@ const WORTH_OWN_TAR: u64 = TAR_SIZE / 4;
 const PENDING_ENTRIES: usize = 8192;
 /// A pending group may hold as many open folders and bytes of paths as this many batches.
 const PENDING_BATCHES: usize = 8;
-const MOST_TARS_AT_ONCE: usize = 8;
+const MAX_TARS_AT_ONCE: usize = 8;
 /// How many groups with their own tars may wait for a thread.
 const WAITING_TARS: u64 = 3;
 /// A compressor with its verifier, and a block.
@@ -204,7 +204,7 @@ impl<I> Groups<I> {
 
     fn push_with_own_tar(&mut self, pending: PendingGroup) {
         self.own_tars += 1;
-        let most_under_way = platform::cores().min(MOST_TARS_AT_ONCE) as u64 + WAITING_TARS;
+        let most_under_way = platform::cores().min(MAX_TARS_AT_ONCE) as u64 + WAITING_TARS;
         let entry_memory = pending.entries() * size_of::<(EntryLocation, Examined)>() as u64;
         let memory = entry_memory + pending.largest_file + TAR_MEMORY;
         // Some of the groups under way only wait, so each counts for half its memory.

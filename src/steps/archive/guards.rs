@@ -10,7 +10,7 @@ use crate::source::Source;
 use crate::source::scan::ScanEntry;
 
 /// Losing fewer files than this is never suspicious.
-const FEWEST_LOST: u64 = 100;
+const MIN_LOST: u64 = 100;
 const SHRINK_ADVICE: &str = "no snapshot was made; if this is as it should be, archive once with --allow-shrink";
 
 /// Pointers in the source lead into one repository. Starting afresh in another would leave them leading nowhere.
@@ -145,7 +145,7 @@ pub(super) fn not_shrunk(
     let before = previous.map_or(0, |stored| stored.snapshot.file_count);
     let after = report.files;
     let lost = before.saturating_sub(after);
-    if lost >= FEWEST_LOST && lost as f64 > before as f64 * options.max_shrink {
+    if lost >= MIN_LOST && lost as f64 > before as f64 * options.max_shrink {
         refuse!(
             "the source {source} has shrunk from {before} files to {after}, by more than max-shrink, so {SHRINK_ADVICE}"
         );

@@ -12,7 +12,7 @@ use crate::platform::{FileId, Stat};
 use crate::source::hash_cache::CacheRow;
 
 /// A file whose other links lie outside the source is never forgotten, so past this many only big ones are kept.
-const MOST_SMALL_FILES: usize = 50_000;
+const MAX_SMALL_FILES: usize = 50_000;
 const BIG_FILE: u64 = 1 << 20;
 
 /// What reading a file gave. The thread that holds the lock reads it, and any other waits for that.
@@ -28,7 +28,7 @@ impl LinkedReads {
             return None;
         }
         let mut reads = self.0.lock();
-        let is_too_many = reads.0.len() >= MOST_SMALL_FILES && !reads.0.contains_key(&stat.id());
+        let is_too_many = reads.0.len() >= MAX_SMALL_FILES && !reads.0.contains_key(&stat.id());
         if is_too_many && stat.size < BIG_FILE {
             return None;
         }

@@ -78,7 +78,7 @@ pub(crate) struct Options {
 
 /// What stays in the source after archiving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnDisk {
+pub(crate) enum OnDisk {
     Files,
     FilesAndPointers,
     Pointers { remove_after: Duration },

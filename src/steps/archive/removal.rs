@@ -35,9 +35,9 @@ impl<'a> RemovalPolicy<'a> {
         let Ok((dir, name)) = self.folders.parent_of(&file.path) else { return Some(KeptBecause::NoPointer) };
         if self.secrets.is_in_file(&dir, name, file.length, file.content) {
             let path = file.path.display();
-            self.context
-                .monitor()
-                .notice(format!("{path}: not removed, since it is a secret or a file that runs need"));
+            self.context.monitor().notice(format!(
+                "{path}: not removed, since it is a secret or a file that runs need, or cannot be read to tell"
+            ));
             return Some(KeptBecause::OwnFile);
         }
         if let OnDisk::Pointers { remove_after } = self.context.options.on_disk {

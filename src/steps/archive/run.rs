@@ -108,7 +108,7 @@ fn open_chunk_writer(writer: &Arc<Writer>, options: &Options) -> Result<Arc<Chun
         if options.removes_local() { Deduplicate::AgainstVerifiedChunks } else { Deduplicate::AgainstAnyChunk };
     let chunks = ChunkWriter::new(writer, index, deduplicate)?;
     for chunk in bad_chunks {
-        chunks.tombstones.add_for_this_run(chunk);
+        chunks.damage_flags.add_for_this_run(chunk);
     }
     Ok(chunks)
 }
@@ -121,7 +121,7 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
     match trees::read_segment_list(&chunks.writer, origin.attributes) {
         Ok(segments) => blobs.extend(segments.iter().map(|segment| BlobId::Segment(segment.hash))),
         // It is marked as damaged, or its name in the listing would keep it from being stored again.
-        Err(Error::Damage(Damage::Corrupt { .. })) => chunks.tombstones.add(&chunks.writer, &list)?,
+        Err(Error::Damage(Damage::Corrupt { .. })) => chunks.damage_flags.add(&chunks.writer, &list)?,
         Err(Error::Damage(Damage::Missing(_))) => {}
         Err(error) => return Err(error),
     }
@@ -195,7 +195,7 @@ fn forget_replaced_suspects(chunks: &ChunkWriter) -> Result<()> {
     let state = &chunks.writer.state;
     let mut suspects = state.suspect_chunks()?;
     let count_before = suspects.len();
-    suspects.retain(|chunk| chunks.tombstones.contains_chunk(*chunk));
+    suspects.retain(|chunk| chunks.damage_flags.contains_chunk(*chunk));
     if suspects.len() < count_before {
         state.set_suspect_chunks(&suspects)?;
     }

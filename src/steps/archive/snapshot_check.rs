@@ -50,7 +50,7 @@ impl<'a> SnapshotCheck<'a> {
     }
 
     fn note_damage(&self, damage: &Damage) -> Result<()> {
-        let marks = &self.chunks.tombstones;
+        let marks = &self.chunks.damage_flags;
         if !marks.contains(damage.blob()) {
             self.chunks.writer.monitor.notice(format!("{damage}; the next run stores it again"));
             marks.add(&self.chunks.writer, damage.blob())?;

@@ -14,7 +14,7 @@ use crate::source::verdict::Verdict;
 pub(super) const BATCH_ENTRIES: usize = 256;
 const BATCH_PATH_BYTES: usize = 256 << 10;
 /// Far fewer batches than this are ever under way.
-const MOST_BATCHES: usize = 160;
+const MAX_BATCHES: usize = 160;
 
 pub(super) struct Batch<T> {
     pub items: Vec<(EntryLocation, T)>,
@@ -124,7 +124,7 @@ impl BatchSize {
     /// Whether it holds as many open folders, or bytes of paths, as that many batches may.
     pub(super) fn holds_as_much_as(&self, batches: usize) -> bool {
         // Each folder holds a file descriptor.
-        let folders_per_batch = (platform::open_file_limit() / MOST_BATCHES).max(1);
+        let folders_per_batch = (platform::open_file_limit() / MAX_BATCHES).max(1);
         self.folders >= batches * folders_per_batch || self.path_bytes >= batches * BATCH_PATH_BYTES
     }
 }

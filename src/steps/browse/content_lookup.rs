@@ -17,12 +17,12 @@ pub(super) struct ContentLookup {
 }
 
 impl ContentLookup {
-    pub fn open(reader: &Arc<Reader>) -> Result<Self> {
+    pub(crate) fn open(reader: &Arc<Reader>) -> Result<Self> {
         Ok(Self { index: Index::open(reader)?, monitor: reader.monitor.clone(), reported_shards: Mutex::default() })
     }
 
     /// `None` where damage hides the answer. That damage has then been reported.
-    pub fn find(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
+    pub(crate) fn find(&self, content: ContentHash) -> Result<Option<IndexEntry>> {
         let damage = match self.index.require(content) {
             Ok(indexed) => return Ok(Some(indexed)),
             Err(Error::Damage(damage)) => damage,

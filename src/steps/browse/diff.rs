@@ -85,7 +85,7 @@ fn choose_snapshots<'a>(history: &'a History, options: &Options) -> Result<(&'a 
 fn kept_snapshot_before<'a>(history: &'a History, later: &StoredSnapshot) -> Result<&'a StoredSnapshot> {
     let of_job = history.of_job(history.job_of(later));
     let earlier = of_job.into_iter().take_while(|stored| stored.name != later.name);
-    match earlier.filter(|stored| stored.is_kept()).last() {
+    match earlier.filter(|stored| stored.is_live()).last() {
         Some(stored) => Ok(stored),
         None => refuse!("{} is the job's first snapshot; `arius-run ls` lists it", later.name),
     }

@@ -48,7 +48,7 @@ pub(crate) fn run(
     for job in super::named_job_or_all(&history, job) {
         // The search goes from the end of this list, so it meets the kept snapshots first, and the newest of them first.
         let mut snapshots = history.of_job(job);
-        snapshots.sort_by_key(|stored| stored.is_kept());
+        snapshots.sort_by_key(|stored| stored.is_live());
         trees::prefetch_trees(&reader, snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
         let mut search = JobSearch { reader: &reader, lookup: &lookup, job, pattern, seen: HashSet::new() };
         for stored in snapshots.into_iter().rev() {
@@ -92,7 +92,7 @@ impl JobSearch<'_> {
                 size: self.lookup.find(file.content)?.map(|indexed| indexed.size),
                 modified: timestamp(file.modified),
                 content: file.content,
-                trashed: !stored.is_kept(),
+                trashed: !stored.is_live(),
             };
             if emit(row).is_break() {
                 return Ok(ControlFlow::Break(()));

@@ -10,12 +10,12 @@ use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
 use crate::format::shard::IndexEntry;
 use crate::parallel::map_in_flight;
-use crate::repository::blobs::Tombstones;
+use crate::repository::blobs::DamageFlags;
 use crate::repository::chunks::{Chunk, bundles, catalog, for_arius};
 use crate::repository::index::Lookup;
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 
-const MOST_MANIFESTS_IN_FLIGHT: usize = 16;
+const MAX_MANIFESTS_IN_FLIGHT: usize = 16;
 
 /// What the listing shows about the chunks that the index leads to.
 #[derive(Default)]
@@ -52,9 +52,9 @@ impl ChunkCheck {
             Ok(())
         })?;
 
-        let tombstones = Tombstones::load(reader)?;
+        let damage_flags = DamageFlags::load(reader)?;
         for &tar in &listing.thin_parents {
-            if !listing.chunks.contains_key(&tar) && !tombstones.contains_chunk(tar) {
+            if !listing.chunks.contains_key(&tar) && !damage_flags.contains_chunk(tar) {
                 findings.add(&Damage::Missing(BlobId::Chunk(tar)), Remedy::DropLost);
                 check.missing.insert(tar);
             }
@@ -106,7 +106,7 @@ impl ChunkCheck {
         if !tars.is_empty() && for_arius::needs_marker(reader) && !for_arius::has_marker(reader)? {
             findings.add(&Damage::Missing(BlobId::Marker), Remedy::Repair);
         }
-        let limit = reader.profile.small_requests.min(MOST_MANIFESTS_IN_FLIGHT);
+        let limit = reader.profile.small_requests.min(MAX_MANIFESTS_IN_FLIGHT);
         let damage = map_in_flight(limit, tars, |tar| check_manifest(reader, index, tar))?;
         findings.add_all(damage.iter().flatten(), Remedy::Repair);
         Ok(())

@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 
 use crate::monitor::{Monitor, Severity};
-use crate::repository::snapshots::revision::{MOST_READINGS, Revision, read_despite_writers};
+use crate::repository::snapshots::revision::{MAX_READINGS, Revision, read_despite_writers};
 use crate::repository::{BlobId, CacheMode, Reader, Repository, Result};
 use data::ChunksToRead;
 
@@ -42,7 +42,7 @@ fn check_until_confirmed(reader: &Arc<Reader>, read_data: Option<f64>) -> Result
     let to_read = read_data.map_or(ChunksToRead::Nothing, ChunksToRead::Share);
     let to_read_again = if read_data.is_some() { ChunksToRead::Suspects } else { ChunksToRead::Nothing };
     let mut pass = Pass::run(reader, to_read)?;
-    for passes_done in 1..MOST_READINGS {
+    for passes_done in 1..MAX_READINGS {
         if pass.report.findings.is_empty() {
             break;
         }

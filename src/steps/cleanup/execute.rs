@@ -30,7 +30,7 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: Plan) -> Result<Report> {
     chunk_plan.to_delete.extend(emptied_tars);
     delete_chunks(&chunks, chunk_plan)?;
     writer.delete_all(leftovers)?;
-    remove_stale_tombstones(&chunks)?;
+    remove_stale_damage_flags(&chunks)?;
     Ok(report)
 }
 
@@ -92,13 +92,13 @@ fn update_thin_chunks(
     writer.flush()
 }
 
-/// Removes the tombstones of blobs that are gone. That of a snapshot stays, since it holds the snapshot's bytes.
-fn remove_stale_tombstones(chunks: &ChunkWriter) -> Result<()> {
-    for blob in chunks.tombstones.blobs() {
-        let is_empty_tombstone =
+/// Removes the damage flags of blobs that are gone. That of a snapshot stays, since it holds the snapshot's bytes.
+fn remove_stale_damage_flags(chunks: &ChunkWriter) -> Result<()> {
+    for blob in chunks.damage_flags.blobs() {
+        let is_empty_damage_flag =
             matches!(blob, BlobId::Chunk(_) | BlobId::Tree(_) | BlobId::Segment(_) | BlobId::Shard(_));
-        if is_empty_tombstone && !chunks.writer.has_blob(&blob)? {
-            chunks.tombstones.remove(&chunks.writer, &blob)?;
+        if is_empty_damage_flag && !chunks.writer.has_blob(&blob)? {
+            chunks.damage_flags.remove(&chunks.writer, &blob)?;
         }
     }
     Ok(())

@@ -96,7 +96,7 @@ pub(crate) fn undo(repository: &Repository, job: Option<&str>, id: &str, monitor
     let history = History::load_with_trash(&lock)?;
     let stored = choose_to_undo(&history, job, id)?;
 
-    let was_in_trash = !stored.is_kept();
+    let was_in_trash = !stored.is_live();
     if was_in_trash && let Some(fault) = first_fault(&lock, stored)? {
         refuse!("snapshot {} stays in the trash, since {fault}; `arius-run check` says how to mend it", stored.name);
     }
@@ -119,12 +119,12 @@ fn choose_to_forget<'a>(history: &'a History, job: Option<&str>, id: &str) -> Re
 fn choose_to_undo<'a>(history: &'a History, job: Option<&str>, id: &str) -> Result<&'a StoredSnapshot> {
     if id.eq_ignore_ascii_case("latest") {
         let job = history.choose_job(job)?;
-        let Some(newest) = history.of_job(job).into_iter().rfind(|stored| !stored.is_kept()) else {
+        let Some(newest) = history.of_job(job).into_iter().rfind(|stored| !stored.is_live()) else {
             refuse!("job {job} has no snapshot in the trash");
         };
         return Ok(newest);
     }
-    let trashed = snapshots_of(history, job).into_iter().filter(|stored| !stored.is_kept());
+    let trashed = snapshots_of(history, job).into_iter().filter(|stored| !stored.is_live());
     match only_match(trashed.map(|stored| &stored.name), id)? {
         Some(name) => history.select(job, name),
         None => history.select(job, id),
@@ -149,7 +149,7 @@ fn only_match<'a>(names: impl Iterator<Item = &'a String>, id: &str) -> Result<O
 
 fn files_at_risk(reader: &Arc<Reader>, history: &History, stored: &StoredSnapshot) -> Result<FilesAtRisk> {
     let mut kept = history.of_job(history.job_of(stored));
-    kept.retain(|other| other.is_kept());
+    kept.retain(|other| other.is_live());
     let position = kept.iter().position(|other| other.name == stored.name).unwrap_or(0);
 
     let mut finder = LastCopyFinder::new(reader, kept.last().copied())?;
@@ -186,7 +186,7 @@ fn risk_of_unreadable(reader: &Reader, history: &History, name: &str) -> FilesAt
 }
 
 fn is_pinned(history: &History, name: &str) -> bool {
-    let kept = history.snapshots.iter().filter(|stored| stored.is_kept());
+    let kept = history.snapshots.iter().filter(|stored| stored.is_live());
     let mut pinned = kept.filter_map(StoredSnapshot::origin).flat_map(|origin| &origin.protects);
     pinned.any(|pinned| pinned == name)
 }

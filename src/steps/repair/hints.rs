@@ -10,7 +10,7 @@ use crate::format::{ChunkHash, ContentHash};
 use crate::repository::{Context, Result};
 
 const SORT_FAILED: &str = "cannot sort the index in a temporary file";
-const LONGEST_ENCODING: usize = 128;
+const MAX_ENCODING: usize = 128;
 
 /// Where one blob says that a content is. It may be wrong or out of date.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl HintTable {
     pub(super) fn add_all(&self, rows: impl IntoIterator<Item = (ContentHash, LocationHint)>) -> Result<()> {
         let database = self.0.lock();
         let mut insert = database.prepare_cached("INSERT INTO hints VALUES (?, ?)").context(SORT_FAILED)?;
-        let mut buffer = [0; LONGEST_ENCODING];
+        let mut buffer = [0; MAX_ENCODING];
         for (content, hint) in rows {
             let encoded: &[u8] = postcard::to_slice(&hint, &mut buffer).context(SORT_FAILED)?;
             insert.execute((&content.0, encoded)).context(SORT_FAILED)?;

@@ -50,9 +50,9 @@ impl NewIndex {
 
     pub(super) fn write(self, chunks: &ChunkWriter, report: &mut Report) -> Result<()> {
         let writer = &chunks.writer;
-        // Without a tombstone, a missing tar's thin chunks would stop every later repair.
+        // Without a damage flag, a missing tar's thin chunks would stop every later repair.
         for tar in &self.missing_thin_parents {
-            chunks.tombstones.add(writer, &BlobId::Chunk(*tar))?;
+            chunks.damage_flags.add(writer, &BlobId::Chunk(*tar))?;
         }
         for (tar, members) in &self.manifests {
             bundles::write(writer, *tar, members)?;

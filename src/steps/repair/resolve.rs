@@ -68,7 +68,7 @@ impl Resolver<'_> {
         best.map(|(_rank, entry)| entry)
     }
 
-    /// `None` if the chunk is gone or has a tombstone. The tier and the stored size never come from the hint.
+    /// `None` if the chunk is gone or has a damage flag. The tier and the stored size never come from the hint.
     fn entry_from(&self, content: ContentHash, hint: &LocationHint) -> Option<IndexEntry> {
         let entry = match *hint {
             LocationHint::LargeChunk(entry) => entry,
@@ -82,7 +82,7 @@ impl Resolver<'_> {
                 entry
             }
         };
-        if self.chunks.tombstones.contains_chunk(entry.chunk) { None } else { Some(entry) }
+        if self.chunks.damage_flags.contains_chunk(entry.chunk) { None } else { Some(entry) }
     }
 
     /// Adds the entry, and for a tar's member whatever it lacks of a thin chunk and a line in a manifest.
@@ -118,8 +118,8 @@ impl Resolver<'_> {
             let (LocationHint::OldIndex { chunk, .. } | LocationHint::ThinChunk { tar: chunk, .. }) = *hint else {
                 continue;
             };
-            // A chunk with a tombstone has been given up already.
-            if self.chunks.tombstones.contains_chunk(chunk) {
+            // A chunk with a damage flag has been given up already.
+            if self.chunks.damage_flags.contains_chunk(chunk) {
                 continue;
             }
             self.new_index.lost.push(LostContent { content, chunk });

@@ -1,4 +1,4 @@
-//! For `--drop-lost`: saves what damaged chunks still hold, and then gives each a tombstone.
+//! For `--drop-lost`: saves what damaged chunks still hold, and then gives each a damage flag.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -18,8 +18,8 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>,
     let writer = &chunks.writer;
     let mut suspects = writer.state.suspect_chunks()?;
     suspects.extend(wrong_length);
-    // Those with a tombstone are tried again, in case the fault lay in the reading or they have been put back.
-    for blob in chunks.tombstones.blobs() {
+    // Those with a damage flag are tried again, in case the fault lay in the reading or they have been put back.
+    for blob in chunks.damage_flags.blobs() {
         if let BlobId::Chunk(hash) = blob {
             suspects.insert(hash);
         }
@@ -39,15 +39,15 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, wrong_length: &BTreeSet<ChunkHash>,
                     store_again(chunks, hash, size)?;
                     report.restored.push(blob.clone());
                 }
-                chunks.tombstones.remove(writer, &blob)?;
+                chunks.damage_flags.remove(writer, &blob)?;
                 continue;
             }
             if !matches!(chunk.kind(), Some(ChunkKind::Large { .. })) {
                 report.salvaged_files += copy_good_members(chunks, &chunk, &suspects)?;
             }
         }
-        if !chunks.tombstones.contains(&blob) {
-            chunks.tombstones.add(writer, &blob)?;
+        if !chunks.damage_flags.contains(&blob) {
+            chunks.damage_flags.add(writer, &blob)?;
             writer.monitor.notice(format!("{blob} is damaged, and is no longer used"));
         }
     }

@@ -156,7 +156,7 @@ pub(super) fn needed_chunks(
     Ok(needed)
 }
 
-/// Gives corrupt trees and segments a tombstone, and leaves each job a list of the paths that its snapshots have lost.
+/// Gives corrupt trees and segments a damage flag, and leaves each job a list of the paths that its snapshots have lost.
 /// Returns how many paths that is.
 pub(super) fn record_losses(chunks: &ChunkWriter) -> Result<u64> {
     let writer = &chunks.writer;
@@ -170,7 +170,7 @@ pub(super) fn record_losses(chunks: &ChunkWriter) -> Result<u64> {
         let usage = Usage::of_everything(writer, index, &snapshots)?;
         for damage in &usage.damage {
             if let Damage::Corrupt { blob, .. } = damage {
-                chunks.tombstones.add(writer, blob)?;
+                chunks.damage_flags.add(writer, blob)?;
             }
         }
         if usage.unindexed > 0 || !usage.damage.is_empty() {

@@ -11,7 +11,7 @@ use crate::parallel::in_flight;
 use crate::repository::chunks::{Chunk, ChunkWriter, bundles, catalog};
 use crate::repository::{Error, Reader, Result};
 
-const MOST_MANIFESTS_IN_FLIGHT: usize = 16;
+const MAX_MANIFESTS_IN_FLIGHT: usize = 16;
 
 /// Only the tars are held in memory.
 pub(super) struct Survey {
@@ -53,7 +53,7 @@ impl Survey {
         let mut tars = bundles::list(reader)?;
         tars.retain(|tar| self.possible_tars.contains_key(tar));
         let with_manifest = Mutex::new(HashSet::new());
-        in_flight(reader.profile.small_requests.min(MOST_MANIFESTS_IN_FLIGHT), tars, |tar| {
+        in_flight(reader.profile.small_requests.min(MAX_MANIFESTS_IN_FLIGHT), tars, |tar| {
             let members = match bundles::read(reader, tar) {
                 Ok(members) => members,
                 // The manifest is written again from the other hints.

@@ -20,7 +20,7 @@ pub(super) struct ArchivedMetadata {
 }
 
 impl ArchivedMetadata {
-    pub fn find(rehydrator: Rehydrator, priority: Priority) -> Result<Self> {
+    pub(crate) fn find(rehydrator: Rehydrator, priority: Priority) -> Result<Self> {
         let blobs = rehydrator.archived_metadata()?;
         tracing::info!(blobs = blobs.len(), "metadata is in the Archive tier");
         let pending: Vec<_> = blobs.iter().filter(|blob| blob.is_pending).collect();
@@ -29,12 +29,12 @@ impl ArchivedMetadata {
     }
 
     /// How many blobs are still offline.
-    pub fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.blobs.len() as u64
     }
 
     /// Fails unless the cost is accepted. `None` if there is nothing to ask the store for.
-    pub fn accepted_quote(&self, options: &repository::Options, consent: Consent<'_>) -> Result<Option<Quote>> {
+    pub(crate) fn accepted_quote(&self, options: &repository::Options, consent: Consent<'_>) -> Result<Option<Quote>> {
         let quote = self.quote(options);
         if let Some(quote) = &quote {
             consent(quote).require_acceptance()?;
@@ -60,7 +60,7 @@ impl ArchivedMetadata {
     }
 
     /// This is billed, so the quote must have been accepted.
-    pub fn rehydrate(&mut self) -> Result<()> {
+    pub(crate) fn rehydrate(&mut self) -> Result<()> {
         let rehydration = Rehydration { tier: ONLINE_TIER, priority: self.priority };
         self.rehydrator.rehydrate_in_place(&self.unrequested(), rehydration)?;
         self.rehydrator.raise(&self.raises)?;
@@ -69,7 +69,7 @@ impl ArchivedMetadata {
     }
 
     /// Returns once no blob is on its way any more.
-    pub fn wait(&mut self, monitor: &Monitor) -> Result<()> {
+    pub(crate) fn wait(&mut self, monitor: &Monitor) -> Result<()> {
         let mut backoff = Backoff::default();
         while self.blobs.iter().any(|blob| blob.is_pending) {
             backoff.sleep(&counted(self.count(), "blob"), monitor)?;

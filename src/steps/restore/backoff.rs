@@ -6,7 +6,7 @@ use crate::monitor::Monitor;
 use crate::repository::Result;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+const MAX_PAUSE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 pub(super) struct Backoff {
@@ -16,11 +16,11 @@ pub(super) struct Backoff {
 
 impl Backoff {
     /// Says what is `awaited` before the first pause, and again each time once the pauses are at their longest.
-    pub fn sleep(&mut self, awaited: &str, monitor: &Monitor) -> Result<()> {
-        if self.last_pause.is_zero() || self.last_pause == LONGEST_PAUSE {
+    pub(crate) fn sleep(&mut self, awaited: &str, monitor: &Monitor) -> Result<()> {
+        if self.last_pause.is_zero() || self.last_pause == MAX_PAUSE {
             monitor.notice(format!("waiting for the rehydration of {awaited}"));
         }
-        self.last_pause = (self.last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.last_pause = (self.last_pause * 2).clamp(FIRST_PAUSE, MAX_PAUSE);
         Ok(monitor.stop.sleep(self.last_pause)?)
     }
 }

@@ -43,7 +43,7 @@ struct UnreadContents {
 }
 
 impl DownloadList {
-    pub fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let schema = "CREATE TABLE files (chunk INTEGER, content BLOB, item BLOB); BEGIN";
         let database = crate::database::scratch(schema).context(FAILED)?;
         Ok(Self {
@@ -55,7 +55,7 @@ impl DownloadList {
     }
 
     /// Returns the file's size.
-    pub fn add(&mut self, item: &RestoreItem, indexed: IndexEntry) -> Result<u64> {
+    pub(crate) fn add(&mut self, item: &RestoreItem, indexed: IndexEntry) -> Result<u64> {
         let number = *self.numbers.entry(indexed.chunk).or_insert(self.chunks.len());
         if number == self.chunks.len() {
             self.chunks.push(NeededChunk {
@@ -75,23 +75,23 @@ impl DownloadList {
     }
 
     /// Call it after the last `add`.
-    pub fn sort(&mut self) -> Result<()> {
+    pub(crate) fn sort(&mut self) -> Result<()> {
         self.database.get_mut().execute_batch("CREATE INDEX by_content ON files (chunk, content)").context(FAILED)
     }
 
-    pub fn contents(&self, chunk: ChunkNumber) -> Result<HashSet<ContentHash>> {
+    pub(crate) fn contents(&self, chunk: ChunkNumber) -> Result<HashSet<ContentHash>> {
         select_contents(&self.database.lock(), chunk).context(FAILED)
     }
 
     /// The files that have this content.
-    pub fn items(&self, chunk: ChunkNumber, content: ContentHash) -> RestoreItems<'_> {
+    pub(crate) fn items(&self, chunk: ChunkNumber, content: ContentHash) -> RestoreItems<'_> {
         RestoreItems { list: self, chunk, content, page: VecDeque::new(), next_page_after: Some(0) }
     }
 
     /// Records that these contents could not be read from `chunk`, and why. Nothing is reported yet.
     ///
     /// Later, [`Self::relocate_unread`] lists for another try those that have moved, and fails the files of the rest.
-    pub fn note_unread(&self, chunk: ChunkNumber, contents: HashSet<ContentHash>, cause: String) {
+    pub(crate) fn note_unread(&self, chunk: ChunkNumber, contents: HashSet<ContentHash>, cause: String) {
         if !contents.is_empty() {
             self.unread.lock().push(UnreadContents { chunk, contents, cause });
         }
@@ -99,7 +99,7 @@ impl DownloadList {
 
     /// Lists the unread contents that a writer has meanwhile moved to other chunks, as a cleanup does when it repacks
     /// a tar. The files of the other unread contents are reported as failures.
-    pub fn relocate_unread(&self, session: &Session) -> Result<Option<Self>> {
+    pub(crate) fn relocate_unread(&self, session: &Session) -> Result<Option<Self>> {
         let unread = std::mem::take(&mut *self.unread.lock());
         if unread.is_empty() {
             return Ok(None);
@@ -149,7 +149,7 @@ pub(super) struct RestoreItems<'a> {
 }
 
 impl RestoreItems<'_> {
-    pub fn next_item(&mut self) -> Result<Option<RestoreItem>> {
+    pub(crate) fn next_item(&mut self) -> Result<Option<RestoreItem>> {
         if self.page.is_empty()
             && let Some(row) = self.next_page_after.take()
         {

@@ -19,7 +19,7 @@ use crate::repository::chunks::{self, ChunkSource, Content};
 use crate::repository::{Error, Result};
 
 /// A content up to this size is verified in memory before any file is made.
-const MOST_IN_MEMORY: u64 = 1 << 20;
+const MAX_IN_MEMORY: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct OnlineChunk {
@@ -85,7 +85,7 @@ impl<'a> Extractor<'a> {
             let hash = content.hash;
             if unread.contains(&hash) {
                 match content.size {
-                    Some(size) if size <= MOST_IN_MEMORY => self.extract_in_memory(chunk, content, size)?,
+                    Some(size) if size <= MAX_IN_MEMORY => self.extract_in_memory(chunk, content, size)?,
                     _ => self.extract_streaming(chunk, content)?,
                 }
                 unread.remove(&hash);

@@ -19,7 +19,7 @@ use crate::steps::counted;
 use crate::store::Rehydration;
 
 /// How often one restore asks for a chunk whose copies fail. Each time is billed.
-const MOST_REQUESTS: u32 = 3;
+const MAX_REQUESTS: u32 = 3;
 
 /// A chunk that has not been read yet, with what the store last said of it.
 struct RemainingChunk {
@@ -44,7 +44,7 @@ pub(super) struct Fetcher<'a> {
 
 impl<'a> Fetcher<'a> {
     /// Finds out where the chunks are, and fails unless the cost is accepted. It changes nothing.
-    pub fn with_consent(
+    pub(crate) fn with_consent(
         session: &'a Session,
         downloads: &'a DownloadList,
         consent: Consent<'a>,
@@ -67,7 +67,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Returns the estimate in EUR of all that the restore has spent so far.
-    pub fn run(mut self, root: &Arc<Dir>) -> Result<f64> {
+    pub(crate) fn run(mut self, root: &Arc<Dir>) -> Result<f64> {
         let monitor = self.session.monitor();
         let wait = self.session.options.wait;
         self.raise_priorities()?;
@@ -172,7 +172,7 @@ impl<'a> Fetcher<'a> {
     /// The first quote covered one request for each chunk that was archived then. Any other needs consent of its own.
     fn renew_consent(&mut self) -> Result<()> {
         let mut exhausted = self.archived_chunks();
-        exhausted.retain(|number| self.requests.get(number).is_some_and(|&requests| requests >= MOST_REQUESTS));
+        exhausted.retain(|number| self.requests.get(number).is_some_and(|&requests| requests >= MAX_REQUESTS));
         self.abandon(&exhausted, "is still archived, since every copy of it failed")?;
 
         let archived = self.archived_chunks();

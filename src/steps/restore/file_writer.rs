@@ -47,7 +47,7 @@ struct CachedFile {
 }
 
 impl<'a> FileWriter<'a> {
-    pub fn new(session: &'a Session, root: &Arc<Dir>) -> Self {
+    pub(crate) fn new(session: &'a Session, root: &Arc<Dir>) -> Self {
         Self {
             session,
             root: root.clone(),
@@ -61,7 +61,7 @@ impl<'a> FileWriter<'a> {
     }
 
     /// Creates a file, has `fill` write it, and finishes it. A failure that concerns this file alone is only reported.
-    pub fn write_file(
+    pub(crate) fn write_file(
         &mut self,
         item: &RestoreItem,
         fill: impl FnOnce(&mut OutputFile<'a>) -> Result<(), Stopped>,
@@ -78,14 +78,14 @@ impl<'a> FileWriter<'a> {
         }
     }
 
-    pub fn create(&mut self, item: &RestoreItem) -> io::Result<OutputFile<'a>> {
+    pub(crate) fn create(&mut self, item: &RestoreItem) -> io::Result<OutputFile<'a>> {
         let (dir, name) = self.session.parent_for_new(&mut self.cursor, &item.path)?;
         let is_sparse = item.wanted.record().is_some_and(|record| record.sparse);
         Ok(OutputFile::new(Staged::create(dir, name)?, is_sparse, self.session.monitor()))
     }
 
     /// The content must have been verified. The file gets its attributes now, and its name at the next `publish`.
-    pub fn finish(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> Result<()> {
+    pub(crate) fn finish(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> Result<()> {
         if let Err(error) = self.enqueue(item, output) {
             self.session.fail_to_write(&item.path, error)?;
         }
@@ -130,7 +130,7 @@ impl<'a> FileWriter<'a> {
     }
 
     /// Syncs the finished files, and gives them their names.
-    pub fn publish(&mut self) -> Result<()> {
+    pub(crate) fn publish(&mut self) -> Result<()> {
         let session = self.session;
         let mut unpublished = self.unpublished.drain(..);
         let mut fatal_error = None;

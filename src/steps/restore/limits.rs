@@ -31,7 +31,7 @@ impl Limits {
     const UNPROBED: Self = Self { keeps_modes: false, time_step: COARSEST_STEP, ..Self::NONE };
 
     /// Whether the name would be stored as another. FAT stores `a.` as `a`, which may be another file's name.
-    pub fn alters(&self, name: &[u8]) -> bool {
+    pub(crate) fn alters(&self, name: &[u8]) -> bool {
         match name.last() {
             Some(b'.') => self.drops_last_dot,
             Some(b' ') => self.drops_last_space,
@@ -48,16 +48,16 @@ pub(super) struct FileSystems {
 
 impl FileSystems {
     /// Writes a temporary file on each file system that is not a native one.
-    pub fn probing() -> Self {
+    pub(crate) fn probing() -> Self {
         Self { may_probe: true, by_device: Mutex::default() }
     }
 
-    pub fn without_probing() -> Self {
+    pub(crate) fn without_probing() -> Self {
         Self { may_probe: false, by_device: Mutex::default() }
     }
 
     /// If the probe fails, the file system is taken to have no limits, so that every difference is reported.
-    pub fn limits(&self, dir: &Arc<Dir>) -> Limits {
+    pub(crate) fn limits(&self, dir: &Arc<Dir>) -> Limits {
         if dir.keeps_attributes() {
             return Limits::NONE;
         }
@@ -76,7 +76,7 @@ impl FileSystems {
         limits
     }
 
-    pub fn all_keep_modes(&self) -> bool {
+    pub(crate) fn all_keep_modes(&self) -> bool {
         self.by_device.lock().values().all(|limits| limits.keeps_modes)
     }
 }

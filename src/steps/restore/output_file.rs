@@ -22,15 +22,15 @@ pub(super) struct OutputFile<'a> {
 }
 
 impl<'a> OutputFile<'a> {
-    pub fn new(staged: Staged, is_sparse: bool, monitor: &'a Monitor) -> Self {
+    pub(crate) fn new(staged: Staged, is_sparse: bool, monitor: &'a Monitor) -> Self {
         Self { monitor, staged, is_sparse, length: 0, outcome: Ok(()) }
     }
 
-    pub fn length(&self) -> u64 {
+    pub(crate) fn length(&self) -> u64 {
         self.length
     }
 
-    pub fn write(&mut self, piece: &[u8]) {
+    pub(crate) fn write(&mut self, piece: &[u8]) {
         let file = &self.staged.file;
         let start = self.length;
         if self.outcome.is_ok() {
@@ -46,7 +46,7 @@ impl<'a> OutputFile<'a> {
     }
 
     /// If the original could not be written, the copy fails with the same error.
-    pub fn copy_output(&mut self, original: &Self) -> Result<(), Stopped> {
+    pub(crate) fn copy_output(&mut self, original: &Self) -> Result<(), Stopped> {
         if let Err(error) = &original.outcome {
             self.outcome = Err(io::Error::new(error.kind(), error.to_string()));
             return Ok(());
@@ -55,7 +55,7 @@ impl<'a> OutputFile<'a> {
     }
 
     /// After a stop the copy is not whole, and must be dropped.
-    pub fn copy_file(&mut self, original: &File) -> Result<(), Stopped> {
+    pub(crate) fn copy_file(&mut self, original: &File) -> Result<(), Stopped> {
         let mut buffer = Vec::new();
         while self.outcome.is_ok() {
             self.monitor.stop.check()?;
@@ -70,13 +70,13 @@ impl<'a> OutputFile<'a> {
     }
 
     /// Gives a sparse file its full length, since no write does that for a hole at the end.
-    pub fn extend_over_last_hole(&mut self) {
+    pub(crate) fn extend_over_last_hole(&mut self) {
         if self.is_sparse && self.outcome.is_ok() {
             self.outcome = self.staged.file.set_len(self.length);
         }
     }
 
-    pub fn finish(mut self) -> io::Result<Staged> {
+    pub(crate) fn finish(mut self) -> io::Result<Staged> {
         self.extend_over_last_hole();
         self.outcome?;
         Ok(self.staged)

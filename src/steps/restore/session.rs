@@ -35,7 +35,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(
+    pub(crate) fn new(
         reader: Arc<Reader>,
         rehydrator: Rehydrator,
         file_systems: FileSystems,
@@ -61,12 +61,12 @@ impl Session {
         }
     }
 
-    pub fn monitor(&self) -> &Monitor {
+    pub(crate) fn monitor(&self) -> &Monitor {
         &self.reader.monitor
     }
 
     /// The folder in which to make `path`, and its name there. Every new name goes through this check.
-    pub fn parent_for_new<'a>(
+    pub(crate) fn parent_for_new<'a>(
         &self,
         cursor: &mut FolderCursor,
         path: &'a TreePath,
@@ -82,7 +82,7 @@ impl Session {
     }
 
     /// Reports the folder, and keeps anything from being written under it.
-    pub fn fail_folder(&self, folder: &TreePath, error: io::Error) -> Result<()> {
+    pub(crate) fn fail_folder(&self, folder: &TreePath, error: io::Error) -> Result<()> {
         if !self.is_under_failed_folder(folder) {
             self.failed_folders.write().insert(folder.to_owned());
         }
@@ -98,13 +98,13 @@ impl Session {
         folders_above.any(|folder| !folder.is_root() && failed_folders.contains(folder))
     }
 
-    pub fn fail(&self, path: &TreePath, cause: impl Display) {
+    pub(crate) fn fail(&self, path: &TreePath, cause: impl Display) {
         self.report.lock().failed += 1;
         self.monitor().problem(Severity::Failure, shown(path), format!("not restored: {cause}"));
     }
 
     /// Reports the one path and lets the restore go on, unless nothing more can be written to the disk.
-    pub fn fail_to_write(&self, path: &TreePath, error: io::Error) -> Result<()> {
+    pub(crate) fn fail_to_write(&self, path: &TreePath, error: io::Error) -> Result<()> {
         if is_disk_unwritable(&error) {
             return Err(error).with_context(|| format!("cannot write to {}", self.options.target.display()));
         }
@@ -120,55 +120,55 @@ impl Session {
     }
 
     /// The start of the message for a failed sync.
-    pub fn cannot_sync(&self) -> String {
+    pub(crate) fn cannot_sync(&self) -> String {
         format!("cannot sync {}", self.options.target.display())
     }
 
     /// For a path that the target has no place for.
-    pub fn leave_out(&self, path: &TreePath, why: impl Display) {
+    pub(crate) fn leave_out(&self, path: &TreePath, why: impl Display) {
         self.report.lock().left_out += 1;
         self.warn(path, format!("left out: {why}"));
     }
 
     /// For something in the target that differs from the snapshot, and stays as it is.
-    pub fn report_conflict(&self, path: &TreePath, why: impl Display) {
+    pub(crate) fn report_conflict(&self, path: &TreePath, why: impl Display) {
         self.report.lock().kept += 1;
         self.warn(path, format!("left as it is: {why}"));
     }
 
-    pub fn report_attribute_conflict(&self, path: &TreePath, differences: Differences) {
+    pub(crate) fn report_attribute_conflict(&self, path: &TreePath, differences: Differences) {
         let names = differences.names();
         self.report_conflict(path, format!("it differs from the snapshot in its {names}; --overwrite puts that right"));
     }
 
-    pub fn note_planned_download(&self, path: &TreePath, size: u64) {
+    pub(crate) fn note_planned_download(&self, path: &TreePath, size: u64) {
         self.report.lock().planned.add(size);
         if self.options.dry_run {
             self.monitor().explain(path, "would be restored");
         }
     }
 
-    pub fn note_identical(&self, path: &TreePath) {
+    pub(crate) fn note_identical(&self, path: &TreePath) {
         self.report.lock().identical += 1;
         self.monitor().explain(path, "already there");
     }
 
-    pub fn note_lost_attributes(&self, path: &TreePath, why: impl Display) {
+    pub(crate) fn note_lost_attributes(&self, path: &TreePath, why: impl Display) {
         self.warn(path, format!("restored without all its attributes: {why}"));
     }
 
     /// This may be true of every path, so `conclude` gives one warning for all of them.
-    pub fn note_lost_owner(&self, path: &TreePath) {
+    pub(crate) fn note_lost_owner(&self, path: &TreePath) {
         self.report.lock().without_owner += 1;
         self.first_without_owner.lock().get_or_insert_with(|| path.to_owned());
         self.monitor().explain(shown(path), "lacks its owner, its group or a privileged attribute");
     }
 
-    pub fn warn(&self, path: &TreePath, message: impl Display) {
+    pub(crate) fn warn(&self, path: &TreePath, message: impl Display) {
         self.monitor().problem(Severity::Incomplete, shown(path), message);
     }
 
-    pub fn conclude(&self) -> Report {
+    pub(crate) fn conclude(&self) -> Report {
         let mut report = std::mem::take(&mut *self.report.lock());
         if let Some(first) = self.first_without_owner.lock().take() {
             let paths = counted(report.without_owner, "path");

@@ -20,18 +20,18 @@ pub(super) enum WantedAttributes {
 }
 
 impl WantedAttributes {
-    pub fn record(&self) -> Option<&Record> {
+    pub(crate) fn record(&self) -> Option<&Record> {
         match self {
             Self::Recorded(record) => Some(record),
             Self::Unrecorded { .. } => None,
         }
     }
 
-    pub fn recorded_size(&self) -> Option<u64> {
+    pub(crate) fn recorded_size(&self) -> Option<u64> {
         self.record().map(|record| record.size)
     }
 
-    pub fn compare(&self, found: &Attributes, limits: Limits) -> Differences {
+    pub(crate) fn compare(&self, found: &Attributes, limits: Limits) -> Differences {
         match self {
             Self::Recorded(record) => compare_with_record(record, found, limits),
             // No mode was recorded, so the one that is there is as good as any.
@@ -87,16 +87,16 @@ pub(super) struct Differences {
 }
 
 impl Differences {
-    pub fn any(&self) -> bool {
+    pub(crate) fn any(&self) -> bool {
         *self != Self::default()
     }
 
     /// Whether the user who restores could mend any of them.
-    pub fn any_mendable(&self) -> bool {
+    pub(crate) fn any_mendable(&self) -> bool {
         self.mode || self.time || self.xattrs || (self.owner && platform::is_root())
     }
 
-    pub fn names(&self) -> String {
+    pub(crate) fn names(&self) -> String {
         let mut names = Vec::new();
         if self.owner {
             names.push("owner");

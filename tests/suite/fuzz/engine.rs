@@ -9,7 +9,7 @@ const MOST_KEPT: usize = 500;
 const LONGEST_KEPT: usize = 8192;
 
 /// `check` says whether the parser accepted an input. Accepted ones are mutated further, which reaches deeper.
-pub fn fuzz(name: &str, mut corpus: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> bool) {
+pub(crate) fn fuzz(name: &str, mut corpus: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> bool) {
     let cases = number_from("ARIUS_FUZZ", 3000);
     let mut random = fastrand::Rng::with_seed(number_from("ARIUS_SEED", 1));
     assert!(corpus.iter().all(|valid| check(valid)), "{name} refuses a valid input");

@@ -14,7 +14,7 @@ const WORDS: &str = ". .. / \\ % %0 %00 %2F %2E%2E %FF # \u{feff} \u{e9} \u{85} 
     1969-12-31T23:59:59.9999999-23:59 2016-12-31T23:59:60Z";
 const LENGTHS: [u32; 8] = [0, 1, 16, 65_535, 65_536, 65_537, 1 << 31, u32::MAX];
 
-pub fn once(input: &mut Vec<u8>, donor: &[u8], random: &mut Rng) {
+pub(crate) fn once(input: &mut Vec<u8>, donor: &[u8], random: &mut Rng) {
     let word = |words: &'static str, random: &mut Rng| {
         random.choice(words.split(' ').collect::<Vec<_>>()).unwrap().as_bytes().to_vec()
     };

@@ -15,7 +15,7 @@ use crate::spool::Spool;
 use crate::steps::cleanup::Report;
 
 /// A member counts for at most this size, so that a wrong size in the index cannot overflow a sum.
-const LARGEST_MEMBER: u64 = 1 << 40;
+const MAX_MEMBER_BYTES: u64 = 1 << 40;
 
 pub(in crate::steps::cleanup) struct ChunkPlan {
     /// Every chunk that holds data, and all debris.
@@ -151,7 +151,7 @@ fn tar_occupancies(index: &Index, usage: &Usage) -> Result<HashMap<ChunkHash, Oc
     let mut occupancies: HashMap<ChunkHash, Occupancy> = HashMap::new();
     index.for_each_readable(|slot, entry| {
         if !entry.is_large() {
-            let room = bundle::room_for(entry.size.min(LARGEST_MEMBER));
+            let room = bundle::room_for(entry.size.min(MAX_MEMBER_BYTES));
             let occupancy = occupancies.entry(entry.chunk).or_default();
             occupancy.total += room;
             if usage.uses(slot) {

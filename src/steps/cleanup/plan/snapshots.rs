@@ -74,7 +74,7 @@ fn apply_retention(planner: &Planner<'_>, history: &History) -> Result<Vec<Decis
     let mut all_decisions = Vec::new();
     for (job, policy) in &planner.options.keep {
         let mut kept = history.of_job(job);
-        kept.retain(|stored| stored.is_kept());
+        kept.retain(|stored| stored.is_live());
         let mut decisions = retention::decide(job, &kept, *policy, present, &TimeZone::system());
         last_copies::keep_last_holders(planner.reader, &kept, &mut decisions)?;
         all_decisions.extend(decisions);

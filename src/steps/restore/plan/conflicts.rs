@@ -31,11 +31,11 @@ pub(super) struct ConflictResolver<'a> {
 }
 
 impl<'a> ConflictResolver<'a> {
-    pub fn new(session: &'a Session, root: Option<Arc<Dir>>) -> Self {
+    pub(crate) fn new(session: &'a Session, root: Option<Arc<Dir>>) -> Self {
         Self { session, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
     }
 
-    pub fn decide(&mut self, entry: &Entry, state: TargetState) -> Action {
+    pub(crate) fn decide(&mut self, entry: &Entry, state: TargetState) -> Action {
         let session = self.session;
         let overwrite = session.options.overwrite;
         let is_folder = entry.kind == Kind::Folder;
@@ -79,7 +79,7 @@ impl<'a> ConflictResolver<'a> {
         Action::Skip
     }
 
-    pub fn target_has_exact_name(&mut self, path: &TreePath) -> io::Result<bool> {
+    pub(crate) fn target_has_exact_name(&mut self, path: &TreePath) -> io::Result<bool> {
         let Some(listings) = &mut self.listings else { return Ok(false) };
         Ok(listings.kind_of(path)?.is_some())
     }

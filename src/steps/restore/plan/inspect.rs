@@ -51,7 +51,7 @@ pub(super) struct Inspector {
 }
 
 impl Inspector {
-    pub fn inspect_batch(&self, batch: Vec<Entry>) -> Result<Vec<InspectedEntry>> {
+    pub(crate) fn inspect_batch(&self, batch: Vec<Entry>) -> Result<Vec<InspectedEntry>> {
         let mut cursor = self.root.clone().map(FolderCursor::new);
         let mut inspected = Vec::with_capacity(batch.len());
         for entry in batch {
@@ -68,7 +68,7 @@ impl Inspector {
         Ok(inspected)
     }
 
-    pub fn locate(&self, content: ContentHash) -> Result<ContentLocation> {
+    pub(crate) fn locate(&self, content: ContentHash) -> Result<ContentLocation> {
         match self.index.require(content) {
             Ok(indexed) => Ok(ContentLocation::Known(indexed)),
             Err(Error::Damage(damage)) => Ok(ContentLocation::Lost(damage)),
@@ -76,7 +76,7 @@ impl Inspector {
         }
     }
 
-    pub fn target_state(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState> {
+    pub(crate) fn target_state(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState> {
         match self.compare(cursor, entry) {
             Ok(state) => Ok(state),
             // Whatever is in the way of a folder is dealt with at that folder.

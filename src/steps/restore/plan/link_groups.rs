@@ -25,7 +25,7 @@ pub(super) struct LinkGroup {
 }
 
 impl LinkGroup {
-    pub fn of(entry: &Entry) -> Option<Self> {
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
         let id = entry.record.as_ref()?.link?;
         let content = entry.file()?.content;
         Some(Self { id, content })
@@ -54,11 +54,11 @@ pub(super) struct LinkGroups {
 }
 
 impl LinkGroups {
-    pub fn new(scratch: &Path) -> Self {
+    pub(crate) fn new(scratch: &Path) -> Self {
         Self { members: Spool::new(scratch), originals: HashMap::new() }
     }
 
-    pub fn add(&mut self, item: RestoreItem, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
+    pub(crate) fn add(&mut self, item: RestoreItem, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
         let original = self.originals.entry(group).or_default();
         if original.is_none()
             && let Some(existing) = existing
@@ -69,7 +69,7 @@ impl LinkGroups {
     }
 
     /// An earlier restore of another `--path` may have brought a link to the same file.
-    pub fn find_originals_outside(
+    pub(crate) fn find_originals_outside(
         &mut self,
         selection: &Selection,
         stored: &StoredSnapshot,
@@ -105,7 +105,7 @@ impl LinkGroups {
     }
 
     /// Where the target has no member of a group, the first is downloaded and becomes the original.
-    pub fn add_to_plan(mut self, plan: &mut Plan, session: &Session, inspector: &Inspector) -> Result<()> {
+    pub(crate) fn add_to_plan(mut self, plan: &mut Plan, session: &Session, inspector: &Inspector) -> Result<()> {
         let in_place = self.originals.values().flatten().map(|original| original.path.clone());
         session.linkable_files.lock().extend(in_place);
         for member in self.members.into_items()? {

@@ -33,7 +33,7 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(
+    pub(crate) fn new(
         session: &'a Session,
         inspector: &'a Inspector,
         stored: &'a StoredSnapshot,
@@ -53,7 +53,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    pub fn add(&mut self, inspected: InspectedEntry) -> Result<()> {
+    pub(crate) fn add(&mut self, inspected: InspectedEntry) -> Result<()> {
         let InspectedEntry { entry, state, location } = inspected;
         if !self.unseen_paths.is_empty() {
             self.unseen_paths.remove(&entry.path);
@@ -114,11 +114,11 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    pub fn first_unseen_path(&self) -> Option<&TreePathBuf> {
+    pub(crate) fn first_unseen_path(&self) -> Option<&TreePathBuf> {
         self.unseen_paths.iter().min()
     }
 
-    pub fn finish(mut self) -> Result<Plan> {
+    pub(crate) fn finish(mut self) -> Result<Plan> {
         self.link_groups.find_originals_outside(&self.selection, self.stored, self.inspector, &mut self.resolver)?;
         self.link_groups.add_to_plan(&mut self.plan, self.session, self.inspector)?;
         self.plan.downloads.sort()?;

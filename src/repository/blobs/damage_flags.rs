@@ -12,13 +12,13 @@ use crate::store::{Condition, WriteOptions};
 
 /// The blobs that are known to be damaged. Each stays in place, for what can still be got out of it, until a good
 /// one replaces it or nothing needs it.
-pub(crate) struct Tombstones(RwLock<HashSet<BlobId>>);
+pub(crate) struct DamageFlags(RwLock<HashSet<BlobId>>);
 
-impl Tombstones {
+impl DamageFlags {
     pub(crate) fn load(reader: &Reader) -> Result<Self> {
         let mut blobs = HashSet::new();
-        for tombstone in reader.store.list(layout::DAMAGED) {
-            let name = tombstone?.name;
+        for damage_flag in reader.store.list(layout::DAMAGED) {
+            let name = damage_flag?.name;
             blobs.insert(BlobId::parse(&name[layout::DAMAGED.len()..]));
         }
         Ok(Self(RwLock::new(blobs)))
@@ -38,7 +38,7 @@ impl Tombstones {
 
     pub(crate) fn add(&self, writer: &Writer, blob: &BlobId) -> Result<()> {
         let options = WriteOptions { condition: Condition::Always, ..WriteOptions::default() };
-        writer.store()?.put(&tombstone_of(blob).to_string(), Bytes::new(), &options)?;
+        writer.store()?.put(&damage_flag_of(blob).to_string(), Bytes::new(), &options)?;
         self.0.write().insert(blob.clone());
         Ok(())
     }
@@ -51,13 +51,13 @@ impl Tombstones {
     /// Call once the blob has been replaced or deleted, durably.
     pub(crate) fn remove(&self, writer: &Writer, blob: &BlobId) -> Result<()> {
         if self.contains(blob) {
-            writer.delete_all([tombstone_of(blob)])?;
+            writer.delete_all([damage_flag_of(blob)])?;
             self.0.write().remove(blob);
         }
         Ok(())
     }
 }
 
-pub(in crate::repository) fn tombstone_of(blob: &BlobId) -> BlobId {
+pub(in crate::repository) fn damage_flag_of(blob: &BlobId) -> BlobId {
     BlobId::Other(format!("{}{blob}", layout::DAMAGED))
 }
