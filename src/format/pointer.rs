@@ -22,7 +22,7 @@ pub(crate) fn target_name(name: &[u8]) -> Option<&[u8]> {
 
 impl Pointer {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        // This follows a byte order mark, which may also say UTF-16.
+        // `decode` honours a byte order mark, so a pointer in UTF-16 is read too.
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         if let Some(content) = ContentHash::parse(text.trim()) {
             return Some(Self { content, legacy: false });

@@ -193,7 +193,7 @@ fn is_as_scanned(candidate: &Candidate<'_>, stat: &Stat) -> io::Result<bool> {
     let scanned = candidate.scanned;
     // Removing one hard link moves the change time of the others.
     let is_untouched = stat.ctime == scanned.ctime || stat.links < scanned.links;
-    // On other file systems, a file gets a new inode number whenever the kernel has forgotten it.
+    // Where the file system is not native, a file gets a new inode number whenever the kernel has forgotten it.
     let is_same_inode = stat.id() == scanned.id() || FileSystem::of(&*candidate.dir)? != FileSystem::Native;
     Ok(is_untouched && is_same_inode && has_same_metadata(stat, scanned))
 }

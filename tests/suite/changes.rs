@@ -107,7 +107,8 @@ fn what_happens_between_the_scan_and_the_read_is_noticed() {
     for name in ["appended", "deleted", "now-a-fifo"] {
         sandbox.write(name, "page one");
     }
-    // The search for this pointer's content is a request after the scan of the others, and before any read.
+    // The search for this file's content is a request after the scan of the others, and before they are read.
+    sandbox.write("a-first", "first");
     sandbox.write("z.pointer.arius", "0".repeat(64));
     let source = sandbox.source("");
     let change = move || {
@@ -121,5 +122,6 @@ fn what_happens_between_the_scan_and_the_read_is_noticed() {
     let ran = sandbox.run("plan.toml --json").exits(3).says("now-a-fifo: left out");
     assert_eq!(ran.first_step()["problems"]["count"], 2);
     sandbox.run("restore plan.toml --to back").exits(3).says("now-a-fifo");
+    fs::remove_file(sandbox.path("back/a-first")).unwrap();
     assert_eq!(contents_under(sandbox.path("back")), [("appended".into(), "page one, page two".into())].into());
 }

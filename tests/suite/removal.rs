@@ -402,3 +402,13 @@ fn a_file_stays_while_its_filetree_or_its_attributes_are_damaged_and_the_next_ru
         assert_eq!(text_of(sandbox.path("restored/photo")), "photo");
     }
 }
+
+#[test]
+fn a_file_stays_while_the_store_has_lost_its_snapshot() {
+    let (sandbox, proxy) = behind_proxy(REMOVE);
+    sandbox.write("photo", "photo");
+    let is_read_back = |seen: &LoggedRequest| seen.method == "GET" && seen.blob.starts_with("snapshots/2");
+    proxy.inject(move |seen| if is_read_back(seen) { Some(Fault::Answer(404, "BlobNotFound")) } else { None });
+    sandbox.run("plan.toml").exits(1).says("is missing; `arius-run repair`").says("photo: not removed");
+    assert_eq!(text_of(sandbox.source("photo")), "photo");
+}

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::Arguments;
-use super::existing::Found;
+use super::existing::ExistingRepository;
 use crate::cli::wording::shell_word;
 use crate::platform;
 
-pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &Found) -> String {
+pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &ExistingRepository) -> String {
     let plan = shell_word(&arguments.plan);
     let mut paragraphs = vec![
         format!("See what would be archived, then archive it:\n  arius-run {plan} --dry-run\n  arius-run {plan}"),
@@ -21,7 +21,7 @@ pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &
     paragraphs.join("\n\n")
 }
 
-fn about_keys(plan: &str, passphrase_file: &Path, found: &Found) -> String {
+fn about_keys(plan: &str, passphrase_file: &Path, found: &ExistingRepository) -> String {
     let file = passphrase_file.display();
     let snapshots = format!("See its snapshots, and the names of their jobs:\n  arius-run snapshots {plan}");
     let new = format!(
@@ -30,13 +30,13 @@ fn about_keys(plan: &str, passphrase_file: &Path, found: &Found) -> String {
          Print the key, and keep it away from this machine:\n  arius-run key export {plan}"
     );
     match found {
-        Found::Nothing => new,
-        Found::Unknown(_) => {
+        ExistingRepository::Nothing => new,
+        ExistingRepository::Unknown(_) => {
             format!("If a repository exists there already, put its passphrase in {file}. Otherwise:\n{new}")
         }
-        Found::Encrypted(_) => {
+        ExistingRepository::Encrypted(_) => {
             format!("The repository exists already, and opened with what is in {file}.\n{snapshots}")
         }
-        Found::Unencrypted => format!("The repository exists already, and is not encrypted.\n{snapshots}"),
+        ExistingRepository::Unencrypted => format!("The repository exists already, and is not encrypted.\n{snapshots}"),
     }
 }

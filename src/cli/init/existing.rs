@@ -16,7 +16,7 @@ use crate::store::Secret;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: usize = 3;
 
-pub(super) enum Found {
+pub(super) enum ExistingRepository {
     Nothing,
     Unencrypted,
     Encrypted(Box<repository::Options>),
@@ -26,15 +26,21 @@ pub(super) enum Found {
 
 /// Fails if there is a repository that no passphrase would open. `typed_key` is an account key whose file is not
 /// written yet.
-pub(super) fn look(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> repository::Result<Found> {
+pub(super) fn probe_repository(
+    context: &Context,
+    manifest: &Manifest,
+    typed_key: Option<&Secret>,
+) -> repository::Result<ExistingRepository> {
     let repository = match find_repository(context, manifest, typed_key) {
         Ok(Some(repository)) => repository,
-        Ok(None) => return Ok(Found::Nothing),
-        Err(error) => return Ok(Found::Unknown(error)),
+        Ok(None) => return Ok(ExistingRepository::Nothing),
+        Err(error) => return Ok(ExistingRepository::Unknown(error)),
     };
     match repository.probe(&monitor(context, None)) {
-        Ok(_) => Ok(Found::Unencrypted),
-        Err(repository::Error::Passphrase(_)) => Ok(Found::Encrypted(Box::new(repository.options().clone()))),
+        Ok(_) => Ok(ExistingRepository::Unencrypted),
+        Err(repository::Error::Passphrase(_)) => {
+            Ok(ExistingRepository::Encrypted(Box::new(repository.options().clone())))
+        }
         Err(error) => Err(error),
     }
 }

@@ -21,7 +21,7 @@ use crate::repository::open::passphrase;
 use crate::schedule::Schedule;
 use crate::store::{Login, Secret};
 use draft::Draft;
-use existing::Found;
+use existing::ExistingRepository;
 use files::NewFile;
 
 #[derive(clap::Args)]
@@ -106,8 +106,8 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
     let mut draft =
         Draft { arguments: &arguments, passphrase_file: &passphrase_file, key_file: &key_file, encrypt: true };
     let first_draft = Manifest::parse(&draft.render()?, &plan)?;
-    let found = existing::look(context, &first_draft, typed_key.as_ref())?;
-    if let Found::Unknown(error) = &found {
+    let found = existing::probe_repository(context, &first_draft, typed_key.as_ref())?;
+    if let ExistingRepository::Unknown(error) = &found {
         context.console.say(format!("note: cannot tell whether a repository exists there already: {error:#}"));
     }
     let passphrase = match &arguments.passphrase_file {
@@ -117,7 +117,7 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
         }
         None => choose_passphrase(context, &found, is_asking)?,
     };
-    draft.encrypt = !matches!(found, Found::Unencrypted);
+    draft.encrypt = !matches!(found, ExistingRepository::Unencrypted);
     let text = draft.render()?;
     let manifest = Manifest::parse(&text, &plan)?;
 
@@ -140,31 +140,31 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn check_given_passphrase(context: &Context, file: &Path, found: &Found) -> Result<()> {
+fn check_given_passphrase(context: &Context, file: &Path, found: &ExistingRepository) -> Result<()> {
     let given = SecretSource::File(file.into()).fetch(&Stop::default())?;
     match found {
-        Found::Encrypted(options) => existing::try_passphrase(context, options, &given)?,
-        Found::Unencrypted => {
+        ExistingRepository::Encrypted(options) => existing::try_passphrase(context, options, &given)?,
+        ExistingRepository::Unencrypted => {
             return Err(anyhow!("the repository there is not encrypted, so leave out --passphrase-file").into());
         }
-        Found::Nothing => passphrase::check_new(&given)?,
+        ExistingRepository::Nothing => passphrase::check_new(&given)?,
         // If the repository turns out to be a new one, the first run checks the passphrase.
-        Found::Unknown(_) => {}
+        ExistingRepository::Unknown(_) => {}
     }
     Ok(())
 }
 
 /// Returns the passphrase to write beside the manifest, unless the repository has none.
-fn choose_passphrase(context: &Context, found: &Found, is_asking: bool) -> Result<Option<Secret>> {
+fn choose_passphrase(context: &Context, found: &ExistingRepository, is_asking: bool) -> Result<Option<Secret>> {
     match found {
-        Found::Encrypted(options) => Ok(Some(existing::ask_passphrase(context, options)?)),
-        Found::Unencrypted => Ok(None),
-        Found::Nothing | Found::Unknown(_) if is_asking => {
+        ExistingRepository::Encrypted(options) => Ok(Some(existing::ask_passphrase(context, options)?)),
+        ExistingRepository::Unencrypted => Ok(None),
+        ExistingRepository::Nothing | ExistingRepository::Unknown(_) if is_asking => {
             let typed = context.console.ask_passphrase("Passphrase (empty for a random one):")?;
             context.console.say("");
             Ok(Some(typed.unwrap_or_else(random_passphrase)))
         }
-        Found::Nothing | Found::Unknown(_) => Ok(Some(random_passphrase())),
+        ExistingRepository::Nothing | ExistingRepository::Unknown(_) => Ok(Some(random_passphrase())),
     }
 }
 

@@ -20,9 +20,9 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(Bytes) -> Result<()>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub(crate) enum Supplied {
-    /// They are, or none were needed. The content is stored, or on its way.
+    /// The bytes matched, or none were needed. The content is stored, or on its way.
     AsHashed,
-    /// They are not, so nothing was stored.
+    /// The bytes did not match, so nothing was stored.
     Changed,
 }
 
@@ -132,7 +132,7 @@ fn kind_of(entry: &IndexEntry) -> ChunkKind {
 /// Azure keeps the blocks of unfinished uploads until a week after the last one, and allows 100,000 under a name.
 /// Deleting the name, which must hold no blob, clears them.
 fn clear_abandoned_blocks(writer: &Writer, blob: &BlobId, size: u64) -> Result<()> {
-    // A shorter file would have to fail tens of thousands of times, so it is spared the request.
+    // A file of at most two blocks would need tens of thousands of failed uploads to reach that limit.
     if !writer.profile.remote || size <= 2 * writer.profile.block_size as u64 {
         return Ok(());
     }

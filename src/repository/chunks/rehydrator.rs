@@ -108,7 +108,8 @@ impl Rehydrator {
         for area in [Area::Extensions, Area::Snapshots, Area::Shards, Area::Trees] {
             for blob in self.store.list(area.prefix()) {
                 let blob = blob?;
-                // No reader needs the lock's blob, and the next writer deletes it, which it must not do to a pending one.
+                // The lock's blob is skipped. No reader needs it, and the next writer deletes it, which must not happen
+                // while it is being rehydrated.
                 if !blob.tier.is_online() && blob.name != layout::LOCK {
                     let id = BlobId::parse(&blob.name);
                     archived.push(ArchivedBlob { id, size: blob.size, is_pending: blob.pending });

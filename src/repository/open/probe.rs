@@ -54,7 +54,7 @@ impl<'a> Probe<'a> {
 
     pub(crate) fn read(&self, cache_mode: CacheMode) -> Result<Arc<Reader>> {
         let Some(identity) = self.identity.clone() else { return Err(self.no_repository()) };
-        // Such a config has another id each time, so nothing can be kept under it.
+        // A repository that is not adopted yet gets a new id each time it is opened, so nothing can be cached under that.
         let cache_mode = if identity.source == ConfigSource::Unadopted { CacheMode::Stateless } else { cache_mode };
         let reader = self.reader(identity, cache_mode)?;
         // A repair keeps every lookup right at every instant, so a reader is no worse off than before it began.

@@ -108,6 +108,13 @@ fn list(reader: &Reader, areas: &[SnapshotArea]) -> Result<Listing> {
     Ok(listing)
 }
 
+/// One kept snapshot, with no listing and no cache.
+pub(crate) fn read_from_store(reader: &Reader, name: &str) -> Result<Snapshot> {
+    let blob = BlobId::Snapshot(name.to_owned());
+    let (snapshot, _etag) = reader.read_blob(&blob, snapshot::LIMIT, |json| Snapshot::parse(name, &json))?;
+    Ok(snapshot)
+}
+
 fn read_snapshot(reader: &Reader, name: &str, blob: &Blob) -> Result<Snapshot> {
     if let Some(json) = reader.cache.get(&cache_key(name), &blob.etag.0)
         && let Ok(snapshot) = Snapshot::parse(name, &json)

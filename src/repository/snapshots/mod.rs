@@ -15,6 +15,7 @@ use crate::format::ContentHash;
 
 pub(crate) use choose::id_matches;
 pub(crate) use history::{History, StoredSnapshot, UnreadableSnapshot};
+pub(crate) use load::read_from_store;
 pub(crate) use local_copies::LocalCopies;
 pub(crate) use publish::{publish, quarantine, rewrite};
 

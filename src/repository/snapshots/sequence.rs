@@ -46,7 +46,7 @@ fn read_counter(reader: &Reader, job: &str) -> Result<u64> {
     let parse = |text: Vec<u8>| String::from_utf8_lossy(&text).parse().map_err(Malformed::new);
     match reader.read_blob(&job_blob(reader, layout::SEQUENCES, job), COUNTER_LIMIT, parse) {
         Ok((sequence, _etag)) => Ok(sequence),
-        // The job's next snapshot replaces it.
+        // A missing or corrupt counter counts as 0. The job's next snapshot writes a new one.
         Err(Error::Damage(_)) => Ok(0),
         Err(error) => Err(error),
     }

@@ -23,7 +23,7 @@ pub(crate) fn write_purged_list(writer: &Writer, names: &BTreeSet<String>) -> Re
 /// The names of the snapshots that belong in the trash.
 pub(crate) fn read_trashed_list(reader: &Reader) -> Result<BTreeSet<String>> {
     match read_list(reader, layout::TRASHED) {
-        // Repair then brings a lost snapshot back as a kept one, which loses nothing.
+        // A damaged list counts as empty. Repair then restores a lost snapshot as a kept one, which loses nothing.
         Err(Error::Damage(_)) => Ok(BTreeSet::new()),
         outcome => outcome,
     }

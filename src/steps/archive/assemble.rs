@@ -204,7 +204,7 @@ impl<'a> Assembler<'a> {
         monitor.add(Counter::BytesDone, file.record.size.saturating_sub(file.counted_bytes));
         if let Some(earlier) = file.content_before_silent_change {
             self.report_silent_change(location, earlier)?;
-            self.assembled.cache_updates.add_suspect(&location.key, file.row);
+            self.assembled.cache_updates.add_silent_change(&location.key, file.row);
         } else if file.row_is_new {
             self.assembled.cache_updates.add(&location.key, file.row);
         }

@@ -19,7 +19,7 @@ pub(super) struct CacheUpdates {
     rows: Vec<(PathKey, Option<CacheRow>)>,
     key_bytes: usize,
     written: Instant,
-    suspect_rows: Vec<(PathKey, Option<CacheRow>)>,
+    silent_change_rows: Vec<(PathKey, Option<CacheRow>)>,
     stale_rows: Spool<StaleRows>,
     last_key: PathKey,
 }
@@ -31,7 +31,7 @@ impl CacheUpdates {
             rows: Vec::new(),
             key_bytes: 0,
             written: Instant::now(),
-            suspect_rows: Vec::new(),
+            silent_change_rows: Vec::new(),
             stale_rows: Spool::new(context.writer().state.scratch()),
             last_key: PathKey::default(),
         }
@@ -43,8 +43,8 @@ impl CacheUpdates {
     }
 
     /// For a file that seems damaged. Written before the snapshot, its row would hide the damage from the next run.
-    pub(super) fn add_suspect(&mut self, key: &PathKey, row: CacheRow) {
-        self.suspect_rows.push((key.clone(), Some(row)));
+    pub(super) fn add_silent_change(&mut self, key: &PathKey, row: CacheRow) {
+        self.silent_change_rows.push((key.clone(), Some(row)));
     }
 
     pub(super) fn note_batch(&mut self, last_key: Option<&PathKey>, stale_rows: &[StaleRows]) -> Result<()> {
@@ -76,7 +76,7 @@ impl CacheUpdates {
             cache.prune(&stale.after, Some(&stale.last), &stale.present);
         }
         cache.prune(&self.last_key, None, &[]);
-        cache.write(&self.suspect_rows);
+        cache.write(&self.silent_change_rows);
         Ok(())
     }
 }

@@ -16,6 +16,9 @@ enum ChunkStatus {
     Present,
     /// These contents were read back from the disk, and had the right hash.
     ReadBack(HashSet<ContentHash>),
+    /// It is gone, or of the wrong kind or length.
+    Damaged,
+    /// It may be whole, but that cannot be shown.
     Unconfirmed,
 }
 
@@ -46,7 +49,7 @@ impl<'a> Confirmations<'a> {
             let is_confirmed = match &self.statuses[&entry.chunk] {
                 ChunkStatus::Present => true,
                 ChunkStatus::ReadBack(good) if good.contains(&entry.content) => true,
-                ChunkStatus::ReadBack(_) => {
+                ChunkStatus::ReadBack(_) | ChunkStatus::Damaged => {
                     damaged_chunks.insert(entry.chunk);
                     false
                 }
@@ -80,7 +83,7 @@ impl<'a> Confirmations<'a> {
     }
 
     fn examine(&self, entry: &IndexEntry) -> Result<ChunkStatus> {
-        let Some(chunk) = catalog::head(&self.chunks.writer, entry.chunk)? else { return Ok(ChunkStatus::Unconfirmed) };
+        let Some(chunk) = catalog::head(&self.chunks.writer, entry.chunk)? else { return Ok(ChunkStatus::Damaged) };
         let is_right_kind = match chunk.kind() {
             Some(ChunkKind::Large { .. }) => entry.is_large(),
             Some(ChunkKind::Tar { .. }) => !entry.is_large(),
@@ -89,7 +92,10 @@ impl<'a> Confirmations<'a> {
             None => true,
         };
         let is_whole = is_right_kind && chunk.holds_data() && chunk.size == entry.stored_size;
-        if !is_whole || !self.chunks.is_verified(entry)? {
+        if !is_whole {
+            return Ok(ChunkStatus::Damaged);
+        }
+        if !self.chunks.is_verified(entry)? {
             return Ok(ChunkStatus::Unconfirmed);
         }
         let Some(folder) = self.chunks.writer.folder() else { return Ok(ChunkStatus::Present) };

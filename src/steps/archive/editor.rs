@@ -10,7 +10,6 @@ use super::pointer_update::{ArchivedFile, PointerUpdate};
 use super::removal::quiet_for;
 use super::snapshot_check::SnapshotCheck;
 use crate::format::path::TreePathBuf;
-use crate::format::snapshot::Snapshot;
 use crate::format::{ContentHash, pointer};
 use crate::monitor::Severity;
 use crate::parallel::map_in_flight;
@@ -36,10 +35,10 @@ pub(super) trait SourceEditor {
     fn remove<'f>(&mut self, files: Vec<&'f ArchivedFile>) -> Result<Vec<Removal<'f>>>;
 }
 
-/// `snapshot` is the committed one that holds the source as it was scanned.
+/// `snapshot` names the committed one that holds the source as it was scanned.
 pub(super) fn for_run<'a>(
     context: &'a RunContext,
-    snapshot: &'a Snapshot,
+    snapshot: &'a str,
     root: Arc<Dir>,
 ) -> Result<Box<dyn SourceEditor + 'a>> {
     if context.options.dry_run {
@@ -50,7 +49,7 @@ pub(super) fn for_run<'a>(
     Ok(Box::new(RealEditor { context, root, confirmations, snapshot_check }))
 }
 
-/// What lets a scan give back their names to the files that a killed removal had set aside.
+/// Lets the scan rename back the files that a killed run had renamed for deletion. `None` on a dry run.
 pub(super) fn removal_recovery(context: &RunContext) -> Option<RemovalRecovery> {
     if context.options.dry_run {
         return None;
@@ -59,9 +58,9 @@ pub(super) fn removal_recovery(context: &RunContext) -> Option<RemovalRecovery> 
 }
 
 /// What the store has shown of a batch of files.
-struct Confirmed {
+struct StoreFindings {
     /// The contents that are in whole chunks.
-    contents: HashSet<ContentHash>,
+    confirmed_contents: HashSet<ContentHash>,
     /// The files that the snapshot does not lead to.
     unrestorable: HashSet<TreePathBuf>,
 }
@@ -69,7 +68,7 @@ struct Confirmed {
 struct DryRunEditor;
 
 impl SourceEditor for DryRunEditor {
-    fn write_pointers(&mut self, _tasks: &[&PointerUpdate]) -> Result<HashSet<TreePathBuf>> {
+    fn write_pointers(&mut self, _updates: &[&PointerUpdate]) -> Result<HashSet<TreePathBuf>> {
         Ok(HashSet::new())
     }
 
@@ -108,8 +107,8 @@ impl SourceEditor for RealEditor<'_> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let contents = self.confirmations.confirm(files.iter().map(|file| file.content))?;
-        let confirmed = Confirmed { contents, unrestorable: self.snapshot_check.unrestorable(&files)? };
+        let confirmed_contents = self.confirmations.confirm(files.iter().map(|file| file.content))?;
+        let findings = StoreFindings { confirmed_contents, unrestorable: self.snapshot_check.unrestorable(&files)? };
         // While we hold the lock, no cleanup can take the chunks away.
         self.context.writer().confirm_lock()?;
 
@@ -117,7 +116,7 @@ impl SourceEditor for RealEditor<'_> {
             files.into_iter().partition(|file| file.stat.links > 1);
         let threads = platform::cores().max(2);
         let most_files = (platform::open_file_limit() / (DESCRIPTOR_SHARE * threads)).clamp(1, GROUP_FILES);
-        let remove_group = |group| self.remove_group(group, &confirmed);
+        let remove_group = |group| self.remove_group(group, &findings);
         let mut removals = map_in_flight(threads, groups(&single, most_files), remove_group)?;
         // The links to one file go one after another, since removing one changes the others.
         linked.sort_by_key(|file| (file.stat.device, file.stat.inode));
@@ -139,11 +138,11 @@ impl RealEditor<'_> {
         self.context.monitor().problem(Severity::Incomplete, file, message);
     }
 
-    fn remove_group<'f>(&self, files: &[&'f ArchivedFile], confirmed: &Confirmed) -> Result<Vec<Removal<'f>>> {
+    fn remove_group<'f>(&self, files: &[&'f ArchivedFile], findings: &StoreFindings) -> Result<Vec<Removal<'f>>> {
         let mut folders = FolderCursor::new(self.root.clone());
         let mut candidates = Vec::new();
         for file in files {
-            candidates.push(self.candidate(&mut folders, file, confirmed));
+            candidates.push(self.candidate(&mut folders, file, findings));
         }
         let outcomes = removal::remove(candidates, self.context.writer().hasher(), self.context.monitor())?;
         Ok(files.iter().copied().zip(outcomes).collect())
@@ -153,9 +152,9 @@ impl RealEditor<'_> {
         &self,
         folders: &mut FolderCursor,
         file: &'f ArchivedFile,
-        confirmed: &Confirmed,
+        findings: &StoreFindings,
     ) -> Result<Candidate<'f>, NotRemoved> {
-        if !confirmed.contents.contains(&file.content) || confirmed.unrestorable.contains(&file.path) {
+        if !findings.confirmed_contents.contains(&file.content) || findings.unrestorable.contains(&file.path) {
             return Err(NotRemoved::Kept(KeptBecause::ChunkUnconfirmed));
         }
         let (dir, name) = folders.parent_of(&file.path)?;

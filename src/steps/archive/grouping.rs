@@ -119,7 +119,7 @@ impl<I> Groups<I> {
         for (location, examined) in batch.items {
             self.add_entry(location, examined);
         }
-        // Where too little is for a tar, waiting for more would only hold the reading up.
+        // Wait for more entries only if the pending ones may fill a tar of their own. Otherwise that delays the reading.
         if !self.context.writer().settings.tars_in_parallel || !self.pending.may_fill_tar() {
             self.end_pending();
         }

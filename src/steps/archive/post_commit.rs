@@ -16,7 +16,6 @@ use super::editor::{self, SourceEditor};
 use super::pointer_update::PointerUpdate;
 use super::removal::RemovalPolicy;
 use super::{Report, source_error};
-use crate::format::snapshot::Snapshot;
 use crate::monitor::Counter;
 use crate::repository::Result;
 use crate::source::removal::KeptBecause;
@@ -27,7 +26,7 @@ const BATCH: usize = 4096;
 
 pub(super) fn run(
     context: &RunContext,
-    snapshot: &Snapshot,
+    snapshot: &str,
     updates: Spool<PointerUpdate>,
     report: &mut Report,
 ) -> Result<()> {

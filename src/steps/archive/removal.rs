@@ -75,7 +75,7 @@ impl<'a> RemovalPolicy<'a> {
         match reason {
             KeptBecause::ChunkUnconfirmed => complain(
                 Severity::Failure,
-                "the repository does not confirm its chunk; the next run stores it again, and `arius-run check` says what else is affected",
+                "the repository does not confirm its chunk, or its path in the snapshot; the next run stores what it can again, and `arius-run check` says what else is affected",
             ),
             KeptBecause::NoPointer => complain(Severity::Incomplete, "its pointer changed or went missing"),
             KeptBecause::Changed => {

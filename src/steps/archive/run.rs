@@ -75,9 +75,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         trees.store_attributes()?;
         writer.wait_for_uploads()?;
         writer.flush()?;
-        report.snapshot = Some(snapshots::publish(writer, &history, snapshot.clone())?);
-    } else if let Some(previous) = previous {
-        snapshot = previous.snapshot.clone();
+        report.snapshot = Some(snapshots::publish(writer, &history, snapshot)?);
     }
     writer.confirm_lock()?;
 
@@ -87,7 +85,11 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         losses::delete(writer, &options.job)?;
     }
     report.count_uploads(writer, chunks.uploaded(), trees.blobs_stored());
-    post_commit::run(&context, &snapshot, updates, &mut report)?;
+    // An unchanged source is held by the previous snapshot.
+    let holder = report.snapshot.as_ref().or(previous.map(|stored| &stored.name));
+    if let Some(holder) = holder.cloned() {
+        post_commit::run(&context, &holder, updates, &mut report)?;
+    }
     Ok(report)
 }
 
@@ -120,7 +122,7 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
     let mut blobs = Vec::new();
     match trees::read_segment_list(&chunks.writer, origin.attributes) {
         Ok(segments) => blobs.extend(segments.iter().map(|segment| BlobId::Segment(segment.hash))),
-        // It is marked as damaged, or its name in the listing would keep it from being stored again.
+        // Flag the corrupt list. Otherwise the listing shows its name, and it is never stored again.
         Err(Error::Damage(Damage::Corrupt { .. })) => chunks.damage_flags.add(&chunks.writer, &list)?,
         Err(Error::Damage(Damage::Missing(_))) => {}
         Err(error) => return Err(error),

@@ -1,6 +1,7 @@
-//! Reads the snapshot back from the store, to see that it leads to a file before that file is removed.
+//! Reads the snapshot, its filetrees and its attributes back from the store, to check that they lead to a file before
+//! that file is removed.
 //!
-//! An archive takes a filetree for stored once a listing names it. One that has rotted since would leave the removed
+//! An archive takes such a blob for stored once a listing names it. One that has rotted since would leave the removed
 //! file's content in the repository with no path to it.
 
 use std::collections::HashSet;
@@ -8,40 +9,47 @@ use std::sync::Arc;
 
 use super::pointer_update::ArchivedFile;
 use crate::format::path::{PathKey, TreePathBuf};
-use crate::format::snapshot::Snapshot;
 use crate::repository::chunks::ChunkWriter;
 use crate::repository::trees::{Cursor, PathLookup, Selection, Walk};
-use crate::repository::{Damage, Reader, Result};
+use crate::repository::{Damage, Error, Reader, Result, snapshots};
 
 pub(super) struct SnapshotCheck<'a> {
     chunks: &'a ChunkWriter,
-    snapshot: &'a Snapshot,
-    /// It has no cache, which would hide damage.
+    snapshot_name: &'a str,
+    /// Bypasses the state folder's cache, which would hide damage. Its own temporary cache holds what is prefetched.
     reader: Arc<Reader>,
     /// Opened when it is first needed.
     cursor: Option<Cursor>,
 }
 
 impl<'a> SnapshotCheck<'a> {
-    pub(super) fn new(chunks: &'a ChunkWriter, snapshot: &'a Snapshot) -> Result<Self> {
-        Ok(Self { chunks, snapshot, reader: chunks.writer.without_cache()?, cursor: None })
+    pub(super) fn new(chunks: &'a ChunkWriter, snapshot_name: &'a str) -> Result<Self> {
+        Ok(Self { chunks, snapshot_name, reader: chunks.writer.without_cache()?, cursor: None })
     }
 
     /// The paths of those files that the snapshot cannot restore. The files must come in the order of the scan.
     pub(super) fn unrestorable(&mut self, files: &[&ArchivedFile]) -> Result<HashSet<TreePathBuf>> {
         let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-        // From a remote store, this fetches the filetrees many at a time, and the cursor then finds them at hand.
-        Walk::new(&self.reader, self.snapshot, Selection::of(&paths))?.prefetched()?;
+        let snapshot = match snapshots::read_from_store(&self.reader, self.snapshot_name) {
+            Ok(snapshot) => snapshot,
+            Err(Error::Damage(damage)) => {
+                self.reader.monitor.notice(format!("{damage}; `arius-run repair` may restore it"));
+                return Ok(paths.into_iter().collect());
+            }
+            Err(error) => return Err(error),
+        };
+        // Where reads are slow, this fetches the paths' filetrees in parallel into the reader's cache, for the cursor.
+        Walk::new(&self.reader, &snapshot, Selection::of(&paths))?.prefetched()?;
         let mut cursor = match self.cursor.take() {
             Some(cursor) => cursor,
-            None => Cursor::new(Walk::new(&self.reader, self.snapshot, Selection::default())?),
+            None => Cursor::new(Walk::new(&self.reader, &snapshot, Selection::default())?),
         };
         let mut unrestorable = HashSet::new();
         for file in files {
             match cursor.find(&PathKey::of(&file.path, false))? {
                 PathLookup::Found(entry) if entry.file().is_some_and(|line| line.content == file.content) => continue,
                 PathLookup::Found(_) | PathLookup::Absent => {}
-                PathLookup::Damaged { damage, .. } => self.note_damage(&damage)?,
+                PathLookup::Damaged { damage, .. } => self.flag(&damage)?,
             }
             unrestorable.insert(file.path.clone());
         }
@@ -49,11 +57,11 @@ impl<'a> SnapshotCheck<'a> {
         Ok(unrestorable)
     }
 
-    fn note_damage(&self, damage: &Damage) -> Result<()> {
-        let marks = &self.chunks.damage_flags;
-        if !marks.contains(damage.blob()) {
-            self.chunks.writer.monitor.notice(format!("{damage}; the next run stores it again"));
-            marks.add(&self.chunks.writer, damage.blob())?;
+    fn flag(&self, damage: &Damage) -> Result<()> {
+        let damage_flags = &self.chunks.damage_flags;
+        if !damage_flags.contains(damage.blob()) {
+            self.reader.monitor.notice(format!("{damage}; the next run stores it again"));
+            damage_flags.add(&self.chunks.writer, damage.blob())?;
         }
         Ok(())
     }

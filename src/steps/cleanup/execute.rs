@@ -76,7 +76,7 @@ fn update_thin_chunks(
     let writer = &chunks.writer;
     let orphans = thin_chunks.into_items()?.filter(|thin| match thin {
         Ok(thin) => !listed.contains_key(&thin.tar) || to_delete.contains(&thin.tar),
-        // An error goes on, to end the work below.
+        // Keep a read error, so that the work below returns it.
         Err(_) => true,
     });
     in_flight(writer.profile.small_requests, orphans, |thin| {

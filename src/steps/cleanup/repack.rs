@@ -1,4 +1,5 @@
-//! Copies the needed members of mostly unused tars into new ones, and proves the new ones before anything relies on them.
+//! Copies the needed members of mostly unused tars into new ones. In a folder, the new tars are read back before the
+//! old ones are deleted.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ use crate::repository::{BlobId, Index, Result, Writer};
 type NewTars = BTreeMap<ChunkHash, Vec<ContentHash>>;
 
 pub(super) struct Repacked {
-    /// Its index has the moves that stand. They are not saved yet.
+    /// Its index places each repacked content in its new tar, or in the old one after a rollback. The caller saves it.
     pub chunks: Arc<ChunkWriter>,
     /// The old tars whose needed members are all in new ones.
     pub emptied_tars: Vec<ChunkHash>,

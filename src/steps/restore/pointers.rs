@@ -57,7 +57,7 @@ struct Stager<'a> {
 impl Stager<'_> {
     fn stage(&mut self, item: &PointerItem) -> io::Result<()> {
         let session = self.session;
-        // A file that was not restored gets no pointer, even if a neighbour answers to its name.
+        // A file that was not restored gets no pointer, even if the file system matches its name to another file's.
         let Ok((dir, name)) = session.parent_for_new(&mut self.cursor, &item.file) else { return Ok(()) };
         if self.listings.kind_of(&item.file)? != Some(Kind::File) {
             return Ok(());

@@ -68,7 +68,8 @@ impl Planner<'_> {
                  if Arius no longer writes here, set shared-with-arius = false"
             );
         }
-        // Nothing here has shown that the needed chunks are whole, and a copy may be all that is left of one.
+        // This path does not check the needed chunks, and a rehydrated copy may be the last good one. So a copy is
+        // deleted only if its chunk is intact.
         let chunks = catalog::data_chunks(self.reader)?;
         let suspects = self.reader.state.suspect_chunks()?;
         let is_spare = |hash| chunks.get(&hash).is_some_and(|chunk| is_intact(chunk, &suspects));
