@@ -10,6 +10,8 @@ pub const SHARDS: &str = "chunk-index/";
 pub(crate) const REHYDRATED: &str = "chunks-rehydrated/";
 pub(crate) const SIDECARS: &str = "chunks-v5legacy-metadata/";
 
+/// Where arius-run keeps the blobs that Arius does not know.
+pub(crate) const EXTENSIONS: &str = "arius-run/";
 pub const CONFIG: &str = "arius-run/config";
 pub const KEYS: [&str; 2] = ["arius-run/keys/1", "arius-run/keys/2"];
 pub(crate) const LOCK: &str = "arius-run/lock";
@@ -26,6 +28,8 @@ pub(crate) const SEQUENCES: &str = "arius-run/sequences/";
 pub(crate) const DAMAGED: &str = "arius-run/damaged/";
 /// Followed by a job's hash: the files that `repair --drop-lost` found lost.
 pub const LOST: &str = "arius-run/lost/";
+/// Followed by a chunk's hash and a random suffix: the chunk's replacement, until it is copied into place.
+pub(crate) const REPLACEMENTS: &str = "arius-run/replacements/";
 
 /// Arius's own repair stops at this blob and quotes its name, before it can drop index entries.
 pub const MARKER: &str =

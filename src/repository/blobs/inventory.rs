@@ -31,7 +31,7 @@ impl Area {
             Self::Sidecars => layout::SIDECARS,
             Self::BundleManifests => layout::BUNDLES,
             Self::Segments => layout::SEGMENTS,
-            Self::Extensions => "arius-run/",
+            Self::Extensions => layout::EXTENSIONS,
         }
     }
 }

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use super::{ChunkWriter, rehydrator};
 use crate::cost::{Priority, Tier};
-use crate::format::layout::{ChunkKind, ChunkMetadata};
+use crate::format::layout::{ChunkKind, ChunkMetadata, REPLACEMENTS};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::platform;
 use crate::repository::{BlobId, Result, Writer, refuse};
 use crate::store::{Blob, Metadata, Rehydration};
 
-const REPLACEMENTS: &str = "arius-run/replacements/";
 const COPY_POLL: Duration = Duration::from_secs(1);
 
 /// Its name is random, so that nothing that an earlier run left can be in the way.
