@@ -99,20 +99,23 @@ fn print_outline(context: &Context, plan: &Plan<'_>) -> Result<()> {
 
 pub(super) fn watch(context: &Context, arguments: &JobArguments) -> Result<Exit> {
     let reload = signals::hangup_flag()?;
-    let run_ended = |manifest: &Manifest, run: &Run| {
-        remind_of_keys(context, manifest, &arguments.plan, std::slice::from_ref(run));
-        // A watcher goes on archiving even if its output cannot be written.
-        let _ = context.output.json_line(run);
-    };
     let watcher = Watcher {
         runner: &context.runner(),
         manifest_path: &arguments.plan,
         job_names: &arguments.names,
         reload: &reload,
-        run_ended: &run_ended,
+        run_ended: &|manifest, run| report_unattended_run(context, manifest, &arguments.plan, run),
+        manifest_loaded: &|_| {},
+        remote_control: None,
     };
     watcher.run()?;
     Ok(Exit::Done)
+}
+
+pub(super) fn report_unattended_run(context: &Context, manifest: &Manifest, path: &Path, run: &Run) {
+    remind_of_keys(context, manifest, path, std::slice::from_ref(run));
+    // A watcher goes on archiving even if its output cannot be written.
+    let _ = context.output.json_line(run);
 }
 
 /// Advises the user to export the recovery key of each repository that these runs created.

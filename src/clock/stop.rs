@@ -18,6 +18,7 @@ pub enum Stopped {
 pub struct Stop {
     requested_at: Arc<OnceLock<Instant>>,
     deadline: Option<Instant>,
+    parent: Option<Arc<Stop>>,
 }
 
 impl Stop {
@@ -31,7 +32,12 @@ impl Stop {
     /// A signal that fires with this one, and also after `timeout`.
     pub(crate) fn with_timeout(&self, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { requested_at: self.requested_at.clone(), deadline: deadline.or(self.deadline) }
+        Self { deadline: deadline.or(self.deadline), ..self.clone() }
+    }
+
+    /// A signal that fires with this one, and that can also be requested alone.
+    pub(crate) fn child(&self) -> Self {
+        Self { parent: Some(Arc::new(self.clone())), ..Self::default() }
     }
 
     /// Fails once no new work should start.
@@ -68,6 +74,9 @@ impl Stop {
 
     /// Fails if the signal fired at least `grace` ago.
     fn check_after(&self, grace: Duration) -> Result<(), Stopped> {
+        if let Some(parent) = &self.parent {
+            parent.check_after(grace)?;
+        }
         let has_passed = |at: Instant| Instant::now().checked_duration_since(at).is_some_and(|age| age >= grace);
         if self.requested_at.get().copied().is_some_and(has_passed) {
             Err(Stopped::Requested)
@@ -90,7 +99,10 @@ mod tests {
         assert_eq!(timed.check(), Err(Stopped::TimedOut));
         assert_eq!(stop.check(), Ok(()));
 
-        let endless = stop.with_timeout(Some(Duration::MAX));
+        stop.child().request();
+        assert_eq!(stop.check(), Ok(()));
+
+        let endless = stop.child().with_timeout(Some(Duration::MAX));
         stop.request();
         assert_eq!(endless.sleep(Duration::MAX), Err(Stopped::Requested));
     }

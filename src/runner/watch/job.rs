@@ -1,4 +1,4 @@
-//! One of a watcher's jobs. It runs when its schedule or a change in its source calls for it.
+//! One of a watcher's jobs. It runs when its schedule, a change in its source or a person calls for it.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,9 +8,9 @@ use sd_notify::NotifyState;
 
 use super::change_detector::ChangeDetector;
 use super::events::MAX_PATHS;
-use super::notify_systemd;
 use super::pacing::Pacing;
 use super::schedule::Scheduler;
+use super::{RemoteControl, notify_systemd};
 use crate::journal::{LivenessFile, Run, Trigger};
 use crate::manifest::{Job, Manifest, Watch};
 use crate::platform;
@@ -19,30 +19,59 @@ use crate::runner::{Allowances, JobRun, OpenRepositories, Runner, execute, journ
 
 pub(super) struct UnattendedJob<'a> {
     runner: &'a Runner,
+    remote_control: &'a RemoteControl,
     manifest: &'a Manifest,
     job: &'a Job,
     scheduler: Scheduler<'a>,
-    /// `None` for a job that has only a schedule.
+    /// `None` for a job without `watch`.
     source: Option<WatchedSource<'a>>,
 }
 
 impl<'a> UnattendedJob<'a> {
-    pub(super) fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job) -> Self {
+    pub(super) fn start(
+        runner: &'a Runner,
+        remote_control: &'a RemoteControl,
+        manifest: &'a Manifest,
+        job: &'a Job,
+    ) -> Self {
         let source = job.watch.map(|watch| WatchedSource::start(runner, manifest, job, watch));
         if let Some(schedule) = &job.schedule {
             runner.notice(&job.name, format!("scheduled for `{schedule}`"));
         }
-        Self { runner, manifest, job, scheduler: Scheduler::new(manifest, job), source }
+        Self { runner, remote_control, manifest, job, scheduler: Scheduler::new(manifest, job), source }
     }
 
     pub(super) fn run_if_ready(&mut self, repositories: &mut OpenRepositories) -> Option<Run> {
+        let unattended = self.unattended_trigger();
+        if unattended.is_none() && !self.remote_control.is_requested(&self.job.name) {
+            return None;
+        }
+        let runner = Runner { stop: self.runner.stop.child(), ..self.runner.clone() };
+        let request = self.remote_control.begin_run(&self.job.name, &runner.stop);
+        let trigger = if request.is_some() { Some(Trigger::Command) } else { unattended };
+        let run = trigger.map(|trigger| self.run(&runner, trigger, request.unwrap_or_default(), repositories));
+        self.remote_control.end_run();
+        let run = run?;
+
+        let now = self.runner.clock.now();
+        if runner.stop.check().is_err() {
+            // Whoever stopped the run does not want it tried again in a moment.
+            self.scheduler.hold_until_next(now);
+            if let Some(source) = &mut self.source {
+                source.pacing.leave_to_schedule();
+            }
+        } else if run.trigger != Trigger::Change {
+            self.scheduler.hold_after(&run, now);
+        }
+        Some(run)
+    }
+
+    fn unattended_trigger(&mut self) -> Option<Trigger> {
         if self.scheduler.is_due(self.runner.clock.now()) {
-            let run = self.run(Trigger::Schedule, repositories);
-            self.scheduler.hold_after(&run, self.runner.clock.now());
-            return Some(run);
+            return Some(Trigger::Schedule);
         }
         if self.time_until_settled() == Some(Duration::ZERO) {
-            return Some(self.run(Trigger::Change, repositories));
+            return Some(Trigger::Change);
         }
         None
     }
@@ -54,13 +83,18 @@ impl<'a> UnattendedJob<'a> {
         Some(ready.saturating_duration_since(Instant::now()))
     }
 
-    fn run(&mut self, trigger: Trigger, repositories: &mut OpenRepositories) -> Run {
-        let job_run =
-            JobRun { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow: Allowances::default() };
+    fn run(
+        &mut self,
+        runner: &Runner,
+        trigger: Trigger,
+        allow: Allowances,
+        repositories: &mut OpenRepositories,
+    ) -> Run {
+        let job_run = JobRun { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow };
         notify_systemd(NotifyState::Status(&format!("running {}", self.job.name)));
         let run = match &mut self.source {
-            Some(source) => source.run(self.runner, &job_run, repositories),
-            None => execute::run(self.runner, &job_run, repositories, None),
+            Some(source) => source.run(runner, &job_run, repositories),
+            None => execute::run(runner, &job_run, repositories, None),
         };
         platform::release_memory();
         notify_systemd(NotifyState::Status(&format!("waiting; {}: {}", self.job.name, run.outcome)));

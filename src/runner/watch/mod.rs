@@ -7,6 +7,7 @@ mod events;
 mod filter;
 mod job;
 mod pacing;
+mod remote_control;
 mod schedule;
 
 use std::path::Path;
@@ -18,8 +19,9 @@ use sd_notify::NotifyState;
 use super::plan::unattended_jobs;
 use super::{OpenRepositories, PlanError, Runner, journal_of};
 use crate::journal::Run;
-use crate::manifest::Manifest;
+use crate::manifest::{Job, Manifest};
 use job::UnattendedJob;
+pub(crate) use remote_control::{JobActivity, RemoteControl};
 
 /// How long the loop sleeps at most, and so how soon it notices a signal or a change.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
@@ -32,6 +34,10 @@ pub(crate) struct Watcher<'a> {
     /// Setting this makes the watcher read the manifest again, once no job is running.
     pub(crate) reload: &'a AtomicBool,
     pub(crate) run_ended: &'a dyn Fn(&Manifest, &Run),
+    /// It is told of each manifest as that takes effect.
+    pub(crate) manifest_loaded: &'a dyn Fn(&Manifest),
+    /// With this, the watcher also takes the jobs that run only when they are asked to.
+    pub(crate) remote_control: Option<&'a RemoteControl>,
 }
 
 impl Watcher<'_> {
@@ -47,9 +53,12 @@ impl Watcher<'_> {
 
     /// Runs the manifest's jobs until it is reloaded, and returns the new manifest. Returns `None` when asked to stop.
     fn serve(&self, manifest: &Manifest) -> Result<Option<Manifest>, PlanError> {
+        (self.manifest_loaded)(manifest);
+        let unconnected = RemoteControl::default();
+        let remote_control = self.remote_control.unwrap_or(&unconnected);
         let mut jobs = Vec::new();
-        for job in unattended_jobs(manifest, self.job_names)? {
-            jobs.push(UnattendedJob::start(self.runner, manifest, job));
+        for job in self.jobs(manifest)? {
+            jobs.push(UnattendedJob::start(self.runner, remote_control, manifest, job));
         }
         let mut repositories = OpenRepositories::default();
         notify_systemd(NotifyState::Ready);
@@ -73,7 +82,8 @@ impl Watcher<'_> {
     ) -> Duration {
         let mut sleep = MAX_SLEEP;
         for job in jobs {
-            if self.runner.stop.check().is_err() {
+            // No job starts with settings that are known to be out of date.
+            if self.runner.stop.check().is_err() || self.reload.load(Relaxed) {
                 break;
             }
             if let Some(run) = job.run_if_ready(repositories) {
@@ -102,9 +112,16 @@ impl Watcher<'_> {
 
     fn load_manifest(&self) -> Result<Manifest, PlanError> {
         let manifest = Manifest::load(self.manifest_path)?;
-        unattended_jobs(&manifest, self.job_names)?;
+        self.jobs(&manifest)?;
         journal_of(&manifest).check_version()?;
         Ok(manifest)
+    }
+
+    fn jobs<'m>(&self, manifest: &'m Manifest) -> Result<Vec<&'m Job>, PlanError> {
+        match self.remote_control {
+            Some(_) => Ok(manifest.select_jobs(self.job_names)?),
+            None => unattended_jobs(manifest, self.job_names),
+        }
     }
 }
 

@@ -64,6 +64,10 @@ impl<'a> Scheduler<'a> {
         };
     }
 
+    pub(super) fn hold_until_next(&mut self, now: Timestamp) {
+        self.held_until = self.next_after(now).unwrap_or(now);
+    }
+
     /// A hold ends by the next scheduled time. A longer one means that the clock went back, and is ignored.
     fn is_held(&self, now: Timestamp) -> bool {
         now < self.held_until && self.next_after(now).is_some_and(|next| self.held_until <= next)
