@@ -36,7 +36,7 @@ pub(crate) use file_system::{FileSystem, file_system};
 pub(crate) use mounts::mount_points_under;
 pub(crate) use names::{os_name, os_path, path_bytes, split_path};
 pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, set_mode, umask};
-pub(crate) use resources::{cores, open_file_limit, release_memory};
+pub(crate) use resources::{cores, free_space, open_file_limit, release_memory};
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use system::{group_id, host_name, random, user_id};
 pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -1,6 +1,7 @@
-//! The descriptors, memory and cores that this process may use.
+//! The descriptors, memory, disk space and cores that this process may use.
 
 use std::io;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -38,6 +39,12 @@ pub(crate) fn open_file_limit() -> usize {
     const ENOUGH: u64 = 16_384;
     static HARD_LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).maximum.unwrap_or(ENOUGH));
     ENOUGH.min(*HARD_LIMIT) as usize
+}
+
+/// How many bytes an ordinary user can still write to the file system of this folder.
+pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
+    let usage = rustix::fs::statvfs(folder)?;
+    Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
 }
 
 /// Gives freed memory back to the system. Call it before a long wait.

@@ -6,6 +6,7 @@
 //! - [`open`] finds out what a store holds, and proves the passphrase.
 //! - [`blobs`] names, encodes, decodes and uploads blobs of any kind.
 //! - [`chunks`] stores and reads the contents of files.
+//! - [`files`] reads one stored file, whole or in part, through a cache.
 //! - [`index`] says which chunk holds each content.
 //! - [`trees`] stores and reads the folders and attributes of a snapshot.
 //! - [`snapshots`] lists, publishes and trashes snapshots.
@@ -14,6 +15,7 @@
 pub(crate) mod blobs;
 pub(crate) mod chunks;
 mod error;
+pub(crate) mod files;
 pub(crate) mod index;
 pub(crate) mod open;
 mod options;

@@ -12,7 +12,7 @@ mod marks;
 pub(crate) mod repair;
 pub(crate) mod restore;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 mod typed_paths;
 
 pub(crate) use marks::ShownMark;

@@ -1,0 +1,236 @@
+//! From a snapshot's entry to the verified bytes of its file.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::cache::ChunkCache;
+use super::cached_chunk::CachedChunk;
+use super::oversized::OversizedContent;
+use super::scratch_file::Extent;
+use super::stored_file::Span;
+use super::{Part, StoredFile};
+use crate::format::shard::IndexEntry;
+use crate::format::{ChunkHash, ContentHash};
+use crate::platform::{self, Kind};
+use crate::repository::chunks::ChunkSource;
+use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
+use crate::repository::trees::Entry;
+use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, refuse};
+
+/// The cache takes half of the free space in the state folder, within these bounds.
+const MIN_CACHE_BYTES: u64 = 192 << 20;
+const MAX_CACHE_BYTES: u64 = 2 << 30;
+/// The most that a sink is given at once.
+const STEP: u64 = 1 << 20;
+/// How far a long read looks ahead for the next chunk to download.
+const READ_AHEAD_BYTES: u64 = 64 << 20;
+/// Each holds about ten megabytes of memory.
+const MAX_OVERSIZED: usize = 4;
+
+/// Reads the files of any snapshot, from any number of threads. It takes no lock and rehydrates nothing.
+///
+/// It can be kept for as long as the process runs, since it follows what writers add and move.
+pub(crate) struct ContentReader {
+    reader: Arc<Reader>,
+    index: Index,
+    cache: ChunkCache,
+    /// A longer content bypasses the cache.
+    max_cached_size: u64,
+    /// The one that was used last comes first.
+    oversized: Mutex<VecDeque<Arc<OversizedContent>>>,
+}
+
+/// A content that is known to have the right hash.
+enum Verified {
+    Cached { chunk: Arc<CachedChunk>, extent: Extent },
+    Oversized { content: Arc<OversizedContent>, size: u64 },
+}
+
+impl ContentReader {
+    pub(crate) fn new(reader: &Arc<Reader>) -> Result<Self> {
+        let free_space = platform::free_space(reader.state.scratch()).unwrap_or(0);
+        Self::with_capacity(reader, (free_space / 2).clamp(MIN_CACHE_BYTES, MAX_CACHE_BYTES))
+    }
+
+    pub(super) fn with_capacity(reader: &Arc<Reader>, capacity: u64) -> Result<Self> {
+        Ok(Self {
+            reader: reader.clone(),
+            index: Index::open(reader)?,
+            cache: ChunkCache::new(reader, capacity),
+            max_cached_size: capacity / 2,
+            oversized: Mutex::default(),
+        })
+    }
+
+    /// It reads no chunk, unless the entry has no attributes: only its content then tells the exact size.
+    pub(crate) fn open(&self, entry: &Entry) -> Result<StoredFile> {
+        if entry.kind != Kind::File {
+            refuse!("it is not a regular file");
+        }
+        if entry.is_left_out() {
+            refuse!("it could not be read when the snapshot was made");
+        }
+        let Some(file) = entry.file() else { refuse!("its filetree is damaged; `arius-run check` says more") };
+        let size = match &entry.record {
+            Some(record) => record.size,
+            None => self.verify(file.content)?.size(),
+        };
+        Ok(StoredFile::new(vec![Part { content: file.content, size }]))
+    }
+
+    /// Fails with [`Error::Offline`] if any of the range is in the Archive tier. It reads no chunk.
+    ///
+    /// Call it before a long read, which would otherwise fail only on reaching that part.
+    pub(crate) fn require_online(&self, file: &StoredFile, range: Range<u64>) -> Result<()> {
+        if !self.reader.profile.remote {
+            return Ok(());
+        }
+        let mut chunks = BTreeSet::new();
+        for span in file.spans(range) {
+            chunks.insert(self.locate(span.part.content)?.chunk);
+        }
+        for availability in HydrationLookup::new(&self.reader)?.look_up(&Vec::from_iter(chunks))? {
+            match availability.hydration {
+                Hydration::Archived => return Err(archived()),
+                Hydration::Rehydrating => {
+                    return Err(Error::Offline("its content is being rehydrated, which takes hours".to_owned()));
+                }
+                // A content may have moved since it was located, so the read itself decides what is missing.
+                Hydration::Online | Hydration::Missing => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `sink` the bytes of `range` in order, as far as the file goes. Only the chunks of that range are read.
+    pub(crate) fn read<E: From<Error>>(
+        &self,
+        file: &StoredFile,
+        range: Range<u64>,
+        mut sink: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut buffer = Vec::new();
+        let mut position = range.start;
+        for Span { part, range: within } in file.spans(range.clone()) {
+            let verified = self.verify(part.content)?;
+            if verified.size() != part.size {
+                let message =
+                    format!("its content has {} bytes where the snapshot says {}", verified.size(), part.size);
+                return Err(Error::Refused(message).into());
+            }
+            position += within.end - within.start;
+            self.read_ahead(file, position.saturating_add(READ_AHEAD_BYTES)..range.end);
+            for start in within.clone().step_by(STEP as usize) {
+                self.reader.monitor.stop.check().map_err(Error::from)?;
+                buffer.clear();
+                verified.read(start..within.end.min(start + STEP), &mut buffer)?;
+                sink(&buffer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to download the tar in which `range` begins.
+    fn read_ahead(&self, file: &StoredFile, range: Range<u64>) {
+        // Any failure is met again, and reported, when the read gets there.
+        if let Some(span) = file.spans(range).next()
+            && let Ok(indexed) = self.locate(span.part.content)
+            && !indexed.is_large()
+        {
+            let _ = self.cache.get(indexed);
+        }
+    }
+
+    fn locate(&self, content: ContentHash) -> Result<IndexEntry> {
+        match self.index.get(content) {
+            Ok(Some(indexed)) => Ok(indexed),
+            // A writer may have added it since the shards were listed.
+            Ok(None) | Err(Error::Damage(_)) => {
+                self.index.refresh()?;
+                self.index.require(content)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn verify(&self, content: ContentHash) -> Result<Verified> {
+        let indexed = self.locate(content)?;
+        let damage = match self.verify_in(indexed) {
+            Err(Error::Damage(damage)) => damage,
+            outcome => return outcome,
+        };
+        // A cleanup may have moved the content to another tar.
+        self.index.refresh()?;
+        match self.index.get(content)? {
+            Some(current) if current.chunk != indexed.chunk => self.verify_in(current),
+            _ => Err(damage.into()),
+        }
+    }
+
+    fn verify_in(&self, indexed: IndexEntry) -> Result<Verified> {
+        // Arius may have recorded too small a size, but never too small a stored size.
+        if indexed.is_large() && indexed.size.max(indexed.stored_size) > self.max_cached_size {
+            let content = self.oversized_content(indexed);
+            return Ok(Verified::Oversized { size: content.verified_size()?, content });
+        }
+        let chunk = self.cache.get(indexed)?;
+        Ok(Verified::Cached { extent: chunk.wait_for(indexed.content)?, chunk })
+    }
+
+    fn oversized_content(&self, indexed: IndexEntry) -> Arc<OversizedContent> {
+        let mut recent = self.oversized.lock();
+        let position = recent.iter().position(|content| content.indexed.content == indexed.content);
+        let known = position.and_then(|position| recent.remove(position));
+        let content = known.unwrap_or_else(|| Arc::new(OversizedContent::new(&self.reader, indexed)));
+        recent.push_front(content.clone());
+        recent.truncate(MAX_OVERSIZED);
+        content
+    }
+}
+
+impl Drop for ContentReader {
+    /// A download that is still ending keeps the reader alive, and may not get to drop it before the process ends.
+    fn drop(&mut self) {
+        self.reader.cache.save();
+    }
+}
+
+impl Verified {
+    fn size(&self) -> u64 {
+        match self {
+            Self::Cached { extent, .. } => extent.size,
+            Self::Oversized { size, .. } => *size,
+        }
+    }
+
+    fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Cached { chunk, extent } => chunk.read(*extent, range, out),
+            Self::Oversized { content, .. } => content.read(range, out),
+        }
+    }
+}
+
+/// Calls `read` for the chunk itself and, if that is archived or gone, for a copy that a restore has rehydrated.
+pub(super) fn from_chunk_or_copy<T>(source: ChunkSource, mut read: impl FnMut(ChunkSource) -> Result<T>) -> Result<T> {
+    let error = match read(source) {
+        Err(Error::Offline(_)) => archived(),
+        Err(missing @ Error::Damage(Damage::Missing(_))) => missing,
+        outcome => return outcome,
+    };
+    match read(ChunkSource { from_copy: true, ..source }) {
+        Err(Error::Offline(_) | Error::Damage(Damage::Missing(_))) => Err(error),
+        outcome => outcome,
+    }
+}
+
+fn archived() -> Error {
+    Error::Offline("its content is in the Archive tier, and must be rehydrated first".to_owned())
+}
+
+pub(super) fn wrong_hash(chunk: ChunkHash) -> Error {
+    Damage::corrupt(BlobId::Chunk(chunk), "a content in it has the wrong hash").into()
+}
