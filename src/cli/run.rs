@@ -127,7 +127,7 @@ fn remind_of_keys(context: &Context, manifest: &Manifest, path: &Path, runs: &[R
             && key_awaits_export(&manifest.state_dir, &report.repository_id)
             && let Ok(job) = manifest.job(&run.job)
         {
-            repositories.insert(&job.repository.name);
+            repositories.insert(&job.repositories[0].name);
         }
     }
     for name in repositories {

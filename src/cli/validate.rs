@@ -41,7 +41,9 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
         jobs.push(json!({
             "name": job.name,
             "source": job.source.to_string_lossy(),
-            "repository": job.repository.name,
+            "repository": job.repository_names(),
+            "repositories": Vec::from_iter(job.repositories.iter().map(|repository| &repository.name)),
+            "min_copies": job.min_copies,
             "steps": job.steps,
             "schedule": job.schedule.as_ref().map(ToString::to_string),
             "next_runs": next_runs,
@@ -68,12 +70,17 @@ pub(super) fn outline(job: &Job) -> String {
             format!("pointers only; files are removed once left alone for {}", humantime::format_duration(remove_after))
         }
     };
+    let mut copies = String::new();
+    for repository in &job.repositories {
+        copies += &format!("  repository  {}: {}\n", repository.name, repository.place);
+    }
+    if job.has_siblings() {
+        copies += &format!("  min-copies  {}\n", job.min_copies);
+    }
     format!(
-        "job {}\n  source      {}\n  repository  {}: {}\n  steps       {}\n  on disk     {on_disk}",
+        "job {}\n  source      {}\n{copies}  steps       {}\n  on disk     {on_disk}",
         job.name,
         job.source.display(),
-        job.repository.name,
-        job.repository.place,
         steps.join(", "),
     )
 }

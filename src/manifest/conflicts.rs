@@ -29,7 +29,7 @@ fn check_source(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     require(source != resolved(&manifest.state_dir), "source", "it is the state folder")?;
     for repository in &manifest.repositories {
         // A job may copy another repository's folder, but must not write into it.
-        if !job.writes_pointers() && !repository.is_same_as(&job.repository) {
+        if !job.writes_pointers() && !job.lists(repository) {
             continue;
         }
         let is_inside = repository.folder().is_some_and(|folder| source.starts_with(resolved(folder)));
@@ -39,27 +39,25 @@ fn check_source(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
 }
 
 fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
-    let is_shared = manifest
-        .repositories
-        .iter()
-        .any(|repository| repository.policy.shared_with_arius == Some(true) && repository.is_same_as(&job.repository));
-    if !is_shared {
-        return Ok(());
-    }
-    require(job.keep.is_none(), "keep", "nothing is deleted from a repository with `shared-with-arius`")?;
-    if let Some(first) = manifest.jobs.iter().find(|other| other.repository.is_same_as(&job.repository))
-        && first.name != job.name
-    {
-        let message =
-            format!("a repository with `shared-with-arius` takes one job, and `{}` already uses it", first.name);
-        return Err(FieldError::at("repository", message));
+    for repository in &manifest.repositories {
+        if repository.policy.shared_with_arius != Some(true) || !job.lists(repository) {
+            continue;
+        }
+        require(job.keep.is_none(), "keep", "nothing is deleted from a repository with `shared-with-arius`")?;
+        if let Some(first) = manifest.jobs.iter().find(|other| other.lists(repository))
+            && first.name != job.name
+        {
+            let message =
+                format!("a repository with `shared-with-arius` takes one job, and `{}` already uses it", first.name);
+            return Err(FieldError::at("repository", message));
+        }
     }
     Ok(())
 }
 
 fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     for other in &manifest.jobs {
-        if other.repository.is_same_as(&job.repository) {
+        if other.repositories.iter().all(|repository| job.lists(repository)) {
             continue;
         }
         if reads(job, &other.source, true) || reads(other, &job.source, true) {

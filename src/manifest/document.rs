@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Step;
+use super::copies::Names;
 use super::values::{Rate, Share};
 use super::wrappers::{Quoted, ShortOr, Shorthand};
 use crate::cost::Tier;
@@ -41,6 +42,8 @@ pub(super) struct Repository {
     pub(super) path: Option<String>,
     /// Skip this folder's jobs while its disk is absent. Default: false.
     pub(super) removable: Option<bool>,
+    /// How long a removable disk may stay away before a job with other copies is overdue. Default: "30d".
+    pub(super) stale_after: Option<Quoted<Duration>>,
     /// The Azure storage account.
     pub(super) account: Option<String>,
     /// The blob container.
@@ -92,8 +95,11 @@ pub(super) struct Repository {
 pub(super) struct Job {
     /// The folder to archive.
     pub(super) source: String,
-    /// The name of a repository in this manifest.
-    pub(super) repository: String,
+    /// The name of a repository in this manifest, or a list of them. Each gets a copy.
+    pub(super) repository: Names,
+    /// How many of the repositories must hold a file before `remove-local` deletes it. Default: all.
+    #[schemars(range(min = 1))]
+    pub(super) min_copies: Option<u32>,
     /// What a run does, in order. Default: ["archive"].
     pub(super) steps: Option<Vec<Quoted<Step>>>,
     /// Five-field cron in local time, or hourly, daily, weekly or monthly.

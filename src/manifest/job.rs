@@ -8,11 +8,10 @@ use serde::Serialize;
 use strum::{Display, EnumString, VariantNames};
 
 use super::error::{FieldError, require};
-use super::hints::suggestion;
 use super::paths::{BaseFolder, home, resolved};
 use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
-use super::{Program, RepositorySpec, SecretSource, document};
+use super::{Program, RepositorySpec, SecretSource, copies, document};
 use crate::schedule::Schedule;
 use crate::source::{Excludes, Rules};
 use crate::steps::archive::OnDisk;
@@ -29,7 +28,10 @@ const DEFAULT_MIN_INTERVAL: Duration = Duration::from_mins(5);
 pub struct Job {
     pub(crate) name: String,
     pub source: PathBuf,
-    pub repository: RepositorySpec,
+    /// As they are listed. Never empty.
+    pub repositories: Vec<RepositorySpec>,
+    /// How many of them should hold each file.
+    pub(crate) min_copies: usize,
     /// Never empty.
     pub steps: Vec<Step>,
     pub schedule: Option<Schedule>,
@@ -75,7 +77,8 @@ impl Job {
         repositories: &[RepositorySpec],
         base: &BaseFolder,
     ) -> Result<Self, FieldError> {
-        let repository = find_repository(repositories, &table.repository)?.clone();
+        let repositories = copies::listed_repositories(&table.repository, repositories)?;
+        let min_copies = copies::min_copies(table.min_copies, repositories.len())?;
         let on_disk = on_disk(&table)?;
         let keep = match table.keep {
             Some(counts) => Some(keep(counts, on_disk)?),
@@ -112,7 +115,8 @@ impl Job {
         Ok(Self {
             name,
             source,
-            repository,
+            repositories,
+            min_copies,
             steps,
             schedule: table.schedule.map(|Quoted(schedule)| schedule),
             watch,
@@ -146,7 +150,7 @@ impl Job {
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
-        self.repository.secrets().chain(&self.ping)
+        self.repositories.iter().flat_map(RepositorySpec::secrets).chain(&self.ping)
     }
 
     /// Reads the value of `ping`. The error does not show it.
@@ -182,14 +186,6 @@ impl fmt::Debug for Job {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Job").field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-fn find_repository<'a>(repositories: &'a [RepositorySpec], name: &str) -> Result<&'a RepositorySpec, FieldError> {
-    if let Some(repository) = repositories.iter().find(|repository| repository.name == name) {
-        return Ok(repository);
-    }
-    let nearest = suggestion(name, repositories.iter().map(|repository| repository.name.as_str()));
-    Err(FieldError::at("repository", format!("no repository has this name{nearest}")))
 }
 
 fn on_disk(table: &document::Job) -> Result<OnDisk, FieldError> {

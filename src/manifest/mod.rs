@@ -2,6 +2,7 @@
 
 mod azure;
 mod conflicts;
+mod copies;
 mod document;
 mod error;
 mod hints;

@@ -21,6 +21,7 @@ use crate::timetable::Timetable;
 
 const MIB: u64 = 1 << 20;
 const DEFAULT_TRASH_FOR: Duration = Duration::from_hours(14 * 24);
+const DEFAULT_STALE_AFTER: Duration = Duration::from_hours(30 * 24);
 const DEFAULT_LOCK_WAIT: Duration = Duration::from_mins(1);
 
 /// Where a repository is, and how to open and write it. Its secrets are named, but not yet fetched.
@@ -31,6 +32,8 @@ pub struct RepositorySpec {
     /// `None` where `encrypt = false`.
     pub(crate) passphrase: Option<SecretSource>,
     pub(super) policy: Policy,
+    /// `None` unless it is removable.
+    pub(crate) stale_after: Option<Duration>,
     upload_limit: Timetable,
     download_limit: Timetable,
 }
@@ -58,9 +61,10 @@ impl RepositorySpec {
         }
         require(encrypt || passphrase.is_none(), "encrypt", "false contradicts `passphrase`; remove one of them")?;
         let policy = policy(&table)?;
+        let stale_after = stale_after(&table)?;
         let upload_limit = timetable(table.upload_limit).map_err(|error| error.under("upload-limit"))?;
         let download_limit = timetable(table.download_limit).map_err(|error| error.under("download-limit"))?;
-        Ok(Self { name, place, passphrase, policy, upload_limit, download_limit })
+        Ok(Self { name, place, passphrase, policy, stale_after, upload_limit, download_limit })
     }
 
     /// Fetches the secrets, and returns all that the repository layer needs.
@@ -80,7 +84,7 @@ impl RepositorySpec {
             store,
             passphrase,
             state_dir: state_dir.into(),
-            tier: azure.map_or(Tier::Hot, |azure| azure.tier),
+            tier: self.tier(),
             rehydrate_to: azure.map_or(Tier::Hot, |azure| azure.rehydrate_to),
             prices: azure.map(|azure| azure.prices.clone()),
             policy: self.policy,
@@ -120,6 +124,15 @@ impl RepositorySpec {
         }
     }
 
+    /// The tier of new chunks.
+    pub(super) fn tier(&self) -> Tier {
+        self.azure().map_or(Tier::Hot, |azure| azure.tier)
+    }
+
+    pub(crate) fn has_upload_limit(&self) -> bool {
+        !self.upload_limit.0.is_empty()
+    }
+
     /// The kind of Microsoft Entra sign-in, if the repository uses one.
     pub(crate) fn login(&self) -> Option<Login> {
         match self.azure()?.sign_in {
@@ -141,7 +154,7 @@ impl RepositorySpec {
     }
 
     /// Whether two tables surely name the same storage.
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         if self.name == other.name {
             return true;
         }
@@ -185,6 +198,14 @@ fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, FieldErr
         require(!present, key, "this key is for Azure, but `path` makes the repository a folder")?;
     }
     Ok(Place::Folder { path, removable: table.removable.unwrap_or(false) })
+}
+
+fn stale_after(table: &document::Repository) -> Result<Option<Duration>, FieldError> {
+    if table.removable == Some(true) {
+        return Ok(Some(table.stale_after.map_or(DEFAULT_STALE_AFTER, |Quoted(time)| time)));
+    }
+    require(table.stale_after.is_none(), "stale-after", "this key is for a repository with `removable = true`")?;
+    Ok(None)
 }
 
 fn policy(table: &document::Repository) -> Result<Policy, FieldError> {

@@ -82,7 +82,7 @@ fn job_variables(job_run: &JobRun<'_>) -> Variables {
         ("ARIUS_RUN_MANIFEST", job_run.manifest.path.clone().into()),
         ("ARIUS_RUN_JOB", job_run.job.name.clone().into()),
         ("ARIUS_RUN_SOURCE", job_run.job.source.clone().into()),
-        ("ARIUS_RUN_REPOSITORY", job_run.job.repository.name.clone().into()),
+        ("ARIUS_RUN_REPOSITORY", job_run.job.repository_names().into()),
         ("ARIUS_RUN_TRIGGER", job_run.trigger.to_string().into()),
     ]
 }

@@ -36,7 +36,7 @@ impl Disk {
 
 /// Fails where going on would make a first repository on the wrong disk.
 pub(super) fn find_disk(job_run: &JobRun<'_>) -> Result<Disk> {
-    let Place::Folder { path, removable: true } = &job_run.job.repository.place else { return Ok(Disk::Ready) };
+    let Place::Folder { path, removable: true } = &job_run.job.repositories[0].place else { return Ok(Disk::Ready) };
     let mount_point = separate_disk(job_run, path);
     tracing::debug!(?mount_point, "looked for the removable disk");
     if is_missing(path) || is_empty(path) {
@@ -76,7 +76,7 @@ fn find_disk_for_new_repository(job_run: &JobRun<'_>, path: &Path, mount_point: 
 
 /// Notes where the disk is mounted, after a run has used it.
 pub(super) fn remember_disk(job_run: &JobRun<'_>) -> io::Result<()> {
-    let Place::Folder { path, removable: true } = &job_run.job.repository.place else { return Ok(()) };
+    let Place::Folder { path, removable: true } = &job_run.job.repositories[0].place else { return Ok(()) };
     let Some(point) = separate_disk(job_run, path) else { return Ok(()) };
     let note = mount_note(job_run, path);
     if read_note(&note).is_ok_and(|known| known.as_ref() == Some(&point)) {

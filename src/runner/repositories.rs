@@ -18,7 +18,7 @@ pub(super) struct OpenRepositories {
 impl OpenRepositories {
     /// Returns the job's repository. The secrets are fetched every time, and if one has changed, it is opened anew.
     pub(super) fn open(&mut self, job_run: &JobRun<'_>, stop: &Stop) -> Result<&Repository, WorkError> {
-        let spec = &job_run.job.repository;
+        let spec = &job_run.job.repositories[0];
         let options = spec.options(&job_run.manifest.state_dir, stop)?;
         let is_open = self.by_name.get(&spec.name).is_some_and(|open| has_same_secrets(open.options(), &options));
         if !is_open {

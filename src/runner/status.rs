@@ -54,7 +54,7 @@ impl JobStatus {
             state.repository_id.as_ref().is_some_and(|id| key_awaits_export(&manifest.state_dir, id));
         Ok(Self {
             job: job.name.clone(),
-            repository: job.repository.name.clone(),
+            repository: job.repository_names(),
             health,
             reason,
             last_run: history.ended.first().cloned(),

@@ -70,7 +70,11 @@ impl Target {
 
     /// The manifest's jobs in this repository.
     fn jobs(&self) -> Vec<&Job> {
-        self.manifest.jobs.iter().filter(|job| job.repository.name == self.repository.name).collect()
+        self.manifest
+            .jobs
+            .iter()
+            .filter(|job| job.repositories.iter().any(|listed| listed.name == self.repository.name))
+            .collect()
     }
 }
 
@@ -87,7 +91,7 @@ fn choose_repository<'m>(
     }
     if let Some(name) = job {
         let job = manifest.job(name).map_err(TargetError::UnknownJob)?;
-        return Ok(&job.repository);
+        return Ok(job.cheapest_first()[0]);
     }
     let repositories = manifest.repositories.iter().map(|repository| repository.name.clone()).collect();
     Err(TargetError::Ambiguous { repositories })

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::Options;
 use super::syntax::quoted;
-use crate::manifest::{Job, Manifest, SecretSource, resolved};
+use crate::manifest::{Job, Manifest, RepositorySpec, SecretSource, resolved};
 use crate::platform;
 use crate::store::Login;
 
@@ -38,7 +38,8 @@ const HOME_FOLDERS: [&str; 3] = ["/home", "/root", "/run/user"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
 pub(super) fn needs_network(job: &Job) -> bool {
-    job.repository.folder().is_none() || job.ping.is_some() || runs_other_programs(job)
+    let has_remote_store = job.repositories.iter().any(|repository| repository.folder().is_none());
+    has_remote_store || job.ping.is_some() || runs_other_programs(job)
 }
 
 pub(super) fn lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Result<Vec<String>> {
@@ -128,7 +129,7 @@ fn is_scanned(manifest: &Manifest, jobs: &[&Job], path: &Path) -> bool {
 
 fn runs_other_programs(job: &Job) -> bool {
     job.hooks.programs().next().is_some()
-        || job.repository.login() == Some(Login::AzureCli)
+        || job.repositories.iter().any(|repository| repository.login() == Some(Login::AzureCli))
         || job.secrets().any(|secret| matches!(secret, SecretSource::Command(_)))
 }
 
@@ -137,7 +138,7 @@ fn used_paths(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Vec<Path
     paths.extend(manifest.metrics_file.as_deref());
     for job in jobs {
         paths.push(&job.source);
-        paths.extend(job.repository.folder());
+        paths.extend(job.repositories.iter().filter_map(RepositorySpec::folder));
         paths.extend(job.secrets().filter_map(SecretSource::file));
     }
     paths.into_iter().map(resolved).collect()
@@ -164,7 +165,7 @@ fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
         if job.writes_pointers() {
             paths.insert(top_folder(&job.source));
         }
-        if let Some(folder) = job.repository.folder() {
+        for folder in job.repositories.iter().filter_map(RepositorySpec::folder) {
             // A folder that is yet to be made needs the one above it.
             let needed = if folder.is_dir() { folder } else { folder.parent().unwrap_or(folder) };
             paths.insert(top_folder(needed));

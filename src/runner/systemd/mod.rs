@@ -103,10 +103,12 @@ fn needed_variables(job: &Job) -> Option<String> {
             return Some(name.clone());
         }
     }
-    match job.repository.login() {
-        Some(Login::ServicePrincipal | Login::WorkloadIdentity) => Some("the AZURE_* variables".into()),
-        _ => None,
+    for repository in &job.repositories {
+        if let Some(Login::ServicePrincipal | Login::WorkloadIdentity) = repository.login() {
+            return Some("the AZURE_* variables".into());
+        }
     }
+    None
 }
 
 fn timer(job: &Job, schedule: &Schedule) -> Vec<String> {

@@ -78,7 +78,10 @@ impl Services<'_> {
             if job.watch.is_none() {
                 paths.insert(resolved(&job.source));
             }
-            if let Place::Folder { path, removable: false } = &job.repository.place {
+            // One of several repositories that cannot be mounted must not keep the others from their run.
+            if let [only] = job.repositories.as_slice()
+                && let Place::Folder { path, removable: false } = &only.place
+            {
                 paths.insert(resolved(path));
             }
         }
