@@ -33,7 +33,11 @@ pub struct Snapshot {
 pub struct Origin {
     pub job: String,
     pub host: String,
+    /// The source's path. For a table of sources, it only describes them to a person.
     pub source: String,
+    /// Empty unless the job has a table of sources.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<NamedSource>,
     /// The mount points in the source, relative to it. An empty path is the source itself.
     pub mounts: Vec<String>,
     /// Orders a job's snapshots, whatever the clock did.
@@ -56,6 +60,16 @@ pub struct Origin {
     pub attributes_checksum: String,
     /// In a shared repository, a checksum of the index's names and ETags.
     pub index_checksum: Option<String>,
+}
+
+/// One source of a table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedSource {
+    /// Its name at the top of the snapshot.
+    pub name: String,
+    /// `None` for a command's output.
+    pub path: Option<String>,
+    pub files: u64,
 }
 
 impl Snapshot {

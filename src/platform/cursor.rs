@@ -1,5 +1,6 @@
 //! Reaches the folders under a root one name at a time, so that no symlink can lead outside it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -10,10 +11,34 @@ use super::{Dir, split_path};
 /// How many folders one [`FolderCursor`] keeps open.
 const MAX_OPEN: usize = 8;
 
+/// The folder at which relative paths start.
+#[derive(Clone)]
+pub(crate) enum Root {
+    Folder(Arc<Dir>),
+    /// A folder that exists nowhere. Its children are real folders, by name.
+    Named(Arc<BTreeMap<Vec<u8>, Arc<Dir>>>),
+}
+
+impl Root {
+    /// A folder with an empty name is itself the root.
+    pub(crate) fn of(mut folders: BTreeMap<Vec<u8>, Arc<Dir>>) -> Self {
+        match folders.remove(b"".as_slice()) {
+            Some(dir) => Self::Folder(dir),
+            None => Self::Named(Arc::new(folders)),
+        }
+    }
+}
+
+impl From<Arc<Dir>> for Root {
+    fn from(dir: Arc<Dir>) -> Self {
+        Self::Folder(dir)
+    }
+}
+
 /// Opens folders by their relative paths. It remembers the way to the latest, so that a nearby one is quick to reach.
 #[derive(Clone)]
 pub(crate) struct FolderCursor {
-    root: Arc<Dir>,
+    root: Root,
     /// The folders that lead to the latest one, from the top down.
     trail: Vec<TrailFolder>,
 }
@@ -26,8 +51,12 @@ struct TrailFolder {
 }
 
 impl FolderCursor {
-    pub(crate) fn new(root: Arc<Dir>) -> Self {
-        Self { root, trail: Vec::new() }
+    pub(crate) fn new(root: impl Into<Root>) -> Self {
+        Self { root: root.into(), trail: Vec::new() }
+    }
+
+    pub(crate) fn root(&self) -> &Root {
+        &self.root
     }
 
     /// The folder that holds `path`, and the last name of `path`.
@@ -41,7 +70,18 @@ impl FolderCursor {
         let names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
 
         // Start from the deepest folder on the way that is still open.
-        let mut start = &self.root;
+        let mut start = match &self.root {
+            Root::Folder(dir) => dir,
+            Root::Named(children) => {
+                let name = names.clone().next().unwrap_or_default();
+                let child = children.get(name).ok_or(Errno::NOENT)?;
+                if self.trail.first().is_none_or(|first| first.name != name) {
+                    self.trail = vec![TrailFolder { name: name.to_vec(), dir: None }];
+                }
+                self.trail[0].dir = Some(child.clone());
+                child
+            }
+        };
         let mut start_depth = 0;
         for (depth, (name, known)) in names.clone().zip(&self.trail).enumerate() {
             if name != known.name {

@@ -27,7 +27,7 @@ pub use stat::{FileId, FileTime, Kind, Stat};
 pub use system::{is_root, since_boot};
 pub use xattr::{Xattr, xattrs_of};
 
-pub(crate) use cursor::{FolderCursor, is_absence};
+pub(crate) use cursor::{FolderCursor, Root, is_absence};
 pub(crate) use dir::Dir;
 pub(crate) use file::{
     FileExt, WRITE_LAG, append_read_at, has_holes, is_bad_medium, refresh_file, refresh_folder, uncache, write_behind,

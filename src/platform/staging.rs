@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use super::temporary::{explain_name_error, refused_name};
-use super::{Dir, FolderCursor, Stat, partial_name, split_path};
+use super::{Dir, FolderCursor, Root, Stat, partial_name, split_path};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub(crate) struct Staged {
@@ -49,7 +49,7 @@ struct WaitingFile {
 }
 
 impl Publisher {
-    pub(crate) fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: impl Into<Root>) -> Self {
         Self { folders: FolderCursor::new(root), waiting: Vec::new(), file_systems: HashMap::new() }
     }
 

@@ -1,11 +1,13 @@
-//! The top folder of a source, checked and ready to be scanned.
+//! A job's folders, checked and ready to be scanned.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::Excludes;
 use super::own_folders::is_repository_or_state;
-use crate::platform::Dir;
+use super::{Excludes, SourceFolder, Sources};
+use crate::platform::{Dir, Root};
 
 /// A failure of the source as a whole. A scan reports the failure of one entry as that entry.
 #[derive(Debug, thiserror::Error)]
@@ -22,31 +24,43 @@ pub(crate) enum SourceError {
     IsOwnFolder,
 }
 
-/// A folder to archive, and what to leave out of it.
+/// The folders to archive, and what to leave out of them.
 #[derive(Clone)]
 pub(crate) struct Source {
-    pub(super) path: PathBuf,
+    pub(super) folders: Vec<SourceFolder>,
     pub excludes: Excludes,
     /// The manifest's repositories and its state folder.
     pub(super) own_folders: Vec<PathBuf>,
 }
 
 impl Source {
-    pub(crate) fn new(path: &Path, excludes: &Excludes, own_folders: &[PathBuf]) -> Result<Self, SourceError> {
-        let source = Self { path: path.to_owned(), excludes: excludes.clone(), own_folders: own_folders.to_vec() };
-        source.open()?;
-        let real_path = path.canonicalize().map_err(SourceError::CannotResolve)?;
-        for folder in own_folders {
-            if let Ok(folder) = folder.canonicalize()
-                && real_path.starts_with(&folder)
-            {
-                return Err(SourceError::InsideOwnFolder(folder));
+    pub(crate) fn new(sources: &Sources, excludes: &Excludes, own_folders: &[PathBuf]) -> Result<Self, SourceError> {
+        for folder in sources.folders() {
+            folder.open()?;
+            let real_path = folder.path.canonicalize().map_err(SourceError::CannotResolve)?;
+            for own in own_folders {
+                if let Ok(own) = own.canonicalize()
+                    && real_path.starts_with(&own)
+                {
+                    return Err(SourceError::InsideOwnFolder(own));
+                }
             }
         }
-        Ok(source)
+        Ok(Self { folders: sources.folders().to_vec(), excludes: excludes.clone(), own_folders: own_folders.to_vec() })
     }
 
-    pub(crate) fn open(&self) -> Result<Dir, SourceError> {
+    /// Opens every folder, so that a snapshot's paths lead into them.
+    pub(crate) fn open(&self) -> Result<Root, SourceError> {
+        let mut dirs = BTreeMap::new();
+        for folder in &self.folders {
+            dirs.insert(folder.top.to_vec(), Arc::new(folder.open()?));
+        }
+        Ok(Root::of(dirs))
+    }
+}
+
+impl SourceFolder {
+    pub(super) fn open(&self) -> Result<Dir, SourceError> {
         Dir::open(&self.path).map_err(|source| SourceError::CannotOpen { path: self.path.clone(), source })
     }
 

@@ -63,7 +63,7 @@ impl ListedChild {
     }
 }
 
-/// Lists a folder, without our own unfinished files. `at_top` says that it is the source itself.
+/// Lists a folder, without our own unfinished files. `at_top` says that it is the snapshot's root.
 pub(super) fn list(dir: &Dir, at_top: bool) -> io::Result<Vec<ListedChild>> {
     let mut children = Vec::new();
     let mut pointer_names: Vec<Box<[u8]>> = Vec::new();

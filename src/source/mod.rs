@@ -1,4 +1,4 @@
-//! The folder that is archived: scanning and reading it, the hash cache, pointers and removal.
+//! What is archived: scanning and reading it, the hash cache, pointers and removal.
 
 mod excludes;
 mod fingerprint;
@@ -12,10 +12,13 @@ mod recovery;
 pub(crate) mod removal;
 pub(crate) mod scan;
 pub(crate) mod secrets;
+mod sources;
 pub(crate) mod verdict;
 
 pub(crate) use excludes::{Excludes, Rules};
 pub(crate) use folder::{Source, SourceError};
+pub(crate) use sources::SourceFolder;
+pub use sources::Sources;
 
 pub(crate) fn is_pointer_name(name: &[u8]) -> bool {
     crate::format::pointer::target_name(name).is_some()

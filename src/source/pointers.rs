@@ -1,14 +1,13 @@
 //! Reading and writing pointer files.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::format::ContentHash;
 use crate::format::pointer::{self, Pointer};
 use crate::monitor::printable;
-use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Staged};
+use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Root, Staged};
 
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,7 +74,8 @@ pub(crate) struct PointerWriter {
 }
 
 impl PointerWriter {
-    pub(crate) fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: impl Into<Root>) -> Self {
+        let root = root.into();
         Self { folders: FolderCursor::new(root.clone()), publisher: Publisher::new(root) }
     }
 

@@ -8,6 +8,7 @@ use crate::monitor::Monitor;
 use crate::platform::{Dir, Kind, deletion_name, is_deletion_name};
 
 /// What a scan needs in order to undo interrupted removals.
+#[derive(Clone)]
 pub(crate) struct RemovalRecovery {
     pub hasher: Hasher,
     pub monitor: Monitor,

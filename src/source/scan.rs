@@ -9,7 +9,7 @@ use super::listing::{self, ListedChild, PointerRole};
 use super::own_folders::{OwnFolders, is_repository_or_state};
 use super::pointers::PointerFile;
 use super::recovery::RemovalRecovery;
-use super::{Excludes, SourceError};
+use super::{Excludes, SourceError, SourceFolder};
 use crate::format::attributes::Record;
 use crate::format::path::{MAX_DEPTH, PathKey, TreePathBuf};
 use crate::format::unicode::{composed_text, decomposed_text};
@@ -66,19 +66,28 @@ impl Source {
     ///
     /// Without it, as on a dry run, the scan writes nothing anywhere.
     pub(crate) fn scan(&self, recovery: Option<RemovalRecovery>) -> Result<Scan, SourceError> {
-        tracing::debug!(source = %self.path.display(), "scanning");
-        let mut scan = Scan {
+        let mut scans = Vec::new();
+        for folder in &self.folders {
+            scans.push(self.scan_folder(folder, recovery.clone())?);
+        }
+        Ok(scans.into_iter().flatten())
+    }
+
+    fn scan_folder(&self, folder: &SourceFolder, recovery: Option<RemovalRecovery>) -> Result<FolderScan, SourceError> {
+        tracing::debug!(source = %folder.path.display(), "scanning");
+        let mut scan = FolderScan {
             excludes: self.excludes.clone(),
             own_folders: OwnFolders::new(&self.own_folders),
             recovery,
-            source_lies_in_repository: self.lies_in_repository(),
-            path: TreePathBuf::default(),
-            key: PathKey::default(),
+            source_lies_in_repository: folder.lies_in_repository(),
+            top_depth: folder.key().depth(),
+            path: folder.top.clone(),
+            key: folder.key(),
             open_folders: Vec::new(),
             root: None,
         };
-        let cannot_list = |source| SourceError::CannotList { path: self.path.clone(), source };
-        let dir = self.open()?;
+        let cannot_list = |source| SourceError::CannotList { path: folder.path.clone(), source };
+        let dir = folder.open()?;
         let stat = Stat::of(&dir).map_err(cannot_list)?;
         let Some(root) = scan.enter(dir, stat).map_err(cannot_list)? else {
             return Err(SourceError::IsOwnFolder);
@@ -88,12 +97,17 @@ impl Source {
     }
 }
 
+/// Each of a job's folders in turn. The root of a table is no folder on disk, and is not among the entries.
+pub(crate) type Scan = std::iter::Flatten<std::vec::IntoIter<FolderScan>>;
+
 /// A depth-first walk of a source, starting with the source itself.
-pub(crate) struct Scan {
+pub(crate) struct FolderScan {
     excludes: Excludes,
     own_folders: OwnFolders,
     recovery: Option<RemovalRecovery>,
     source_lies_in_repository: bool,
+    /// How deep the source itself lies in the snapshot.
+    top_depth: usize,
     /// The latest entry's path and key. An open folder's are prefixes of them, so memory grows only with the depth.
     path: TreePathBuf,
     key: PathKey,
@@ -114,7 +128,7 @@ struct OpenFolder {
     children: std::vec::IntoIter<ListedChild>,
 }
 
-impl Iterator for Scan {
+impl Iterator for FolderScan {
     type Item = (EntryLocation, ScanEntry);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -140,7 +154,7 @@ impl Iterator for Scan {
     }
 }
 
-impl Scan {
+impl FolderScan {
     /// The location of the latest entry, which is in `folder`.
     fn location_in(&self, folder: &OpenFolder) -> EntryLocation {
         EntryLocation {
@@ -241,7 +255,7 @@ impl Scan {
             tracing::debug!(path = self.path.display(), "leaving out a folder of our own");
             return Ok(None);
         }
-        if self.open_folders.len() >= MAX_DEPTH {
+        if self.top_depth + self.open_folders.len() >= MAX_DEPTH {
             return Err(io::Error::other(format!("it lies deeper than the limit of {MAX_DEPTH} folders")));
         }
         let xattrs = platform::xattrs_of(dir.file())?;
@@ -253,7 +267,7 @@ impl Scan {
         };
         let is_root = parent.is_none();
         let is_mount = dir.is_mount();
-        let mut children = listing::list(&dir, is_root)?;
+        let mut children = listing::list(&dir, self.path.is_root())?;
 
         let is_repository = is_repository_or_state(|name| listing::position(&children, name.as_bytes()).is_some());
         if is_repository && self.is_view_of_own_folder(&dir, &stat) {
@@ -274,7 +288,7 @@ impl Scan {
             && recovery.put_back_all(&dir, &self.path, &children)
         {
             // A descriptor lists its folder only once, so the folder is opened again.
-            children = listing::list(&dir.open_dir(b".")?, is_root)?;
+            children = listing::list(&dir.open_dir(b".")?, self.path.is_root())?;
         }
         self.open_folders.push(OpenFolder {
             path_length: self.path.len(),

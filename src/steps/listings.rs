@@ -4,12 +4,11 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{self, Dir, FolderCursor, Kind};
+use crate::platform::{self, FolderCursor, Kind, Root};
 
 /// It is quick only if it is asked in the order of a walk.
 pub(super) struct Listings {
@@ -27,7 +26,7 @@ struct Listing {
 }
 
 impl Listings {
-    pub(crate) fn new(root: Arc<Dir>) -> Self {
+    pub(crate) fn new(root: impl Into<Root>) -> Self {
         Self { cursor: FolderCursor::new(root), latest_folder: TreePathBuf::default(), ancestors: Vec::new() }
     }
 
@@ -63,6 +62,11 @@ impl Listings {
     }
 
     fn list(&mut self, folder: &TreePath) -> io::Result<HashMap<u64, Kind>> {
+        if folder.is_root()
+            && let Root::Named(folders) = self.cursor.root()
+        {
+            return Ok(folders.keys().map(|name| (xxh3_64(name), Kind::Folder)).collect());
+        }
         let mut children = HashMap::new();
         // A descriptor of its own starts at the first name, whoever has read the folder before.
         let dir = self.cursor.folder(folder)?.open_dir(b".")?;
@@ -77,7 +81,10 @@ impl Listings {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::platform::Dir;
 
     #[test]
     fn an_absent_folder_is_empty_and_one_that_cannot_be_opened_is_an_error() {

@@ -6,7 +6,7 @@ use super::archive::{self, OnDisk};
 use crate::monitor::Monitor;
 use crate::repository::Repository;
 use crate::repository::testing::Fixture;
-use crate::source::{Excludes, Rules};
+use crate::source::{Excludes, Rules, Sources};
 
 pub(crate) const JOB: &str = "photos";
 
@@ -14,7 +14,7 @@ pub(crate) fn archive_options(fixture: &Fixture) -> archive::Options {
     archive::Options {
         job: JOB.to_owned(),
         host: "host".to_owned(),
-        source: fixture.path("source"),
+        sources: Sources::single(fixture.path("source")),
         excludes: no_excludes(),
         own_folders: Vec::new(),
         own_files: Vec::new(),

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use crate::format::path::{PathKey, TreePath, TreePathBuf, unescape};
+use crate::format::path::{PathKey, TreePath, TreePathBuf};
 use crate::format::unicode::composed;
-use crate::platform;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Selection, Walk, WalkItem};
 use crate::repository::{Error, Reader, Result, refuse};
+use crate::source::Sources;
 
 /// For each path with its accents composed: the spellings of it that the snapshot has.
 type Spellings = BTreeMap<Vec<u8>, Vec<TreePathBuf>>;
@@ -17,11 +17,14 @@ type Spellings = BTreeMap<Vec<u8>, Vec<TreePathBuf>>;
 /// Makes each path relative to the source. One that the snapshot has only with its accents composed differently
 /// gets the snapshot's spelling.
 pub(super) fn resolve(reader: &Arc<Reader>, stored: &StoredSnapshot, typed: &[PathBuf]) -> Result<Vec<TreePathBuf>> {
-    let source = stored.origin().map(|origin| unescape(&origin.source)).unwrap_or_default();
+    let sources = stored.origin().map(Sources::folders_of);
     let mut paths = Vec::new();
     let mut spellings = Spellings::new();
     for path in typed {
-        let path = relative_to(&platform::os_path(&source), path)?;
+        let path = match sources.as_ref().and_then(|sources| sources.snapshot_path(path)) {
+            Some(inside) => inside,
+            None => from_top(path)?,
+        };
         if !path.is_ascii() {
             spellings.insert(composed(&path).into_owned(), Vec::new());
         }
@@ -54,9 +57,9 @@ pub(super) fn not_found(walk: &Walk, stored: &StoredSnapshot, path: &TreePath) -
     Error::Refused(message)
 }
 
-fn relative_to(source: &Path, path: &Path) -> Result<TreePathBuf> {
+fn from_top(path: &Path) -> Result<TreePathBuf> {
     let mut relative = TreePathBuf::default();
-    for component in path.strip_prefix(source).unwrap_or(path).components() {
+    for component in path.components() {
         match component {
             Component::Normal(name) => relative.push(name.as_encoded_bytes()),
             Component::ParentDir => refuse!("{} has a `..`; give a path relative to the source", path.display()),

@@ -2,7 +2,6 @@
 //! pointers in an excluded folder stand for.
 
 use std::io;
-use std::sync::Arc;
 
 use super::context::RunContext;
 use super::previous::PreviousSnapshot;
@@ -56,7 +55,7 @@ impl CarryOver<'_> {
     /// Keeps the files under a folder that is not scanned, as long as only their pointers are there. `folder` is
     /// its last entry, unless it has been recorded already.
     pub(super) fn keep_lone_pointers(&mut self, location: &EntryLocation, folder: Option<Entry>) -> Result<()> {
-        let mut folders = FolderCursor::new(Arc::new(self.context.source.open().map_err(source_error)?));
+        let mut folders = FolderCursor::new(self.context.source.open().map_err(source_error)?);
         // The folders above the current entry, each recorded only once a file needs it.
         let mut unrecorded = Vec::from_iter(folder);
         self.for_each_under(location, |carry, entry| {

@@ -1,5 +1,6 @@
 //! What the stages of one run share.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::Options;
@@ -32,7 +33,9 @@ impl RunContext {
             CacheTrust::None
         };
         let now = writer.monitor.clock.now().as_second();
-        let hash_cache_file = writer.state.hash_cache_file(&options.job, &options.source);
+        // The sources of a table share a cache, which so outlasts the coming and going of any one.
+        let cache_owner = options.sources.single_path().unwrap_or(Path::new(""));
+        let hash_cache_file = writer.state.hash_cache_file(&options.job, cache_owner);
         Self {
             options: options.clone(),
             source,

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::Arc;
 
 use super::confirm::Confirmations;
 use super::context::RunContext;
@@ -13,7 +12,7 @@ use crate::format::path::TreePathBuf;
 use crate::format::{ContentHash, pointer};
 use crate::monitor::Severity;
 use crate::parallel::map_in_flight;
-use crate::platform::{self, Dir, FolderCursor};
+use crate::platform::{self, FolderCursor, Root};
 use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
 use crate::source::removal::{self, Candidate, KeptBecause, NotRemoved, RemovalRecovery};
@@ -39,7 +38,7 @@ pub(super) trait SourceEditor {
 pub(super) fn for_run<'a>(
     context: &'a RunContext,
     snapshot: &'a str,
-    root: Arc<Dir>,
+    root: Root,
 ) -> Result<Box<dyn SourceEditor + 'a>> {
     if context.options.dry_run {
         return Ok(Box::new(DryRunEditor));
@@ -79,7 +78,7 @@ impl SourceEditor for DryRunEditor {
 
 struct RealEditor<'a> {
     context: &'a RunContext,
-    root: Arc<Dir>,
+    root: Root,
     confirmations: Confirmations<'a>,
     snapshot_check: SnapshotCheck<'a>,
 }

@@ -35,6 +35,8 @@ mod removal;
 mod report;
 mod run;
 mod snapshot_check;
+mod source_guards;
+mod source_totals;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -44,12 +46,10 @@ use std::error::Error as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::format::path::escape;
 use crate::monitor::Monitor;
-use crate::platform;
 use crate::repository::open::keys;
 use crate::repository::{CacheMode, Error, Repository, Result};
-use crate::source::{Excludes, Source, SourceError};
+use crate::source::{Excludes, Source, SourceError, Sources};
 
 pub(crate) use report::Report;
 
@@ -57,7 +57,7 @@ pub(crate) use report::Report;
 pub(crate) struct Options {
     pub job: String,
     pub host: String,
-    pub source: PathBuf,
+    pub sources: Sources,
     pub excludes: Excludes,
     /// Folders of our own that may lie inside the source.
     pub own_folders: Vec<PathBuf>,
@@ -88,17 +88,11 @@ impl Options {
     fn removes_local(&self) -> bool {
         matches!(self.on_disk, OnDisk::Pointers { .. })
     }
-
-    /// The source's path as a snapshot records it.
-    fn source_text(&self) -> String {
-        let tidy: PathBuf = self.source.components().collect();
-        escape(&platform::path_bytes(&tidy)).into_owned()
-    }
 }
 
 /// A dry run takes every step of a real one, over a store and an editor of the source that change nothing.
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
-    let source = Source::new(&options.source, &options.excludes, &options.own_folders).map_err(source_error)?;
+    let source = Source::new(&options.sources, &options.excludes, &options.own_folders).map_err(source_error)?;
     let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
     if !options.allow_new_repository {
         guards::same_repository(&probe, &source, options)?;

@@ -9,7 +9,6 @@
 //! 5. `source::removal` finds that nobody is writing to it, hashes it once more, and deletes it.
 
 use std::io;
-use std::sync::Arc;
 
 use super::context::RunContext;
 use super::editor::{self, SourceEditor};
@@ -36,7 +35,7 @@ pub(super) fn run(
     let monitor = context.monitor();
     monitor.begin(if context.options.removes_local() { "removing" } else { "writing pointers" });
     monitor.set(Counter::FilesTotal, updates.count());
-    let root = Arc::new(context.source.open().map_err(source_error)?);
+    let root = context.source.open().map_err(source_error)?;
     let mut policy = RemovalPolicy::new(context, root.clone());
     let mut editor = editor::for_run(context, snapshot, root)?;
     let mut updates = updates.into_items()?;

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::Report;
 use super::context::RunContext;
+use super::source_totals::SourceTotals;
 use crate::format::attributes::{Mark, Record, XATTRS_LIMIT};
 use crate::format::filetree::FileLine;
 use crate::format::path::{PathKey, TreePath};
 use crate::monitor::{Monitor, Severity};
-use crate::platform::{Attributes, Kind};
+use crate::platform::{self, Attributes, FileTime, Kind, UnixAttributes};
 use crate::repository::Result;
 use crate::repository::trees::TreeWriter;
 use crate::spool::Spool;
@@ -16,6 +17,7 @@ use crate::spool::Spool;
 pub(super) struct Recorder {
     pub trees: TreeWriter,
     pub report: Report,
+    pub source_totals: SourceTotals,
     /// How many entries have a mark.
     pub marked: u64,
     pub has_only_copy: bool,
@@ -49,13 +51,19 @@ impl Warnings {
 
 impl Recorder {
     pub(super) fn new(context: &RunContext) -> Result<Self> {
-        Ok(Self {
+        let sources = &context.options.sources;
+        let mut recorder = Self {
             trees: TreeWriter::new(&context.chunks)?,
             report: Report { complete: true, ..Report::default() },
+            source_totals: SourceTotals::new(sources),
             marked: 0,
             has_only_copy: false,
             warnings: Warnings::new(context.writer().state.scratch()),
-        })
+        };
+        if sources.is_table() {
+            recorder.add(&PathKey::default(), TreePath::ROOT, &root_of_table(), None)?;
+        }
+        Ok(recorder)
     }
 
     /// Entries come in the order of their keys.
@@ -100,6 +108,7 @@ impl Recorder {
         if record.mark == Some(Mark::LeftOut) || key.is_root() {
             return;
         }
+        self.source_totals.count(key, record);
         match record.kind {
             Kind::File => {
                 report.files += 1;
@@ -113,6 +122,12 @@ impl Recorder {
             _ => report.special_files += 1,
         }
     }
+}
+
+/// No folder on disk holds the sources of a table, so a restore gives this record to none.
+fn root_of_table() -> Record {
+    let unix = UnixAttributes { mode: 0o755, uid: platform::user_id(), gid: platform::group_id(), xattrs: Vec::new() };
+    Record::new(Kind::Folder, Attributes { mtime: FileTime::now(), unix: Some(unix) })
 }
 
 pub(super) fn has_recordable_xattrs(record: &Record) -> bool {

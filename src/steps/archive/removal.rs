@@ -1,6 +1,5 @@
 //! Decides which archived files are due to be removed, and reports what became of each.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::RunContext;
@@ -8,7 +7,7 @@ use super::pointer_update::ArchivedFile;
 use super::{OnDisk, Report};
 use crate::format::path::PathKey;
 use crate::monitor::Severity;
-use crate::platform::{Dir, FileTime, FolderCursor, Stat};
+use crate::platform::{FileTime, FolderCursor, Root, Stat};
 use crate::repository;
 use crate::source::removal::{KeptBecause, MIN_IDLE_WITHOUT_LEASE, NotRemoved};
 use crate::source::secrets::Secrets;
@@ -23,7 +22,7 @@ pub(super) struct RemovalPolicy<'a> {
 }
 
 impl<'a> RemovalPolicy<'a> {
-    pub(super) fn new(context: &'a RunContext, root: Arc<Dir>) -> Self {
+    pub(super) fn new(context: &'a RunContext, root: Root) -> Self {
         let writer = context.writer();
         let secrets = Secrets::new(&context.options.own_files, secrets_of(&writer.options), writer.hasher());
         Self { context, folders: FolderCursor::new(root), secrets }

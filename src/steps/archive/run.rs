@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::assemble::{self, Assembled};
 use super::context::RunContext;
-use super::{Options, Report, guards, post_commit};
+use super::{Options, Report, guards, post_commit, source_guards};
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
 use crate::parallel::join;
@@ -24,12 +24,13 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     let previous = history.latest(&options.job);
     let previous_origin = history.latest_origin(&options.job);
     guards::single_job_if_shared(writer, &history, options)?;
-    guards::same_source(previous_origin, options)?;
+    source_guards::same_sources(previous_origin, options)?;
     for unreadable in &history.unreadable {
         monitor.notice(format!("{}; `arius-run check` says how to mend it", unreadable.damage));
     }
     let chunks = open_chunk_writer(writer, options)?;
     let context = Arc::new(RunContext::new(chunks.clone(), options, source));
+    source_guards::forget_hashes_of_moved(&context, previous_origin);
     let previous_segments = attribute_segments(&chunks, previous)?;
     let known_losses = losses::read(writer, &options.job)?;
 
@@ -37,7 +38,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     let mut assembled = assemble::run(&context, previous).inspect_err(|error| save_if_stopped(&context, error))?;
     assembled.recorder.warnings.show(monitor)?;
     let totals = &assembled.recorder.report;
-    guards::not_shrunk(previous, previous_origin, totals, &assembled.mounts, options)?;
+    source_guards::not_shrunk(previous, previous_origin, &assembled.recorder, &assembled.mounts, options)?;
     // The bar goes on while the last uploads end, and its totals are now exact.
     monitor.set(Counter::FilesTotal, totals.files);
     monitor.set(Counter::BytesTotal, totals.bytes);
@@ -146,7 +147,8 @@ fn draft_snapshot(history: &History, options: &Options, assembled: &Assembled, r
     let origin = Origin {
         job: options.job.clone(),
         host: options.host.clone(),
-        source: options.source_text(),
+        source: options.sources.recorded_text(),
+        sources: recorder.source_totals.for_snapshot(&options.sources),
         mounts: assembled.mounts.for_snapshot(history.latest_origin(&options.job), options),
         sequence: 0,
         previous,

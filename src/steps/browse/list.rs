@@ -1,7 +1,6 @@
 //! A snapshot's entries, each with its state on disk and in the repository.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -14,10 +13,11 @@ use crate::format::path::{PathKey, TreePath};
 use crate::format::shard::IndexEntry;
 use crate::monitor::{Monitor, Severity};
 use crate::parallel::prefetch;
-use crate::platform::{Dir, Kind};
+use crate::platform::Kind;
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
 use crate::repository::{Error, Reader, Repository, Result};
+use crate::source::Sources;
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::marks::{self, ShownMark};
@@ -33,8 +33,8 @@ pub(crate) struct Options {
     pub path: Option<PathBuf>,
     /// How many levels to go down from `path`. `None` is all.
     pub depth: Option<usize>,
-    /// The job's source, if this machine has one.
-    pub source: Option<PathBuf>,
+    /// The job's sources, if the manifest has the job.
+    pub source: Option<Sources>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -92,7 +92,7 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor,
     }
     let walk = Walk::new(&reader, &stored.snapshot, selection.clone())?.prefetched()?;
     let mut batches = Batches { walk, selection, top_depth, lookup: &lookup, monitor, has_found_top: false };
-    let mut source = source_listings(options);
+    let mut source = options.source.as_ref().map(|sources| Listings::new(sources.open_present()));
     let mut hydration = HydrationLookup::new(&reader)?;
 
     let next_batch = || batches.next_batch().map_err(EarlyEnd::Failed);
@@ -110,12 +110,6 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor,
         Ok(()) | Err(EarlyEnd::Closed) => Ok(()),
         Err(EarlyEnd::Failed(error)) => Err(error),
     }
-}
-
-/// `None` if this machine has no source, or cannot open it.
-fn source_listings(options: &Options) -> Option<Listings> {
-    let root = Dir::open(options.source.as_ref()?).ok()?;
-    Some(Listings::new(Arc::new(root)))
 }
 
 /// What lies in a folder that cannot be listed is not shown as being there.

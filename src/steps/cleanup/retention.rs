@@ -191,6 +191,7 @@ mod tests {
             job: "job".to_owned(),
             host: String::new(),
             source: String::new(),
+            sources: Vec::new(),
             mounts: Vec::new(),
             sequence: 0,
             previous: None,
