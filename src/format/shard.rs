@@ -24,7 +24,7 @@ pub struct IndexEntry {
     pub size: u64,
     /// The stored length of the whole chunk.
     pub stored_size: u64,
-    /// The chunk's tier when the entry was written.
+    /// The chunk's tier when the entry was written. It is stored as [`Tier::as_indexed`] gives it.
     pub tier: Tier,
 }
 
@@ -47,7 +47,7 @@ impl IndexEntry {
         out.extend_from_slice(&self.chunk.0);
         out.extend_from_slice(&self.size.to_le_bytes());
         out.extend_from_slice(&self.stored_size.to_le_bytes());
-        out.push(self.tier as u8);
+        out.push(self.tier.as_indexed() as u8);
     }
 
     pub(crate) fn unpack(packed: &[u8; Self::PACKED]) -> Self {
@@ -116,7 +116,7 @@ pub fn write(entries: &[IndexEntry]) -> Vec<u8> {
         }
         push_field(&mut text, entry.size);
         push_field(&mut text, entry.stored_size);
-        push_field(&mut text, entry.tier as u64 + 1);
+        push_field(&mut text, entry.tier.as_indexed() as u64 + 1);
         text.push(b'\n');
     }
     text

@@ -7,7 +7,7 @@ use super::paths::BaseFolder;
 use super::values::FromText;
 use super::wrappers::Quoted;
 use super::{SecretSource, document, prices};
-use crate::cost::{Prices, REGIONS, Tier};
+use crate::cost::{Prices, Provider, REGIONS, Tier};
 use crate::store::Login;
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,9 @@ impl Azure {
 
         let tier = table.tier.map_or(Tier::Archive, |Quoted(tier)| tier);
         let rehydrate_to = table.rehydrate_to.map_or(Tier::Hot, |Quoted(tier)| tier);
-        require(rehydrate_to.is_online(), "rehydrate-to", "expected an online tier: hot, cool or cold")?;
+        require(tier.provider() == Provider::Azure, "tier", "Azure's tiers are hot, cool, cold and archive")?;
+        let is_online = rehydrate_to.is_online() && rehydrate_to.provider() == Provider::Azure;
+        require(is_online, "rehydrate-to", "expected an online tier: hot, cool or cold")?;
         let endpoint = match &table.endpoint {
             Some(text) => Some(endpoint(text)?),
             None => None,

@@ -3,27 +3,27 @@
 use super::document;
 use super::error::FieldError;
 use super::hints::suggestion;
-use crate::cost::{Prices, REGIONS, Tier, TierPrices};
+use crate::cost::{Prices, Provider, REGIONS, ReadPrices, Tier, TierPrices};
 
 pub(super) fn validate(region: &str, written: document::Prices) -> Result<Prices, FieldError> {
     // The portal shows "West Europe" for westeurope.
     let built_in = Prices::for_region(&region.replace(' ', ""));
     let built_in = built_in.as_ref();
-    let tiers = [
-        tier_prices(region, Tier::Hot, written.hot, built_in)?,
-        tier_prices(region, Tier::Cool, written.cool, built_in)?,
-        tier_prices(region, Tier::Cold, written.cold, built_in)?,
-        tier_prices(region, Tier::Archive, written.archive, built_in)?,
+    let mut tiers = [
+        (Tier::Hot, tier_prices(region, Tier::Hot, written.hot, built_in)?),
+        (Tier::Cool, tier_prices(region, Tier::Cool, written.cool, built_in)?),
+        (Tier::Cold, tier_prices(region, Tier::Cold, written.cold, built_in)?),
+        (Tier::Archive, tier_prices(region, Tier::Archive, written.archive, built_in)?),
     ];
-    let read = written.high_priority_read.or(built_in.map(|prices| prices.high_priority_read));
-    let retrieval = written.high_priority_retrieval.or(built_in.map(|prices| prices.high_priority_retrieval));
+    let high = built_in.map(|prices| prices.tiers[&Tier::Archive].high);
+    let read = written.high_priority_read.or(high.map(|prices| prices.read));
+    let retrieval = written.high_priority_retrieval.or(high.map(|prices| prices.retrieval));
+    tiers[3].1.high = ReadPrices {
+        read: check_price(region, "high-priority-read", read)?,
+        retrieval: check_price(region, "high-priority-retrieval", retrieval)?,
+    };
     let egress = written.egress.or(built_in.map(|prices| prices.egress));
-    Ok(Prices {
-        tiers,
-        high_priority_read: check_price(region, "high-priority-read", read)?,
-        high_priority_retrieval: check_price(region, "high-priority-retrieval", retrieval)?,
-        egress: check_price(region, "egress", egress)?,
-    })
+    Ok(Prices { provider: Provider::Azure, tiers: tiers.into(), egress: check_price(region, "egress", egress)? })
 }
 
 fn tier_prices(
@@ -33,16 +33,19 @@ fn tier_prices(
     built_in: Option<&Prices>,
 ) -> Result<TierPrices, FieldError> {
     let written = written.unwrap_or_default();
-    let built_in = built_in.map(|prices| prices.tiers[tier as usize]);
+    let built_in = built_in.map(|prices| prices.tiers[&tier]);
     let storage = written.storage.or(built_in.map(|prices| prices.storage));
     let write = written.write.or(built_in.map(|prices| prices.write));
-    let read = written.read.or(built_in.map(|prices| prices.read));
-    let retrieval = written.retrieval.or(built_in.map(|prices| prices.retrieval));
+    let read = written.read.or(built_in.map(|prices| prices.standard.read));
+    let retrieval = written.retrieval.or(built_in.map(|prices| prices.standard.retrieval));
     Ok(TierPrices {
         storage: check_price(region, &format!("{tier}.storage"), storage)?,
         write: check_price(region, &format!("{tier}.write"), write)?,
-        read: check_price(region, &format!("{tier}.read"), read)?,
-        retrieval: check_price(region, &format!("{tier}.retrieval"), retrieval)?,
+        standard: ReadPrices {
+            read: check_price(region, &format!("{tier}.read"), read)?,
+            retrieval: check_price(region, &format!("{tier}.retrieval"), retrieval)?,
+        },
+        ..TierPrices::default()
     })
 }
 

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use super::{JobRun, WorkError};
 use crate::clock::Stop;
 use crate::repository::{Options, Repository};
-use crate::store::{Credential, Location, Secret};
 
 /// All come from one manifest, so only the secrets can differ between two uses of a repository's name.
 #[derive(Default)]
@@ -30,15 +29,7 @@ impl OpenRepositories {
 }
 
 fn has_same_secrets(old: &Options, new: &Options) -> bool {
-    old.passphrase == new.passphrase && store_secret(old) == store_secret(new)
-}
-
-fn store_secret(options: &Options) -> Option<&Secret> {
-    let Location::Azure(azure) = &options.store.location else { return None };
-    match &azure.credential {
-        Credential::Key(secret) | Credential::Sas(secret) | Credential::ConnectionString(secret) => Some(secret),
-        Credential::Login(_) => None,
-    }
+    old.passphrase == new.passphrase && old.store.location.secrets() == new.store.location.secrets()
 }
 
 #[cfg(test)]
@@ -49,6 +40,7 @@ mod tests {
     use crate::journal::Trigger;
     use crate::manifest::Manifest;
     use crate::runner::Allowances;
+    use crate::store::Secret;
 
     #[test]
     fn a_changed_passphrase_is_used_by_the_next_run() {

@@ -5,7 +5,7 @@ use crate::steps::restore::Quote;
 /// What the user has said about cost before seeing a quote.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SpendingPolicy {
-    /// In EUR. A quote up to this is accepted without a question, and one above it is refused.
+    /// In the repository's currency. A quote up to this is accepted without a question, and one above it is refused.
     pub(crate) max_cost: Option<f64>,
     pub(crate) dry_run: bool,
 }

@@ -25,13 +25,22 @@ pub struct Blob {
     pub modified: Timestamp,
     /// The latest of `modified`, the end of a copy and a change of tier.
     pub settled: Timestamp,
-    /// It is Hot in a folder, and for online tiers that we do not know.
+    /// It is Hot in a folder, and the provider's warmest for online tiers that we do not know.
     pub tier: Tier,
     /// A copy or a change of tier is under way.
     pub pending: bool,
+    /// It is archived, and the store has a temporary copy, which is read under the blob's own name.
+    pub has_online_copy: bool,
     /// The copy that made this blob failed or was aborted.
     pub copy_failed: bool,
+    /// Empty in a listing, unless the store's profile has `lists_metadata`.
     pub metadata: Metadata,
+}
+
+impl Blob {
+    pub fn is_readable(&self) -> bool {
+        self.tier.is_online() || self.has_online_copy
+    }
 }
 
 #[derive(Debug, Default)]
@@ -64,7 +73,8 @@ pub enum Condition {
 pub struct WriteOptions {
     pub condition: Condition,
     pub content_type: &'static str,
-    pub tier: Tier,
+    /// `None` for the tier in which the store keeps small blobs that must stay online.
+    pub tier: Option<Tier>,
     pub metadata: Metadata,
     /// The blob need not be visible or durable until `flush`, so that a folder can sync many at once.
     pub deferred: bool,
@@ -78,7 +88,7 @@ impl Default for WriteOptions {
         Self {
             condition: Condition::Absent,
             content_type: "application/octet-stream",
-            tier: Tier::Cool,
+            tier: None,
             metadata: Metadata::new(),
             deferred: false,
             fenced: false,
@@ -86,7 +96,7 @@ impl Default for WriteOptions {
     }
 }
 
-/// Names the blocks of one upload. It is random, so that two uploads to one name never mix their blocks.
+/// The caller's handle on one upload. It is random, so that two uploads to one name never mix their blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UploadId(pub u128);
 
@@ -105,7 +115,24 @@ pub struct Block {
     pub offset: u64,
 }
 
-/// To which tier a blob moves, and how fast if it leaves the Archive tier.
+/// An upload that was begun and neither committed nor abandoned, and whose blocks the store still bills.
+#[derive(Clone, Debug)]
+pub struct UnfinishedUpload {
+    pub name: String,
+    /// What the store calls it.
+    pub id: String,
+}
+
+/// What a user should know about the settings of a bucket or container, as far as the credentials may read them.
+#[derive(Clone, Debug, Default)]
+pub struct SettingsReview {
+    /// Set if the store keeps, and bills, what is deleted or replaced.
+    pub versioning: Option<String>,
+    /// Each is a way in which someone with the credentials could destroy the blobs for good.
+    pub open_to_deletion: Vec<String>,
+}
+
+/// To which tier a blob moves, and how fast if it leaves an offline one.
 #[derive(Clone, Copy, Debug)]
 pub struct Rehydration {
     pub tier: Tier,

@@ -11,15 +11,16 @@ pub(super) struct Counting {
     pub(super) monitor: Monitor,
 }
 
-/// `None` for calls about the whole store and its lock, which are not counted.
+/// `None` for calls about the whole store and its lock, and for those that most stores answer with no request.
 fn counter_of(method: Method) -> Option<Counter> {
     match method {
         Method::ListPage => Some(Counter::ListRequests),
-        Method::Head | Method::RehydrationOf | Method::KeepsVersions => Some(Counter::HeadRequests),
+        Method::Head | Method::RehydrationOf | Method::ReviewSettings => Some(Counter::HeadRequests),
         Method::Read => Some(Counter::ReadRequests),
         Method::Put | Method::Stage | Method::Commit => Some(Counter::WriteRequests),
-        Method::Delete => Some(Counter::DeleteRequests),
+        Method::Delete | Method::AbortUpload => Some(Counter::DeleteRequests),
         Method::Copy | Method::Rehydrate => Some(Counter::RehydrateRequests),
+        Method::ClearAbandonedBlocks | Method::BeginUpload | Method::UnfinishedUploads => None,
         Method::Create | Method::Flush | Method::TryLock | Method::ConfirmLock => None,
     }
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::{
-    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
-    WriteOptions,
+    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, SettingsReview, Store,
+    UnfinishedUpload, UploadId, WriteOptions,
 };
 
 /// No write, delete or lock reaches the store below. A later read does not see what was discarded.
@@ -35,6 +35,10 @@ fn discarded() -> ETag {
 impl Store for DryRunStore {
     fn location(&self) -> &str {
         self.inner.location()
+    }
+
+    fn name_in_rules(&self, name: &str) -> String {
+        self.inner.name_in_rules(name)
     }
 
     fn profile(&self) -> Profile {
@@ -70,8 +74,12 @@ impl Store for DryRunStore {
         self.inner.rehydration_of(name)
     }
 
-    fn keeps_versions(&self) -> Result<bool> {
-        self.inner.keeps_versions()
+    fn unfinished_uploads(&self) -> Result<Vec<UnfinishedUpload>> {
+        self.inner.unfinished_uploads()
+    }
+
+    fn review_settings(&self) -> Result<SettingsReview> {
+        self.inner.review_settings()
     }
 
     fn create(&self) -> Result<()> {

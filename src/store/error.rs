@@ -15,7 +15,7 @@ pub enum ErrorKind {
     NoContainer,
     /// A write's condition did not hold.
     Conflict,
-    /// The blob is in the Archive tier, or on its way out of it.
+    /// The blob is in an offline tier, or on its way out of one.
     Archived,
     /// The blob is longer than the caller or the store allows.
     TooLarge,

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::{Blob, Block, Download, ETag, Metadata, Page, Profile, Rehydration, Result, Store, UploadId, WriteOptions};
+use super::{
+    Blob, Block, Download, ETag, Metadata, Page, Profile, Rehydration, Result, SettingsReview, Store, UnfinishedUpload,
+    UploadId, WriteOptions,
+};
 
 /// The method of [`Store`] that is being called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +19,18 @@ pub(super) enum Method {
     ListPage,
     Read,
     Put,
+    ClearAbandonedBlocks,
+    BeginUpload,
     Stage,
     Commit,
+    UnfinishedUploads,
+    AbortUpload,
     Delete,
     Flush,
     Copy,
     Rehydrate,
     RehydrationOf,
-    KeepsVersions,
+    ReviewSettings,
     TryLock,
     ConfirmLock,
 }
@@ -77,6 +84,10 @@ impl<L: Layer> Store for Layered<L> {
         self.inner.location()
     }
 
+    fn name_in_rules(&self, name: &str) -> String {
+        self.inner.name_in_rules(name)
+    }
+
     fn profile(&self) -> Profile {
         self.inner.profile()
     }
@@ -104,6 +115,15 @@ impl<L: Layer> Store for Layered<L> {
         self.layer.around(Call::upload(Method::Put, name, &body), || self.inner.put(name, body.clone(), options))
     }
 
+    fn clear_abandoned_blocks(&self, name: &str, size: u64) -> Result<()> {
+        let call = Call::new(Method::ClearAbandonedBlocks, name);
+        self.layer.around(call, || self.inner.clear_abandoned_blocks(name, size))
+    }
+
+    fn begin_upload(&self, name: &str, upload: UploadId, options: &WriteOptions) -> Result<()> {
+        self.layer.around(Call::new(Method::BeginUpload, name), || self.inner.begin_upload(name, upload, options))
+    }
+
     fn stage(&self, name: &str, block: Block, body: Bytes) -> Result<()> {
         self.layer.around(Call::upload(Method::Stage, name, &body), || self.inner.stage(name, block, body.clone()))
     }
@@ -114,6 +134,14 @@ impl<L: Layer> Store for Layered<L> {
 
     fn abandon(&self, upload: UploadId) {
         self.inner.abandon(upload);
+    }
+
+    fn unfinished_uploads(&self) -> Result<Vec<UnfinishedUpload>> {
+        self.layer.around(Call::new(Method::UnfinishedUploads, ""), || self.inner.unfinished_uploads())
+    }
+
+    fn abort_upload(&self, upload: &UnfinishedUpload) -> Result<()> {
+        self.layer.around(Call::new(Method::AbortUpload, &upload.name), || self.inner.abort_upload(upload))
     }
 
     fn delete(&self, name: &str) -> Result<()> {
@@ -128,6 +156,11 @@ impl<L: Layer> Store for Layered<L> {
         self.layer.around(Call::new(Method::Copy, to), || self.inner.copy(from, to, rehydration, metadata))
     }
 
+    fn request_online_copy(&self, name: &str, copy: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()> {
+        let call = Call::new(Method::Rehydrate, name);
+        self.layer.around(call, || self.inner.request_online_copy(name, copy, rehydration, metadata))
+    }
+
     fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()> {
         self.layer.around(Call::new(Method::Rehydrate, name), || self.inner.rehydrate(name, rehydration))
     }
@@ -136,8 +169,8 @@ impl<L: Layer> Store for Layered<L> {
         self.layer.around(Call::new(Method::RehydrationOf, name), || self.inner.rehydration_of(name))
     }
 
-    fn keeps_versions(&self) -> Result<bool> {
-        self.layer.around(Call::new(Method::KeepsVersions, ""), || self.inner.keeps_versions())
+    fn review_settings(&self) -> Result<SettingsReview> {
+        self.layer.around(Call::new(Method::ReviewSettings, ""), || self.inner.review_settings())
     }
 
     fn try_lock(&self) -> Result<Timestamp> {

@@ -1,7 +1,7 @@
 //! Where a store is, and how to sign in to it.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use strum::{Display, EnumString, VariantNames};
 use zeroize::Zeroizing;
@@ -40,6 +40,29 @@ pub enum Location {
     /// An absolute path.
     Folder(PathBuf),
     Azure(AzureLocation),
+}
+
+impl Location {
+    /// The path, if it is a folder.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Folder(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// What signs in to the store.
+    pub(crate) fn secrets(&self) -> Vec<&Secret> {
+        match self {
+            Self::Folder(_) => Vec::new(),
+            Self::Azure(azure) => match &azure.credential {
+                Credential::Key(secret) | Credential::Sas(secret) | Credential::ConnectionString(secret) => {
+                    vec![secret]
+                }
+                Credential::Login(_) => Vec::new(),
+            },
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,6 @@ mod dry_run;
 mod error;
 pub mod folder;
 mod layer;
-pub(crate) mod lifecycle;
 mod list_lock;
 mod location;
 mod logging;
@@ -26,7 +25,10 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use crate::cost::{Priority, Tier};
-pub use blob::{Blob, Block, Condition, Download, ETag, Metadata, Page, Rehydration, UploadId, WriteOptions};
+pub use blob::{
+    Blob, Block, Condition, Download, ETag, Metadata, Page, Rehydration, SettingsReview, UnfinishedUpload, UploadId,
+    WriteOptions,
+};
 pub(crate) use connection::Connection;
 pub use connection::{open, open_with};
 pub(crate) use dry_run::DryRunStore;
@@ -50,6 +52,11 @@ pub trait Store: Send + Sync {
     /// The folder's path or the container's URL. It holds no secret.
     fn location(&self) -> &str;
 
+    /// A blob's name, or the start of one, as the store's lifecycle rules spell it.
+    fn name_in_rules(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
     /// How the store is best used. It makes no request.
     fn profile(&self) -> Profile;
 
@@ -65,7 +72,7 @@ pub trait Store: Send + Sync {
     /// Describes a blob, even an archived one. `None` means that there is no such blob.
     fn head(&self, name: &str) -> Result<Option<Blob>>;
 
-    /// One page of the blobs whose names start with `prefix`, in name order and with their metadata.
+    /// One page of the blobs whose names start with `prefix`, in name order.
     /// `marker` is the `next` of the page before. A page may be empty and not the last.
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page>;
 
@@ -77,7 +84,19 @@ pub trait Store: Send + Sync {
     /// Fails with `Conflict`, and changes nothing, if the condition in `options` does not hold.
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag>;
 
+    /// Frees what failed uploads have left under a name that holds no blob, if that could hinder one of `size` bytes.
+    fn clear_abandoned_blocks(&self, _name: &str, _size: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes before the first block of an upload. A store may fix the blob's tier, type and metadata here, so `options`
+    /// must have all that is known of them. The commit's own may then be passed over, but for the condition and fence.
+    fn begin_upload(&self, _name: &str, _upload: UploadId, _options: &WriteOptions) -> Result<()> {
+        Ok(())
+    }
+
     /// Stores one part of a big body, invisibly. Blocks may arrive in any order, and at the same time.
+    /// All but the last are of one length, which is at least the profile's `block_size`.
     fn stage(&self, name: &str, block: Block, body: Bytes) -> Result<()>;
 
     /// Publishes blocks `0..blocks` of an upload as `put` would.
@@ -86,6 +105,16 @@ pub trait Store: Send + Sync {
     /// Frees the blocks of an upload that will not be committed, where the store does not do so itself.
     fn abandon(&self, upload: UploadId);
 
+    /// Those of any process. A store that frees them by itself lists none.
+    fn unfinished_uploads(&self) -> Result<Vec<UnfinishedUpload>> {
+        Ok(Vec::new())
+    }
+
+    /// Frees the blocks of such an upload. It succeeds if they are already gone.
+    fn abort_upload(&self, _upload: &UnfinishedUpload) -> Result<()> {
+        Ok(())
+    }
+
     /// Succeeds if the blob is already gone. While the lock is held, this is fenced as `WriteOptions::fenced` says.
     fn delete(&self, name: &str) -> Result<()>;
 
@@ -93,21 +122,30 @@ pub trait Store: Send + Sync {
     fn flush(&self) -> Result<()>;
 
     /// Starts a server-side copy with its own metadata. The source is left alone. One of the two must be online.
-    /// A store without tiers may refuse.
-    fn copy(&self, from: &str, to: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()>;
+    /// Only a store that cannot overwrite an archived blob must offer this.
+    fn copy(&self, from: &str, _to: &str, _rehydration: Rehydration, _metadata: &Metadata) -> Result<()> {
+        Err(Error::new(ErrorKind::Other, from, "this store cannot copy a blob"))
+    }
 
-    /// Starts bringing a blob online in place, or raises the priority of one that is on its way.
-    /// A store without tiers may refuse.
-    fn rehydrate(&self, name: &str, rehydration: Rehydration) -> Result<()>;
+    /// Starts making an online copy of an archived blob, which stays where it is. A store whose profile has
+    /// `expires_copies` shows the copy as [`Blob::has_online_copy`]. Any other stores it as `copy`, with `metadata`.
+    fn request_online_copy(&self, name: &str, copy: &str, rehydration: Rehydration, metadata: &Metadata) -> Result<()> {
+        self.copy(name, copy, rehydration, metadata)
+    }
 
-    /// To which tier and how fast a blob is being brought online. `None` means that it is not.
+    /// Starts making a blob readable under its own name, for good if the store can, or raises the priority of one that
+    /// is on its way.
+    fn rehydrate(&self, name: &str, _rehydration: Rehydration) -> Result<()> {
+        Err(Error::new(ErrorKind::Other, name, "this store has no tiers to rehydrate from"))
+    }
+
+    /// To which tier and how fast a blob is being brought online. `None` means that it is not, or that the store does not say.
     fn rehydration_of(&self, _name: &str) -> Result<Option<Rehydration>> {
         Ok(None)
     }
 
-    /// Whether the store keeps, and bills, what is deleted or replaced.
-    fn keeps_versions(&self) -> Result<bool> {
-        Ok(false)
+    fn review_settings(&self) -> Result<SettingsReview> {
+        Ok(SettingsReview::default())
     }
 
     /// Takes the writer's lock, and returns the time by the store's own clock. Fails with `Locked` if another store has
@@ -147,6 +185,20 @@ pub struct Profile {
     pub remote: bool,
     /// A body longer than this should go up in blocks of this size.
     pub block_size: usize,
+    /// The most blocks that one blob may have.
+    pub(crate) max_blocks: u32,
+    /// The tier with no minimum stay.
+    pub(crate) warmest_tier: Tier,
+    /// The tier of a blob that is written with none.
+    pub(crate) metadata_tier: Tier,
+    /// A listing has each blob's metadata. Otherwise only `head` gives it.
+    pub lists_metadata: bool,
+    /// A listing shows whether an archived blob has an online copy, or will have. Otherwise only `head` does.
+    pub(crate) lists_rehydration: bool,
+    /// The store keeps the online copies of archived blobs out of sight, and deletes them itself.
+    pub expires_copies: bool,
+    /// An archived blob can be overwritten, and not only deleted.
+    pub(crate) overwrites_archived: bool,
     /// How many small requests to keep in flight.
     pub(crate) small_requests: usize,
     /// How many big downloads to keep in flight.

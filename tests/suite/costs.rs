@@ -49,7 +49,8 @@ fn a_tebibyte_of_photos_costs_what_the_manual_works_out() {
         let scale = PHOTOS / sample;
         let archived = Volume { count: count * scale, bytes: PHOTOS * 4 * MIB };
         let upload = prices.upload(Tier::Archive, archived, archived.count * blocks_each, tars * scale);
-        let restore = |priority| prices.restore(&Retrieval { archived, ..Retrieval::default() }, Tier::Hot, priority);
+        let retrieval = Retrieval { by_tier: [(Tier::Archive, archived)].into(), ..Retrieval::default() };
+        let restore = |priority| prices.restore(&retrieval, Tier::Hot, priority);
         let standard = restore(Priority::Standard);
         assert_eq!(archived.count.to_string(), documented("Chunks, `n`", column));
         for (row, euros) in [

@@ -26,7 +26,7 @@ pub fn when(condition: Condition) -> WriteOptions {
 }
 
 pub fn in_tier(tier: Tier) -> WriteOptions {
-    WriteOptions { tier, ..WriteOptions::default() }
+    WriteOptions { tier: Some(tier), ..WriteOptions::default() }
 }
 
 pub fn put(store: &dyn Store, name: &str, body: impl Into<Bytes>) -> ETag {

@@ -2,7 +2,6 @@
 
 use super::{Text, tense};
 use crate::cli::wording::{counted, size};
-use crate::cost::euros;
 use crate::source::verdict::Verdict;
 use crate::steps::archive::Report;
 
@@ -30,8 +29,8 @@ impl Text for Report {
             && (self.dry_run || self.new_files > 0)
         {
             let caveat = if self.dry_run { ", before compression" } else { "" };
-            let upload = euros(cost.upload);
-            let monthly = euros(cost.added_monthly);
+            let upload = cost.currency.format(cost.upload);
+            let monthly = cost.currency.format(cost.added_monthly);
             lines.push(format!("estimated cost{caveat}: {upload} to upload, {monthly} more a month"));
         }
         lines.join("\n")

@@ -2,24 +2,19 @@
 
 use super::Text;
 use crate::cli::wording::{counted, size};
-use crate::cost::{PRICES_DATED, Priority, euros};
+use crate::cost::RestoreCost;
 use crate::steps::restore::Quote;
-
-/// Azure states its times only for blobs that are shorter than this.
-const MAX_TIMED_BLOB_BYTES: u64 = 10_000_000_000;
-/// What one storage account gets at high priority.
-const HIGH_PRIORITY_BYTES_AN_HOUR: u64 = 10 << 30;
 
 impl Text for Quote {
     fn text(&self) -> String {
         let mut lines = if self.is_for_metadata { archived_metadata(self) } else { chunks_by_state(self) };
         if let Some(versioning) = &self.versioning {
-            let monthly = euros(versioning.monthly);
+            let monthly = self.currency.format(versioning.monthly);
             lines.push(versioning.warning.clone());
             lines.push(format!("without that rule, the copies of this restore cost {monthly} a month for ever"));
         }
         if self.archived.count == 0 {
-            lines.push(format!("estimated cost: {} (prices of {PRICES_DATED})", euros(self.total())));
+            lines.push(format!("estimated cost: {} ({})", self.currency.format(self.total()), self.price_list));
         } else {
             lines.extend(cost_table(self));
         }
@@ -31,7 +26,7 @@ fn archived_metadata(quote: &Quote) -> Vec<String> {
     let blobs = counted(quote.archived.count, "blob");
     let prefix = &quote.chunks_prefix;
     vec![
-        format!("{blobs} that must stay online (filetrees, shards, snapshots or keys) are in the Archive tier."),
+        format!("{blobs} that must stay online (filetrees, shards, snapshots or keys) are archived."),
         format!(
             "A lifecycle rule may have put them there: limit it to the prefix {prefix}. They must be rehydrated first."
         ),
@@ -54,44 +49,29 @@ fn chunks_by_state(quote: &Quote) -> Vec<String> {
     lines
 }
 
+/// It has a column for each priority.
 fn cost_table(quote: &Quote) -> Vec<String> {
-    let standard = format!("standard ({})", rehydration_time(quote, Priority::Standard));
-    let high = format!("high ({})", rehydration_time(quote, Priority::High));
-    let mut lines = vec![format!("{:<16}{standard:>28}{high:>24}", "estimated cost")];
-    let rows = [
-        ("reads", quote.standard.reads, quote.high.reads),
-        ("retrieval", quote.standard.retrieval, quote.high.retrieval),
-        ("copies", quote.standard.copies, quote.high.copies),
-        ("egress", quote.standard.egress, quote.high.egress),
-        ("total", quote.standard.total, quote.high.total),
-    ];
-    for (item, standard, high) in rows {
-        lines.push(format!("{item:<16}{:>28}{:>24}", euros(standard), euros(high)));
+    let mut lines = vec![format!("{:<16}", "estimated cost")];
+    lines.extend(["reads", "retrieval", "copies", "egress", "total"].map(|item| format!("{item:<16}")));
+    for offer in quote.offers() {
+        let RestoreCost { reads, retrieval, copies, egress, total } = offer.cost;
+        let mut column = vec![format!("{} ({})", offer.priority, offer.wait)];
+        column.extend([reads, retrieval, copies, egress, total].map(|amount| quote.currency.format(amount)));
+        for (line, cell) in lines.iter_mut().zip(column) {
+            *line += &format!("{cell:>28}");
+        }
     }
     if quote.spent > 0.0 {
-        lines.push(format!("on top of {} that this run has spent", euros(quote.spent)));
+        lines.push(format!("on top of {} that this run has spent", quote.currency.format(quote.spent)));
     }
-    lines.push(format!("prices of {PRICES_DATED}; this restore uses {} priority", quote.priority));
+    lines.push(format!("{}; this restore uses {} priority", quote.price_list, quote.priority));
     lines
-}
-
-/// How long the rehydration takes, by Azure's documents.
-fn rehydration_time(quote: &Quote, priority: Priority) -> String {
-    let is_timed = quote.largest_archived < MAX_TIMED_BLOB_BYTES;
-    let hours = quote.archived.bytes.div_ceil(HIGH_PRIORITY_BYTES_AN_HOUR).max(1);
-    match priority {
-        Priority::Standard if is_timed => "up to 15 h".into(),
-        Priority::Standard => "may exceed 15 h".into(),
-        Priority::High if is_timed && hours == 1 => "often under 1 h".into(),
-        Priority::High if is_timed => format!("about {hours} h"),
-        Priority::High => format!("{hours} h or more"),
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cost::{Prices, Retrieval, Tier};
+    use crate::cost::{Prices, Priority, Retrieval, Tier};
 
     fn quote_for(sizes: impl IntoIterator<Item = u64>) -> String {
         let mut retrieval = Retrieval::default();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Text;
 use crate::cli::wording::{counted, size};
-use crate::cost::{PRICES_DATED, Tier, Volume, euros};
+use crate::cost::{Tier, Volume};
 use crate::monitor::printable;
-use crate::steps::browse::stats::{Job, Report};
+use crate::steps::browse::stats::{Cost, Job, Report};
 
 const CHART_ROWS: usize = 10;
 const CHART_WIDTH: f64 = 30.0;
@@ -30,15 +30,25 @@ impl Text for Report {
             lines.push(format!("  rehydrated    {}", size_in(self.rehydrated_copies, "chunk")));
         }
         if let Some(cost) = &self.cost {
-            let standard = euros(cost.full_restore.total);
-            let high = euros(cost.full_restore_high.total);
-            lines.push(format!("estimated cost (prices of {PRICES_DATED})"));
-            lines.push(format!("  storage       {} a month", euros(cost.monthly)));
-            lines.push(format!("  full restore  {standard}, or {high} at high priority"));
+            lines.extend(estimates(cost));
         }
         lines.extend(self.versioning.clone());
         lines.join("\n")
     }
+}
+
+fn estimates(cost: &Cost) -> [String; 3] {
+    let mut full_restore = cost.currency.format(cost.full_restore.total);
+    for (priority, other) in [("bulk", cost.full_restore_bulk), ("high", cost.full_restore_high)] {
+        if let Some(other) = other {
+            full_restore += &format!(", or {} at {priority} priority", cost.currency.format(other.total));
+        }
+    }
+    [
+        format!("estimated cost ({})", cost.price_list),
+        format!("  storage       {} a month", cost.currency.format(cost.monthly)),
+        format!("  full restore  {full_restore}"),
+    ]
 }
 
 /// A size with its count, such as "1.5 MiB in 3 chunks".
@@ -47,7 +57,7 @@ fn size_in(volume: Volume, noun: &str) -> String {
 }
 
 fn stored_by_tier(report: &Report, stored: &BTreeMap<Tier, Volume>) -> Vec<String> {
-    // Only Azure has costs, and only Azure has tiers worth naming.
+    // Tiers are worth naming only where they have prices.
     let has_tiers = report.cost.is_some();
     let mut lines = Vec::new();
     for (tier, volume) in stored {

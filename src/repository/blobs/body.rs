@@ -14,9 +14,9 @@ use crate::monitor::Unsent;
 use crate::repository::{Error, Result, Writer};
 use crate::store::{self, Block, Store, UploadId, WriteOptions};
 
-/// Azure takes 50,000 blocks. This leaves room for data that grows when it is encoded.
-const MAX_BLOCKS: u64 = 49_000;
-/// A block is closed once it is full, so it can run over by one piece of compressed output.
+/// One in this many of a store's blocks is kept for data that grows when it is encoded.
+const SPARE_BLOCKS: u32 = 50;
+/// A block's buffer can run over by one piece of compressed output, which then moves to the next.
 pub(in crate::repository) const BLOCK_SLACK: usize = 160 * 1024;
 /// A bigger body is worth threads of its own, since it may be the only work there is.
 const THREADED_FROM: u64 = 256 << 20;
@@ -45,8 +45,16 @@ pub(in crate::repository) struct BodyWriter {
 
 impl BodyWriter {
     /// `size` is the exact length of the plaintext. A tar has none yet.
-    pub(crate) fn new(writer: &Arc<Writer>, blob: &BlobId, size: Option<u64>, threads: Threads) -> Result<Self> {
-        let smallest_block = (size.unwrap_or(0) / MAX_BLOCKS) as usize;
+    /// `options` are those of the commit, as far as they are known.
+    pub(crate) fn new(
+        writer: &Arc<Writer>,
+        blob: &BlobId,
+        size: Option<u64>,
+        options: WriteOptions,
+        threads: Threads,
+    ) -> Result<Self> {
+        let most_blocks = writer.profile.max_blocks - writer.profile.max_blocks / SPARE_BLOCKS;
+        let smallest_block = (size.unwrap_or(0) / u64::from(most_blocks)) as usize;
         let block_size = writer.profile.block_size.max(smallest_block);
         let first_block_size = match size {
             Some(size) => block_size.min(size as usize),
@@ -59,9 +67,10 @@ impl BodyWriter {
         let staged = StagedBlocks { upload, count: 0, bytes: 0, outcomes };
         let blocks = BlockWriter {
             writer: writer.clone(),
-            envelope,
+            envelope: Some(envelope),
             block,
             block_size,
+            options,
             staged,
             outcome_sender,
             unsent: writer.monitor.unsent(),
@@ -78,9 +87,9 @@ impl BodyWriter {
     /// Succeeds only if the compressed bytes decoded to exactly what was written.
     pub(crate) fn finish(mut self) -> Result<Body> {
         self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
-        let BlockWriter { writer, envelope, mut block, staged, unsent, .. } = self.blocks;
+        self.blocks.finish()?;
+        let BlockWriter { writer, block, staged, unsent, .. } = self.blocks;
         writer.codec.recycle(self.compressor, self.threads);
-        envelope.finish(&mut block)?;
         let memory = block.capacity().saturating_sub(BLOCK_SLACK);
         Ok(Body { staged, last_block: writer.buffers.lend(block), memory, _unsent: unsent, permit: None })
     }
@@ -89,9 +98,11 @@ impl BodyWriter {
 /// Encrypts compressed bytes into blocks.
 struct BlockWriter {
     writer: Arc<Writer>,
-    envelope: Envelope,
+    /// `None` once it is finished.
+    envelope: Option<Envelope>,
     block: Vec<u8>,
     block_size: usize,
+    options: WriteOptions,
     staged: StagedBlocks,
     outcome_sender: Sender<store::Result<()>>,
     /// The plaintext that no staged block stands for yet.
@@ -100,13 +111,38 @@ struct BlockWriter {
 
 impl BlockWriter {
     fn push(&mut self, compressed: &[u8]) -> Result<()> {
-        if self.block.len() >= self.block_size {
-            self.stage_block()?;
+        self.stage_full_blocks()?;
+        let envelope = self.envelope.as_mut().expect("nothing is pushed after the end");
+        envelope.append(compressed, &mut self.block)
+    }
+
+    /// Leaves the last block, which may be the only one.
+    fn finish(&mut self) -> Result<()> {
+        if let Some(envelope) = self.envelope.take() {
+            envelope.finish(&mut self.block)?;
         }
-        self.envelope.append(compressed, &mut self.block)
+        // A body that one request can carry is not split for the sake of a few bytes.
+        if self.staged.count == 0 {
+            return Ok(());
+        }
+        self.stage_full_blocks()
+    }
+
+    fn stage_full_blocks(&mut self) -> Result<()> {
+        while self.block.len() > self.block_size {
+            // Some stores take only blocks of exactly one length.
+            let overrun = self.block.split_off(self.block_size);
+            self.stage_block()?;
+            self.block.extend_from_slice(&overrun);
+        }
+        Ok(())
     }
 
     fn stage_block(&mut self) -> Result<()> {
+        if self.staged.count == 0 {
+            let Upload { store, name, id } = &*self.staged.upload;
+            store.begin_upload(name, *id, &self.options)?;
+        }
         let block = self.writer.buffers.lend(std::mem::take(&mut self.block));
         let place = self.staged.next_place();
         self.staged.count += 1;

@@ -56,8 +56,7 @@ impl ReadOnlyStore {
         Ok(first.is_some())
     }
 
-    /// `None` unless the store keeps, and bills, the blobs that are deleted.
     pub(crate) fn versioning_warning(&self) -> Result<Option<String>> {
-        crate::store::lifecycle::versioning_warning(&*self.0)
+        Ok(self.0.review_settings()?.versioning)
     }
 }

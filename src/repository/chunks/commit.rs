@@ -69,8 +69,8 @@ impl Committer {
         })
     }
 
-    /// `size` is the exact length of the plaintext, if that is known.
-    pub(super) fn begin(&self, blob: BlobId, size: Option<u64>, threads: Threads) -> Result<ChunkBody> {
+    /// A large chunk's `kind` has the exact length of its plaintext.
+    pub(super) fn begin(&self, blob: BlobId, kind: ChunkKind, tier: Tier, threads: Threads) -> Result<ChunkBody> {
         if !self.encodes {
             return Ok(ChunkBody::Skipped(blob));
         }
@@ -80,16 +80,17 @@ impl Committer {
             *has_written_marker = true;
         }
         drop(has_written_marker);
-        let body = BodyWriter::new(&self.writer, &blob, size, threads)?;
+        let size = if let ChunkKind::Large { size } = kind { size } else { None };
+        let body = BodyWriter::new(&self.writer, &blob, size, self.options(kind, None, tier), threads)?;
         Ok(ChunkBody::Encoded(Box::new(body)))
     }
 
-    pub(super) fn options(&self, kind: ChunkKind, stored_size: u64, tier: Tier) -> WriteOptions {
+    pub(super) fn options(&self, kind: ChunkKind, stored_size: Option<u64>, tier: Tier) -> WriteOptions {
         let is_tar = matches!(kind, ChunkKind::Tar { .. });
         WriteOptions {
             content_type: layout::content_type(self.writer.codec.is_encrypted(), is_tar),
-            tier,
-            metadata: ChunkMetadata { kind, stored_size: Some(stored_size) }.to_map(),
+            tier: Some(tier),
+            metadata: ChunkMetadata { kind, stored_size }.to_map(),
             ..WriteOptions::default()
         }
     }

@@ -32,7 +32,7 @@ pub(crate) struct Availability {
     pub hydration: Hydration,
     /// The chunk is, or will be, read from its copy.
     pub from_copy: bool,
-    /// The tier of the blob to read.
+    /// The tier of the blob to read if it is online, and otherwise the chunk's own.
     pub tier: Tier,
     pub size: u64,
 }
@@ -61,7 +61,7 @@ impl RehydratedCopies {
         self.0.contains_key(&chunk)
     }
 
-    fn availability(&self, hash: ChunkHash, chunk: Option<&Chunk>) -> Availability {
+    fn availability(&self, hash: ChunkHash, chunk: Option<&Chunk>, warmest: Tier) -> Availability {
         let chunk = chunk.filter(|chunk| chunk.holds_data());
         let copy = self.0.get(&hash).filter(|copy| !copy.copy_failed);
         let size = match (chunk, copy) {
@@ -76,11 +76,12 @@ impl RehydratedCopies {
         let copied = |hydration, tier| Availability { hydration, from_copy: true, tier, size };
         match (chunk, copy) {
             (Some(chunk), _) if chunk.tier.is_online() => original(Hydration::Online, chunk.tier),
+            (Some(chunk), _) if chunk.has_online_copy => original(Hydration::Online, warmest),
             (_, Some(copy)) if is_ready(copy) && is_whole(copy) => copied(Hydration::Online, copy.tier),
-            (None, _) => original(Hydration::Missing, Tier::Hot),
-            (_, Some(copy)) if is_on_its_way(copy) => copied(Hydration::Rehydrating, Tier::Hot),
-            (Some(chunk), _) if chunk.being_rehydrated => original(Hydration::Rehydrating, Tier::Hot),
-            (Some(_), _) => original(Hydration::Archived, Tier::Archive),
+            (None, _) => original(Hydration::Missing, warmest),
+            (Some(chunk), Some(copy)) if is_on_its_way(copy) => copied(Hydration::Rehydrating, chunk.tier),
+            (Some(chunk), _) if chunk.being_rehydrated => original(Hydration::Rehydrating, chunk.tier),
+            (Some(chunk), _) => original(Hydration::Archived, chunk.tier),
         }
     }
 }
@@ -110,11 +111,19 @@ pub(crate) struct HydrationLookup<'a> {
     /// `None` for a chunk that was asked about and does not exist.
     chunks: HashMap<ChunkHash, Option<Chunk>>,
     has_listed_all: bool,
+    /// The listed chunks that may have an online copy which the listing does not show.
+    unsure: HashSet<ChunkHash>,
 }
 
 impl<'a> HydrationLookup<'a> {
     pub(crate) fn new(reader: &'a Reader) -> Result<Self> {
-        Ok(Self { reader, copies: RehydratedCopies::list(reader)?, chunks: HashMap::new(), has_listed_all: false })
+        Ok(Self {
+            reader,
+            copies: RehydratedCopies::list(reader)?,
+            chunks: HashMap::new(),
+            has_listed_all: false,
+            unsure: HashSet::new(),
+        })
     }
 
     /// In the order of `hashes`.
@@ -122,10 +131,12 @@ impl<'a> HydrationLookup<'a> {
         if !self.has_listed_all {
             self.ask_store(hashes)?;
         }
+        let unsure = hashes.iter().filter_map(|hash| self.unsure.take(hash)).collect();
+        self.ask_about_each(unsure)?;
         let mut availabilities = Vec::with_capacity(hashes.len());
         for hash in hashes {
             let chunk = self.chunks.get(hash).and_then(Option::as_ref);
-            availabilities.push(self.copies.availability(*hash, chunk));
+            availabilities.push(self.copies.availability(*hash, chunk, self.reader.profile.warmest_tier));
         }
         Ok(availabilities)
     }
@@ -136,12 +147,20 @@ impl<'a> HydrationLookup<'a> {
             hashes.iter().copied().filter(|hash| !self.chunks.contains_key(hash)).collect();
         if self.chunks.len() + unknown.len() > MAX_HEADS {
             let listed = catalog::data_chunks(reader)?;
+            if !reader.profile.lists_rehydration {
+                self.unsure = listed.values().filter(|chunk| !chunk.tier.is_online()).map(|chunk| chunk.hash).collect();
+            }
             self.chunks = listed.into_iter().map(|(hash, chunk)| (hash, Some(chunk))).collect();
             self.has_listed_all = true;
             return Ok(());
         }
+        self.ask_about_each(unknown)
+    }
+
+    fn ask_about_each(&mut self, hashes: HashSet<ChunkHash>) -> Result<()> {
+        let reader = self.reader;
         let ask = |hash| catalog::head(reader, hash).map(|chunk| (hash, chunk));
-        self.chunks.extend(map_in_flight(reader.profile.small_requests, unknown, ask)?);
+        self.chunks.extend(map_in_flight(reader.profile.small_requests, hashes, ask)?);
         Ok(())
     }
 }

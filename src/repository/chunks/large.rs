@@ -5,12 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{ChunkWriter, catalog, replacement};
-use crate::cost::Tier;
 use crate::format::ContentHash;
 use crate::format::layout::ChunkKind;
 use crate::format::shard::IndexEntry;
 use crate::repository::blobs::{Body, Threads};
-use crate::repository::{BlobId, Error, Result, Writer, refuse};
+use crate::repository::{BlobId, Error, Result, refuse};
 use crate::store::{Condition, ErrorKind};
 
 /// Takes a content's bytes, a piece at a time.
@@ -56,17 +55,25 @@ pub(crate) fn replace_large<E: From<Error>>(
 ) -> Result<Supplied, E> {
     let mut blob = BlobId::Chunk(content.own_chunk());
     let mut condition = Condition::Absent;
+    let tier = chunks.writer.settings.tier;
+    let mut upload_tier = tier;
     match choose_mode(chunks, content, size)? {
         UploadMode::AlreadyThere(entry) => {
             chunks.add_to_index(&[entry])?;
             return Ok(Supplied::AsHashed);
         }
-        UploadMode::Direct(Condition::Absent) => clear_abandoned_blocks(&chunks.writer, &blob, size)?,
+        UploadMode::Direct(Condition::Absent) => {
+            chunks.writer.store()?.clear_abandoned_blocks(&blob.to_string(), size).map_err(Error::from)?
+        }
         UploadMode::Direct(overwrite) => condition = overwrite,
-        UploadMode::Replacement(temporary) => blob = temporary,
+        UploadMode::Replacement(temporary) => {
+            blob = temporary;
+            upload_tier = chunks.writer.profile.warmest_tier;
+        }
     }
 
-    let mut body = chunks.committer.begin(blob.clone(), Some(size), Threads::for_size(size))?;
+    let kind = ChunkKind::Large { size: Some(size) };
+    let mut body = chunks.committer.begin(blob.clone(), kind, upload_tier, Threads::for_size(size))?;
     if body.needs_bytes() && supply(&mut |piece| body.write(piece))? == Supplied::Changed {
         return Ok(Supplied::Changed);
     }
@@ -74,7 +81,6 @@ pub(crate) fn replace_large<E: From<Error>>(
     chunks.note_uploading(content, size);
     chunks.committer.count_large_content(size);
 
-    let tier = chunks.writer.settings.tier;
     let entry = IndexEntry { content, chunk: content.own_chunk(), size, stored_size: body.stored_size(), tier };
     let shared = chunks.clone();
     body.submit(&chunks.writer, 0, move |body| match blob {
@@ -94,13 +100,15 @@ fn choose_mode(chunks: &ChunkWriter, content: ContentHash, size: u64) -> Result<
             refuse!("{} is taken by a chunk of another kind", BlobId::Chunk(hash))
         }
         // What has the name is an unfinished upload, a damaged chunk or a thin chunk.
-        _ if existing.tier.is_online() => Ok(UploadMode::Direct(Condition::Always)),
+        _ if existing.tier.is_online() || chunks.writer.profile.overwrites_archived => {
+            Ok(UploadMode::Direct(Condition::Always))
+        }
         _ => Ok(UploadMode::Replacement(replacement::temporary_blob(hash))),
     }
 }
 
 fn commit_directly(chunks: &ChunkWriter, body: Body, entry: IndexEntry, condition: Condition) -> Result<()> {
-    let mut options = chunks.committer.options(kind_of(&entry), entry.stored_size, entry.tier);
+    let mut options = chunks.committer.options(kind_of(&entry), Some(entry.stored_size), entry.tier);
     options.condition = condition;
     let Err(error) = chunks.committer.commit(body, &options) else {
         chunks.damage_flags.remove(&chunks.writer, &BlobId::Chunk(entry.chunk))?;
@@ -119,26 +127,13 @@ fn commit_directly(chunks: &ChunkWriter, body: Body, entry: IndexEntry, conditio
 }
 
 fn commit_as_replacement(chunks: &ChunkWriter, body: Body, entry: IndexEntry, temporary: &BlobId) -> Result<()> {
-    // It must be online to be copied, and Hot has no minimum stay.
-    let options = chunks.committer.options(kind_of(&entry), entry.stored_size, Tier::Hot);
+    // It must be online to be copied, and the warmest tier has no minimum stay.
+    let options =
+        chunks.committer.options(kind_of(&entry), Some(entry.stored_size), chunks.writer.profile.warmest_tier);
     chunks.committer.commit(body, &options)?;
     replacement::install(chunks, temporary, entry, &options.metadata)
 }
 
 fn kind_of(entry: &IndexEntry) -> ChunkKind {
     ChunkKind::Large { size: Some(entry.size) }
-}
-
-/// Azure keeps the blocks of unfinished uploads until a week after the last one, and allows 100,000 under a name.
-/// Deleting the name, which must hold no blob, clears them.
-fn clear_abandoned_blocks(writer: &Writer, blob: &BlobId, size: u64) -> Result<()> {
-    // A file of at most two blocks would need tens of thousands of failed uploads to reach that limit.
-    if !writer.profile.remote || size <= 2 * writer.profile.block_size as u64 {
-        return Ok(());
-    }
-    match writer.delete(blob) {
-        // A credential that may not delete can still upload.
-        Err(Error::Store(error)) if error.kind == ErrorKind::Denied => Ok(()),
-        outcome => outcome,
-    }
 }

@@ -16,6 +16,7 @@ use crate::platform::random;
 use crate::repository::blobs::{Body, Threads};
 use crate::repository::{BlobId, Result};
 
+const KIND: ChunkKind = ChunkKind::Tar { ours: true };
 const NEARLY_FULL: u64 = TAR_SIZE / 8 * 7;
 
 /// Lets several threads pack at once, each with a [`TarWriter`]. A tar that one leaves open, the next fills up.
@@ -59,7 +60,7 @@ impl Packer {
             return Ok(tar);
         }
         let name = ChunkHash(random());
-        let body = self.chunks.committer.begin(BlobId::Chunk(name), None, threads)?;
+        let body = self.chunks.committer.begin(BlobId::Chunk(name), KIND, self.tier, threads)?;
         Ok(Tar { name, body, members: Vec::new(), size: 0 })
     }
 
@@ -83,7 +84,7 @@ impl Packer {
 fn commit(chunks: &ChunkWriter, tar: ChunkHash, members: &[Member], body: Body, tier: Tier) -> Result<()> {
     let stored_size = body.stored_size();
     bundles::write(&chunks.writer, tar, members)?;
-    let options = chunks.committer.options(ChunkKind::Tar { ours: true }, stored_size, tier);
+    let options = chunks.committer.options(KIND, Some(stored_size), tier);
     chunks.committer.commit(body, &options)?;
     tracing::debug!(%tar, members = members.len(), stored_size, "committed a tar");
     let mut entries = Vec::with_capacity(members.len());

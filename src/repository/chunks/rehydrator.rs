@@ -1,4 +1,4 @@
-//! Getting blobs out of the Archive tier. A chunk comes out as a copy, which leaves the original alone.
+//! Getting blobs out of an offline tier. A chunk comes out as a copy, which leaves the original alone.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::format::{ChunkHash, layout};
 use crate::parallel::{in_flight, map_in_flight};
 use crate::repository::blobs::inventory::Area;
 use crate::repository::{BlobId, Result};
-use crate::store::{ErrorKind, Metadata, Rehydration, Store, lifecycle};
+use crate::store::{ErrorKind, Metadata, Rehydration, Store};
 
 /// In a copy's metadata: which restore asked for it.
 const OWNER: &str = "restore";
@@ -20,19 +20,21 @@ pub(crate) struct Rehydrator {
     store: Arc<dyn Store>,
 }
 
-/// A blob that is in the Archive tier.
+/// A blob that is in an offline tier.
 pub(crate) struct ArchivedBlob {
     pub id: BlobId,
     pub size: u64,
+    pub tier: Tier,
     /// It is on its way out already.
     pub is_pending: bool,
 }
 
-/// A blob that is on its way out of the Archive tier at standard priority, and that is wanted sooner.
+/// A blob that is on its way out of an offline tier at standard priority, and that is wanted sooner.
 pub(crate) struct PriorityRaise {
     blob: BlobId,
     pub size: u64,
-    /// Azure refuses any tier but the one that was first asked for.
+    pub archived_in: Tier,
+    /// A store may refuse any tier but the one that was first asked for.
     tier: Tier,
 }
 
@@ -57,7 +59,7 @@ impl Rehydrator {
             }
             let original = BlobId::Chunk(chunk).to_string();
             let copy = BlobId::RehydratedCopy(chunk).to_string();
-            Ok(self.store.copy(&original, &copy, rehydration, &metadata)?)
+            Ok(self.store.request_online_copy(&original, &copy, rehydration, &metadata)?)
         })
     }
 
@@ -77,7 +79,7 @@ impl Rehydrator {
 
     /// Which of the `pending` blobs are coming at less than `priority`.
     pub(crate) fn find_raises(&self, pending: &[&ArchivedBlob], priority: Priority) -> Result<Vec<PriorityRaise>> {
-        if priority == Priority::Standard {
+        if priority != Priority::High {
             return Ok(Vec::new());
         }
         let ask = |blob: &&ArchivedBlob| self.store.rehydration_of(&blob.id.to_string());
@@ -85,7 +87,7 @@ impl Rehydrator {
         let mut raises = Vec::new();
         for (blob, rehydration) in pending.iter().zip(rehydrations) {
             if let Some(Rehydration { tier, priority: Priority::Standard }) = rehydration {
-                raises.push(PriorityRaise { blob: blob.id.clone(), size: blob.size, tier });
+                raises.push(PriorityRaise { blob: blob.id.clone(), size: blob.size, archived_in: blob.tier, tier });
             }
         }
         Ok(raises)
@@ -107,12 +109,15 @@ impl Rehydrator {
         let mut archived = Vec::new();
         for area in [Area::Extensions, Area::Snapshots, Area::Shards, Area::Trees] {
             for blob in self.store.list(area.prefix()) {
-                let blob = blob?;
+                let mut blob = blob?;
+                if !blob.is_readable() && !self.store.profile().lists_rehydration {
+                    blob = self.store.head(&blob.name)?.unwrap_or(blob);
+                }
                 // The lock's blob is skipped. No reader needs it, and the next writer deletes it, which must not happen
                 // while it is being rehydrated.
-                if !blob.tier.is_online() && blob.name != layout::LOCK {
+                if !blob.is_readable() && blob.name != layout::LOCK {
                     let id = BlobId::parse(&blob.name);
-                    archived.push(ArchivedBlob { id, size: blob.size, is_pending: blob.pending });
+                    archived.push(ArchivedBlob { id, size: blob.size, tier: blob.tier, is_pending: blob.pending });
                 }
             }
         }
@@ -120,13 +125,14 @@ impl Rehydrator {
     }
 
     /// Brings blobs online where they are. That is for metadata, which belongs online.
-    pub(crate) fn rehydrate_in_place(&self, blobs: &[&ArchivedBlob], rehydration: Rehydration) -> Result<()> {
+    pub(crate) fn rehydrate_in_place(&self, blobs: &[&ArchivedBlob], priority: Priority) -> Result<()> {
+        let rehydration = Rehydration { tier: self.store.profile().metadata_tier, priority };
         Ok(in_flight(REQUESTS_IN_FLIGHT, blobs, |blob| self.store.rehydrate(&blob.id.to_string(), rehydration))?)
     }
 
     /// The prefix that limits a lifecycle rule to the chunks.
     pub(crate) fn lifecycle_prefix(&self) -> String {
-        lifecycle::chunks_prefix(&*self.store)
+        self.store.name_in_rules(layout::CHUNKS)
     }
 }
 

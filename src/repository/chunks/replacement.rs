@@ -1,4 +1,4 @@
-//! Replacing a chunk in the Archive tier, where a blob can be deleted but not overwritten.
+//! Replacing a chunk in a store where an archived blob can be deleted but not overwritten.
 //!
 //! A damaged chunk may be all that is left of a file. So its replacement is first committed under another name, and
 //! only then does the store copy it into the place of the old one.
@@ -54,7 +54,7 @@ fn wait_for_copy(writer: &Writer, blob: &BlobId, size: u64) -> Result<bool> {
 /// Installs the replacements that an interrupted run committed.
 pub(super) fn finish_interrupted(chunks: &ChunkWriter) -> Result<()> {
     let writer = &chunks.writer;
-    if !writer.profile.remote {
+    if writer.profile.overwrites_archived {
         return Ok(());
     }
     for blob in writer.store()?.list(REPLACEMENTS) {

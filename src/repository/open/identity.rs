@@ -234,7 +234,7 @@ impl Identifier<'_> {
         let mut unopened = Vec::new();
         for blob in data_blobs(&self.store) {
             let blob = blob?;
-            if blob.size == 0 || !blob.tier.is_online() {
+            if blob.size == 0 || !blob.is_readable() {
                 continue;
             }
             // Opening decrypts the first block, and finds the magic number of its compression.

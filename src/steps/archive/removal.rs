@@ -11,7 +11,7 @@ use crate::platform::{FileTime, FolderCursor, Root, Stat};
 use crate::repository;
 use crate::source::removal::{KeptBecause, MIN_IDLE_WITHOUT_LEASE, NotRemoved};
 use crate::source::secrets::Secrets;
-use crate::store::{Credential, Location, Secret};
+use crate::store::Secret;
 
 const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
 
@@ -104,13 +104,6 @@ pub(super) fn quiet_for(context: &RunContext, stat: &Stat) -> Duration {
 /// Whatever opens this repository. A file that holds one of them must stay, or nothing could be restored.
 fn secrets_of(options: &repository::Options) -> Vec<Secret> {
     let mut secrets = Vec::from_iter(options.passphrase.clone());
-    if let Location::Azure(azure) = &options.store.location {
-        match &azure.credential {
-            Credential::Key(secret) | Credential::Sas(secret) | Credential::ConnectionString(secret) => {
-                secrets.push(secret.clone());
-            }
-            Credential::Login(_) => {}
-        }
-    }
+    secrets.extend(options.store.location.secrets().into_iter().cloned());
     secrets
 }

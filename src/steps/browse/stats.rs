@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::cost::{Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
+use crate::cost::{Currency, Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::format::ChunkHash;
 use crate::monitor::{Monitor, Severity};
 use crate::repository::blobs::inventory::{self, Area};
@@ -23,7 +23,7 @@ pub(crate) struct Report {
     /// Filetrees, shards, snapshots, attributes and the like.
     pub metadata: Volume,
     pub rehydrated_copies: Volume,
-    /// Azure only.
+    /// `None` for a store without prices.
     pub cost: Option<Cost>,
     /// Set if the account also bills deleted blobs, which no figure here includes.
     pub versioning: Option<String>,
@@ -50,12 +50,17 @@ pub(crate) struct Growth {
     pub deduplicated_bytes: u64,
 }
 
-/// Estimates in EUR. A full restore is that of each job's latest snapshot.
+/// Estimates. A full restore is that of each job's latest snapshot.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Cost {
     pub monthly: f64,
     pub full_restore: RestoreCost,
-    pub full_restore_high: RestoreCost,
+    /// `None` where a chunk's tier has no such priority.
+    pub full_restore_high: Option<RestoreCost>,
+    pub full_restore_bulk: Option<RestoreCost>,
+    pub currency: Currency,
+    /// Which list the built-in prices are from, with its date.
+    pub price_list: &'static str,
 }
 
 pub(crate) fn run(repository: &Repository, job: Option<&str>, monitor: &Monitor) -> Result<Report> {
@@ -99,9 +104,12 @@ pub(crate) fn run(repository: &Repository, job: Option<&str>, monitor: &Monitor)
 impl Cost {
     fn new(prices: &Prices, billed: &BTreeMap<Tier, Volume>, full_restore: &Retrieval, copy_tier: Tier) -> Self {
         Self {
-            monthly: billed.iter().map(|(tier, volume)| prices.monthly(*tier, volume.bytes)).sum(),
+            monthly: billed.iter().map(|(tier, volume)| prices.monthly(*tier, *volume)).sum(),
             full_restore: prices.restore(full_restore, copy_tier, Priority::Standard),
-            full_restore_high: prices.restore(full_restore, copy_tier, Priority::High),
+            full_restore_high: prices.restore_if_offered(full_restore, copy_tier, Priority::High),
+            full_restore_bulk: prices.restore_if_offered(full_restore, copy_tier, Priority::Bulk),
+            currency: prices.currency(),
+            price_list: prices.provider.price_list(),
         }
     }
 }

@@ -171,7 +171,7 @@ struct ThinChunk {
 impl Listing {
     fn take(reader: &Reader, index: &Index) -> Result<Self> {
         let mut listing = Self::default();
-        for chunk in catalog::list(reader)? {
+        for chunk in catalog::list_with_metadata(reader, index)? {
             let chunk = chunk?;
             let mut indexed_tar = None;
             if reader.settings.thin_chunks {

@@ -50,7 +50,7 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: &ChunkPlan, usage: &Usage, re
     }
     writer.wait_for_uploads()?;
 
-    // Azure bills for reading, so only a folder's tars are read back.
+    // A cloud bills for reading, so only a folder's tars are read back.
     if let Some(folder) = writer.folder() {
         let new_tars = group_by_new_tar(chunks, plan, needed)?;
         if !all_read_back(writer, folder, &new_tars)? {

@@ -24,7 +24,7 @@ pub(crate) struct Report {
     pub debris: Volume,
     pub rehydrated_copies: Volume,
     pub freed_bytes: u64,
-    /// Chunks that nothing needs, and that Azure would bill for all the same.
+    /// Chunks that nothing needs, and that the store would bill for all the same.
     pub held_by_minimum_stay: Volume,
     /// Chunks that nothing needs, and that are younger than `trash-for`.
     pub held_by_trash_for: Volume,

@@ -40,7 +40,7 @@ impl Survey {
             listed_chunks: 0,
             empty_chunks: 0,
         };
-        for chunk in catalog::list(&chunks.writer)? {
+        for chunk in catalog::list_with_metadata(&chunks.writer, &chunks.index)? {
             survey.add_chunk(chunk?)?;
         }
         survey.add_old_index(chunks)?;

@@ -1,15 +1,13 @@
 //! Rehydrates, in place, the filetrees, shards and other blobs that a lifecycle rule should not have archived.
 
 use super::backoff::Backoff;
+use super::quote::prices_for_rehydration;
 use super::{Consent, Quote};
-use crate::cost::{Priority, Retrieval, Tier};
+use crate::cost::{Priority, Retrieval};
 use crate::monitor::Monitor;
 use crate::repository::chunks::{ArchivedBlob, PriorityRaise, Rehydrator};
 use crate::repository::{self, Result};
 use crate::steps::counted;
-use crate::store::Rehydration;
-
-const ONLINE_TIER: Tier = Tier::Cool;
 
 pub(super) struct ArchivedMetadata {
     rehydrator: Rehydrator,
@@ -22,7 +20,7 @@ pub(super) struct ArchivedMetadata {
 impl ArchivedMetadata {
     pub(crate) fn find(rehydrator: Rehydrator, priority: Priority) -> Result<Self> {
         let blobs = rehydrator.archived_metadata()?;
-        tracing::info!(blobs = blobs.len(), "metadata is in the Archive tier");
+        tracing::info!(blobs = blobs.len(), "metadata is archived");
         let pending: Vec<_> = blobs.iter().filter(|blob| blob.is_pending).collect();
         let raises = rehydrator.find_raises(&pending, priority)?;
         Ok(Self { rehydrator, priority, blobs, raises })
@@ -35,34 +33,34 @@ impl ArchivedMetadata {
 
     /// Fails unless the cost is accepted. `None` if there is nothing to ask the store for.
     pub(crate) fn accepted_quote(&self, options: &repository::Options, consent: Consent<'_>) -> Result<Option<Quote>> {
-        let quote = self.quote(options);
+        let quote = self.quote(options)?;
         if let Some(quote) = &quote {
+            quote.require_priority()?;
             consent(quote).require_acceptance()?;
         }
         Ok(quote)
     }
 
-    fn quote(&self, options: &repository::Options) -> Option<Quote> {
-        let prices = options.prices.as_ref()?;
+    fn quote(&self, options: &repository::Options) -> Result<Option<Quote>> {
         let unrequested = self.unrequested();
         if unrequested.is_empty() && self.raises.is_empty() {
-            return None;
+            return Ok(None);
         }
+        let prices = prices_for_rehydration(options)?;
         let mut retrieval = Retrieval::default();
         for blob in unrequested {
-            retrieval.add(Tier::Archive, blob.size);
+            retrieval.add(blob.tier, blob.size);
         }
-        let mut quote = Quote::new(prices, &retrieval, ONLINE_TIER, self.priority);
+        let mut quote = Quote::new(prices, &retrieval, prices.provider.metadata_tier(), self.priority);
         quote.is_for_metadata = true;
         quote.chunks_prefix = self.rehydrator.lifecycle_prefix();
         quote.add_raises(prices, &self.raises);
-        Some(quote)
+        Ok(Some(quote))
     }
 
     /// This is billed, so the quote must have been accepted.
     pub(crate) fn rehydrate(&mut self) -> Result<()> {
-        let rehydration = Rehydration { tier: ONLINE_TIER, priority: self.priority };
-        self.rehydrator.rehydrate_in_place(&self.unrequested(), rehydration)?;
+        self.rehydrator.rehydrate_in_place(&self.unrequested(), self.priority)?;
         self.rehydrator.raise(&self.raises)?;
         self.blobs = self.rehydrator.archived_metadata()?;
         Ok(())

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::backoff::Backoff;
 use super::download_list::{ChunkNumber, DownloadList};
 use super::extract::{self, OnlineChunk};
+use super::quote::prices_for_rehydration;
 use super::{Consent, ConsentAnswer, Quote, Session, own_copies};
 use crate::cost::Retrieval;
 use crate::format::ChunkHash;
@@ -38,7 +39,7 @@ pub(super) struct Fetcher<'a> {
     requests: HashMap<ChunkNumber, u32>,
     /// Pending copies that were asked for at a lower priority than this restore's.
     raises: Vec<PriorityRaise>,
-    /// An estimate in EUR of the requests and downloads so far.
+    /// An estimate of the requests and downloads so far.
     spent: f64,
 }
 
@@ -66,7 +67,7 @@ impl<'a> Fetcher<'a> {
         Ok(fetcher)
     }
 
-    /// Returns the estimate in EUR of all that the restore has spent so far.
+    /// Returns the estimate of all that the restore has spent so far.
     pub(crate) fn run(mut self, root: &Arc<Dir>) -> Result<f64> {
         let monitor = self.session.monitor();
         let wait = self.session.options.wait;
@@ -130,7 +131,8 @@ impl<'a> Fetcher<'a> {
         let mut pending = Vec::new();
         for chunk in self.in_state(Hydration::Rehydrating) {
             let id = chunk.availability.blob(chunk.hash);
-            pending.push(ArchivedBlob { id, size: chunk.availability.size, is_pending: true });
+            let Availability { size, tier, .. } = chunk.availability;
+            pending.push(ArchivedBlob { id, size, tier, is_pending: true });
         }
         self.session.rehydrator.find_raises(&Vec::from_iter(&pending), self.session.options.priority)
     }
@@ -145,10 +147,13 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 
-    /// A store without prices needs no consent.
+    /// A store without prices needs no consent, and nothing is rehydrated there.
     fn seek_consent(&self) -> Result<ConsentAnswer> {
         let reader = &self.session.reader;
-        let Some(prices) = &reader.options.prices else { return Ok(ConsentAnswer::Accepted) };
+        if reader.options.prices.is_none() && self.in_state(Hydration::Archived).next().is_none() {
+            return Ok(ConsentAnswer::Accepted);
+        }
+        let prices = prices_for_rehydration(&reader.options)?;
         let copy_tier = reader.options.rehydrate_to;
         let mut retrieval = Retrieval::default();
         for RemainingChunk { availability, .. } in &self.remaining {
@@ -162,6 +167,7 @@ impl<'a> Fetcher<'a> {
         quote.online = self.in_state(Hydration::Online).map(|chunk| chunk.availability.size).collect();
         quote.rehydrating = self.in_state(Hydration::Rehydrating).map(|chunk| chunk.availability.size).collect();
         quote.add_raises(prices, &self.raises);
+        quote.require_priority()?;
         quote.add_versioning(reader, prices)?;
         // The report shows the first quote.
         self.session.report.lock().quote.get_or_insert_with(|| quote.clone());

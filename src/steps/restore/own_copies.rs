@@ -21,7 +21,7 @@ pub(super) fn delete_if_finished(session: &Session) -> Result<()> {
         let report = session.report.lock();
         report.pending_chunks == 0 && report.failed == 0
     };
-    if is_finished && session.reader.profile.remote {
+    if is_finished && !session.reader.profile.expires_copies && session.reader.profile.remote {
         let copies = RehydratedCopies::list(&session.reader)?;
         let deleted = session.rehydrator.delete_copies_of(&owner(session), &copies)?;
         session.report.lock().deleted_copies = deleted;

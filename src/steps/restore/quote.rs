@@ -1,10 +1,11 @@
 //! The cost of a restore, which must be accepted before anything is rehydrated.
 
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
-use crate::cost::{Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
+use crate::cost::{Currency, Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::repository::chunks::PriorityRaise;
-use crate::repository::{Error, Reader, Result};
+use crate::repository::{self, Error, Reader, Result, refuse};
 
 /// Shows a quote to the user, and returns the answer.
 ///
@@ -40,8 +41,16 @@ pub(crate) struct Quote {
     /// The archived blobs are not chunks, and should never have been archived.
     pub is_for_metadata: bool,
     pub standard: RestoreCost,
-    pub high: RestoreCost,
+    /// `None` where a chunk's tier has no such priority.
+    pub high: Option<RestoreCost>,
+    pub bulk: Option<RestoreCost>,
     pub priority: Priority,
+    pub currency: Currency,
+    /// Which list the built-in prices are from, with its date.
+    pub price_list: &'static str,
+    /// What would be fetched, and what would be raised.
+    #[serde(skip)]
+    pub retrieval: Retrieval,
     /// Set if the account goes on billing the copies once they are deleted.
     pub versioning: Option<Versioning>,
     /// The prefix that a lifecycle rule should be limited to, if the quote is for metadata.
@@ -52,11 +61,28 @@ pub(crate) struct Quote {
     pub spent: f64,
 }
 
+/// One priority at which the restore can be had.
+#[derive(Clone, Debug)]
+pub(crate) struct Offer {
+    pub priority: Priority,
+    pub cost: RestoreCost,
+    /// In words, such as "up to 15 h".
+    pub wait: String,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Versioning {
     pub warning: String,
-    /// In EUR, for the deleted copies of this restore.
+    /// For the deleted copies of this restore.
     pub monthly: f64,
+}
+
+/// Fails where there are none, since a cost that is not known cannot be accepted.
+pub(super) fn prices_for_rehydration(options: &repository::Options) -> Result<&Prices> {
+    let Some(prices) = &options.prices else {
+        refuse!("some blobs are archived, and this server's prices are not known; set the repository's `prices`");
+    };
+    Ok(prices)
 }
 
 impl Quote {
@@ -64,13 +90,17 @@ impl Quote {
         Self {
             online: Volume::default(),
             rehydrating: Volume::default(),
-            archived: retrieval.archived,
+            archived: retrieval.archived(),
             raised: Volume::default(),
             largest_archived: retrieval.largest_archived,
             is_for_metadata: false,
             standard: prices.restore(retrieval, copy_tier, Priority::Standard),
-            high: prices.restore(retrieval, copy_tier, Priority::High),
+            high: prices.restore_if_offered(retrieval, copy_tier, Priority::High),
+            bulk: prices.restore_if_offered(retrieval, copy_tier, Priority::Bulk),
             priority,
+            currency: prices.currency(),
+            price_list: prices.provider.price_list(),
+            retrieval: retrieval.clone(),
             versioning: None,
             chunks_prefix: String::new(),
             spent: 0.0,
@@ -82,20 +112,31 @@ impl Quote {
             self.raised.add(raise.size);
             self.archived.add(raise.size);
             self.largest_archived = self.largest_archived.max(raise.size);
+            self.retrieval.add(raise.archived_in, raise.size);
         }
         let cost = prices.raise(self.raised);
-        self.high.reads += cost.reads;
-        self.high.retrieval += cost.retrieval;
-        self.high.total += cost.total;
+        if let Some(high) = &mut self.high {
+            high.reads += cost.reads;
+            high.retrieval += cost.retrieval;
+            high.total += cost.total;
+        }
+    }
+
+    /// Fails if a blob that must be rehydrated cannot be at the chosen priority.
+    pub(super) fn require_priority(&self) -> Result<()> {
+        let Some(tier) = self.retrieval.tier_without(self.priority) else { return Ok(()) };
+        let offered: Vec<_> = self.offers().iter().map(|offer| offer.priority.to_string()).collect();
+        refuse!("the {tier} tier has no {} priority; choose {}", self.priority, offered.join(" or "))
     }
 
     /// Call it once `rehydrating` is set.
     pub(super) fn add_versioning(&mut self, reader: &Reader, prices: &Prices) -> Result<()> {
         let copies = self.not_yet_requested().plus(self.rehydrating);
         if copies.count > 0
+            && !reader.profile.expires_copies
             && let Some(warning) = reader.versioning_warning()?
         {
-            let monthly = prices.monthly(reader.options.rehydrate_to, copies.bytes);
+            let monthly = prices.monthly(reader.options.rehydrate_to, copies);
             self.versioning = Some(Versioning { warning, monthly });
         }
         Ok(())
@@ -106,11 +147,23 @@ impl Quote {
         Volume { count: self.archived.count - self.raised.count, bytes: self.archived.bytes - self.raised.bytes }
     }
 
-    /// In EUR, at the chosen priority.
+    /// The slowest comes first.
+    pub(crate) fn offers(&self) -> Vec<Offer> {
+        let offer =
+            |priority| Some(Offer { priority, cost: self.cost(priority)?, wait: self.retrieval.wait(priority) });
+        Priority::iter().filter_map(offer).collect()
+    }
+
+    /// At the chosen priority. If that is not on offer, nothing is to be rehydrated, and so it makes no difference.
     pub(crate) fn total(&self) -> f64 {
-        match self.priority {
-            Priority::Standard => self.spent + self.standard.total,
-            Priority::High => self.spent + self.high.total,
+        self.spent + self.cost(self.priority).unwrap_or(self.standard).total
+    }
+
+    fn cost(&self, priority: Priority) -> Option<RestoreCost> {
+        match priority {
+            Priority::Bulk => self.bulk,
+            Priority::Standard => Some(self.standard),
+            Priority::High => self.high,
         }
     }
 }

@@ -39,7 +39,7 @@ pub(crate) struct Report {
     pub pending_metadata: u64,
     pub requested_chunks: u64,
     pub deleted_copies: u64,
-    /// Azure only.
+    /// `None` for a store without prices.
     pub quote: Option<Quote>,
     pub problems: Problems,
 }

@@ -68,7 +68,17 @@ impl AzureClient {
         let container =
             self.sdk_client(server_answered, upload_limit).expect("the SDK accepted this endpoint in `new`");
         let caller = Caller { error_mapper: self.error_mapper(), stop: stop.clone() };
-        AzureStore::new(container, caller, self.timeouts.lease_renewal())
+        AzureStore::new(container, caller, self.timeouts.lease_renewal(), self.may_delete_versions())
+    }
+
+    /// What a login's roles allow cannot be read from here.
+    fn may_delete_versions(&self) -> bool {
+        match &self.authorization {
+            Authorization::Key(_) => true,
+            Authorization::Sas(query) => url::form_urlencoded::parse(query.expose().as_bytes())
+                .any(|(name, permissions)| name == "sp" && permissions.contains(['x', 'y'])),
+            Authorization::Token(_) => false,
+        }
     }
 
     /// `None` if the SDK refuses the URL. Its error is dropped, since it would quote the SAS.

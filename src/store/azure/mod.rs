@@ -9,6 +9,7 @@ mod lock;
 mod login;
 mod properties;
 mod read;
+mod settings;
 mod signing;
 mod transport;
 mod write;
@@ -26,11 +27,14 @@ use self::caller::Caller;
 pub(super) use self::client::AzureClient;
 use self::failure::Code;
 use self::lock::Lock;
-use self::write::PutId;
+use self::write::{MAX_BLOCKS, PutId};
 use super::{
-    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
-    WriteOptions,
+    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, SettingsReview, Store,
+    UploadId, WriteOptions,
 };
+use crate::cost::Provider;
+
+const BLOCK_SIZE: usize = 8 << 20;
 
 /// One operation's view of the container.
 pub(super) struct AzureStore {
@@ -39,14 +43,21 @@ pub(super) struct AzureStore {
     lock: Lock,
     /// The puts that failed in a way that leaves open whether they landed.
     uncertain_puts: Mutex<HashSet<PutId>>,
+    /// Whether the credential is known to allow that.
+    may_delete_versions: bool,
 }
 
 impl AzureStore {
-    fn new(container: BlobContainerClient, caller: Caller, renewal_interval: Duration) -> Self {
+    fn new(
+        container: BlobContainerClient,
+        caller: Caller,
+        renewal_interval: Duration,
+        may_delete_versions: bool,
+    ) -> Self {
         let container = Arc::new(container);
         let caller = Arc::new(caller);
         let lock = Lock::new(container.clone(), caller.clone(), renewal_interval);
-        Self { container, caller, lock, uncertain_puts: Mutex::default() }
+        Self { container, caller, lock, uncertain_puts: Mutex::default(), may_delete_versions }
     }
 
     /// A credential for one container may use it, but may neither create it nor ask about it. A listing shows whether
@@ -69,8 +80,26 @@ impl Store for AzureStore {
         &self.caller.error_mapper.location
     }
 
+    /// Azure's prefixes start with the container's name.
+    fn name_in_rules(&self, name: &str) -> String {
+        let container = self.location().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        format!("{container}/{name}")
+    }
+
     fn profile(&self) -> Profile {
-        Profile { remote: true, block_size: 8 << 20, small_requests: 128, large_requests: 8 }
+        Profile {
+            remote: true,
+            block_size: BLOCK_SIZE,
+            max_blocks: MAX_BLOCKS,
+            warmest_tier: Provider::Azure.warmest_tier(),
+            metadata_tier: Provider::Azure.metadata_tier(),
+            lists_metadata: true,
+            lists_rehydration: true,
+            expires_copies: false,
+            overwrites_archived: false,
+            small_requests: 128,
+            large_requests: 8,
+        }
     }
 
     fn create(&self) -> Result<()> {
@@ -96,6 +125,20 @@ impl Store for AzureStore {
 
     fn put(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
         self.put_blob(name, body, options)
+    }
+
+    /// Azure keeps the blocks of unfinished uploads until a week after the last one, and allows 100,000 under a name.
+    /// Deleting the name clears them.
+    fn clear_abandoned_blocks(&self, name: &str, size: u64) -> Result<()> {
+        // A file of at most two blocks would need tens of thousands of failed uploads to reach that limit.
+        if size <= 2 * BLOCK_SIZE as u64 {
+            return Ok(());
+        }
+        match self.delete_blob(name) {
+            // A credential that may not delete can still upload.
+            Err(error) if error.kind == ErrorKind::Denied => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn stage(&self, name: &str, block: Block, body: Bytes) -> Result<()> {
@@ -130,17 +173,8 @@ impl Store for AzureStore {
         Ok(self.properties(name)?.and_then(|properties| properties.rehydration))
     }
 
-    /// Only a blob that was written while versioning was on has a version, so this asks about a recent one.
-    fn keeps_versions(&self) -> Result<bool> {
-        // Every writer of ours rewrites the lock's blob.
-        let mut recent = self.properties(lease::LOCK_BLOB)?;
-        // Arius takes no lock, so a repository that only Arius wrote to has none.
-        if recent.is_none()
-            && let Some(newest) = self.page("snapshots/", None, None)?.blobs.last()
-        {
-            recent = self.properties(&newest.name)?;
-        }
-        Ok(recent.is_some_and(|properties| properties.has_version))
+    fn review_settings(&self) -> Result<SettingsReview> {
+        self.review()
     }
 
     fn try_lock(&self) -> Result<Timestamp> {

@@ -44,6 +44,7 @@ impl Properties {
             settled: latest(modified, [copied, tier_changed]),
             tier: tier(header(headers, "x-ms-access-tier")),
             pending: copy_status == Some("pending") || header(headers, "x-ms-archive-status").is_some(),
+            has_online_copy: false,
             copy_failed: matches!(copy_status, Some("failed" | "aborted")),
             metadata,
         };
@@ -84,6 +85,7 @@ pub(super) fn listed_blob(item: BlobItem) -> Result<Option<Blob>> {
         settled: latest(modified, [copied, tier_changed]),
         tier: tier(properties.access_tier.as_ref().map(AsRef::as_ref)),
         pending: properties.copy_status == Some(CopyStatus::Pending) || properties.archive_status.is_some(),
+        has_online_copy: false,
         copy_failed: matches!(properties.copy_status, Some(CopyStatus::Failed | CopyStatus::Aborted)),
         metadata,
     }))
@@ -120,10 +122,10 @@ pub(super) fn quoted(etag: &ETag) -> Etag {
 
 pub(super) fn access_tier(tier: Tier) -> AccessTier {
     match tier {
-        Tier::Hot => AccessTier::Hot,
-        Tier::Cool => AccessTier::Cool,
-        Tier::Cold => AccessTier::Cold,
-        Tier::Archive => AccessTier::Archive,
+        Tier::Hot | Tier::Standard => AccessTier::Hot,
+        Tier::Cool | Tier::Infrequent => AccessTier::Cool,
+        Tier::Cold | Tier::GlacierInstant => AccessTier::Cold,
+        Tier::Archive | Tier::Glacier | Tier::DeepArchive => AccessTier::Archive,
     }
 }
 
@@ -133,7 +135,7 @@ pub(super) fn rehydrate_priority(rehydration: Rehydration) -> Option<RehydratePr
         return None;
     }
     match rehydration.priority {
-        Priority::Standard => Some(RehydratePriority::Standard),
+        Priority::Bulk | Priority::Standard => Some(RehydratePriority::Standard),
         Priority::High => Some(RehydratePriority::High),
     }
 }
@@ -164,7 +166,7 @@ fn tier(name: Option<&str>) -> Tier {
     // Azure names no tier in an account that has none, such as one of general purpose v1.
     let Some(name) = name else { return OTHER_ONLINE_TIER };
     // The names that we do not know are those of further online tiers, such as Premium and Smart.
-    name.parse().unwrap_or(OTHER_ONLINE_TIER)
+    name.parse().map_or(OTHER_ONLINE_TIER, Tier::as_indexed)
 }
 
 fn timestamp(time: OffsetDateTime) -> Option<Timestamp> {

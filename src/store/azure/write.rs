@@ -16,9 +16,10 @@ use super::AzureStore;
 use super::failure::{Code, Failure};
 use super::lease::FENCED_SECONDS;
 use super::properties::{Properties, access_tier, etag_header, quoted, rehydrate_priority, sent_metadata};
+use crate::cost::{Provider, Tier};
 use crate::store::{Block, Condition, ETag, Error, ErrorKind, Metadata, Rehydration, Result, UploadId, WriteOptions};
 
-const MAX_BLOCKS: u32 = 50_000;
+pub(super) const MAX_BLOCKS: u32 = 50_000;
 
 /// What tells one put from another.
 #[derive(PartialEq, Eq, Hash)]
@@ -69,7 +70,7 @@ impl AzureStore {
                 partition_size: Some(NonZero::<u64>::MAX),
                 parallel: NonZero::new(1),
                 per_request_timeout: timeout,
-                tier: Some(access_tier(options.tier)),
+                tier: Some(access_tier(tier_of(options))),
                 ..Default::default()
             };
             blob.upload(body.clone().into(), Some(options))
@@ -134,7 +135,7 @@ impl AzureStore {
                 if_match: if_match(&options.condition),
                 if_none_match: if_none_match(&options.condition),
                 metadata: Some(sent_metadata(&options.metadata, Some(upload.0))),
-                tier: Some(access_tier(options.tier)),
+                tier: Some(access_tier(tier_of(options))),
                 timeout,
                 ..Default::default()
             };
@@ -231,6 +232,10 @@ fn explain_refusal(name: &str, failure: Failure, condition: &Condition, found: O
         }
         _ => failure.error,
     }
+}
+
+fn tier_of(options: &WriteOptions) -> Tier {
+    options.tier.unwrap_or(Provider::Azure.metadata_tier())
 }
 
 fn if_match(condition: &Condition) -> Option<Etag> {

@@ -24,8 +24,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::list_lock::Waiter;
 use super::{
-    Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, Store, UploadId,
-    WriteOptions,
+    Blob, Block, Download, ETag, Error, ErrorKind, Page, Profile, Result, Store, Tier, UploadId, WriteOptions,
 };
 use crate::platform;
 use deferred::Deferred;
@@ -62,10 +61,6 @@ impl FolderStore {
             waiter: Mutex::default(),
         }
     }
-
-    fn no_tiers(&self) -> Error {
-        Error::new(ErrorKind::Other, self.location(), "a folder has no tiers to rehydrate from")
-    }
 }
 
 impl Store for FolderStore {
@@ -75,7 +70,19 @@ impl Store for FolderStore {
 
     fn profile(&self) -> Profile {
         let threads = (platform::cores() * 2).clamp(4, 16);
-        Profile { remote: false, block_size: 1 << 20, small_requests: threads, large_requests: threads }
+        Profile {
+            remote: false,
+            block_size: 1 << 20,
+            max_blocks: u32::MAX,
+            warmest_tier: Tier::Hot,
+            metadata_tier: Tier::Hot,
+            lists_metadata: true,
+            lists_rehydration: true,
+            expires_copies: false,
+            overwrites_archived: true,
+            small_requests: threads,
+            large_requests: threads,
+        }
     }
 
     fn create(&self) -> Result<()> {
@@ -128,14 +135,6 @@ impl Store for FolderStore {
 
     fn flush(&self) -> Result<()> {
         self.flush_deferred()
-    }
-
-    fn copy(&self, _: &str, _: &str, _: Rehydration, _: &Metadata) -> Result<()> {
-        Err(self.no_tiers())
-    }
-
-    fn rehydrate(&self, _: &str, _: Rehydration) -> Result<()> {
-        Err(self.no_tiers())
     }
 
     fn try_lock(&self) -> Result<Timestamp> {

@@ -48,6 +48,7 @@ impl FolderStore {
             modified,
             settled: modified,
             tier: Tier::Hot,
+            has_online_copy: false,
             pending: false,
             copy_failed: false,
             metadata,

@@ -120,7 +120,7 @@ fn a_409_for_a_chunk_in_archive_counts_as_already_there() {
     on(&elsewhere, "hot", "").0.archive();
     let body = bytes::Bytes::from(elsewhere.store().get(&name, u64::MAX).unwrap().0);
     let metadata = elsewhere.store().head(&name).unwrap().unwrap().metadata;
-    let options = WriteOptions { tier: Tier::Archive, metadata, ..WriteOptions::default() };
+    let options = WriteOptions { tier: Some(Tier::Archive), metadata, ..WriteOptions::default() };
     let late = name.clone();
     proxy.inject(move |seen| {
         if seen.operation == Operation::Put && seen.blob == late {

@@ -61,7 +61,8 @@ impl AriusWriter {
 
     pub fn put(&self, name: &str, body: Vec<u8>, tier: Tier, metadata: &[(&str, &str)]) {
         let metadata: Metadata = metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let options = WriteOptions { condition: Condition::Always, tier, metadata, ..WriteOptions::default() };
+        let options =
+            WriteOptions { condition: Condition::Always, tier: Some(tier), metadata, ..WriteOptions::default() };
         self.store.put(name, body.into(), &options).unwrap();
     }
 

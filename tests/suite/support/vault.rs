@@ -140,7 +140,8 @@ impl Vault {
     }
 
     pub fn put(&self, name: &str, body: impl Into<Vec<u8>>, metadata: Metadata, tier: Tier) {
-        let options = WriteOptions { condition: Condition::Always, metadata, tier, ..WriteOptions::default() };
+        let options =
+            WriteOptions { condition: Condition::Always, metadata, tier: Some(tier), ..WriteOptions::default() };
         self.store.put(name, body.into().into(), &options).unwrap();
     }
 

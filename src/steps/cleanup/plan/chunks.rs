@@ -60,7 +60,7 @@ pub(super) fn plan(planner: &Planner<'_>, usage: &Usage, report: &mut Report) ->
         thin_chunks: Spool::new(planner.reader.state.scratch()),
     };
     let mut thin_chunks_by_tar: HashMap<ChunkHash, u64> = HashMap::new();
-    for chunk in catalog::list(planner.reader)? {
+    for chunk in catalog::list_with_metadata(planner.reader, planner.index)? {
         let chunk = chunk?;
         // What has a body, or what a snapshot needs, is a chunk like any other, whatever its metadata says.
         if let Some(ChunkKind::Thin { parent, .. }) = chunk.kind()
