@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
 
-use super::path::is_forbidden;
+use super::path::{is_forbidden, split_file_name, split_stand_in};
 use super::text::push_digits;
 use super::{ContentHash, Malformed, TreeHash};
 use crate::platform::FileTime;
@@ -13,11 +14,33 @@ pub(crate) const LIMIT: u64 = 1 << 30;
 /// The longest line that is read.
 pub(crate) const LINE_LIMIT: u64 = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a file's content is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    Whole,
+    /// As a list of pieces. Only format 2 has these.
+    Split,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileLine {
+    /// What identifies the content, and what a pointer holds. For a split file it is the hash of its top piece list,
+    /// which the index does not have.
     pub content: ContentHash,
+    pub form: Form,
+    /// A split file's line has no times. A walk takes them from its attributes.
     pub created: FileTime,
     pub modified: FileTime,
+}
+
+impl FileLine {
+    /// The top piece list of a split file.
+    pub fn piece_list(&self) -> Option<TreeHash> {
+        match self.form {
+            Form::Whole => None,
+            Form::Split => Some(TreeHash(self.content.0)),
+        }
+    }
 }
 
 /// What one line says about a name.
@@ -28,8 +51,19 @@ pub enum Child {
 }
 
 impl Child {
+    /// The filetree that this line names: a folder's, or a split file's top piece list.
+    pub fn tree(&self) -> Option<TreeHash> {
+        match self {
+            Self::File(file) => file.piece_list(),
+            Self::Folder(tree) => Some(*tree),
+        }
+    }
+
     pub fn write(&self, name: &str, text: &mut Vec<u8>) {
         match self {
+            Self::File(FileLine { content, form: Form::Split, .. }) => {
+                return Self::Folder(TreeHash(content.0)).write(&split_stand_in(name), text);
+            }
             Self::File(file) => {
                 text.extend_from_slice(&file.content.digits());
                 text.extend_from_slice(b" F ");
@@ -68,13 +102,18 @@ impl Child {
         let (hash, rest) = line.split_at_checked(64)?;
         if let Some(name) = rest.strip_prefix(" D ") {
             let tree = TreeHash::parse(hash)?;
-            return Some((Self::Folder(tree), name.strip_suffix('/')?));
+            let name = name.strip_suffix('/')?;
+            let Some(file_name) = split_file_name(name) else { return Some((Self::Folder(tree), name)) };
+            let no_time = FileTime::default();
+            let file =
+                FileLine { content: ContentHash(tree.0), form: Form::Split, created: no_time, modified: no_time };
+            return Some((Self::File(file), file_name));
         }
         let (created_text, rest) = rest.strip_prefix(" F ")?.split_once(' ')?;
         let (modified_text, name) = rest.split_once(' ')?;
         let created = parse_time(created_text)?;
         let modified = if modified_text == created_text { created } else { parse_time(modified_text)? };
-        let file = FileLine { content: ContentHash::parse(hash)?, created, modified };
+        let file = FileLine { content: ContentHash::parse(hash)?, form: Form::Whole, created, modified };
         Some((Self::File(file), name))
     }
 }
@@ -131,8 +170,14 @@ mod tests {
     fn times_at_the_edges_come_back_as_they_are_stored() {
         for seconds in [i64::MIN, -1, 0, i64::MAX] {
             let time = FileTime { seconds, nanos: 123_456_789 };
-            let line_with =
-                |time| Child::File(FileLine { content: ContentHash([1; 32]), created: time, modified: time });
+            let line_with = |time| {
+                Child::File(FileLine {
+                    content: ContentHash([1; 32]),
+                    form: Form::Whole,
+                    created: time,
+                    modified: time,
+                })
+            };
             let mut text = Vec::new();
             line_with(time).write("a b", &mut text);
             assert_eq!(Child::parse(&text), Ok((line_with(stored_time(time)), "a b")));

@@ -38,6 +38,31 @@ pub(crate) fn has_holes(file: &File, stat: &Stat) -> bool {
     stat.allocated < stat.size && rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < stat.size)
 }
 
+/// A stretch of a file that is all hole, or all data.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub is_hole: bool,
+    pub end: u64,
+}
+
+/// The rest of the extent that holds `offset`. In any doubt it is data, which is read. This moves the file's position.
+pub(crate) fn extent_at(file: &File, offset: u64) -> Extent {
+    let rest_is_data = Extent { is_hole: false, end: u64::MAX };
+    let data_start = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+        Ok(start) => start,
+        // No data follows, so a hole runs to the end of the file.
+        Err(Errno::NXIO) => file.metadata().map_or(offset, |metadata| metadata.len()),
+        Err(_) => return rest_is_data,
+    };
+    if data_start > offset {
+        return Extent { is_hole: true, end: data_start };
+    }
+    match rustix::fs::seek(file, SeekFrom::Hole(offset)) {
+        Ok(end) if end > offset => Extent { is_hole: false, end },
+        _ => rest_is_data,
+    }
+}
+
 /// Appends up to `most` bytes from `offset` with one call, and without zeroing the buffer first.
 pub(crate) fn append_read_at(file: &File, offset: u64, most: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
     buffer.reserve(most);

@@ -30,7 +30,8 @@ pub use xattr::{Xattr, xattrs_of};
 pub(crate) use cursor::{FolderCursor, Root, is_absence};
 pub(crate) use dir::Dir;
 pub(crate) use file::{
-    FileExt, WRITE_LAG, append_read_at, has_holes, is_bad_medium, refresh_file, refresh_folder, uncache, write_behind,
+    Extent, FileExt, WRITE_LAG, append_read_at, extent_at, has_holes, is_bad_medium, refresh_file, refresh_folder,
+    uncache, write_behind,
 };
 pub(crate) use file_system::{FileSystem, file_system};
 pub(crate) use mounts::mount_points_under;

@@ -11,6 +11,7 @@ use super::open::Identity;
 use super::state::{Cache, State};
 use super::{BlobId, CacheMode, Damage, Options, Result, Settings};
 use crate::format::config::Config;
+use crate::format::cutting::Cutter;
 use crate::format::{Hasher, Malformed};
 use crate::monitor::Monitor;
 use crate::store::{ETag, Location, Profile};
@@ -88,6 +89,10 @@ impl Reader {
 
     pub(crate) fn hasher(&self) -> &Hasher {
         &self.codec.hasher
+    }
+
+    pub(crate) fn cutter(&self) -> &Cutter {
+        &self.codec.cutter
     }
 
     /// Whether the store has this blob. Its body is not read.

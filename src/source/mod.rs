@@ -13,6 +13,7 @@ pub(crate) mod removal;
 pub(crate) mod scan;
 pub(crate) mod secrets;
 mod sources;
+pub(crate) mod splitting;
 pub(crate) mod verdict;
 
 pub(crate) use excludes::{Excludes, Rules};

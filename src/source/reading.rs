@@ -202,13 +202,17 @@ impl<'a> SourceFile<'a> {
 
     /// Replaces the content of `buffer` with the start of `range`. Returns its length, which is zero at the file's end.
     fn read_piece(&self, range: Range<u64>, buffer: &mut Vec<u8>) -> Result<u64, ReadError> {
-        self.monitor.stop.check()?;
         buffer.clear();
         let wanted = (range.end - range.start).min(PIECE_SIZE as u64) as usize;
-        let length =
-            platform::append_read_at(&self.file, range.start, wanted, buffer).map_err(ReadError::Unreadable)?;
+        Ok(self.append_at(range.start, wanted, buffer)? as u64)
+    }
+
+    /// Appends at most `most` bytes from `offset`, and returns how many.
+    pub(crate) fn append_at(&self, offset: u64, most: usize, buffer: &mut Vec<u8>) -> Result<usize, ReadError> {
+        self.monitor.stop.check()?;
+        let length = platform::append_read_at(&self.file, offset, most, buffer).map_err(ReadError::Unreadable)?;
         self.monitor.add(Counter::SourceBytesRead, length as u64);
-        Ok(length as u64)
+        Ok(length)
     }
 }
 

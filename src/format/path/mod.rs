@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 pub use key::PathKey;
 pub use names::stored_name;
-pub(crate) use names::{compare_names, has_stand_in, is_forbidden};
+pub(crate) use names::{compare_names, has_stand_in, is_forbidden, split_file_name, split_stand_in};
 pub use tree_path::{TreePath, TreePathBuf};
 
 /// How many folders deep a tree may go.

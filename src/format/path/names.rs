@@ -48,6 +48,19 @@ fn stand_in_for(name: &[u8]) -> String {
     format!("{hint}~{hash}{STAND_IN_SUFFIX}")
 }
 
+/// The name of the folder that stands for a split file. It starts with the file's stored name, and so sorts after it.
+pub(crate) fn split_stand_in(stored_name: &str) -> String {
+    // No true name has a slash, so no other stand-in has this hash.
+    let hash: ContentHash = Hasher::new(b"pieces/").hash(stored_name.as_bytes());
+    format!("{stored_name}~{hash}{STAND_IN_SUFFIX}")
+}
+
+/// The stored name of the split file that a folder of this name stands for, if it does.
+pub(crate) fn split_file_name(folder_name: &str) -> Option<&str> {
+    let (stored_name, _hash) = folder_name.strip_suffix(STAND_IN_SUFFIX)?.rsplit_once('~')?;
+    if split_stand_in(stored_name) == folder_name { Some(stored_name) } else { None }
+}
+
 /// A real name of this shape gets a stand-in too, so that no stand-in can collide with a real name.
 fn looks_like_stand_in(name: &str) -> bool {
     let Some(stem) = name.strip_suffix(STAND_IN_SUFFIX) else {

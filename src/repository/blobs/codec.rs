@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use super::{BlobId, Plaintext, ReadOnlyStore, Threads};
 use crate::format::Hasher;
 use crate::format::compression::{Compressor, FrameOptions};
+use crate::format::cutting::Cutter;
 use crate::format::envelope::{Keyring, Sealer};
 use crate::platform;
 use crate::repository::{Damage, Error, Result};
@@ -17,6 +18,7 @@ const MAX_IDLE_COMPRESSORS: usize = 16;
 /// The keys of one repository, and compressors to use again, since a new one is slow to set up.
 pub(in crate::repository) struct Codec {
     pub hasher: Hasher,
+    pub cutter: Cutter,
     keyring: Option<Keyring>,
     idle_compressors: Mutex<Vec<Compressor>>,
     /// Only one is kept, since it holds tens of megabytes.
@@ -29,6 +31,7 @@ impl Codec {
         let keyring = if secret.is_empty() { None } else { Some(Keyring::new(secret)) };
         Self {
             hasher: Hasher::new(secret),
+            cutter: Cutter::new(secret),
             keyring,
             idle_compressors: Mutex::default(),
             idle_threaded_compressor: Mutex::default(),

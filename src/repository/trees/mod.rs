@@ -4,6 +4,7 @@ mod contents;
 mod cursor;
 mod expansion;
 pub(crate) mod losses;
+mod pieces;
 mod reader;
 mod selection;
 mod upload;
@@ -13,6 +14,7 @@ mod writer;
 
 pub(crate) use contents::HeldFiles;
 pub(crate) use cursor::{Cursor, PathLookup};
+pub(crate) use pieces::Pieces;
 pub(crate) use reader::{prefetch_trees, read_segment_list};
 pub(crate) use selection::Selection;
 pub(crate) use usage::Usage;

@@ -1,22 +1,39 @@
 //! Reading filetrees and attribute segments, each checked against its hash before any of it is used.
 
 use std::collections::HashSet;
-use std::io::{BufRead, Cursor, Read};
+use std::io::{BufRead, BufReader, Read, Seek};
 
 use parking_lot::Mutex;
 
 use crate::format::attributes::{self, Line, Segment};
-use crate::format::filetree::{self, Child};
-use crate::format::path::MAX_DEPTH;
+use crate::format::filetree::{self, Child, FileLine, Form};
+use crate::format::path::{MAX_DEPTH, compare_names};
 use crate::format::{Malformed, SegmentHash, TreeHash};
 use crate::parallel::traverse;
 use crate::repository::{BlobId, Damage, Error, Reader, Result};
 use crate::spool::{Spill, Spilled};
 
-/// A folder's children, in stored order.
+/// How the line of a split file ends, as do those of a few folders.
+const STAND_IN_FOLDER_END: &[u8] = b".arius-run/";
+pub(super) const MAX_SPLIT_FILES: usize = 1_000_000;
+
+/// A folder's children, in the order of their stored names.
+///
+/// The line of a split file is sorted by its stand-in, which comes later. So these are read first, and merged in.
 pub(super) struct Tree {
+    lines: Lines<Box<dyn BufRead + Send + Sync>>,
+    has_split_files: bool,
+    /// Those that have not been returned yet. The last of them comes first.
+    split_files: Vec<(FileLine, String)>,
+    /// The child that was read last, while split files before it are returned.
+    waiting: Option<(Child, String)>,
+    /// Of the child that was returned last, unless that lies in `lines`.
+    name: String,
+}
+
+struct Lines<R> {
     hash: TreeHash,
-    text: Box<dyn BufRead + Send + Sync>,
+    text: R,
     line: Vec<u8>,
 }
 
@@ -27,17 +44,86 @@ impl Tree {
         if depth > MAX_DEPTH {
             return Err(Damage::corrupt(blob, format!("it lies deeper than the limit of {MAX_DEPTH} folders")).into());
         }
-        let text = read_verified(reader, &blob, hash.0, filetree::LIMIT)?;
-        Ok(Self { hash, text, line: Vec::new() })
+        let mut text = read_verified(reader, &blob, hash.0, filetree::LIMIT)?;
+        let split_files = match &mut text {
+            Spilled::InMemory(bytes) if memchr::memmem::find(bytes, STAND_IN_FOLDER_END).is_none() => Vec::new(),
+            Spilled::InMemory(bytes) => Lines::new(hash, bytes.as_slice()).split_files()?,
+            Spilled::OnDisk(file) => {
+                let split_files = Lines::new(hash, BufReader::new(&*file)).split_files()?;
+                file.rewind()?;
+                split_files
+            }
+        };
+        let lines = Lines::new(hash, text.into_reader());
+        Ok(Self { lines, has_split_files: !split_files.is_empty(), split_files, waiting: None, name: String::new() })
     }
 
     /// The next child, with its stored name.
     pub(super) fn next_child(&mut self) -> Result<Option<(Child, &str)>> {
+        if !self.has_split_files {
+            return self.lines.next_child();
+        }
+        while self.waiting.is_none()
+            && let Some((child, name)) = self.lines.next_child()?
+        {
+            if !matches!(child, Child::File(FileLine { form: Form::Split, .. })) {
+                self.waiting = Some((child, name.to_owned()));
+            }
+        }
+        let comes_first = |(_, name): &mut (FileLine, String)| {
+            self.waiting.as_ref().is_none_or(|(_, other)| compare_names(name.as_bytes(), other.as_bytes()).is_lt())
+        };
+        let next = match self.split_files.pop_if(comes_first) {
+            Some((file, name)) => Some((Child::File(file), name)),
+            None => self.waiting.take(),
+        };
+        let Some((child, name)) = next else { return Ok(None) };
+        self.name = name;
+        Ok(Some((child, &self.name)))
+    }
+}
+
+impl<R: BufRead> Lines<R> {
+    fn new(hash: TreeHash, text: R) -> Self {
+        Self { hash, text, line: Vec::new() }
+    }
+
+    /// In descending order.
+    fn split_files(mut self) -> Result<Vec<(FileLine, String)>> {
+        let mut files = Vec::new();
+        while self.read_line()? {
+            if self.line.trim_ascii_end().ends_with(STAND_IN_FOLDER_END)
+                && let Ok((Child::File(file), name)) = Child::parse(&self.line)
+                && file.form == Form::Split
+            {
+                files.push((file, name.to_owned()));
+            }
+            if files.len() > MAX_SPLIT_FILES {
+                let cause = format!("it has more than the limit of {MAX_SPLIT_FILES} split files");
+                return Err(Damage::corrupt(BlobId::Tree(self.hash), cause).into());
+            }
+        }
+        files.sort_by(|(_, left), (_, right)| compare_names(right.as_bytes(), left.as_bytes()));
+        Ok(files)
+    }
+
+    fn next_child(&mut self) -> Result<Option<(Child, &str)>> {
+        if !self.read_line()? {
+            return Ok(None);
+        }
+        match Child::parse(&self.line) {
+            Ok(child) => Ok(Some(child)),
+            Err(error) => Err(Damage::corrupt(BlobId::Tree(self.hash), error).into()),
+        }
+    }
+
+    /// Reads the next line that is not blank, and returns whether there is one.
+    fn read_line(&mut self) -> Result<bool> {
         loop {
             self.line.clear();
             let length = self.text.by_ref().take(filetree::LINE_LIMIT).read_until(b'\n', &mut self.line)?;
             if length == 0 {
-                return Ok(None);
+                return Ok(false);
             }
             if self.line.trim_ascii().is_empty() {
                 continue;
@@ -46,10 +132,7 @@ impl Tree {
             if length as u64 == filetree::LINE_LIMIT {
                 return Err(Damage::corrupt(blob, format!("a line is over the limit of {length} bytes")).into());
             }
-            return match Child::parse(&self.line) {
-                Ok(child) => Ok(Some(child)),
-                Err(error) => Err(Damage::corrupt(blob, error).into()),
-            };
+            return Ok(true);
         }
     }
 }
@@ -60,11 +143,11 @@ pub(super) fn reads_are_slow(reader: &Reader) -> bool {
 }
 
 /// The plaintext of a blob that is named by the hash of that plaintext.
-fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Box<dyn BufRead + Send + Sync>> {
+pub(super) fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Spilled> {
     reader.monitor.stop.check()?;
     let uses_cache = reads_are_slow(reader);
     if uses_cache && let Some(text) = reader.cache.get(&blob.to_string(), "") {
-        return Ok(Box::new(Cursor::new(text)));
+        return Ok(Spilled::InMemory(text));
     }
     let mut text = Spill::new(reader.state.scratch());
     let mut hasher = reader.hasher().clone();
@@ -79,7 +162,7 @@ fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> 
     if uses_cache && let Spilled::InMemory(bytes) = &text {
         reader.cache.put(&blob.to_string(), "", bytes);
     }
-    Ok(text.into_reader())
+    Ok(text)
 }
 
 /// The segment that a snapshot names, which lists all its other segments.
@@ -94,7 +177,7 @@ pub(super) fn read_segment(reader: &Reader, hash: SegmentHash) -> Result<Vec<Lin
 fn parse_segment<T>(reader: &Reader, hash: SegmentHash, parse: impl Fn(&[u8]) -> Result<T, Malformed>) -> Result<T> {
     let blob = BlobId::Segment(hash);
     let mut text = Vec::new();
-    read_verified(reader, &blob, hash.0, attributes::LIMIT)?.read_to_end(&mut text)?;
+    read_verified(reader, &blob, hash.0, attributes::LIMIT)?.into_reader().read_to_end(&mut text)?;
     parse(&text).map_err(|error| Damage::corrupt(blob, error).into())
 }
 
@@ -128,7 +211,7 @@ impl<T> Folder<T> {
     }
 }
 
-/// Whether to go into a child. Only a folder can be gone into.
+/// Whether to go into a child. Only a folder, or a split file's piece lists, can be gone into.
 pub(super) enum Visit<T> {
     Descend(T),
     Skip,
@@ -145,7 +228,7 @@ pub(super) fn read_in_parallel<T: Send>(
         let mut tree = Tree::read(reader, folder.tree, folder.depth)?;
         while let Some((child, name)) = tree.next_child()? {
             if let Visit::Descend(tag) = visit(&folder.tag, child, name)?
-                && let Child::Folder(tree) = child
+                && let Some(tree) = child.tree()
             {
                 subfolders.push(Folder { tree, depth: folder.depth + 1, tag });
             }

@@ -10,7 +10,7 @@ use super::walk::MAX_SEGMENTS_IN_FLIGHT;
 use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
 use crate::bits::BitSet;
 use crate::cost::Volume;
-use crate::format::filetree::Child;
+use crate::format::filetree::{Child, Form};
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, SegmentHash, TreeHash};
 use crate::parallel::{map_in_flight, prefetch};
@@ -65,17 +65,22 @@ impl Usage {
                 roots.push(Folder::root(stored.snapshot.root_hash, ()));
             }
         }
+        self.add_trees(reader, index, roots)
+    }
+
+    /// Adds all that lies under these trees, which have been added already. A piece list is a tree like any other.
+    fn add_trees(&mut self, reader: &Reader, index: &Index, roots: Vec<Folder<()>>) -> Result<()> {
         let usage = Mutex::new(&mut *self);
-        let damage = read_in_parallel(reader, roots, |(), child, _name| match child {
-            Child::Folder(tree) => {
+        let damage = read_in_parallel(reader, roots, |(), child, _name| {
+            if let Some(tree) = child.tree() {
                 let is_new = usage.lock().trees.insert(tree);
-                Ok(if is_new { Visit::Descend(()) } else { Visit::Skip })
+                return Ok(if is_new { Visit::Descend(()) } else { Visit::Skip });
             }
-            Child::File(file) => {
+            if let Child::File(file) = child {
                 let lookup = index.look_up(file.content)?;
                 usage.lock().add_content(lookup);
-                Ok(Visit::Skip)
             }
+            Ok(Visit::Skip)
         })?;
         self.damage.extend(damage);
         Ok(())
@@ -126,7 +131,7 @@ impl Usage {
         Ok(())
     }
 
-    /// Adds a snapshot by walking it, and shows `visit` each entry with its index entry. Returns whether the whole
+    /// Adds a snapshot by walking it, and shows `visit` each entry with its index entry, which a split file lacks. Returns whether the whole
     /// snapshot could be read. If not, the usage is reset to nothing, since it has trees whose files it lacks.
     pub(crate) fn add_by_walking(
         &mut self,
@@ -152,14 +157,22 @@ impl Usage {
             }
             Ok(entries)
         };
+        let mut piece_lists = Vec::new();
         prefetch(next_batch, |entries| -> Result<()> {
             for entry in &entries {
+                if let Some(list) = entry.file().and_then(|file| file.piece_list())
+                    && self.trees.insert(list)
+                {
+                    piece_lists.push(Folder::root(list, ()));
+                }
                 let indexed = self.add_entry(index, entry)?;
                 visit(entry, indexed);
             }
             Ok(())
         })?;
-        if !is_whole {
+        let known_damage = self.damage.len();
+        self.add_trees(reader, index, piece_lists)?;
+        if !is_whole || self.damage.len() > known_damage {
             *self = Self::default();
             return Ok(false);
         }
@@ -176,7 +189,7 @@ impl Usage {
         if let Some(tree) = entry.tree() {
             self.trees.insert(tree);
         }
-        let Some(file) = entry.file() else { return Ok(None) };
+        let Some(file) = entry.file().filter(|file| file.form == Form::Whole) else { return Ok(None) };
         Ok(self.add_content(index.look_up(file.content)?))
     }
 

@@ -12,7 +12,7 @@ use super::Selection;
 use super::expansion::ExpansionGuard;
 use super::reader::{Folder, Tree, Visit, read_in_parallel, read_segment, read_segment_list, reads_are_slow};
 use crate::format::attributes::{Line, Mark, Record, Segment};
-use crate::format::filetree::{Child, FileLine};
+use crate::format::filetree::{Child, FileLine, Form, stored_time};
 use crate::format::path::{PathKey, TreePathBuf};
 use crate::format::snapshot::Snapshot;
 use crate::format::{SegmentHash, TreeHash};
@@ -278,6 +278,12 @@ impl Walk {
         if let Some(line) = self.attribute_lines.pop_front_if(|line| line.key == entry.key)
             && line.record.kind == kind
         {
+            if let Some(Child::File(file)) = &mut entry.child
+                && file.form == Form::Split
+            {
+                file.modified = stored_time(line.record.attributes.mtime);
+                file.created = file.modified;
+            }
             entry.path = line.path;
             entry.record = Some(line.record);
         }

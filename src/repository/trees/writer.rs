@@ -1,13 +1,16 @@
 //! Turns a sorted walk of a source into filetrees and attribute segments.
 
+use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::reader::MAX_SPLIT_FILES;
 use super::upload::TreeUploader;
 use crate::format::attributes::{self, Record, Segment};
-use crate::format::filetree::{self, Child, FileLine};
-use crate::format::path::{self, PathKey, TreePath};
+use crate::format::filetree::{self, Child, FileLine, Form};
+use crate::format::path::{self, PathKey, TreePath, compare_names};
 use crate::format::{SegmentHash, TreeHash};
 use crate::platform::{FileTime, Kind};
 use crate::repository::chunks::ChunkWriter;
@@ -41,6 +44,42 @@ pub(crate) struct TreeWriter {
 struct OpenFolder {
     stored_name: String,
     filetree: Spill,
+    /// The split files whose lines must wait for their stand-ins' turn, in the order of those.
+    waiting: VecDeque<(String, Vec<u8>)>,
+    split_files: usize,
+}
+
+impl OpenFolder {
+    fn new(stored_name: String, scratch: &Path) -> Self {
+        Self { stored_name, filetree: Spill::new(scratch), waiting: VecDeque::new(), split_files: 0 }
+    }
+
+    /// Children come in the order of their stored names.
+    fn add(&mut self, child: Child, stored_name: &str, line: &[u8]) -> Result<()> {
+        let sorts_before = |stand_in: &str, name: &str| compare_names(stand_in.as_bytes(), name.as_bytes()).is_lt();
+        while let Some((_, earlier)) = self.waiting.pop_front_if(|(stand_in, _)| sorts_before(stand_in, stored_name)) {
+            self.filetree.push(&earlier)?;
+        }
+        if !matches!(child, Child::File(FileLine { form: Form::Split, .. })) {
+            return Ok(self.filetree.push(line)?);
+        }
+        self.split_files += 1;
+        if self.split_files > MAX_SPLIT_FILES {
+            refuse!("a folder has too many split files: the limit is {MAX_SPLIT_FILES}");
+        }
+        let stand_in = path::split_stand_in(stored_name);
+        let position = self.waiting.partition_point(|(other, _)| sorts_before(other, &stand_in));
+        self.waiting.insert(position, (stand_in, line.to_vec()));
+        Ok(())
+    }
+
+    /// The text of its filetree.
+    fn finish(mut self) -> Result<Spill> {
+        for (_, line) in self.waiting {
+            self.filetree.push(&line)?;
+        }
+        Ok(self.filetree)
+    }
 }
 
 impl TreeWriter {
@@ -73,7 +112,7 @@ impl TreeWriter {
         let is_at_top = depth == 1;
         if record.kind == Kind::Folder {
             let stored_name = path::stored_name(name, true, is_at_top).into_owned();
-            self.open_folders.push(OpenFolder { stored_name, filetree: Spill::new(self.reader.state.scratch()) });
+            self.open_folders.push(OpenFolder::new(stored_name, self.reader.state.scratch()));
         } else if let Some(file) = file {
             self.add_child(Child::File(file), &path::stored_name(name, false, is_at_top))?;
         }
@@ -84,7 +123,7 @@ impl TreeWriter {
     pub(crate) fn finish(&mut self) -> Result<TreeRoots> {
         self.close_folders_from(1)?;
         let Some(root) = self.open_folders.pop() else { return Err(Error::Local("the walk had no root".to_owned())) };
-        let tree = self.add_tree(root.filetree)?;
+        let tree = self.add_tree(root.finish()?)?;
         self.close_segment()?;
         let list_text = std::mem::take(&mut self.segment_list);
         let segment_list = self.add_segment(list_text)?;
@@ -117,18 +156,20 @@ impl TreeWriter {
         };
         self.line.clear();
         child.write(stored_name, &mut self.line);
-        Ok(folder.filetree.push(&self.line)?)
+        folder.add(child, stored_name, &self.line)
     }
 
     /// Closes the open folders of this depth and deeper. The root has depth zero.
     fn close_folders_from(&mut self, depth: usize) -> Result<()> {
         while self.open_folders.len() > depth
-            && let Some(folder) = self.open_folders.pop()
+            && let Some(mut folder) = self.open_folders.pop()
         {
             // As in Arius, a folder with no file beneath it has no filetree. The attributes keep it.
-            if folder.filetree.length() > 0 {
-                let tree = self.add_tree(folder.filetree)?;
-                self.add_child(Child::Folder(tree), &folder.stored_name)?;
+            let stored_name = std::mem::take(&mut folder.stored_name);
+            let filetree = folder.finish()?;
+            if filetree.length() > 0 {
+                let tree = self.add_tree(filetree)?;
+                self.add_child(Child::Folder(tree), &stored_name)?;
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ use super::stages::{Batch, HashedFile, Ingested};
 use super::{OnDisk, editor, examine, ingest, source_error};
 use crate::format::ContentHash;
 use crate::format::attributes::Record;
-use crate::format::filetree::{FileLine, stored_time};
+use crate::format::filetree::{FileLine, Form, stored_time};
 use crate::format::path::PathKey;
 use crate::format::pointer;
 use crate::monitor::{Counter, printable};
@@ -411,5 +411,5 @@ fn as_only_copy(mut entry: Entry) -> Entry {
 
 /// On Linux, Arius takes the earlier of the two times as the creation time.
 fn line_for(content: ContentHash, stat: &Stat) -> FileLine {
-    FileLine { content, created: stat.ctime.min(stat.mtime), modified: stat.mtime }
+    FileLine { content, form: Form::Whole, created: stat.ctime.min(stat.mtime), modified: stat.mtime }
 }
