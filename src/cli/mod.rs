@@ -17,6 +17,7 @@ mod progress;
 mod restore;
 mod run;
 mod signals;
+mod snapshot_choice;
 mod status;
 mod systemd;
 mod target;

@@ -1,18 +1,21 @@
 //! The `restore` command, and its question about the cost.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 
 use super::context::Context;
 use super::decline_reason::DeclineReason;
-use super::error::Result;
+use super::error::{CommandError, Result};
 use super::exit::Exit;
+use super::snapshot_choice::SnapshotArguments;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::cost::{Priority, euros};
+use crate::monitor::Monitor;
+use crate::repository::Repository;
 use crate::runner::spending::{CostDecision, SpendingPolicy};
-use crate::steps::restore::{self, ConsentAnswer, Quote};
+use crate::steps::restore::{self, ConsentAnswer, Quote, Report};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -21,30 +24,44 @@ pub(super) struct Arguments {
     /// The folder to restore into. It is created if need be
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     to: PathBuf,
-    /// The start of a snapshot's name, or `latest`
-    #[arg(long, value_name = "ID", default_value = "latest")]
-    snapshot: String,
-    /// Only this file or folder, relative to the source. May be repeated
+    #[command(flatten)]
+    snapshot: SnapshotArguments,
+    /// Only this file or folder, relative to the source, or else what it matches as a glob. May be repeated
     #[arg(long = "path", value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Leave out what this matches, as a job's `exclude` does. May be repeated
+    #[arg(long = "exclude", value_name = "PATTERN", value_parser = exclude_pattern)]
+    excludes: Vec<String>,
     /// Replace files that differ from the snapshot
     #[arg(long)]
     overwrite: bool,
     /// Write no pointer files, even if the job does
     #[arg(long)]
     no_pointers: bool,
+    #[command(flatten)]
+    retrieval: RetrievalArguments,
+}
+
+/// What `restore` and `get` may spend, and how long they stay.
+#[derive(clap::Args)]
+pub(super) struct RetrievalArguments {
     /// Show what would be restored and what it would cost, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// How fast to rehydrate from the Archive tier: standard or high
     #[arg(long, default_value = "standard", value_parser = priority)]
-    priority: Priority,
+    pub priority: Priority,
     /// Go ahead without asking if the estimate is at most this many euros, and stop if it is more
     #[arg(long, value_name = "EUR", value_parser = amount)]
     max_cost: Option<f64>,
     /// Stay until everything has been rehydrated and restored
     #[arg(long)]
-    wait: bool,
+    pub wait: bool,
+}
+
+fn exclude_pattern(text: &str) -> Result<String, String> {
+    restore::compile_excludes(&[text.to_owned()], &[])?;
+    Ok(text.to_owned())
 }
 
 fn priority(text: &str) -> Result<Priority, &'static str> {
@@ -60,30 +77,55 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+    if arguments.to == Path::new("-") {
+        return Err(CommandError::usage(
+            "a restore writes into a folder; `arius-run cat PLAN PATH` writes a file to stdout, \
+             and `arius-run cat PLAN PATH --tar` a folder",
+        ));
+    }
     let target = arguments.target.resolve()?;
+    let retrieval = &arguments.retrieval;
     let options = restore::Options {
         job: target.job_name(),
-        snapshot: arguments.snapshot.clone(),
+        snapshot: arguments.snapshot.resolve(context.clock)?,
         paths: arguments.paths.clone(),
+        excludes: arguments.excludes.clone(),
         target: arguments.to.clone(),
         overwrite: arguments.overwrite,
         write_pointers: !arguments.no_pointers && target.job().is_some_and(|job| job.writes_pointers()),
-        dry_run: arguments.dry_run,
-        priority: arguments.priority,
-        wait: arguments.wait,
+        dry_run: retrieval.dry_run,
+        priority: retrieval.priority,
+        wait: retrieval.wait,
     };
     let repository = target.repository(context.stop())?;
-    let policy = SpendingPolicy { max_cost: arguments.max_cost, dry_run: arguments.dry_run };
-    let decline_reason = DeclineReason::default();
-    let consent = |quote: &Quote| {
-        let consent = consent_to_cost(context, policy, quote);
-        if decline_reason.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
-    };
     let monitor = context.monitor();
-    let result = context.with_progress("restore", &monitor, || restore::run(&repository, &options, &consent, &monitor));
-    let report = decline_reason.explain(result)?;
-    context.output.report(&report)?;
-    let exit = Exit::of_problems(&monitor);
+    let report = retrieval.restore(context, &repository, &options, &monitor)?;
+    conclude(context, &report, &monitor)
+}
+
+impl RetrievalArguments {
+    /// Runs the step under the progress display, and asks for consent where it needs that.
+    pub(super) fn restore(
+        &self,
+        context: &Context,
+        repository: &Repository,
+        options: &restore::Options,
+        monitor: &Monitor,
+    ) -> Result<Report> {
+        let policy = SpendingPolicy { max_cost: self.max_cost, dry_run: self.dry_run };
+        let decline_reason = DeclineReason::default();
+        let consent = |quote: &Quote| {
+            let consent = consent_to_cost(context, policy, quote);
+            if decline_reason.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
+        };
+        let result = context.with_progress("restore", monitor, || restore::run(repository, options, &consent, monitor));
+        decline_reason.explain(result)
+    }
+}
+
+pub(super) fn conclude(context: &Context, report: &Report, monitor: &Monitor) -> Result<Exit> {
+    context.output.report(report)?;
+    let exit = Exit::of_problems(monitor);
     Ok(if report.is_pending() { exit.max(Exit::TryLater) } else { exit })
 }
 

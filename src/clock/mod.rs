@@ -1,9 +1,11 @@
 //! The calendar clock, and the signal that tells work to stop.
 
+mod moment;
 mod stop;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub(crate) use moment::parse_moment;
 pub use stop::{Stop, Stopped};
 
 /// This variable starts the clock at another instant, to rehearse schedules and retention.

@@ -82,6 +82,11 @@ impl Excludes {
         self.exclusion_of(TreePath::new(path), is_folder) == Exclusion::Excluded
     }
 
+    /// As [`Excludes::excludes_bytes`], however the accents of the name are composed.
+    pub(crate) fn excludes_in_any_spelling(&self, path: &TreePath, is_folder: bool) -> bool {
+        self.exclusion_of(path, is_folder) != Exclusion::Included
+    }
+
     pub(super) fn exclusion_of(&self, path: &TreePath, is_folder: bool) -> Exclusion {
         let as_typed = self.as_typed.matched(platform::os_path(path), is_folder);
         let as_composed = if self.is_ascii {
@@ -105,7 +110,7 @@ impl Excludes {
     /// Whether a pattern matches this folder or any folder above it, in either spelling.
     pub(crate) fn excludes_folder_or_above(&self, folder: &[u8]) -> bool {
         let mut below_root = TreePath::new(folder).ancestors().filter(|folder| !folder.is_root());
-        below_root.any(|folder| self.exclusion_of(folder, true) != Exclusion::Included)
+        below_root.any(|folder| self.excludes_in_any_spelling(folder, true))
     }
 }
 

@@ -6,8 +6,10 @@
 pub(crate) mod archive;
 pub(crate) mod browse;
 pub(crate) mod check;
+mod chosen_snapshot;
 pub(crate) mod cleanup;
 mod listings;
+mod loose_paths;
 mod marks;
 pub(crate) mod repair;
 pub(crate) mod restore;

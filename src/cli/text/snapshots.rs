@@ -1,7 +1,7 @@
 //! The wording of `snapshots`.
 
 use super::Text;
-use crate::cli::wording::{counted, size};
+use crate::cli::wording::{counted, local_time, size};
 use crate::monitor::printable;
 use crate::steps::browse::snapshots::{Report, Row};
 
@@ -47,7 +47,8 @@ impl Text for Row {
             notes.push("in the trash");
         }
         let files = counted(self.files, "file");
-        let line = format!("  {} {files:>15} {:>10}  {}", self.name, size(self.bytes), notes.join(", "));
+        let time = local_time(self.time);
+        let line = format!("  {}  {time} {files:>15} {:>10}  {}", self.name, size(self.bytes), notes.join(", "));
         line.trim_end().to_owned()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{LocalCopies, choose, load, order};
+use super::{LocalCopies, SnapshotChoice, choose, load, order};
 use crate::format::snapshot::{self, Origin, Snapshot};
 use crate::repository::{Damage, Reader, Result};
 
@@ -68,6 +68,13 @@ impl History {
     /// `id` is `latest`, or the start of a name, of which the newest match wins.
     pub(crate) fn select(&self, job: Option<&str>, id: &str) -> Result<&StoredSnapshot> {
         choose::snapshot(self, job, id)
+    }
+
+    pub(crate) fn choose(&self, job: Option<&str>, choice: &SnapshotChoice) -> Result<&StoredSnapshot> {
+        match choice {
+            SnapshotChoice::Id(id) => self.select(job, id),
+            SnapshotChoice::At(moment) => choose::snapshot_at(self, job, *moment),
+        }
     }
 
     /// Whether Arius's snapshots are, or would become, this job's history.

@@ -13,7 +13,7 @@ pub(crate) mod trash;
 use super::{BlobId, Reader};
 use crate::format::ContentHash;
 
-pub(crate) use choose::id_matches;
+pub(crate) use choose::{SnapshotChoice, id_matches};
 pub(crate) use history::{History, StoredSnapshot, UnreadableSnapshot};
 pub(crate) use load::read_from_store;
 pub(crate) use local_copies::LocalCopies;

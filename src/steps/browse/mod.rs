@@ -4,7 +4,7 @@ mod content_lookup;
 pub(crate) mod diff;
 pub(crate) mod find;
 pub(crate) mod list;
-mod pattern;
+pub(super) mod pattern;
 mod shown_path;
 pub(crate) mod snapshots;
 pub(crate) mod stats;

@@ -31,7 +31,7 @@ impl Pattern {
         })
     }
 
-    pub(super) fn matches(&self, path: &TreePath) -> bool {
+    pub(crate) fn matches(&self, path: &TreePath) -> bool {
         let text = if self.is_for_paths { path.as_bytes() } else { path.file_name() };
         if self.as_typed.is_match(os_path(text)) {
             return true;

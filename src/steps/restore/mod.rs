@@ -31,23 +31,25 @@ mod wanted;
 
 use std::path::PathBuf;
 
-use super::marks;
+use super::chosen_snapshot;
 use crate::cost::Priority;
-use crate::monitor::{Monitor, Severity};
-use crate::repository::snapshots::{History, StoredSnapshot};
+use crate::monitor::Monitor;
+use crate::repository::snapshots::{History, SnapshotChoice, StoredSnapshot};
 use crate::repository::{Repository, Result};
 use session::Session;
 
+pub(crate) use plan::compile_excludes;
 pub(crate) use quote::{Consent, ConsentAnswer, Quote};
 pub(crate) use report::Report;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub job: Option<String>,
-    /// `latest`, or the start of a snapshot's name.
-    pub snapshot: String,
-    /// Relative to the source. An empty list selects everything.
+    pub snapshot: SnapshotChoice,
+    /// Paths relative to the source, or globs. An empty list selects everything.
     pub paths: Vec<PathBuf>,
+    /// Patterns, as in a job's `exclude`.
+    pub excludes: Vec<String>,
     pub target: PathBuf,
     pub overwrite: bool,
     pub write_pointers: bool,
@@ -70,21 +72,6 @@ pub(crate) fn run(
     }
 }
 
-/// Also reports whatever may make the snapshot less than the user expects.
 fn choose_snapshot<'a>(history: &'a History, options: &Options, monitor: &Monitor) -> Result<&'a StoredSnapshot> {
-    let stored = history.select(options.job.as_deref(), &options.snapshot)?;
-    if options.snapshot.eq_ignore_ascii_case("latest") {
-        for other in &history.unreadable {
-            if other.trashed.is_none() && other.name > stored.name {
-                let problem = other.damage.problem();
-                let message = format!("{problem}, so {} is restored, which may not be the latest", stored.name);
-                monitor.problem(Severity::Failure, other.damage.blob().to_string(), message);
-            }
-        }
-    }
-    if let Some(warning) = marks::unmarked_gaps(stored) {
-        monitor.problem(Severity::Incomplete, ".", warning);
-    }
-    tracing::info!(snapshot = stored.name, target = %options.target.display(), "chose the snapshot to restore");
-    Ok(stored)
+    chosen_snapshot::choose(history, options.job.as_deref(), &options.snapshot, monitor)
 }

@@ -14,8 +14,9 @@ use crate::steps::testing::archive;
 fn options(fixture: &Fixture) -> Options {
     Options {
         job: None,
-        snapshot: "latest".to_owned(),
+        snapshot: "latest".into(),
         paths: Vec::new(),
+        excludes: Vec::new(),
         target: fixture.path("target"),
         overwrite: false,
         write_pointers: false,

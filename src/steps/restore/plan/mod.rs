@@ -1,6 +1,7 @@
 //! Compares a snapshot with the target, and lists what to do. It writes nothing there, and keeps its lists on disk.
 
 mod conflicts;
+mod entries;
 mod inspect;
 mod link_groups;
 mod planner;
@@ -17,12 +18,14 @@ use crate::format::path::TreePathBuf;
 use crate::parallel::{OrderedMap, join};
 use crate::platform::{self, Dir};
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
+use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection};
 use crate::repository::{Index, Reader, Result};
 use crate::spool::Spool;
-use crate::steps::typed_paths;
+use entries::{Entries, Scope};
 use inspect::{ContentLocation, ExistingEntry, Inspector};
 use planner::Planner;
+
+pub(crate) use entries::compile_excludes;
 
 const BATCH_ENTRIES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 20;
@@ -108,15 +111,17 @@ impl Plan {
 /// `root` is `None` if the target does not exist yet.
 pub(super) fn make(session: &Arc<Session>, stored: &StoredSnapshot, root: Option<Arc<Dir>>) -> Result<Plan> {
     let reader = &session.reader;
-    let paths = typed_paths::resolve(reader, stored, &session.options.paths)?;
-    let selection = Selection::of(&paths);
+    let scope = Scope::new(reader, stored, &session.options)?;
+    let selection = Selection::of(&scope.paths);
     let index = Index::open(reader)?;
-    let mut walk = prefetch(reader, &index, stored, &selection)?;
+    let (loaded, entries) = join(|| load_if_all_needed(&index, &selection), || Entries::new(reader, stored, &scope));
+    loaded?;
+    let mut entries = entries?;
     let inspector = Arc::new(Inspector { reader: reader.clone(), index, root });
-    let mut planner = Planner::new(session, &inspector, stored, selection, paths)?;
+    let mut planner = Planner::new(session, &inspector, stored, selection)?;
 
     // Every batch has the same weight, so the budget is a number of batches.
-    let batches = std::iter::from_fn(|| match next_batch(&mut walk) {
+    let batches = std::iter::from_fn(|| match next_batch(&mut entries) {
         Ok(batch) if batch.is_empty() => None,
         batch => Some((1, batch)),
     });
@@ -127,27 +132,18 @@ pub(super) fn make(session: &Arc<Session>, stored: &StoredSnapshot, root: Option
             planner.add(inspected)?;
         }
     }
-    if let Some(path) = planner.first_unseen_path() {
-        return Err(typed_paths::not_found(&walk, stored, path));
-    }
+    entries.require_every_path()?;
     let plan = planner.finish()?;
     tracing::debug!(folders = plan.folders.count(), chunks = plan.downloads.chunks.len(), "planned the restore");
     Ok(plan)
 }
 
-/// Starts the walk, and meanwhile loads the index if all of it will be needed.
-fn prefetch(reader: &Arc<Reader>, index: &Index, stored: &StoredSnapshot, selection: &Selection) -> Result<Walk> {
-    let load_index = || -> Result<()> {
-        if selection.is_everything() {
-            // A damaged shard is reported later, with each file that needs it.
-            index.load_all()?;
-        }
-        Ok(())
-    };
-    let start_walk = || Walk::new(reader, &stored.snapshot, selection.clone())?.prefetched();
-    let (loaded, walk) = join(load_index, start_walk);
-    loaded?;
-    walk
+fn load_if_all_needed(index: &Index, selection: &Selection) -> Result<()> {
+    if selection.is_everything() {
+        // A damaged shard is reported later, with each file that needs it.
+        index.load_all()?;
+    }
+    Ok(())
 }
 
 fn batches_ahead(reader: &Reader) -> u64 {
@@ -157,12 +153,12 @@ fn batches_ahead(reader: &Reader) -> u64 {
 }
 
 /// The batch is empty at the end of the walk.
-fn next_batch(walk: &mut Walk) -> Result<Vec<Entry>> {
+fn next_batch(entries: &mut Entries<'_>) -> Result<Vec<Entry>> {
     let mut batch = Vec::new();
     let mut bytes = 0u64;
     let mut path_bytes = 0;
     while batch.len() < BATCH_ENTRIES && bytes < BATCH_BYTES && path_bytes < BATCH_PATH_BYTES {
-        let Some(entry) = walk.next_entry()? else { break };
+        let Some(entry) = entries.next_entry()? else { break };
         if let Some(record) = &entry.record {
             bytes = bytes.saturating_add(record.size);
         }

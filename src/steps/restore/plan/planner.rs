@@ -1,12 +1,10 @@
 //! Sorts the inspected entries, in the snapshot's order, into the lists of a plan.
 
-use std::collections::HashSet;
-
 use super::conflicts::{Action, ConflictResolver};
 use super::inspect::{InspectedEntry, Inspector};
 use super::link_groups::{LinkGroup, LinkGroups};
 use super::{FolderItem, Plan, PointerItem, RestoreItem};
-use crate::format::path::{PathKey, TreePathBuf};
+use crate::format::path::PathKey;
 use crate::platform::Kind;
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
@@ -26,8 +24,6 @@ pub(super) struct Planner<'a> {
     plan: Plan,
     resolver: ConflictResolver<'a>,
     link_groups: LinkGroups,
-    /// The paths that were asked for and have not turned up yet.
-    unseen_paths: HashSet<TreePathBuf>,
     /// The latest entry that was skipped. Nothing under it is tried.
     skipped: Option<PathKey>,
 }
@@ -38,7 +34,6 @@ impl<'a> Planner<'a> {
         inspector: &'a Inspector,
         stored: &'a StoredSnapshot,
         selection: Selection,
-        paths: Vec<TreePathBuf>,
     ) -> Result<Self> {
         Ok(Self {
             session,
@@ -48,16 +43,12 @@ impl<'a> Planner<'a> {
             plan: Plan::new(&session.reader)?,
             resolver: ConflictResolver::new(session, inspector.root.clone()),
             link_groups: LinkGroups::new(session.reader.state.scratch()),
-            unseen_paths: paths.into_iter().collect(),
             skipped: None,
         })
     }
 
     pub(crate) fn add(&mut self, inspected: InspectedEntry) -> Result<()> {
         let InspectedEntry { entry, state, location } = inspected;
-        if !self.unseen_paths.is_empty() {
-            self.unseen_paths.remove(&entry.path);
-        }
         if entry.is_left_out() {
             self.report_mark(&entry);
             return Ok(());
@@ -112,10 +103,6 @@ impl<'a> Planner<'a> {
             self.plan.special_files.push(&item)?;
         }
         Ok(())
-    }
-
-    pub(crate) fn first_unseen_path(&self) -> Option<&TreePathBuf> {
-        self.unseen_paths.iter().min()
     }
 
     pub(crate) fn finish(mut self) -> Result<Plan> {
