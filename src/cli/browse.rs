@@ -75,7 +75,7 @@ pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> 
         snapshot: arguments.snapshot,
         path: arguments.path,
         depth: arguments.depth.map(Into::into),
-        source: target.job().map(|job| crate::source::Sources::single(job.source.clone())),
+        source: target.job().map(|job| job.sources.clone()),
     };
     let repository = target.repository(context.stop())?;
     stream(context, |monitor, emit| browse::list::run(&repository, &options, monitor, emit))

@@ -40,7 +40,7 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
         text += &format!("\n{}\n{}", outline(job), timing(job, &next_runs));
         jobs.push(json!({
             "name": job.name,
-            "source": job.source.to_string_lossy(),
+            "source": job.sources.to_string(),
             "repository": job.repository_names(),
             "repositories": Vec::from_iter(job.repositories.iter().map(|repository| &repository.name)),
             "min_copies": job.min_copies,
@@ -80,7 +80,7 @@ pub(super) fn outline(job: &Job) -> String {
     format!(
         "job {}\n  source      {}\n{copies}  steps       {}\n  on disk     {on_disk}",
         job.name,
-        job.source.display(),
+        job.sources,
         steps.join(", "),
     )
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::error::{FieldError, require};
 use super::{Job, Manifest, SecretSource, resolved};
+use crate::source::SourceFolder;
 
 pub(super) fn check(manifest: &Manifest) -> Result<(), FieldError> {
     for job in &manifest.jobs {
@@ -13,7 +14,9 @@ pub(super) fn check(manifest: &Manifest) -> Result<(), FieldError> {
 }
 
 fn check_job(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
-    check_source(manifest, job)?;
+    for folder in job.sources.folders() {
+        check_source(manifest, job, folder).map_err(|error| at_source(folder, error))?;
+    }
     check_sharing(manifest, job)?;
     if job.writes_pointers() {
         check_pointers(manifest, job)?;
@@ -24,16 +27,32 @@ fn check_job(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn check_source(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
-    let source = resolved(&job.source);
-    require(source != resolved(&manifest.state_dir), "source", "it is the state folder")?;
+fn at_source(folder: &SourceFolder, error: FieldError) -> FieldError {
+    if folder.top.is_root() { error.under("source") } else { error.under(&folder.top.display()).under("source") }
+}
+
+fn check_source(manifest: &Manifest, job: &Job, folder: &SourceFolder) -> Result<(), FieldError> {
+    let source = resolved(&folder.path);
+    if source == resolved(&manifest.state_dir) {
+        return Err(FieldError::new("it is the state folder"));
+    }
+    if job.writes_pointers() {
+        let mut others = job.sources.folders().iter().filter(|other| other.top != folder.top);
+        if let Some(outer) = others.find(|other| folder_reads(job, other, &source, true)) {
+            return Err(FieldError::new(format!(
+                "it lies in the source `{}`, so each file would get its pointer twice; exclude it there",
+                outer.top.display()
+            )));
+        }
+    }
     for repository in &manifest.repositories {
         // A job may copy another repository's folder, but must not write into it.
         if !job.writes_pointers() && !job.lists(repository) {
             continue;
         }
-        let is_inside = repository.folder().is_some_and(|folder| source.starts_with(resolved(folder)));
-        require(!is_inside, "source", format!("it lies in the folder of repository `{}`", repository.name))?;
+        if repository.folder().is_some_and(|folder| source.starts_with(resolved(folder))) {
+            return Err(FieldError::new(format!("it lies in the folder of repository `{}`", repository.name)));
+        }
     }
     Ok(())
 }
@@ -60,7 +79,7 @@ fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
         if other.repositories.iter().all(|repository| job.lists(repository)) {
             continue;
         }
-        if reads(job, &other.source, true) || reads(other, &job.source, true) {
+        if reads_a_source_of(job, other) || reads_a_source_of(other, job) {
             let key = if job.removes_files() { "remove-local" } else { "write-pointers" };
             let message = format!(
                 "job `{}` reads the same files into another repository, where these pointers would mean nothing",
@@ -83,10 +102,18 @@ fn check_removal(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
     Ok(())
 }
 
-/// Whether `path` lies in the job's source, and is not excluded.
+fn reads_a_source_of(job: &Job, other: &Job) -> bool {
+    other.sources.paths().any(|source| reads(job, source, true))
+}
+
+/// Whether `path` lies in a source of the job, and is not excluded.
 fn reads(job: &Job, path: &Path, is_dir: bool) -> bool {
-    match resolved(path).strip_prefix(resolved(&job.source)) {
-        Ok(relative) => !job.leaves_out(relative, is_dir),
+    job.sources.folders().iter().any(|folder| folder_reads(job, folder, path, is_dir))
+}
+
+fn folder_reads(job: &Job, folder: &SourceFolder, path: &Path, is_dir: bool) -> bool {
+    match resolved(path).strip_prefix(resolved(&folder.path)) {
+        Ok(relative) => !job.leaves_out(&folder.place_of(relative), is_dir),
         Err(_) => false,
     }
 }

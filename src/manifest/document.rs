@@ -89,12 +89,12 @@ pub(super) struct Repository {
     pub(super) download_limit: Option<ShortOr<Timetable>>,
 }
 
-/// One folder, archived into one repository.
+/// What to archive, and into which repository.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, expecting = "a table such as [job.NAME]")]
 pub(super) struct Job {
-    /// The folder to archive.
-    pub(super) source: String,
+    /// The folder to archive, or a table of sources.
+    pub(super) source: ShortOr<Sources>,
     /// The name of a repository in this manifest, or a list of them. Each gets a copy.
     pub(super) repository: Names,
     /// How many of the repositories must hold a file before `remove-local` deletes it. Default: all.
@@ -136,6 +136,17 @@ pub(super) struct Job {
     pub(super) on_failure: Option<Vec<String>>,
     /// A Healthchecks-style URL.
     pub(super) ping: Option<ShortOr<Secret>>,
+}
+
+/// Several sources. Each key is a name at the top of the snapshot.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub(super) struct Sources(pub(super) BTreeMap<String, String>);
+
+impl Shorthand for Sources {
+    type Short = String;
+    const EXPECTED: &'static str =
+        "a folder in quotes, or a table such as { etc = \"/etc\", photos = \"/srv/photos\" }";
 }
 
 /// Where a secret comes from.

@@ -1,7 +1,6 @@
 //! A validated `[job.NAME]` table.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -11,9 +10,10 @@ use super::error::{FieldError, require};
 use super::paths::{BaseFolder, home, resolved};
 use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
-use super::{Program, RepositorySpec, SecretSource, copies, document};
+use super::{Program, RepositorySpec, SecretSource, copies, document, sources};
+use crate::format::path::TreePath;
 use crate::schedule::Schedule;
-use crate::source::{Excludes, Rules};
+use crate::source::{Excludes, Rules, SourceFolder, Sources};
 use crate::steps::archive::OnDisk;
 use crate::steps::cleanup::RetentionPolicy;
 use crate::store::Secret;
@@ -27,7 +27,7 @@ const DEFAULT_MIN_INTERVAL: Duration = Duration::from_mins(5);
 #[derive(Clone)]
 pub struct Job {
     pub(crate) name: String,
-    pub source: PathBuf,
+    pub sources: Sources,
     /// As they are listed. Never empty.
     pub repositories: Vec<RepositorySpec>,
     /// How many of them should hold each file.
@@ -93,15 +93,19 @@ impl Job {
         require(watch.is_none() || steps.contains(&Step::Archive), "watch", "`steps` must include \"archive\"")?;
         let timeout = table.timeout.map(|Quoted(time)| time);
         require(timeout != Some(Duration::ZERO), "timeout", "zero leaves no time; remove the key for no limit")?;
-        let source = base.path("source", &table.source)?;
+        let sources = sources::validate(table.source, base)?;
         let ping = SecretSource::validate("ping", table.ping, base)?;
         if let Some(SecretSource::Literal(url)) = &ping {
             Self::ping_url(url).map_err(|error| FieldError::at("ping", error))?;
         }
         let home = home();
+        let mut spellings = sources.folders().to_vec();
+        for folder in sources.folders() {
+            spellings.push(SourceFolder { top: folder.top.clone(), path: resolved(&folder.path) });
+        }
         let rules = Rules {
             patterns: &table.exclude.unwrap_or_default(),
-            source_paths: &[source.clone(), resolved(&source)],
+            folders: &spellings,
             home: home.as_deref(),
             default_list: table.default_excludes.unwrap_or(true),
             one_file_system: table.one_file_system.unwrap_or(false),
@@ -114,7 +118,7 @@ impl Job {
         };
         Ok(Self {
             name,
-            source,
+            sources,
             repositories,
             min_copies,
             steps,
@@ -140,13 +144,11 @@ impl Job {
         matches!(self.on_disk, OnDisk::Pointers { .. })
     }
 
-    /// Whether the patterns leave out this path below the source, or a folder above it.
-    pub(crate) fn leaves_out(&self, relative: &Path, is_dir: bool) -> bool {
-        if relative.as_os_str().is_empty() {
-            return false;
-        }
-        let mut folders_above = relative.ancestors().skip(1).take_while(|folder| !folder.as_os_str().is_empty());
-        self.excludes.excludes(relative, is_dir) || folders_above.any(|folder| self.excludes.excludes(folder, true))
+    /// Whether the patterns leave out this path of a snapshot, or a folder above it.
+    pub(crate) fn leaves_out(&self, path: &TreePath, is_dir: bool) -> bool {
+        let mut folders_above = path.ancestors().skip(1);
+        self.excludes.excludes_bytes(path, is_dir)
+            || folders_above.any(|folder| self.excludes.excludes_bytes(folder, true))
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
@@ -158,19 +160,19 @@ impl Job {
         url::Url::from_text(secret.expose()).map_err(anyhow::Error::msg)
     }
 
-    pub(super) fn notices(&self) -> Vec<&'static str> {
+    pub(super) fn notices(&self) -> Vec<String> {
         let mut notices = Vec::new();
         if self.keep.is_some() && !self.steps.contains(&Step::Cleanup) {
             notices.push(
-                "`keep` applies only when you run `arius-run cleanup`; add \"cleanup\" to `steps` to apply it every run",
+                "`keep` applies only when you run `arius-run cleanup`; add \"cleanup\" to `steps` to apply it every run".into(),
             );
         }
         let has_other_steps = self.steps.iter().any(|step| *step != Step::Archive);
         if self.watch.is_some() && self.schedule.is_none() && has_other_steps {
-            notices.push("a change runs only the archive step; add a `schedule` for the other steps");
+            notices.push("a change runs only the archive step; add a `schedule` for the other steps".into());
         }
-        if !self.source.is_dir() {
-            notices.push("the source is not a folder at present");
+        for missing in self.sources.paths().filter(|path| !path.is_dir()) {
+            notices.push(format!("the source is not a folder at present: {}", missing.display()));
         }
         notices
     }

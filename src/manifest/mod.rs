@@ -12,6 +12,7 @@ mod prices;
 mod program;
 mod repository;
 mod secret;
+mod sources;
 mod syntax;
 mod values;
 mod wrappers;
@@ -122,12 +123,12 @@ impl Manifest {
     }
 
     /// The folders that a job never archives: the state folder and the folder repositories.
-    /// A folder that holds the job's whole source is not among them, since the job is there to copy it.
+    /// A folder that holds a whole source of the job is not among them, since the job is there to copy it.
     pub(crate) fn own_folders(&self, job: &Job) -> Vec<PathBuf> {
-        let source = resolved(&job.source);
+        let sources: Vec<_> = job.sources.paths().map(resolved).collect();
         let mut folders: Vec<&Path> = self.repositories.iter().filter_map(RepositorySpec::folder).collect();
         folders.push(&self.state_dir);
-        folders.retain(|folder| !source.starts_with(resolved(folder)));
+        folders.retain(|folder| !sources.iter().any(|source| source.starts_with(resolved(folder))));
         folders.into_iter().map(Path::to_path_buf).collect()
     }
 

@@ -1,7 +1,8 @@
 //! Runs the user's commands around a job.
 
 use std::cell::OnceCell;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -78,10 +79,11 @@ fn require_success(program: &Program, status: ExitStatus) -> Result<()> {
 }
 
 fn job_variables(job_run: &JobRun<'_>) -> Variables {
+    let folders: Vec<_> = job_run.job.sources.paths().map(Path::as_os_str).collect();
     vec![
         ("ARIUS_RUN_MANIFEST", job_run.manifest.path.clone().into()),
         ("ARIUS_RUN_JOB", job_run.job.name.clone().into()),
-        ("ARIUS_RUN_SOURCE", job_run.job.source.clone().into()),
+        ("ARIUS_RUN_SOURCE", folders.join(OsStr::new("\n"))),
         ("ARIUS_RUN_REPOSITORY", job_run.job.repository_names().into()),
         ("ARIUS_RUN_TRIGGER", job_run.trigger.to_string().into()),
     ]

@@ -84,5 +84,5 @@ pub(crate) fn journal_of(manifest: &Manifest) -> Journal {
 /// The job's source and repository, by which the journal knows it again after the manifest has moved.
 fn source_and_repository(job: &Job) -> String {
     let places: Vec<String> = job.repositories.iter().map(|repository| repository.place.to_string()).collect();
-    format!("{} to {}", job.source.display(), places.join(" and "))
+    format!("{} to {}", job.sources, places.join(" and "))
 }

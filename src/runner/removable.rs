@@ -129,8 +129,8 @@ fn separate_disk(job_run: &JobRun<'_>, folder: &Path) -> Option<PathBuf> {
     }
     // A container's volume is a mount point even while the host has no disk in that place.
     let device = process::device_of(&point);
-    let fixed = [Path::new("/"), &job_run.job.source, &job_run.manifest.state_dir];
-    if fixed.iter().any(|path| process::device_of(path) == device) {
+    let mut fixed = job_run.job.sources.paths().chain([Path::new("/"), &job_run.manifest.state_dir]);
+    if fixed.any(|path| process::device_of(path) == device) {
         return None;
     }
     Some(point)

@@ -63,7 +63,7 @@ fn archive_options(job_run: &JobRun<'_>, changed_paths: Option<BTreeSet<PathBuf>
     archive::Options {
         job: job.name.clone(),
         host: manifest.host.clone(),
-        sources: crate::source::Sources::single(job.source.clone()),
+        sources: job.sources.clone(),
         excludes: job.excludes.clone(),
         own_folders: manifest.own_folders(job),
         own_files: manifest.own_files(),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::SourceFolder;
 use crate::format::path::TreePath;
 use crate::format::pointer;
 use crate::format::unicode::{composed, composed_text};
@@ -13,6 +14,7 @@ use crate::platform;
 /// Arius's own list: thumbnails and indexes that a NAS or desktop rebuilds.
 const DEFAULT_FOLDERS: [&str; 3] = ["@eaDir", "eaDir", "SynoResource"];
 const DEFAULT_FILES: [&str; 3] = ["autorun.ini", "thumbs.db", ".ds_store"];
+const GLOB_CHARACTERS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ExcludeError {
@@ -20,6 +22,8 @@ pub(crate) enum ExcludeError {
     LeavesSource(String),
     #[error("\"{0}\" is the source itself")]
     WholeSource(String),
+    #[error("\"{0}\" would match nothing; with a table of sources, start it with a source's name or its full path")]
+    InNoSource(String),
     #[error(transparent)]
     Syntax(ignore::Error),
     #[error("the exclude patterns are too complex: {0}")]
@@ -29,8 +33,8 @@ pub(crate) enum ExcludeError {
 /// What a job's manifest says about exclusion.
 pub(crate) struct Rules<'a> {
     pub patterns: &'a [String],
-    /// The absolute paths by which a pattern may name the source.
-    pub source_paths: &'a [PathBuf],
+    /// The sources, each under every absolute path by which a pattern may name it.
+    pub folders: &'a [SourceFolder],
     pub home: Option<&'a Path>,
     pub default_list: bool,
     pub one_file_system: bool,
@@ -45,6 +49,8 @@ pub(crate) struct Excludes {
     /// No pattern has an accent, so `composed` need not be asked.
     is_ascii: bool,
     default_list: bool,
+    /// The names at the top of a snapshot are those of sources.
+    is_table: bool,
     pub one_file_system: bool,
 }
 
@@ -54,6 +60,12 @@ pub(super) enum Exclusion {
     Excluded,
     /// A pattern has the same letters, with accents composed where the name's are decomposed, or the reverse.
     InOtherSpelling,
+}
+
+impl Rules<'_> {
+    fn is_table(&self) -> bool {
+        self.folders.iter().any(|folder| !folder.top.is_root())
+    }
 }
 
 impl Excludes {
@@ -68,16 +80,12 @@ impl Excludes {
             composed: matcher(&composed_lines)?,
             is_ascii: lines.iter().all(|line| line.is_ascii()),
             default_list: rules.default_list,
+            is_table: rules.is_table(),
             one_file_system: rules.one_file_system,
         })
     }
 
-    /// Whether this entry is excluded, whatever holds for the folders above it.
-    pub(crate) fn excludes(&self, relative: &Path, is_folder: bool) -> bool {
-        self.excludes_bytes(&platform::path_bytes(relative), is_folder)
-    }
-
-    /// As [`Excludes::excludes`], for a path in the form that a snapshot has.
+    /// Whether this path of a snapshot is excluded, whatever holds for the folders above it.
     pub(crate) fn excludes_bytes(&self, path: &[u8], is_folder: bool) -> bool {
         self.exclusion_of(TreePath::new(path), is_folder) == Exclusion::Excluded
     }
@@ -88,6 +96,10 @@ impl Excludes {
     }
 
     pub(super) fn exclusion_of(&self, path: &TreePath, is_folder: bool) -> Exclusion {
+        let is_whole_source = path.is_root() || (self.is_table && !path.contains(&b'/'));
+        if is_whole_source {
+            return Exclusion::Included;
+        }
         let as_typed = self.as_typed.matched(platform::os_path(path), is_folder);
         let as_composed = if self.is_ascii {
             Match::None
@@ -109,8 +121,7 @@ impl Excludes {
 
     /// Whether a pattern matches this folder or any folder above it, in either spelling.
     pub(crate) fn excludes_folder_or_above(&self, folder: &[u8]) -> bool {
-        let mut below_root = TreePath::new(folder).ancestors().filter(|folder| !folder.is_root());
-        below_root.any(|folder| self.excludes_in_any_spelling(folder, true))
+        TreePath::new(folder).ancestors().any(|folder| self.excludes_in_any_spelling(folder, true))
     }
 }
 
@@ -139,13 +150,26 @@ fn gitignore_lines(pattern: &str, rules: &Rules<'_>) -> Result<Vec<String>, Excl
         return Err(ExcludeError::LeavesSource(pattern.to_owned()));
     }
 
-    let mut meanings = vec![normalised(typed)];
-    if let Some(inside) = inside_source(typed, rules) {
-        if inside == "/" && negation.is_empty() {
+    let as_typed = normalised(typed);
+    let mut meanings = Vec::new();
+    let mut names_a_source = false;
+    for folder in rules.folders {
+        match inside_source(typed, folder, rules.home) {
+            Some(inside) if inside == "/" => names_a_source = true,
+            Some(inside) => meanings.push(format!("{}{inside}", start_of_pattern(folder))),
+            None => {}
+        }
+    }
+    if meanings.is_empty() && negation.is_empty() {
+        if names_a_source || rules.folders.iter().any(|folder| is_top_of(&as_typed, folder)) {
             return Err(ExcludeError::WholeSource(pattern.to_owned()));
         }
-        meanings.push(inside);
+        // Such a pattern is left from when the job had one source. What it protected would be archived, or removed.
+        if rules.is_table() && !may_match_in_table(&as_typed, rules.folders) {
+            return Err(ExcludeError::InNoSource(pattern.to_owned()));
+        }
     }
+    meanings.insert(0, as_typed);
     let mut lines = Vec::new();
     for meaning in meanings {
         // A list has no comments, so a leading `#` is a part of the name, as in `#recycle`.
@@ -167,13 +191,35 @@ fn normalised(pattern: &str) -> String {
     format!("{start}{}{end}", names.join("/"))
 }
 
-/// Turns a full path to something in the source into a pattern from the top of the source.
-fn inside_source(pattern: &str, rules: &Rules<'_>) -> Option<String> {
+fn is_top_of(pattern: &str, folder: &SourceFolder) -> bool {
+    !folder.top.is_root() && pattern.starts_with('/') && pattern.trim_matches('/') == folder.top.display()
+}
+
+/// A pattern with a slash before its end is matched from the top, where a table has only the names of its sources.
+fn may_match_in_table(pattern: &str, folders: &[SourceFolder]) -> bool {
+    if !pattern.trim_end_matches('/').contains('/') {
+        return true;
+    }
+    let first_name = pattern.trim_start_matches('/').split('/').next().unwrap_or_default();
+    let is_source = |folder: &SourceFolder| composed(&folder.top) == composed(first_name.as_bytes());
+    first_name.contains(GLOB_CHARACTERS) || folders.iter().any(is_source)
+}
+
+/// The start of a pattern for what lies in this folder.
+fn start_of_pattern(folder: &SourceFolder) -> String {
+    if folder.top.is_root() {
+        return String::new();
+    }
+    format!("/{}", folder.top.display())
+}
+
+/// Turns a full path to something in a source into a pattern from the top of that source.
+fn inside_source(pattern: &str, folder: &SourceFolder, home: Option<&Path>) -> Option<String> {
     let full = match pattern.strip_prefix("~/") {
-        Some(rest) => rules.home?.join(rest),
+        Some(rest) => home?.join(rest),
         None => PathBuf::from(pattern),
     };
-    let inside = rules.source_paths.iter().find_map(|source| full.strip_prefix(source).ok())?;
+    let inside = full.strip_prefix(&folder.path).ok()?;
     let end = if pattern.ends_with('/') { "/" } else { "" };
     Some(normalised(&format!("/{}{end}", inside.to_str()?)))
 }

@@ -35,6 +35,6 @@ pub(crate) fn archive(fixture: &Fixture, repository: &Repository) -> archive::Re
 }
 
 fn no_excludes() -> Excludes {
-    let rules = Rules { patterns: &[], source_paths: &[], home: None, default_list: false, one_file_system: false };
+    let rules = Rules { patterns: &[], folders: &[], home: None, default_list: false, one_file_system: false };
     Excludes::new(&rules).unwrap()
 }

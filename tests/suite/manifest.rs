@@ -145,7 +145,7 @@ fn spelling_and_line_endings_do_not_change_the_meaning() {
         let manifest = arius_run::manifest::Manifest::load(&sandbox.path("plan.toml")).unwrap();
         let job = &manifest.jobs[0];
         let times = job.schedule.as_ref().unwrap().on_calendar();
-        format!("{:?}", (&job.repositories, &job.source, &job.steps, times, job.timeout, job.max_shrink))
+        format!("{:?}", (&job.repositories, &job.sources, &job.steps, times, job.timeout, job.max_shrink))
     };
     let clean = format!(
         "[repository.main]\n{AZURE}\npassphrase = 'x'\ntier = 'archive'\nregion = 'northeurope'\n\

@@ -120,7 +120,7 @@ fn protect_homes(writable: &BTreeSet<PathBuf>) -> Vec<String> {
 fn is_scanned(manifest: &Manifest, jobs: &[&Job], path: &Path) -> bool {
     for job in jobs {
         let is_in_own_folder = manifest.own_folders(job).iter().any(|folder| path.starts_with(resolved(folder)));
-        if path.starts_with(resolved(&job.source)) && !is_in_own_folder {
+        if job.sources.paths().any(|source| path.starts_with(resolved(source))) && !is_in_own_folder {
             return true;
         }
     }
@@ -137,7 +137,7 @@ fn used_paths(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Vec<Path
     let mut paths: Vec<&Path> = vec![&manifest.path, &manifest.state_dir, &options.executable];
     paths.extend(manifest.metrics_file.as_deref());
     for job in jobs {
-        paths.push(&job.source);
+        paths.extend(job.sources.paths());
         paths.extend(job.repositories.iter().filter_map(RepositorySpec::folder));
         paths.extend(job.secrets().filter_map(SecretSource::file));
     }
@@ -163,7 +163,7 @@ fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
     for job in jobs {
         if job.writes_pointers() {
-            paths.insert(top_folder(&job.source));
+            paths.extend(job.sources.paths().map(top_folder));
         }
         for folder in job.repositories.iter().filter_map(RepositorySpec::folder) {
             // A folder that is yet to be made needs the one above it.

@@ -76,7 +76,7 @@ impl Services<'_> {
         let mut paths = BTreeSet::from([resolved(&self.manifest.state_dir), resolved(&self.manifest.path)]);
         for job in jobs {
             if job.watch.is_none() {
-                paths.insert(resolved(&job.source));
+                paths.extend(job.sources.paths().map(resolved));
             }
             // One of several repositories that cannot be mounted must not keep the others from their run.
             if let [only] = job.repositories.as_slice()
@@ -132,8 +132,8 @@ impl Services<'_> {
 /// stop it when such a disk is pulled out, and not start it again.
 fn watched_mounts(jobs: &[&Job]) -> BTreeSet<String> {
     let mut units = BTreeSet::new();
-    for job in jobs.iter().filter(|job| job.watch.is_some()) {
-        let source = resolved(&job.source);
+    let watched_jobs = jobs.iter().filter(|job| job.watch.is_some());
+    for source in watched_jobs.flat_map(|job| job.sources.paths()).map(resolved) {
         let folders = source.ancestors().filter(|folder| folder.parent().is_some());
         units.extend(folders.map(syntax::mount_unit));
     }

@@ -16,6 +16,7 @@ use super::pacing::Activity;
 use crate::manifest::{Job, Manifest, Watch, resolved};
 use crate::platform::{self, FileId, FileSystem};
 use crate::runner::Runner;
+use crate::source::SourceFolder;
 
 /// How often we check whether the source is still the folder that we watch. A mount causes no event.
 const MOUNT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -25,6 +26,7 @@ pub(super) struct ChangeDetector<'a> {
     runner: &'a Runner,
     manifest: &'a Manifest,
     job: &'a Job,
+    folder: &'a SourceFolder,
     poll_interval: Duration,
     pending: Arc<Mutex<PendingEvents>>,
     filter: Arc<Filter>,
@@ -56,15 +58,22 @@ impl SourceMounts {
 }
 
 impl<'a> ChangeDetector<'a> {
-    pub(super) fn start(runner: &'a Runner, manifest: &'a Manifest, job: &'a Job, watch: Watch) -> Self {
+    pub(super) fn start(
+        runner: &'a Runner,
+        manifest: &'a Manifest,
+        job: &'a Job,
+        folder: &'a SourceFolder,
+        watch: Watch,
+    ) -> Self {
         let mut detector = Self {
             runner,
             manifest,
             job,
+            folder,
             poll_interval: watch.min_interval.max(watch.settle).max(SHORTEST_POLL_INTERVAL),
             pending: Arc::default(),
-            filter: Arc::new(Filter::new(manifest, job)),
-            mounts: SourceMounts::of(&job.source),
+            filter: Arc::new(Filter::new(manifest, job, folder)),
+            mounts: SourceMounts::of(&folder.path),
             mounts_checked: Instant::now(),
             inotify: None,
             last_poll: None,
@@ -87,12 +96,13 @@ impl<'a> ChangeDetector<'a> {
         self.pending.lock().activity
     }
 
-    /// Hands over the changed paths, and forgets that there was any change.
+    /// Hands over the changed paths as a snapshot has them, and forgets that there was any change.
     pub(super) fn take_changes(&mut self) -> BTreeSet<PathBuf> {
         self.wait_for_queued_events();
         let mut pending = self.pending.lock();
         pending.activity = None;
-        mem::take(&mut pending.paths)
+        let top = platform::os_path(&self.folder.top);
+        mem::take(&mut pending.paths).iter().map(|relative| top.join(relative)).collect()
     }
 
     /// Takes the changes. Until `end_archive`, the archive step's own writes in the source are ignored.
@@ -105,15 +115,17 @@ impl<'a> ChangeDetector<'a> {
         paths
     }
 
-    pub(super) fn end_archive(&mut self, pointers_written: u64) {
+    /// Returns how many pointers appeared meanwhile.
+    pub(super) fn end_archive(&mut self) -> usize {
         self.wait_for_queued_events();
         let mut pending = self.pending.lock();
         pending.is_archiving = false;
-        let pointers_seen = mem::take(&mut pending.pointers);
-        // If more pointers appeared than the step wrote, someone else has been at work.
-        if pointers_seen.len() as u64 > pointers_written {
-            pending.note_activity();
-        }
+        mem::take(&mut pending.pointers).len()
+    }
+
+    /// Calls for a run, as a change would.
+    pub(super) fn note_activity(&self) {
+        self.pending.lock().note_activity();
     }
 
     /// The first call wakes inotify's thread, which then reads its queue. The second waits for that thread to answer.
@@ -134,7 +146,7 @@ impl<'a> ChangeDetector<'a> {
         if trouble.overflowed {
             // Folders that were made meanwhile have no watch.
             self.restart("the inotify queue overflowed");
-        } else if trouble.root_changed || (is_time_to_check && SourceMounts::of(&self.job.source) != self.mounts) {
+        } else if trouble.root_changed || (is_time_to_check && SourceMounts::of(&self.folder.path) != self.mounts) {
             self.restart("the source or a mount in it came or went");
         } else if is_time_to_check && self.denied_folder_is_readable() {
             self.restart("a folder has become readable");
@@ -164,9 +176,9 @@ impl<'a> ChangeDetector<'a> {
         self.runner.notice(&self.job.name, format!("{reason}; rescanning"));
         self.inotify = None;
         self.last_poll = None;
-        self.mounts = SourceMounts::of(&self.job.source);
+        self.mounts = SourceMounts::of(&self.folder.path);
         self.mounts_checked = Instant::now();
-        self.filter = Arc::new(Filter::new(self.manifest, self.job));
+        self.filter = Arc::new(Filter::new(self.manifest, self.job, self.folder));
         self.attach();
         self.pending.lock().note_activity();
     }

@@ -13,11 +13,12 @@ use crate::format::pointer;
 use crate::manifest::{Job, Manifest, resolved};
 use crate::platform::{self, Stat};
 use crate::runner::metrics;
-use crate::source;
+use crate::source::{self, SourceFolder};
 
 pub(super) struct Filter {
     /// The source, with no symlink in it.
     pub(super) root: PathBuf,
+    folder: SourceFolder,
     job: Job,
     /// What this program writes to: the state folder, the folder repositories and the metrics file.
     own_paths: Vec<PathBuf>,
@@ -33,11 +34,11 @@ pub(super) enum EventClass<'p> {
 }
 
 impl Filter {
-    pub(super) fn new(manifest: &Manifest, job: &Job) -> Self {
+    pub(super) fn new(manifest: &Manifest, job: &Job, folder: &SourceFolder) -> Self {
         let mut own_paths = manifest.own_folders(job);
         own_paths.extend(manifest.metrics_file.clone());
         let own_paths = own_paths.iter().map(|path| resolved(path)).collect();
-        Self { root: resolved(&job.source), job: job.clone(), own_paths }
+        Self { root: resolved(&folder.path), folder: folder.clone(), job: job.clone(), own_paths }
     }
 
     pub(super) fn classify<'p>(&self, kind: EventKind, path: &'p Path, is_archiving: bool) -> EventClass<'p> {
@@ -68,7 +69,9 @@ impl Filter {
         self.own_paths.iter().any(|own| path.starts_with(own))
             || platform::is_temporary_name(name)
             || name.starts_with(metrics::TEMPORARY_PREFIX.as_bytes())
-            || path.strip_prefix(&self.root).is_ok_and(|relative| self.job.leaves_out(relative, is_dir))
+            || path
+                .strip_prefix(&self.root)
+                .is_ok_and(|relative| self.job.leaves_out(&self.folder.place_of(relative), is_dir))
     }
 
     /// The archive step removes only files that have a pointer.

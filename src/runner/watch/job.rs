@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 
 use super::change_detector::ChangeDetector;
 use super::events::MAX_PATHS;
-use super::pacing::Pacing;
+use super::pacing::{Activity, Pacing};
 use super::schedule::Scheduler;
 use super::{RemoteControl, notify_systemd};
 use crate::journal::{LivenessFile, Run, Trigger};
@@ -79,7 +79,8 @@ impl<'a> UnattendedJob<'a> {
     /// How long it is until the source calls for a run, if it calls for one at all.
     pub(super) fn time_until_settled(&mut self) -> Option<Duration> {
         let source = self.source.as_mut()?;
-        let ready = source.pacing.ready_at(source.detector.activity())?;
+        let activity = source.detectors.iter_mut().filter_map(ChangeDetector::activity).reduce(Activity::merged_with);
+        let ready = source.pacing.ready_at(activity)?;
         Some(ready.saturating_duration_since(Instant::now()))
     }
 
@@ -103,7 +104,8 @@ impl<'a> UnattendedJob<'a> {
 }
 
 struct WatchedSource<'a> {
-    detector: ChangeDetector<'a>,
+    /// One for each of the job's folders.
+    detectors: Vec<ChangeDetector<'a>>,
     pacing: Pacing,
     /// Changed paths that were handed to a run, and that no run has archived yet.
     unarchived: BTreeSet<PathBuf>,
@@ -117,9 +119,10 @@ impl<'a> WatchedSource<'a> {
         if let Err(error) = &liveness {
             tracing::warn!(job = job.name, "`status` will not see this watcher: {error:#}");
         }
+        let start_detector = |folder| ChangeDetector::start(runner, manifest, job, folder, watch);
         Self {
             _liveness: liveness.ok(),
-            detector: ChangeDetector::start(runner, manifest, job, watch),
+            detectors: job.sources.folders().iter().map(start_detector).collect(),
             pacing: Pacing::starting(watch, Instant::now()),
             unarchived: BTreeSet::new(),
         }
@@ -127,18 +130,18 @@ impl<'a> WatchedSource<'a> {
 
     fn run(&mut self, runner: &Runner, job_run: &JobRun<'_>, repositories: &mut OpenRepositories) -> Run {
         let started = Instant::now();
-        self.unarchived.append(&mut self.detector.take_changes());
+        self.unarchived.extend(self.detectors.iter_mut().flat_map(ChangeDetector::take_changes));
         let run = execute::run(runner, job_run, repositories, Some(self));
         match run.archive_report() {
             Some(report) => {
-                self.detector.end_archive(report.pointers_written);
+                self.end_archive(report.pointers_written);
                 self.unarchived.clear();
                 // Only the archive step counts here. A later step's failure is for the schedule to retry.
                 let outcome = run.steps.iter().find(|step| step.is_archive()).map_or(run.outcome, |step| step.outcome);
                 self.pacing.record(started, Instant::now(), outcome, report.next_removal);
             }
             None => {
-                self.detector.end_archive(0);
+                self.end_archive(0);
                 if self.unarchived.len() > MAX_PATHS {
                     self.unarchived.clear();
                 }
@@ -150,11 +153,19 @@ impl<'a> WatchedSource<'a> {
         }
         run
     }
+
+    fn end_archive(&mut self, pointers_written: u64) {
+        let pointers_seen: usize = self.detectors.iter_mut().map(ChangeDetector::end_archive).sum();
+        // If more pointers appeared than the step wrote, someone else has been at work.
+        if pointers_seen as u64 > pointers_written {
+            self.detectors.iter().for_each(ChangeDetector::note_activity);
+        }
+    }
 }
 
 impl ChangeTracker for WatchedSource<'_> {
     fn begin_archive(&mut self) -> BTreeSet<PathBuf> {
-        self.unarchived.append(&mut self.detector.begin_archive());
+        self.unarchived.extend(self.detectors.iter_mut().flat_map(ChangeDetector::begin_archive));
         tracing::debug!(changed_paths = self.unarchived.len(), "handing over the watcher's changes");
         self.unarchived.clone()
     }

@@ -17,6 +17,12 @@ pub(super) struct Activity {
     pub(super) latest: Instant,
 }
 
+impl Activity {
+    pub(super) fn merged_with(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), latest: self.latest.max(other.latest) }
+    }
+}
+
 pub(super) struct Pacing {
     watch: Watch,
     not_before: Instant,
