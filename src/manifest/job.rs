@@ -106,6 +106,7 @@ impl Job {
         let rules = Rules {
             patterns: &table.exclude.unwrap_or_default(),
             folders: &spellings,
+            spares_top_names: sources.is_table(),
             home: home.as_deref(),
             default_list: table.default_excludes.unwrap_or(true),
             one_file_system: table.one_file_system.unwrap_or(false),

@@ -35,6 +35,8 @@ pub(crate) struct Rules<'a> {
     pub patterns: &'a [String],
     /// The sources, each under every absolute path by which a pattern may name it.
     pub folders: &'a [SourceFolder],
+    /// The names at the top are the sources of a job's table, which no pattern excludes.
+    pub spares_top_names: bool,
     pub home: Option<&'a Path>,
     pub default_list: bool,
     pub one_file_system: bool,
@@ -49,8 +51,7 @@ pub(crate) struct Excludes {
     /// No pattern has an accent, so `composed` need not be asked.
     is_ascii: bool,
     default_list: bool,
-    /// The names at the top of a snapshot are those of sources.
-    is_table: bool,
+    spares_top_names: bool,
     pub one_file_system: bool,
 }
 
@@ -60,12 +61,6 @@ pub(super) enum Exclusion {
     Excluded,
     /// A pattern has the same letters, with accents composed where the name's are decomposed, or the reverse.
     InOtherSpelling,
-}
-
-impl Rules<'_> {
-    fn is_table(&self) -> bool {
-        self.folders.iter().any(|folder| !folder.top.is_root())
-    }
 }
 
 impl Excludes {
@@ -80,7 +75,7 @@ impl Excludes {
             composed: matcher(&composed_lines)?,
             is_ascii: lines.iter().all(|line| line.is_ascii()),
             default_list: rules.default_list,
-            is_table: rules.is_table(),
+            spares_top_names: rules.spares_top_names,
             one_file_system: rules.one_file_system,
         })
     }
@@ -96,7 +91,7 @@ impl Excludes {
     }
 
     pub(super) fn exclusion_of(&self, path: &TreePath, is_folder: bool) -> Exclusion {
-        let is_whole_source = path.is_root() || (self.is_table && !path.contains(&b'/'));
+        let is_whole_source = path.is_root() || (self.spares_top_names && !path.contains(&b'/'));
         if is_whole_source {
             return Exclusion::Included;
         }
@@ -151,25 +146,16 @@ fn gitignore_lines(pattern: &str, rules: &Rules<'_>) -> Result<Vec<String>, Excl
     }
 
     let as_typed = normalised(typed);
-    let mut meanings = Vec::new();
-    let mut names_a_source = false;
-    for folder in rules.folders {
-        match inside_source(typed, folder, rules.home) {
-            Some(inside) if inside == "/" => names_a_source = true,
-            Some(inside) => meanings.push(format!("{}{inside}", start_of_pattern(folder))),
-            None => {}
-        }
-    }
-    if meanings.is_empty() && negation.is_empty() {
-        if names_a_source || rules.folders.iter().any(|folder| is_top_of(&as_typed, folder)) {
+    let full_paths: Vec<_> = rules.folders.iter().filter_map(|folder| in_snapshot(typed, folder, rules.home)).collect();
+    if negation.is_empty() {
+        if full_paths.iter().any(|path| path == "/") {
             return Err(ExcludeError::WholeSource(pattern.to_owned()));
         }
-        // Such a pattern is left from when the job had one source. What it protected would be archived, or removed.
-        if rules.is_table() && !may_match_in_table(&as_typed, rules.folders) {
-            return Err(ExcludeError::InNoSource(pattern.to_owned()));
+        if rules.spares_top_names {
+            check_for_table(pattern, &full_paths, rules.folders)?;
         }
     }
-    meanings.insert(0, as_typed);
+    let meanings = [as_typed].into_iter().chain(full_paths);
     let mut lines = Vec::new();
     for meaning in meanings {
         // A list has no comments, so a leading `#` is a part of the name, as in `#recycle`.
@@ -191,37 +177,35 @@ fn normalised(pattern: &str) -> String {
     format!("{start}{}{end}", names.join("/"))
 }
 
-fn is_top_of(pattern: &str, folder: &SourceFolder) -> bool {
-    !folder.top.is_root() && pattern.starts_with('/') && pattern.trim_matches('/') == folder.top.display()
-}
-
-/// A pattern with a slash before its end is matched from the top, where a table has only the names of its sources.
-fn may_match_in_table(pattern: &str, folders: &[SourceFolder]) -> bool {
-    if !pattern.trim_end_matches('/').contains('/') {
-        return true;
+/// Refuses a pattern that cannot leave anything out of a table. It may be left from when the job had one source, and
+/// what it protected would then be archived, or removed.
+fn check_for_table(pattern: &str, full_paths: &[String], folders: &[SourceFolder]) -> Result<(), ExcludeError> {
+    let leads_inside = |path: &str| path.trim_matches('/').contains('/');
+    let as_typed = normalised(pattern);
+    let matches_at_any_depth = !as_typed.trim_end_matches('/').contains('/');
+    if matches_at_any_depth || full_paths.iter().any(|path| leads_inside(path)) {
+        return Ok(());
     }
-    let first_name = pattern.trim_start_matches('/').split('/').next().unwrap_or_default();
-    let is_source = |folder: &SourceFolder| composed(&folder.top) == composed(first_name.as_bytes());
-    first_name.contains(GLOB_CHARACTERS) || folders.iter().any(is_source)
-}
-
-/// The start of a pattern for what lies in this folder.
-fn start_of_pattern(folder: &SourceFolder) -> String {
-    if folder.top.is_root() {
-        return String::new();
+    let first_name = as_typed.trim_start_matches('/').split('/').next().unwrap_or_default();
+    let starts_at_source = folders.iter().any(|folder| composed(&folder.top) == composed(first_name.as_bytes()));
+    if leads_inside(&as_typed) && (starts_at_source || first_name.contains(GLOB_CHARACTERS)) {
+        Ok(())
+    } else if starts_at_source || !full_paths.is_empty() {
+        Err(ExcludeError::WholeSource(pattern.to_owned()))
+    } else {
+        Err(ExcludeError::InNoSource(pattern.to_owned()))
     }
-    format!("/{}", folder.top.display())
 }
 
-/// Turns a full path to something in a source into a pattern from the top of that source.
-fn inside_source(pattern: &str, folder: &SourceFolder, home: Option<&Path>) -> Option<String> {
+/// Turns a full path to something in a source into a pattern from the top of the snapshot.
+fn in_snapshot(pattern: &str, folder: &SourceFolder, home: Option<&Path>) -> Option<String> {
     let full = match pattern.strip_prefix("~/") {
         Some(rest) => home?.join(rest),
         None => PathBuf::from(pattern),
     };
     let inside = full.strip_prefix(&folder.path).ok()?;
     let end = if pattern.ends_with('/') { "/" } else { "" };
-    Some(normalised(&format!("/{}{end}", inside.to_str()?)))
+    Some(normalised(&format!("/{}/{}{end}", folder.top.display(), inside.to_str()?)))
 }
 
 fn with_literal_brackets(pattern: &str) -> String {

@@ -35,6 +35,13 @@ pub(crate) fn archive(fixture: &Fixture, repository: &Repository) -> archive::Re
 }
 
 fn no_excludes() -> Excludes {
-    let rules = Rules { patterns: &[], folders: &[], home: None, default_list: false, one_file_system: false };
+    let rules = Rules {
+        patterns: &[],
+        folders: &[],
+        spares_top_names: false,
+        home: None,
+        default_list: false,
+        one_file_system: false,
+    };
     Excludes::new(&rules).unwrap()
 }

@@ -42,6 +42,7 @@ mod runner;
 mod schedules;
 mod secrets;
 mod service_rules;
+mod several_sources;
 mod shipped;
 mod snapshot_history;
 mod sources;

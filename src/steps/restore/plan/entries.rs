@@ -1,15 +1,14 @@
 //! The entries that a restore is about: the paths that were asked for, less those that are excluded.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::format::path::{TreePath, TreePathBuf, unescape};
-use crate::platform::{self, Kind};
+use crate::format::path::{TreePath, TreePathBuf};
+use crate::platform::Kind;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, Selection, Walk};
 use crate::repository::{Error, Reader, Result, refuse};
-use crate::source::{Excludes, Rules};
+use crate::source::{Excludes, Rules, SourceFolder, Sources};
 use crate::steps::restore::Options;
 use crate::steps::{loose_paths, typed_paths};
 
@@ -27,8 +26,9 @@ impl Scope {
         if options.excludes.is_empty() {
             return Ok(Self { paths, excludes: None });
         }
-        let source = stored.origin().map(|origin| platform::os_path(&unescape(&origin.source)).to_path_buf());
-        let excludes = compile_excludes(&options.excludes, source.as_slice()).map_err(Error::Refused)?;
+        let sources = stored.origin().map(Sources::folders_of);
+        let folders = sources.as_ref().map(Sources::folders).unwrap_or_default();
+        let excludes = compile_excludes(&options.excludes, folders).map_err(Error::Refused)?;
         paths.retain(|path| !path.parent().is_some_and(|folder| excludes.excludes_folder_or_above(folder)));
         if paths.is_empty() && !options.paths.is_empty() {
             refuse!("every path that was asked for lies in a folder that is excluded");
@@ -42,9 +42,10 @@ impl Scope {
     }
 }
 
-/// The patterns are those of a job's `exclude`. `sources` are the absolute paths by which one may name the source.
-pub(crate) fn compile_excludes(patterns: &[String], sources: &[PathBuf]) -> Result<Excludes, String> {
-    let rules = Rules { patterns, source_paths: sources, home: None, default_list: false, one_file_system: false };
+/// The patterns are those of a job's `exclude`. One may name a path in `folders` in full.
+pub(crate) fn compile_excludes(patterns: &[String], folders: &[SourceFolder]) -> Result<Excludes, String> {
+    let rules =
+        Rules { patterns, folders, spares_top_names: false, home: None, default_list: false, one_file_system: false };
     Excludes::new(&rules).map_err(|error| error.to_string())
 }
 

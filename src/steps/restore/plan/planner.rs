@@ -120,6 +120,10 @@ impl<'a> Planner<'a> {
     }
 
     fn wanted_attributes(&self, entry: &Entry) -> WantedAttributes {
+        // No folder held the sources of a table, so the target keeps its own attributes.
+        if entry.key.is_root() && self.stored.origin().is_some_and(|origin| !origin.sources.is_empty()) {
+            return WantedAttributes::Unrecorded { mode: 0o777 & !self.session.umask, mtime: None };
+        }
         if let Some(record) = &entry.record {
             return WantedAttributes::Recorded(record.clone());
         }
