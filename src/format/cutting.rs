@@ -12,7 +12,7 @@ use super::pieces::{MAX_PIECE, Piece, PieceSize};
 use super::{ContentHash, Hasher};
 
 /// A run of at least this many zeros gets pieces of its own, whose lengths are powers of two.
-const MIN_ZERO_RUN: usize = 64 << 10;
+pub(crate) const MIN_ZERO_RUN: usize = 64 << 10;
 const ZERO_LENGTHS: usize = (MAX_PIECE / MIN_ZERO_RUN).ilog2() as usize + 1;
 const WORD: usize = 8;
 

@@ -56,6 +56,12 @@ impl Dir {
         Ok(opened?.into())
     }
 
+    /// Opens an existing file to read and write. As [`Dir::open_file`] does, it does not wait for a FIFO.
+    pub(crate) fn open_file_to_update(&self, name: &[u8]) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(fs::openat(self, name, flags, Mode::empty())?.into())
+    }
+
     /// Creates a new file that only its owner can read.
     pub(crate) fn create_file(&self, name: &[u8]) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;

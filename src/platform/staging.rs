@@ -19,7 +19,12 @@ pub(crate) struct Staged {
 impl Staged {
     pub(crate) fn create(dir: Arc<Dir>, name: &[u8]) -> io::Result<Self> {
         let file = dir.create_temporary(name, |temporary| dir.create_file(temporary))?;
-        Ok(Self { file, dir, name: Some(name.to_vec()) })
+        Ok(Self::adopt(file, dir, name))
+    }
+
+    /// Takes over a file that has the temporary name for `name` already.
+    pub(crate) fn adopt(file: File, dir: Arc<Dir>, name: &[u8]) -> Self {
+        Self { file, dir, name: Some(name.to_vec()) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod contents;
 mod cursor;
 mod expansion;
+mod list_survey;
 pub(crate) mod losses;
 mod pieces;
 mod reader;
@@ -14,6 +15,7 @@ mod writer;
 
 pub(crate) use contents::HeldFiles;
 pub(crate) use cursor::{Cursor, PathLookup};
+pub(crate) use list_survey::ListSurvey;
 pub(crate) use pieces::Pieces;
 pub(crate) use reader::{prefetch_trees, read_segment_list};
 pub(crate) use selection::Selection;

@@ -15,6 +15,8 @@ pub(crate) struct Pieces<'a> {
     /// Where the next piece starts.
     offset: u64,
     previous_size: Option<u64>,
+    /// A long hole is one list named again and again, which is then read only once.
+    last_closed: Option<OpenList>,
 }
 
 struct OpenList {
@@ -26,7 +28,7 @@ struct OpenList {
 impl<'a> Pieces<'a> {
     pub(crate) fn open(reader: &'a Reader, top_list: TreeHash) -> Result<Self> {
         let top = OpenList { hash: top_list, list: read_list(reader, top_list)?, next: 0 };
-        Ok(Self { reader, open_lists: vec![top], offset: 0, previous_size: None })
+        Ok(Self { reader, open_lists: vec![top], offset: 0, previous_size: None, last_closed: None })
     }
 
     /// The length of the file.
@@ -68,7 +70,7 @@ impl<'a> Pieces<'a> {
                 Some((ListKind::OfPieces, entry)) => return Ok(Some(self.take_piece(entry)?)),
                 Some((ListKind::OfLists, entry)) => self.enter(entry)?,
                 None if self.open_lists.len() == 1 => return Ok(None),
-                None => drop(self.open_lists.pop()),
+                None => self.last_closed = self.open_lists.pop(),
             }
         }
     }
@@ -101,7 +103,10 @@ impl<'a> Pieces<'a> {
             return Err(self.damage(&format!("its lists go deeper than the limit of {MAX_LEVELS}")).into());
         }
         let hash = TreeHash(entry.hash);
-        let list = read_list(self.reader, hash)?;
+        let list = match self.last_closed.take() {
+            Some(closed) if closed.hash == hash => closed.list,
+            _ => read_list(self.reader, hash)?,
+        };
         if list.size() != entry.size {
             return Err(self.damage("it gives a list another length than that list has").into());
         }
@@ -117,7 +122,7 @@ impl<'a> Pieces<'a> {
     }
 }
 
-fn read_list(reader: &Reader, hash: TreeHash) -> Result<PieceList> {
+pub(super) fn read_list(reader: &Reader, hash: TreeHash) -> Result<PieceList> {
     let blob = BlobId::Tree(hash);
     let mut text = Vec::new();
     read_verified(reader, &blob, hash.0, pieces::LIMIT)?.into_reader().read_to_end(&mut text)?;

@@ -62,17 +62,30 @@ fn restore(repository: &Repository, options: &Options, consent: Consent<'_>, mon
     monitor.begin("planning");
     let rehydrator = repository.rehydrator(monitor);
     let session = Arc::new(Session::new(reader, rehydrator, FileSystems::probing(), options, stored));
-    let plan = plan::make(&session, stored, target::find(&options.target)?)?;
-    carry_out(&session, plan, consent)?;
+    let existing_root = target::find(&options.target)?;
+    // The plan relies on what earlier restores have left, which another one must not change meanwhile.
+    let locked_root = if existing_root.is_some() { Some(target::create_and_lock(&options.target)?) } else { None };
+    let plan = plan::make(&session, stored, existing_root)?;
+    let outcome = carry_out(&session, plan, locked_root, consent);
+    session.split_files.announce_unfinished(&session);
+    outcome?;
     Ok(session.conclude())
 }
 
-fn carry_out(session: &Session, plan: Plan, consent: Consent<'_>) -> Result<()> {
+fn carry_out(session: &Session, plan: Plan, locked_root: Option<Arc<Dir>>, consent: Consent<'_>) -> Result<()> {
     let fetcher = Fetcher::with_consent(session, &plan.downloads, consent, 0.0)?;
-    let root = target::create_and_lock(&session.options.target)?;
+    let root = match locked_root {
+        Some(root) => root,
+        None => target::create_and_lock(&session.options.target)?,
+    };
     let prepared_folders = folders::create(session, &root, plan.folders)?;
+    let vanished_pieces = plan.local_pieces.write(session, &root)?;
     let spent = fetcher.run(&root)?;
-    fetch_moved_contents(session, &root, &plan.downloads, consent, spent)?;
+    let spent = fetch_unplanned(session, &root, vanished_pieces, consent, spent)?;
+    // A restore takes no lock, so a cleanup may repack a tar between the plan and the download.
+    let moved = plan.downloads.relocate_unread(session, &root)?;
+    fetch_unplanned(session, &root, moved, consent, spent)?;
+    session.note_pending_split_files();
 
     session.monitor().begin("finishing");
     existing::reconcile(session, &root, plan.existing)?;
@@ -83,19 +96,18 @@ fn carry_out(session: &Session, plan: Plan, consent: Consent<'_>) -> Result<()> 
     own_copies::delete_if_finished(session)
 }
 
-/// A restore takes no lock, so a cleanup may repack a tar between the plan and the download.
-fn fetch_moved_contents(
+/// Fetches what the accepted quote did not cover. Returns all that the restore has spent.
+fn fetch_unplanned(
     session: &Session,
     root: &Arc<Dir>,
-    planned: &DownloadList,
+    mut unplanned: Option<DownloadList>,
     consent: Consent<'_>,
     mut spent: f64,
-) -> Result<()> {
-    let mut moved = planned.relocate_unread(session)?;
-    while let Some(downloads) = moved {
+) -> Result<f64> {
+    while let Some(downloads) = unplanned {
         tracing::info!(chunks = downloads.chunks.len(), "fetching contents that have moved since the plan");
         spent = Fetcher::with_consent(session, &downloads, consent, spent)?.run(root)?;
-        moved = downloads.relocate_unread(session)?;
+        unplanned = downloads.relocate_unread(session, root)?;
     }
-    Ok(())
+    Ok(spent)
 }

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Session;
-use super::download_list::{ChunkNumber, DownloadList, RestoreItems};
+use super::download_list::{ChunkNumber, DownloadList, RestoreItems, Rows};
 use super::file_writer::FileWriter;
 use super::output_file::OutputFile;
 use super::plan::RestoreItem;
+use super::split::Placement;
 use crate::cost::Volume;
+use crate::format::pieces::MAX_PIECE;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
 use crate::platform::Dir;
@@ -36,41 +38,40 @@ pub(super) fn run(
 ) -> Result<Vec<ChunkNumber>> {
     let mut total = Volume::default();
     for chunk in &online {
-        total = total.plus(downloads.chunks[chunk.number].files);
+        let needed = &downloads.chunks[chunk.number];
+        total = total.plus(needed.files).plus(Volume { count: 0, bytes: needed.piece_bytes });
     }
     let monitor = session.monitor();
     monitor.begin("restoring");
-    monitor.set(Counter::FilesTotal, total.count);
+    monitor.set(Counter::FilesTotal, total.count + session.split_files.unfinished().count);
     monitor.set(Counter::BytesTotal, total.bytes);
 
     let threads = session.reader.profile.large_requests.min(online.len());
     let queue = Mutex::new(online);
     let offline = Mutex::new(Vec::new());
     in_flight(threads, 0..threads, |_thread| {
-        let writer = FileWriter::new(session, root);
-        let mut extractor = Extractor { session, downloads, offline: &offline, writer, buffer: Vec::new() };
-        let extracted = extractor.extract_all(&queue);
-        if extracted.is_err() {
-            queue.lock().clear();
-        }
-        // The files that are whole are worth keeping, however the rest ends.
-        let published = extractor.writer.publish();
-        extracted?;
-        published
+        FileWriter::scoped(session, root, |writer| {
+            let mut extractor = Extractor { session, downloads, offline: &offline, writer, buffer: Vec::new() };
+            let extracted = extractor.extract_all(&queue);
+            if extracted.is_err() {
+                queue.lock().clear();
+            }
+            extracted
+        })
     })?;
     Ok(offline.into_inner())
 }
 
 /// One thread's share of the work.
-struct Extractor<'a> {
+struct Extractor<'a, 'w> {
     session: &'a Session,
     downloads: &'a DownloadList,
     offline: &'a Mutex<Vec<ChunkNumber>>,
-    writer: FileWriter<'a>,
+    writer: &'w mut FileWriter<'a>,
     buffer: Vec<u8>,
 }
 
-impl<'a> Extractor<'a> {
+impl<'a> Extractor<'a, '_> {
     fn extract_all(&mut self, queue: &Mutex<VecDeque<OnlineChunk>>) -> Result<()> {
         loop {
             let Some(chunk) = queue.lock().pop_front() else { return Ok(()) };
@@ -84,10 +85,7 @@ impl<'a> Extractor<'a> {
         let outcome = chunks::read(&self.session.reader, chunk.source, |content| {
             let hash = content.hash;
             if unread.contains(&hash) {
-                match content.size {
-                    Some(size) if size <= MAX_IN_MEMORY => self.extract_in_memory(chunk, content, size)?,
-                    _ => self.extract_streaming(chunk, content)?,
-                }
+                self.extract_content(chunk, content)?;
                 unread.remove(&hash);
             }
             if unread.is_empty() { Ok(ControlFlow::Break(())) } else { Ok(ControlFlow::Continue(())) }
@@ -107,10 +105,35 @@ impl<'a> Extractor<'a> {
         Ok(())
     }
 
-    fn extract_in_memory(&mut self, chunk: OnlineChunk, content: Content<'_>, size: u64) -> Result<()> {
+    fn extract_content(&mut self, chunk: OnlineChunk, content: Content<'_>) -> Result<()> {
+        let mut placements = self.downloads.placements(chunk.number, content.hash);
+        let limit = match content.size {
+            _ if !placements.is_empty()? => MAX_PIECE as u64,
+            Some(size) if size <= MAX_IN_MEMORY => size,
+            _ => return self.extract_streaming(chunk, content),
+        };
+        self.extract_in_memory(chunk, content, limit, placements)
+    }
+
+    fn extract_in_memory(
+        &mut self,
+        chunk: OnlineChunk,
+        content: Content<'_>,
+        limit: u64,
+        mut placements: Rows<'_, Placement>,
+    ) -> Result<()> {
+        let session = self.session;
         let mut items = self.downloads.items(chunk.number, content.hash);
         self.buffer.clear();
-        let is_intact = content.read_verified(size, |piece| self.buffer.extend_from_slice(piece))?;
+        let is_intact = content.read_verified(limit, |piece| self.buffer.extend_from_slice(piece))?;
+        while let Some(placement) = placements.next_item()? {
+            session.monitor().stop.check()?;
+            if is_intact {
+                session.split_files.write(self.writer, placement, &self.buffer)?;
+            } else {
+                session.split_files.fail(session, &self.writer.root, placement, wrong_hash(chunk));
+            }
+        }
         if !is_intact {
             return self.fail_all_for_wrong_hash(chunk, items);
         }
@@ -163,6 +186,10 @@ impl<'a> Extractor<'a> {
     }
 
     fn fail_for_wrong_hash(&self, chunk: OnlineChunk, item: &RestoreItem) {
-        self.session.fail(&item.path, format!("its content in {} has the wrong hash", chunk.source.blob()));
+        self.session.fail(&item.path, wrong_hash(chunk));
     }
+}
+
+fn wrong_hash(chunk: OnlineChunk) -> String {
+    format!("its content in {} has the wrong hash", chunk.source.blob())
 }

@@ -24,8 +24,8 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Each thread has its own. Call `publish` at the end, or the files that still wait are removed.
 pub(super) struct FileWriter<'a> {
-    session: &'a Session,
-    root: Arc<Dir>,
+    pub session: &'a Session,
+    pub root: Arc<Dir>,
     cursor: FolderCursor,
     publisher: Publisher,
     /// In the publisher's order.
@@ -60,6 +60,24 @@ impl<'a> FileWriter<'a> {
         }
     }
 
+    /// Lends `work` a writer. The files that are whole get their names, however the work ends.
+    pub(crate) fn scoped(
+        session: &'a Session,
+        root: &Arc<Dir>,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut writer = Self::new(session, root);
+        let outcome = work(&mut writer);
+        let published = writer.publish();
+        outcome?;
+        published
+    }
+
+    /// The folder in which to make `path`, and its name there.
+    pub(crate) fn parent_for_new<'p>(&mut self, path: &'p TreePath) -> io::Result<(Arc<Dir>, &'p [u8])> {
+        self.session.parent_for_new(&mut self.cursor, path)
+    }
+
     /// Creates a file, has `fill` write it, and finishes it. A failure that concerns this file alone is only reported.
     pub(crate) fn write_file(
         &mut self,
@@ -79,22 +97,32 @@ impl<'a> FileWriter<'a> {
     }
 
     pub(crate) fn create(&mut self, item: &RestoreItem) -> io::Result<OutputFile<'a>> {
-        let (dir, name) = self.session.parent_for_new(&mut self.cursor, &item.path)?;
+        let (dir, name) = self.parent_for_new(&item.path)?;
         let is_sparse = item.wanted.record().is_some_and(|record| record.sparse);
         Ok(OutputFile::new(Staged::create(dir, name)?, is_sparse, self.session.monitor()))
     }
 
     /// The content must have been verified. The file gets its attributes now, and its name at the next `publish`.
     pub(crate) fn finish(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> Result<()> {
-        if let Err(error) = self.enqueue(item, output) {
+        let size = output.length();
+        match output.finish() {
+            Ok(staged) => self.finish_staged(item, staged, size),
+            Err(error) => {
+                self.session.fail_to_write(&item.path, error)?;
+                self.count_and_publish_if_due()
+            }
+        }
+    }
+
+    /// The same for a file that was filled in another way.
+    pub(crate) fn finish_staged(&mut self, item: &RestoreItem, staged: Staged, size: u64) -> Result<()> {
+        if let Err(error) = self.enqueue(item, staged, size) {
             self.session.fail_to_write(&item.path, error)?;
         }
         self.count_and_publish_if_due()
     }
 
-    fn enqueue(&mut self, item: &RestoreItem, output: OutputFile<'_>) -> io::Result<()> {
-        let size = output.length();
-        let staged = output.finish()?;
+    fn enqueue(&mut self, item: &RestoreItem, staged: Staged, size: u64) -> io::Result<()> {
         set_attributes(self.session, item, &staged.dir, &staged.file);
         if size >= WRITE_BEHIND_FROM {
             self.write_behind(&staged.file, size);

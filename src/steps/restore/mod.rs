@@ -24,6 +24,7 @@ mod report;
 mod session;
 mod set_attributes;
 mod special_files;
+mod split;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -84,7 +84,7 @@ impl<'a> OutputFile<'a> {
 }
 
 /// Writes `piece` at `offset`, except for its pages that hold only zeros.
-fn write_sparse(file: &File, piece: &[u8], offset: u64) -> io::Result<()> {
+pub(super) fn write_sparse(file: &File, piece: &[u8], offset: u64) -> io::Result<()> {
     static ZEROS: [u8; PAGE] = [0; PAGE];
     let to_page_boundary = (offset.next_multiple_of(PAGE as u64) - offset) as usize;
     let (first_page, rest) = piece.split_at(to_page_boundary.min(piece.len()));

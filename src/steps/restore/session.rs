@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use super::limits::FileSystems;
+use super::split::SplitFiles;
 use super::wanted::Differences;
 use super::{Options, Report};
 use crate::format::path::{TreePath, TreePathBuf};
@@ -27,6 +28,7 @@ pub(super) struct Session {
     pub umask: u32,
     pub report: Mutex<Report>,
     pub file_systems: FileSystems,
+    pub split_files: SplitFiles,
     /// The files that are in place and that hard links may be made to.
     pub linkable_files: Mutex<HashSet<TreePathBuf>>,
     /// Folders that could not be made. Their names may lead into other folders, as `docs` does into `Docs` on exFAT.
@@ -55,6 +57,7 @@ impl Session {
             umask: platform::umask(),
             report: Mutex::new(report),
             file_systems,
+            split_files: SplitFiles::default(),
             linkable_files: Mutex::default(),
             failed_folders: RwLock::default(),
             first_without_owner: Mutex::default(),
@@ -146,6 +149,13 @@ impl Session {
         if self.options.dry_run {
             self.monitor().explain(path, "would be restored");
         }
+    }
+
+    /// Call it after the last download. A split file that is unfinished then waits for a rehydration.
+    pub(crate) fn note_pending_split_files(&self) {
+        let unfinished = self.split_files.unfinished();
+        let mut report = self.report.lock();
+        report.pending = report.pending.plus(unfinished);
     }
 
     pub(crate) fn note_identical(&self, path: &TreePath) {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::ContentHash;
+use crate::format::TreeHash;
+use crate::format::filetree::FileLine;
 use crate::format::shard::IndexEntry;
 use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Stat};
-use crate::repository::trees::Entry;
+use crate::repository::trees::{Entry, prefetch_trees};
 use crate::repository::{Damage, Error, Index, Reader, Result};
 use crate::source::reading::{ReadError, Retain, SourceFile};
+use crate::steps::restore::split::comparison;
 
 /// What the target has under an entry's name, or under a name that its file system takes for the same.
 pub(super) enum TargetState {
@@ -30,10 +32,12 @@ pub(super) struct ExistingEntry {
     pub needs_own_sync: bool,
 }
 
-/// Where the index says that a content is.
+/// Where a content is.
 pub(super) enum ContentLocation {
     Known(IndexEntry),
     Lost(Damage),
+    /// It is split, and this is its top piece list.
+    InPieces(TreeHash),
 }
 
 pub(super) struct InspectedEntry {
@@ -41,6 +45,21 @@ pub(super) struct InspectedEntry {
     pub state: TargetState,
     /// It is looked up only for a file that the target lacks.
     pub location: Option<ContentLocation>,
+}
+
+enum CompareError {
+    /// It concerns this one entry.
+    Unreadable(io::Error),
+    Failed(Error),
+}
+
+impl From<ReadError> for CompareError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Unreadable(error) => Self::Unreadable(error),
+            ReadError::Stopped(stopped) => Self::Failed(stopped.into()),
+        }
+    }
 }
 
 pub(super) struct Inspector {
@@ -60,7 +79,7 @@ impl Inspector {
                 _ => TargetState::Absent,
             };
             let location = match entry.file() {
-                Some(file) if !matches!(state, TargetState::Matching(_)) => Some(self.locate(file.content)?),
+                Some(file) if !matches!(state, TargetState::Matching(_)) => Some(self.locate(file)?),
                 _ => None,
             };
             inspected.push(InspectedEntry { entry, state, location });
@@ -68,8 +87,13 @@ impl Inspector {
         Ok(inspected)
     }
 
-    pub(crate) fn locate(&self, content: ContentHash) -> Result<ContentLocation> {
-        match self.index.require(content) {
+    pub(crate) fn locate(&self, file: FileLine) -> Result<ContentLocation> {
+        if let Some(list) = file.piece_list() {
+            // The planner takes one file at a time, so the lists are fetched here, where many files are at once.
+            prefetch_trees(&self.reader, std::iter::once(list))?;
+            return Ok(ContentLocation::InPieces(list));
+        }
+        match self.index.require(file.content) {
             Ok(indexed) => Ok(ContentLocation::Known(indexed)),
             Err(Error::Damage(damage)) => Ok(ContentLocation::Lost(damage)),
             Err(error) => Err(error),
@@ -80,15 +104,17 @@ impl Inspector {
         match self.compare(cursor, entry) {
             Ok(state) => Ok(state),
             // Whatever is in the way of a folder is dealt with at that folder.
-            Err(ReadError::Unreadable(error)) if platform::is_absence(&error) => Ok(TargetState::Absent),
-            Err(ReadError::Unreadable(error)) => Ok(TargetState::Unreadable(error)),
-            Err(ReadError::Stopped(stopped)) => Err(stopped.into()),
+            Err(CompareError::Unreadable(error)) if platform::is_absence(&error) => Ok(TargetState::Absent),
+            Err(CompareError::Unreadable(error)) => Ok(TargetState::Unreadable(error)),
+            // Planning the file meets the same damage to its piece lists, and reports it.
+            Err(CompareError::Failed(Error::Damage(_))) => Ok(TargetState::Absent),
+            Err(CompareError::Failed(error)) => Err(error),
         }
     }
 
-    fn compare(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState, ReadError> {
-        let (dir, name) = cursor.parent_of(&entry.path).map_err(ReadError::Unreadable)?;
-        let stat = dir.stat(name).map_err(ReadError::Unreadable)?;
+    fn compare(&self, cursor: &mut FolderCursor, entry: &Entry) -> Result<TargetState, CompareError> {
+        let (dir, name) = cursor.parent_of(&entry.path).map_err(CompareError::Unreadable)?;
+        let stat = dir.stat(name).map_err(CompareError::Unreadable)?;
         if stat.kind != entry.kind || !self.has_same_content(&dir, name, stat, entry)? {
             return Ok(TargetState::Different(stat.kind));
         }
@@ -97,17 +123,21 @@ impl Inspector {
         Ok(TargetState::Matching(ExistingEntry { stat, has_same_attributes, needs_own_sync }))
     }
 
-    fn has_same_content(&self, dir: &Dir, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool, ReadError> {
+    fn has_same_content(&self, dir: &Dir, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool, CompareError> {
         match (entry.kind, &entry.record) {
             (Kind::File, Some(record)) if record.size != stat.size => Ok(false),
             (Kind::File, _) => {
                 let Some(file) = entry.file() else { return Ok(false) };
                 let existing = SourceFile::open(dir, name, stat, &self.reader.monitor)?;
+                if let Some(list) = file.piece_list() {
+                    return comparison::is_identical(&self.reader, list, &existing.file, stat.size)
+                        .map_err(CompareError::Failed);
+                }
                 let hashed = existing.hash(self.reader.hasher(), Retain::Nothing, |_| {})?;
                 Ok(hashed.is_some_and(|hashed| hashed.content == file.content))
             }
             (Kind::Symlink, Some(record)) => {
-                let target = dir.read_link(name).map_err(ReadError::Unreadable)?;
+                let target = dir.read_link(name).map_err(CompareError::Unreadable)?;
                 Ok(target == record.target)
             }
             // A device's number is recorded in place of a size.

@@ -9,6 +9,7 @@ use super::conflicts::ConflictResolver;
 use super::inspect::{ExistingEntry, Inspector, TargetState};
 use super::{LinkItem, Plan, RestoreItem};
 use crate::format::ContentHash;
+use crate::format::filetree::FileLine;
 use crate::format::path::TreePathBuf;
 use crate::platform::{FileId, FolderCursor};
 use crate::repository::Result;
@@ -42,6 +43,7 @@ struct Original {
 #[derive(Serialize, Deserialize)]
 struct Member {
     item: RestoreItem,
+    file: FileLine,
     group: LinkGroup,
     existing: Option<ExistingEntry>,
 }
@@ -58,14 +60,20 @@ impl LinkGroups {
         Self { members: Spool::new(scratch), originals: HashMap::new() }
     }
 
-    pub(crate) fn add(&mut self, item: RestoreItem, group: LinkGroup, existing: Option<ExistingEntry>) -> Result<()> {
+    pub(crate) fn add(
+        &mut self,
+        item: RestoreItem,
+        file: FileLine,
+        group: LinkGroup,
+        existing: Option<ExistingEntry>,
+    ) -> Result<()> {
         let original = self.originals.entry(group).or_default();
         if original.is_none()
             && let Some(existing) = existing
         {
             *original = Some(Original { path: item.path.clone(), id: Some(existing.stat.id()) });
         }
-        Ok(self.members.push(&Member { item, group, existing })?)
+        Ok(self.members.push(&Member { item, file, group, existing })?)
     }
 
     /// An earlier restore of another `--path` may have brought a link to the same file.
@@ -109,9 +117,9 @@ impl LinkGroups {
         let in_place = self.originals.values().flatten().map(|original| original.path.clone());
         session.linkable_files.lock().extend(in_place);
         for member in self.members.into_items()? {
-            let Member { mut item, group, existing } = member?;
+            let Member { mut item, file, group, existing } = member?;
             let Some(Some(original)) = self.originals.get(&group) else {
-                plan.add_download(session, &item, inspector.locate(group.content)?)?;
+                plan.add_download(session, inspector, &item, inspector.locate(file)?)?;
                 self.originals.insert(group, Some(Original { path: item.path, id: None }));
                 continue;
             };

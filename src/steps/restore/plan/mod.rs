@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Session;
 use super::download_list::DownloadList;
+use super::split::{LocalPieces, SplitPlanner};
 use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
@@ -33,6 +34,7 @@ const BATCH_BYTES: u64 = 8 << 20;
 pub(super) struct Plan {
     pub folders: Spool<FolderItem>,
     pub downloads: DownloadList,
+    pub local_pieces: LocalPieces,
     /// What the target has already with the right content, and perhaps with other attributes.
     pub existing: Spool<RestoreItem>,
     /// Symlinks, FIFOs, sockets and device nodes.
@@ -78,6 +80,7 @@ impl Plan {
         Ok(Self {
             folders: Spool::new(scratch),
             downloads: DownloadList::new()?,
+            local_pieces: LocalPieces::new(scratch),
             existing: Spool::new(scratch),
             special_files: Spool::new(scratch),
             hard_links: Spool::new(scratch),
@@ -94,11 +97,27 @@ impl Plan {
         Ok(())
     }
 
-    fn add_download(&mut self, session: &Session, item: &RestoreItem, location: ContentLocation) -> Result<()> {
+    fn add_download(
+        &mut self,
+        session: &Session,
+        inspector: &Inspector,
+        item: &RestoreItem,
+        location: ContentLocation,
+    ) -> Result<()> {
         match location {
             ContentLocation::Known(indexed) => {
                 let size = self.downloads.add(item, indexed)?;
                 session.note_planned_download(&item.path, size);
+            }
+            ContentLocation::InPieces(list) => {
+                let planner = SplitPlanner {
+                    session,
+                    index: &inspector.index,
+                    root: inspector.root.as_ref(),
+                    downloads: &mut self.downloads,
+                    local_pieces: &mut self.local_pieces,
+                };
+                planner.add(item, list)?;
             }
             ContentLocation::Lost(damage) => {
                 session.fail(&item.path, format!("{damage}; `arius-run repair` rebuilds the index"));

@@ -87,16 +87,16 @@ impl<'a> Planner<'a> {
         if entry.kind == Kind::Folder {
             let exists = existing.is_some() || entry.key.is_root();
             self.plan.folders.push(&FolderItem { item, is_selected, exists })?;
-        } else if let Some(group) = group {
-            self.link_groups.add(item, group, existing)?;
+        } else if let Some((file, group)) = file.zip(group) {
+            self.link_groups.add(item, file, group, existing)?;
         } else if let Some(existing) = existing {
             self.plan.add_existing(self.session, &item, existing)?;
         } else if let Some(file) = file {
             let location = match location {
                 Some(location) => location,
-                None => self.inspector.locate(file.content)?,
+                None => self.inspector.locate(file)?,
             };
-            self.plan.add_download(self.session, &item, location)?;
+            self.plan.add_download(self.session, self.inspector, &item, location)?;
         } else if entry.kind == Kind::File {
             self.session.fail(&item.path, "its folder's filetree is lost");
         } else {
