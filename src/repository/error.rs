@@ -119,6 +119,14 @@ impl Damage {
         }
     }
 
+    /// What to do about a shard or a piece list that hides where a content is.
+    pub(crate) fn advice(&self) -> &'static str {
+        match self.blob() {
+            BlobId::Shard(_) => "`arius-run repair` rebuilds the index",
+            _ => "`arius-run check` says how to mend it",
+        }
+    }
+
     /// The words that follow the blob's name in a message.
     pub(crate) fn problem(&self) -> String {
         match self {

@@ -22,6 +22,7 @@ pub(crate) use save::RootEntries;
 
 /// A lost shard makes thousands of lookups fail, and they must not each cost a listing.
 const MAX_FRUITLESS_REFRESHES: u32 = 4;
+const MOST_SHARDS_FROM: u64 = 16 << 20;
 
 /// What the index says about one content.
 #[derive(Clone, Debug)]
@@ -69,6 +70,15 @@ impl Index {
             Some(damage) => Err(needs_repair(damage)),
             None => Ok(()),
         }
+    }
+
+    /// Reads every shard at once if a split file of this size would otherwise wait for most of them, one at a time.
+    pub(crate) fn prefetch_for_pieces(&self, file_size: u64) -> Result<()> {
+        if self.reader.profile.remote && file_size >= MOST_SHARDS_FROM {
+            // A damaged shard is reported by the lookup that needs it.
+            self.load_all()?;
+        }
+        Ok(())
     }
 
     pub(crate) fn look_up(&self, content: ContentHash) -> Result<Lookup> {

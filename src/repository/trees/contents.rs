@@ -3,16 +3,18 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Entry, Walk, WalkItem};
+use super::{Entry, ListSurvey, Walk, WalkItem};
 use crate::format::path::PathKey;
 use crate::format::snapshot::Snapshot;
 use crate::format::{ContentHash, TreeHash};
-use crate::repository::{Reader, Result};
+use crate::repository::{Error, Reader, Result};
 
 /// The files of the snapshots that have been added.
 #[derive(Default)]
 pub(crate) struct HeldFiles {
     contents: HashSet<ContentHash>,
+    /// The top lists of the split files.
+    piece_lists: HashSet<TreeHash>,
     /// Digests of the files' paths, which take less memory than the paths.
     paths: HashSet<u128>,
     folders: HashSet<(u128, TreeHash)>,
@@ -31,12 +33,32 @@ impl HeldFiles {
             };
             if let Some(file) = entry.file() {
                 self.contents.insert(file.content);
+                self.piece_lists.extend(file.piece_list());
                 self.paths.insert(digest(&entry.key));
             } else if let Some(tree) = entry.tree() {
                 let is_new = self.folders.insert((digest(&entry.key), tree));
                 if !is_new {
                     walk.skip_folder();
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes those of `candidates` that are pieces of the split files count as held contents. All would be too many.
+    pub(crate) fn add_pieces_among(&mut self, reader: &Reader, candidates: &HashSet<ContentHash>) -> Result<()> {
+        let mut survey = ListSurvey::new(reader);
+        for &list in &self.piece_lists {
+            let note = |piece, _size| {
+                if candidates.contains(&piece) {
+                    self.contents.insert(piece);
+                }
+                Ok(())
+            };
+            match survey.add_file(list, note) {
+                Ok(_size) => {}
+                Err(Error::Damage(_)) => self.is_partial = true,
+                Err(error) => return Err(error),
             }
         }
         Ok(())

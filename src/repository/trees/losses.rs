@@ -1,11 +1,12 @@
 //! Which paths of which snapshots cannot be restored, and the list of those that a repair leaves for each job.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Selection, Usage, Walk, WalkItem};
+use super::{Entry, ListSurvey, Selection, Usage, Walk, WalkItem};
+use crate::format::filetree::FileLine;
 use crate::format::path::TreePath;
 use crate::format::{ContentHash, Malformed, TreeHash, layout};
 use crate::repository::snapshots::{StoredSnapshot, job_blob};
@@ -32,7 +33,9 @@ pub(crate) struct Loss {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum LostPart {
     Content(ContentHash),
-    /// A filetree or an attribute segment.
+    /// Some pieces of the split file that has this top list.
+    Pieces(TreeHash),
+    /// A filetree, a piece list or an attribute segment.
     Blob(BlobId),
 }
 
@@ -55,6 +58,7 @@ pub(crate) fn find(
     is_lost: impl Fn(ContentHash) -> Result<bool>,
 ) -> Result<Vec<Loss>> {
     let mut losses = Losses::default();
+    let mut split_files = HashMap::new();
     let mut intact = IntactTrees::default();
     // Skipping a folder skips its attributes too, so none is skipped where attributes are lost.
     let may_skip = usage.damage.iter().all(|damage| matches!(damage.blob(), BlobId::Tree(_)));
@@ -74,15 +78,51 @@ pub(crate) fn find(
                 walk.skip_folder();
             }
             if let Some(file) = entry.file()
-                && is_lost(file.content)?
+                && let Some(missing) = lost_part_of(reader, file, &is_lost, &mut split_files)?
             {
                 intact.note_loss();
-                losses.add(&entry.path, LostPart::Content(file.content), &stored.name);
+                losses.add(&entry.path, missing, &stored.name);
             }
         }
         intact.leave_folders_from(0);
     }
     Ok(losses.0.into_values().collect())
+}
+
+/// `split_files` remembers the answer for each top list, since many snapshots share one.
+fn lost_part_of(
+    reader: &Reader,
+    file: FileLine,
+    is_lost: &impl Fn(ContentHash) -> Result<bool>,
+    split_files: &mut HashMap<TreeHash, Option<LostPart>>,
+) -> Result<Option<LostPart>> {
+    let Some(list) = file.piece_list() else {
+        return Ok(is_lost(file.content)?.then_some(LostPart::Content(file.content)));
+    };
+    if let Some(known) = split_files.get(&list) {
+        return Ok(known.clone());
+    }
+    let missing = lost_part_of_split_file(reader, list, is_lost)?;
+    split_files.insert(list, missing.clone());
+    Ok(missing)
+}
+
+/// A damaged piece list comes before any lost piece. `None` if the file is whole.
+pub(crate) fn lost_part_of_split_file(
+    reader: &Reader,
+    list: TreeHash,
+    is_lost: impl Fn(ContentHash) -> Result<bool>,
+) -> Result<Option<LostPart>> {
+    let mut has_lost_piece = false;
+    let surveyed = ListSurvey::new(reader).add_file(list, |piece, _size| {
+        has_lost_piece = has_lost_piece || is_lost(piece)?;
+        Ok(())
+    });
+    match surveyed {
+        Ok(_size) => Ok(has_lost_piece.then_some(LostPart::Pieces(list))),
+        Err(Error::Damage(damage)) => Ok(Some(LostPart::Blob(damage.blob().clone()))),
+        Err(error) => Err(error),
+    }
 }
 
 /// The trees under which nothing is lost. Snapshots share most of theirs, so each is walked only once.

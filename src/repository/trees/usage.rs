@@ -1,22 +1,22 @@
 //! Which filetrees, segments, index entries and chunks a set of snapshots needs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::reader::{Folder, Visit, read_in_parallel, read_segment, read_segment_list};
 use super::walk::MAX_SEGMENTS_IN_FLIGHT;
-use super::{BATCH_PATH_BYTES, Entry, Selection, Walk, WalkItem};
+use super::{BATCH_PATH_BYTES, Entry, ListSurvey, Selection, Walk, WalkItem};
 use crate::bits::BitSet;
 use crate::cost::Volume;
 use crate::format::filetree::{Child, Form};
 use crate::format::shard::IndexEntry;
-use crate::format::{ChunkHash, SegmentHash, TreeHash};
+use crate::format::{ChunkHash, ContentHash, SegmentHash, TreeHash};
 use crate::parallel::{map_in_flight, prefetch};
 use crate::repository::index::Lookup;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::{Damage, Error, Index, Reader, Result};
+use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 
 const BATCH_ENTRIES: usize = 512;
 
@@ -24,6 +24,8 @@ const BATCH_ENTRIES: usize = 512;
 #[derive(Default)]
 pub(crate) struct Usage {
     pub trees: HashSet<TreeHash>,
+    /// The top lists of the split files. They and their further lists are among `trees` too.
+    piece_lists: BTreeSet<TreeHash>,
     pub segments: HashSet<SegmentHash>,
     /// The index entries, by their slots.
     slots: BitSet,
@@ -45,10 +47,11 @@ impl Usage {
         Ok(usage)
     }
 
-    /// The same with the attribute segments, each read to prove it whole.
+    /// The same with the attribute segments. They and the piece lists are read to prove them whole.
     pub(crate) fn of_everything(reader: &Reader, index: &Index, snapshots: &[&StoredSnapshot]) -> Result<Self> {
         let mut usage = Self::of_files(reader, index, snapshots)?;
         usage.add_attributes(reader, snapshots)?;
+        usage.verify_piece_lists(reader, |_piece, _size| Ok(true))?;
         Ok(usage)
     }
 
@@ -73,6 +76,9 @@ impl Usage {
         let usage = Mutex::new(&mut *self);
         let damage = read_in_parallel(reader, roots, |(), child, _name| {
             if let Some(tree) = child.tree() {
+                if matches!(child, Child::File(_)) {
+                    usage.lock().piece_lists.insert(tree);
+                }
                 let is_new = usage.lock().trees.insert(tree);
                 return Ok(if is_new { Visit::Descend(()) } else { Visit::Skip });
             }
@@ -83,6 +89,30 @@ impl Usage {
             Ok(Visit::Skip)
         })?;
         self.damage.extend(damage);
+        Ok(())
+    }
+
+    /// Notes the piece lists that are sound as filetrees, and that a restore would still refuse.
+    pub(crate) fn verify_piece_lists(
+        &mut self,
+        reader: &Reader,
+        has_size: impl Fn(ContentHash, u64) -> Result<bool>,
+    ) -> Result<()> {
+        let mut survey = ListSurvey::new(reader);
+        let mut damaged: HashSet<BlobId> = self.damage.iter().map(|damage| damage.blob().clone()).collect();
+        for &list in &self.piece_lists {
+            let surveyed = survey.add_file(list, |piece, size| {
+                if has_size(piece, size)? {
+                    return Ok(());
+                }
+                Err(Damage::corrupt(BlobId::Tree(list), "it and the index disagree about the length of a piece").into())
+            });
+            match surveyed {
+                Err(Error::Damage(damage)) if damaged.insert(damage.blob().clone()) => self.damage.push(damage),
+                Ok(_) | Err(Error::Damage(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok(())
     }
 
@@ -189,6 +219,7 @@ impl Usage {
         if let Some(tree) = entry.tree() {
             self.trees.insert(tree);
         }
+        self.piece_lists.extend(entry.file().and_then(|file| file.piece_list()));
         let Some(file) = entry.file().filter(|file| file.form == Form::Whole) else { return Ok(None) };
         Ok(self.add_content(index.look_up(file.content)?))
     }

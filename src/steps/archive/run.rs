@@ -212,6 +212,13 @@ fn report_lasting_losses(chunks: &ChunkWriter, trees: &TreeWriter, losses: &[Los
         let what = match &loss.missing {
             LostPart::Content(content) if matches!(chunks.locate(*content)?, Placement::Committed(_)) => continue,
             LostPart::Content(_) => "its content".to_owned(),
+            LostPart::Pieces(list) => {
+                let is_lost = |piece| Ok(!matches!(chunks.locate(piece)?, Placement::Committed(_)));
+                if losses::lost_part_of_split_file(&chunks.writer, *list, is_lost)?.is_none() {
+                    continue;
+                }
+                "a part of its content".to_owned()
+            }
             LostPart::Blob(blob) if trees.has(blob) => continue,
             LostPart::Blob(blob) => blob.to_string(),
         };

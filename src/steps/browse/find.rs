@@ -11,8 +11,10 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::content_lookup::ContentLookup;
 use super::{Emit, ShownPath, timestamp};
 use crate::format::ContentHash;
+use crate::format::filetree::{Form, stored_time};
 use crate::format::path::{self, PathKey, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
+use crate::platform::FileTime;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{self, Cursor, Entry, PathLookup, Selection, Walk};
 use crate::repository::{Reader, Repository, Result};
@@ -72,7 +74,7 @@ struct JobSearch<'a> {
 impl JobSearch<'_> {
     fn search(&mut self, stored: &StoredSnapshot, emit: Emit<'_, Row>) -> Result<ControlFlow<()>> {
         let mut walk = Walk::without_attributes(self.reader, &stored.snapshot);
-        let mut true_paths = TruePaths { reader: self.reader, stored, cursor: None };
+        let mut attributes = LazyAttributes { reader: self.reader, stored, cursor: None, last: None };
         while let Some(entry) = walk.next_entry()? {
             let Some(file) = entry.file() else {
                 let is_new_folder = entry.tree().is_some_and(|tree| self.is_first_sight(&entry.key, tree.0));
@@ -81,16 +83,20 @@ impl JobSearch<'_> {
                 }
                 continue;
             };
-            let path = true_paths.of(&entry)?;
+            let path = attributes.true_path(&entry)?;
             if !self.pattern.matches(&path) || !self.is_first_sight(&entry.key, file.content.0) {
                 continue;
             }
+            let modified = match file.form {
+                Form::Whole => Some(file.modified),
+                Form::Split => attributes.modified(&entry)?,
+            };
             let row = Row {
                 job: self.job.to_owned(),
                 snapshot: stored.name.clone(),
                 path: ShownPath(path.into_bytes()),
-                size: self.lookup.find(file.content)?.map(|indexed| indexed.size),
-                modified: timestamp(file.modified),
+                size: self.lookup.size_of(file)?,
+                modified: modified.and_then(timestamp),
                 content: file.content,
                 trashed: !stored.is_live(),
             };
@@ -107,18 +113,36 @@ impl JobSearch<'_> {
     }
 }
 
-/// A filetree has a stand-in for a name that it cannot hold. The attributes have the true name, and are read only then.
-struct TruePaths<'a> {
+/// A filetree has a stand-in for a name that it cannot hold, and no time for a split file. The attributes have both,
+/// and are read only then. Entries must come in the order of the walk.
+struct LazyAttributes<'a> {
     reader: &'a Arc<Reader>,
     stored: &'a StoredSnapshot,
     cursor: Option<Cursor>,
+    /// The cursor gives each entry only once.
+    last: Option<Entry>,
 }
 
-impl TruePaths<'_> {
+impl LazyAttributes<'_> {
     /// Gives the stored path where the true one is not known.
-    fn of(&mut self, entry: &Entry) -> Result<TreePathBuf> {
-        if !path::has_stand_in(&entry.path) {
-            return Ok(entry.path.clone());
+    fn true_path(&mut self, entry: &Entry) -> Result<TreePathBuf> {
+        if path::has_stand_in(&entry.path)
+            && let Some(found) = self.find(entry, "true name")?
+        {
+            return Ok(found.path.clone());
+        }
+        Ok(entry.path.clone())
+    }
+
+    fn modified(&mut self, entry: &Entry) -> Result<Option<FileTime>> {
+        let record = self.find(entry, "time")?.and_then(|found| found.record.as_ref());
+        Ok(record.map(|record| stored_time(record.attributes.mtime)))
+    }
+
+    /// The entry with its record. If damage hides that, what was `wanted` of it is reported as lost.
+    fn find(&mut self, entry: &Entry, wanted: &str) -> Result<Option<&Entry>> {
+        if self.last.as_ref().is_some_and(|last| last.key == entry.key) {
+            return Ok(self.last.as_ref());
         }
         let cursor = match &mut self.cursor {
             Some(cursor) => cursor,
@@ -129,13 +153,13 @@ impl TruePaths<'_> {
         };
         match cursor.find(&entry.key)? {
             PathLookup::Found(found) | PathLookup::Damaged { partial: Some(found), .. } if found.record.is_some() => {
-                return Ok(found.path);
+                return Ok(Some(self.last.insert(found)));
             }
             PathLookup::Damaged { damage, .. } => {
-                self.reader.monitor.problem(Severity::Failure, &entry.path, format!("its true name is lost: {damage}"));
+                self.reader.monitor.problem(Severity::Failure, &entry.path, format!("its {wanted} is lost: {damage}"));
             }
             PathLookup::Found(_) | PathLookup::Absent => {}
         }
-        Ok(entry.path.clone())
+        Ok(None)
     }
 }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::content_lookup::ContentLookup;
+use super::content_lookup::{ContentLookup, StoredContent};
 use super::{Emit, ShownPath, timestamp};
 use crate::format::ContentHash;
 use crate::format::attributes::Mark;
+use crate::format::filetree::Form;
 use crate::format::path::{PathKey, TreePath};
-use crate::format::shard::IndexEntry;
 use crate::monitor::{Monitor, Severity};
 use crate::parallel::prefetch;
 use crate::platform::Kind;
@@ -60,7 +60,7 @@ pub(crate) struct Row {
 /// An entry with what is known of its content. Both fields are `None` unless it is a file that the index has.
 struct ListedEntry {
     entry: Entry,
-    indexed: Option<IndexEntry>,
+    indexed: Option<StoredContent>,
     /// It is filled in last, for a whole batch at once.
     hydration: Option<Hydration>,
 }
@@ -147,16 +147,16 @@ impl Batches<'_> {
                 continue;
             }
             path_bytes += entry.path.len();
-            let indexed = index_entry_of(self.lookup, &entry)?;
+            let indexed = stored_content_of(self.lookup, &entry)?;
             batch.push(ListedEntry { entry, indexed, hydration: None });
         }
         Ok(batch)
     }
 }
 
-fn index_entry_of(lookup: &ContentLookup, entry: &Entry) -> Result<Option<IndexEntry>> {
+fn stored_content_of(lookup: &ContentLookup, entry: &Entry) -> Result<Option<StoredContent>> {
     match entry.file() {
-        Some(file) => lookup.find(file.content),
+        Some(file) => lookup.find(file),
         None => Ok(None),
     }
 }
@@ -178,22 +178,34 @@ fn add_hydration<'a>(
 }
 
 fn look_up_chunks(hydration: &mut HydrationLookup<'_>, batch: &mut [ListedEntry]) -> Result<()> {
-    let chunks: Vec<_> = batch.iter().filter_map(|listed| listed.indexed).map(|indexed| indexed.chunk).collect();
+    let contents = batch.iter().filter_map(|listed| listed.indexed.as_ref());
+    let chunks: Vec<_> = contents.flat_map(|content| &content.chunks).copied().collect();
     let mut availabilities = hydration.look_up(&chunks)?.into_iter();
     for listed in batch {
-        listed.hydration = match listed.indexed {
-            Some(_) => availabilities.next().map(|availability| availability.hydration),
-            None => None,
-        };
+        listed.hydration = listed.indexed.as_ref().map(|content| {
+            let of_chunks = availabilities.by_ref().take(content.chunks.len());
+            least_ready(of_chunks.map(|availability| availability.hydration))
+        });
     }
     Ok(())
+}
+
+/// A split file can be read only once all its chunks can.
+fn least_ready(of_chunks: impl Iterator<Item = Hydration>) -> Hydration {
+    let distance = |hydration: &Hydration| match hydration {
+        Hydration::Online => 0,
+        Hydration::Rehydrating => 1,
+        Hydration::Archived => 2,
+        Hydration::Missing => 3,
+    };
+    of_chunks.max_by_key(distance).unwrap_or(Hydration::Online)
 }
 
 /// Returns whether the index has changed.
 fn refresh_index_entries(lookup: &ContentLookup, batch: &mut [ListedEntry]) -> Result<bool> {
     let mut has_changed = lookup.index.refresh()?;
     for listed in batch {
-        let current = index_entry_of(lookup, &listed.entry)?;
+        let current = stored_content_of(lookup, &listed.entry)?;
         if current != listed.indexed {
             listed.indexed = current;
             has_changed = true;
@@ -207,8 +219,8 @@ impl Row {
         let ListedEntry { entry, indexed, hydration } = listed;
         let file = entry.file();
         let is_file = entry.kind == Kind::File;
-        let mut size = indexed.map(|indexed| indexed.size);
-        let mut modified = file.map(|file| file.modified);
+        let mut size = indexed.as_ref().map(|indexed| indexed.size);
+        let mut modified = file.filter(|file| file.form == Form::Whole).map(|file| file.modified);
         let mut mode = None;
         let mut target = None;
         if let Some(record) = &entry.record

@@ -1,5 +1,6 @@
 //! One pass of a check: examines every part of the repository, and traces each damaged blob to the paths that it costs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::chunks::ChunkCheck;
@@ -12,8 +13,8 @@ use crate::parallel::join;
 use crate::repository::index::Lookup;
 use crate::repository::open::keys;
 use crate::repository::snapshots::History;
-use crate::repository::trees::Usage;
 use crate::repository::trees::losses::{self, LostPart};
+use crate::repository::trees::{ListSurvey, Usage};
 use crate::repository::{BlobId, Index, Reader, Result};
 
 pub(super) fn run(reader: &Arc<Reader>, to_read: ChunksToRead) -> Result<Report> {
@@ -79,12 +80,19 @@ fn attach_losses(
     let snapshots: Vec<_> = history.snapshots.iter().collect();
     let is_lost = |content| Ok(cause(content)?.is_some());
     for loss in losses::find(reader, &snapshots, usage, is_lost)? {
-        let blob = match &loss.missing {
-            LostPart::Blob(blob) => Some(blob.clone()),
-            LostPart::Content(content) => cause(*content)?,
-        };
-        if let Some(blob) = blob {
-            findings.attach(blob, loss);
+        let mut blobs = BTreeSet::new();
+        match &loss.missing {
+            LostPart::Blob(blob) => blobs.extend([blob.clone()]),
+            LostPart::Content(content) => blobs.extend(cause(*content)?),
+            LostPart::Pieces(list) => {
+                ListSurvey::new(reader).add_file(*list, |piece, _size| {
+                    blobs.extend(cause(piece)?);
+                    Ok(())
+                })?;
+            }
+        }
+        for blob in blobs {
+            findings.attach(blob, loss.clone());
         }
     }
     Ok(())

@@ -6,10 +6,13 @@ use super::chunks::ChunkCheck;
 use super::findings::Findings;
 use super::report::Remedy;
 use crate::cost::Volume;
+use crate::format::TreeHash;
+use crate::format::path::TreePathBuf;
 use crate::format::shard::IndexEntry;
 use crate::platform::Kind;
+use crate::repository::index::Lookup;
 use crate::repository::snapshots::{History, LocalCopies, StoredSnapshot, trash};
-use crate::repository::trees::{Entry, Usage};
+use crate::repository::trees::{Entry, Pieces, Usage};
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result};
 use crate::steps::repair;
 
@@ -57,15 +60,21 @@ pub(super) fn check_trees(
         if latest.origin().is_none() {
             continue;
         }
-        let mut comparison = Comparison { chunks, files: Volume::default(), first_mismatch: None };
+        let mut comparison =
+            Comparison { chunks, files: Volume::default(), split_files: Vec::new(), first_mismatch: None };
         let is_whole = usage.add_by_walking(reader, index, latest, |entry, indexed| comparison.add(entry, indexed))?;
-        if is_whole && let Some(mismatch) = comparison.finish(latest) {
+        if is_whole && let Some(mismatch) = comparison.finish(reader, latest)? {
             inconsistent_snapshots.push(Damage::corrupt(BlobId::Snapshot(latest.name.clone()), mismatch));
         }
     }
     let snapshots: Vec<_> = history.snapshots.iter().collect();
     usage.add_files(reader, index, &snapshots)?;
     usage.add_attributes(reader, &snapshots)?;
+    usage.verify_piece_lists(reader, |piece, size| match index.look_up(piece)? {
+        Lookup::Found { entry, .. } => Ok(entry.size == size || !chunks.has_exact_size(&entry)),
+        // Either is a finding of its own.
+        Lookup::Absent | Lookup::Unknown(_) => Ok(true),
+    })?;
     Ok(TreeCheck { usage, inconsistent_snapshots })
 }
 
@@ -73,7 +82,14 @@ pub(super) fn check_trees(
 struct Comparison<'a> {
     chunks: &'a ChunkCheck,
     files: Volume,
+    split_files: Vec<SplitFile>,
     first_mismatch: Option<String>,
+}
+
+struct SplitFile {
+    path: TreePathBuf,
+    list: TreeHash,
+    recorded_size: u64,
 }
 
 impl Comparison<'_> {
@@ -88,6 +104,9 @@ impl Comparison<'_> {
             return;
         }
         self.files.add(record.size);
+        if let Some(list) = entry.file().and_then(|file| file.piece_list()) {
+            self.split_files.push(SplitFile { path: entry.path.clone(), list, recorded_size: record.size });
+        }
         if let Some(indexed) = indexed
             && indexed.size != record.size
             && self.chunks.has_exact_size(&indexed)
@@ -103,14 +122,24 @@ impl Comparison<'_> {
     }
 
     /// The first thing that is wrong with the snapshot, if anything is.
-    fn finish(self, stored: &StoredSnapshot) -> Option<String> {
+    fn finish(self, reader: &Reader, stored: &StoredSnapshot) -> Result<Option<String>> {
         if self.first_mismatch.is_some() {
-            return self.first_mismatch;
+            return Ok(self.first_mismatch);
+        }
+        for file in &self.split_files {
+            match Pieces::open(reader, file.list) {
+                Ok(pieces) if pieces.size() != file.recorded_size => {
+                    return Ok(Some(format!("its piece list gives another size for {}", file.path.display())));
+                }
+                // A damaged list is a finding of its own.
+                Ok(_) | Err(Error::Damage(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
         let Volume { count, bytes } = self.files;
         if count == stored.snapshot.file_count && bytes == stored.snapshot.original_size {
-            return None;
+            return Ok(None);
         }
-        Some(format!("it has {count} files of {bytes} bytes, which is not what it says"))
+        Ok(Some(format!("it has {count} files of {bytes} bytes, which is not what it says")))
     }
 }

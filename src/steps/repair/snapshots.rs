@@ -145,6 +145,7 @@ pub(super) fn needed_chunks(
     for stored in &history.snapshots {
         held.add(reader, &stored.snapshot)?;
     }
+    held.add_pieces_among(reader, &lost_contents.iter().map(|lost| lost.content).collect())?;
     let has_lost_snapshots =
         !history.unreadable.is_empty() || !history.vanished(local_copies, &purged.names).is_empty();
     let any_may_be_needed = held.is_partial || has_lost_snapshots;
