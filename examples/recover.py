@@ -20,6 +20,7 @@ import sys
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -31,7 +32,46 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 DAMAGE = (OSError, ValueError, InvalidTag, struct.error, tarfile.TarError, zstandard.ZstdError)
-Place = tuple[Path, float]  # A file's path and its mtime.
+MAX_LIST_LEVELS = 10
+ZERO_PIECE_SIZES = [1 << exponent for exponent in range(16, 23)]
+
+
+@dataclass
+class File:
+    path: Path
+    mtime: float | None  # None for a split file whose attributes are lost.
+    content: str  # For a split file, the hash of its top piece list.
+    is_split: bool
+
+
+@dataclass(eq=False)
+class Assembly:
+    """A split file under a temporary name."""
+
+    file: File
+    temporary: Path
+    missing: int = 0
+
+
+@dataclass
+class Piece:
+    assembly: Assembly
+    offset: int
+    size: int
+
+
+@dataclass
+class Places:
+    """Where one content belongs."""
+
+    files: list[File] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+
+
+@dataclass
+class Attributes:
+    true_names: dict[str, str] = field(default_factory=dict)  # By the SHA-256 that a stand-in would quote.
+    mtimes: dict[Path, float] = field(default_factory=dict)
 
 
 def explain(error: Exception) -> str:
@@ -47,7 +87,7 @@ def unwrap(folder: Path, typed: bytes) -> bytes:
         try:
             key = json.loads(copy.read_bytes())
             cost = key["argon2id"]
-            salt, nonce, sealed = (bytes.fromhex(key[field]) for field in ("salt", "nonce", "sealed"))
+            salt, nonce, sealed = (bytes.fromhex(key[name]) for name in ("salt", "nonce", "sealed"))
             argon2 = Argon2id(
                 salt=salt, length=32, iterations=cost["passes"], lanes=cost["lanes"], memory_cost=cost["memoryKib"]
             )
@@ -55,6 +95,25 @@ def unwrap(folder: Path, typed: bytes) -> bytes:
         except (*DAMAGE, KeyError):
             continue
     raise ValueError("wrong passphrase, or damaged keys; try the recovery key")
+
+
+def split_file_name(folder_name: str) -> str | None:
+    """The stored name of the split file that a folder of this name stands for."""
+    stand_in = re.fullmatch(r"(.*)~([0-9a-f]{64})\.arius-run", folder_name)
+    if stand_in and hashlib.sha256(f"pieces/{stand_in[1]}".encode()).hexdigest() == stand_in[2]:
+        return stand_in[1]
+    return None
+
+
+def give_name(temporary: Path, file: File) -> None:
+    file.path.parent.mkdir(parents=True, exist_ok=True)
+    temporary.rename(file.path)
+    if file.mtime is not None:
+        os.utime(file.path, (file.mtime, file.mtime))
+
+
+def temporary_in(target: Path) -> Path:
+    return target / f".recover-{os.urandom(8).hex()}"
 
 
 class Envelope:
@@ -67,7 +126,7 @@ class Envelope:
         self.body, self.block = body, 0
         self.cipher = AESGCM(hashlib.pbkdf2_hmac("sha256", secret, salt, iterations))
 
-    def read(self, _size: int) -> bytes:
+    def read(self, _size: int = -1, /) -> bytes:
         (length,) = struct.unpack("<I", self.body.read(4))
         nonce = struct.pack("<I", self.counter ^ self.block) + self.nonce
         self.block += 1
@@ -78,6 +137,7 @@ class Repository:
     def __init__(self, folder: Path, secret: bytes) -> None:
         self.folder, self.secret = folder, secret
         self.shards: dict[str, dict[str, str]] = {}
+        self.zero_pieces = {size: hashlib.sha256(secret + bytes(size)).hexdigest() for size in ZERO_PIECE_SIZES}
 
     def open(self, name: str) -> IO[bytes]:
         body = (self.folder / name).open("rb")
@@ -89,28 +149,46 @@ class Repository:
             raise ValueError(f"{name} has the wrong hash")
         return [line for line in re.split("\r*\n", text.decode()) if line]
 
-    def true_names(self, attributes: str) -> dict[str, str]:
-        """Each name, by the SHA-256 that its stand-in would quote."""
-        names = {}
-        for segment in self.lines(f"arius-run/attributes/{attributes}", True):
+    def attributes(self, segment_list: str, target: Path) -> Attributes:
+        attributes = Attributes()
+        for segment in self.lines(f"arius-run/attributes/{segment_list}", True):
             for line in self.lines(f"arius-run/attributes/{segment[:64]}", True):
-                name = unquote_to_bytes(line.split(" ")[7].rpartition("/")[2])
-                names[hashlib.sha256(name).hexdigest()] = os.fsdecode(name)
-        return names
+                seconds, nanos, _size, escaped_path = line.split(" ")[4:8]
+                path = unquote_to_bytes(escaped_path)
+                name = path.rpartition(b"/")[2]
+                attributes.true_names[hashlib.sha256(name).hexdigest()] = os.fsdecode(name)
+                attributes.mtimes[target / os.fsdecode(path)] = int(seconds) + int(nanos) / 1e9
+        return attributes
 
-    def files(self, tree: str, folder: Path, true_names: dict[str, str]) -> Iterator[tuple[str, Place]]:
+    def files(self, tree: str, folder: Path, attributes: Attributes) -> Iterator[File]:
         for line in self.lines(f"filetrees/{tree}", True):
             digest, kind, rest = line.split(" ", 2)
             _, modified, name = rest.split(" ", 2) if kind == "F" else ("", "", rest[:-1])
+            split_name = split_file_name(name) if kind == "D" else None
+            name = split_name or name
             if stand_in := re.fullmatch(r".*~([0-9a-f]{64})\.arius-run", name):
-                name = true_names.get(stand_in[1], name)
+                name = attributes.true_names.get(stand_in[1], name)
             if name in ("", ".", "..") or "/" in name:
                 raise ValueError(f"filetrees/{tree} has the name {name!r}")
-            if kind == "F":
+            path = folder / name
+            if split_name:
+                yield File(path, attributes.mtimes.get(path), digest, is_split=True)
+            elif kind == "F":
                 to_microseconds = re.sub(r"(\.\d{6})\d+", r"\1", modified)
-                yield digest, (folder / name, datetime.fromisoformat(to_microseconds).timestamp())
+                yield File(path, datetime.fromisoformat(to_microseconds).timestamp(), digest, is_split=False)
             else:
-                yield from self.files(digest, folder / name, true_names)
+                yield from self.files(digest, path, attributes)
+
+    def pieces(self, piece_list: str, level: int = 1) -> Iterator[tuple[str, int]]:
+        """The hash and the length of each piece, in order."""
+        for line in self.lines(f"filetrees/{piece_list}", True):
+            entry = re.fullmatch(r"([0-9a-f]{64}) (D|F \S+ \S+) \d{4}-(\d+)\.p\d+/?", line)
+            if not entry or level > MAX_LIST_LEVELS:
+                raise ValueError(f"filetrees/{piece_list} is not a piece list")
+            if entry[2] == "D":
+                yield from self.pieces(entry[1], level + 1)
+            else:
+                yield entry[1], int(entry[3])
 
     def chunk_of(self, content: str) -> str:
         for shard in (f"chunk-index/{content[:length]}" for length in range(2, 65)):
@@ -129,44 +207,84 @@ class Repository:
             tar = tarfile.open(fileobj=plain, mode="r|")
             yield from ((member.name, data) for member in tar if (data := tar.extractfile(member)))
 
-    def write(self, content: str, data: IO[bytes], places: list[Place], scratch: Path) -> bool:
+    def write(self, content: str, data: IO[bytes], places: Places, scratch: Path) -> bool:
         """Says whether the bytes had their hash. If not, no file gets them."""
         digest = hashlib.sha256(self.secret)
         with scratch.open("wb") as output:
-            while piece := data.read(1 << 20):
-                digest.update(piece)
-                output.write(piece)
-        if digest.hexdigest() != content:
+            while block := data.read(1 << 20):
+                digest.update(block)
+                output.write(block)
+        if digest.hexdigest() != content or any(piece.size != scratch.stat().st_size for piece in places.pieces):
             return False
-        for left, (path, mtime) in reversed(list(enumerate(places))):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (shutil.copyfile if left else os.rename)(scratch, path)
-            os.utime(path, (mtime, mtime))
+        for piece in places.pieces:
+            with scratch.open("rb") as verified, piece.assembly.temporary.open("r+b") as assembled:
+                assembled.seek(piece.offset)
+                shutil.copyfileobj(verified, assembled)
+            piece.assembly.missing -= 1
+        for file in places.files[1:]:
+            give_name(Path(shutil.copyfile(scratch, temporary_in(scratch.parent))), file)
+        if places.files:
+            give_name(scratch, places.files[0])
         return True
+
+    def begin_assembly(self, file: File, target: Path, wanted: dict[str, Places]) -> Assembly:
+        """Makes a file that is all hole, and notes where its other pieces belong."""
+        assembly = Assembly(file, temporary_in(target))
+        offset = 0
+        for content, size in self.pieces(file.content):
+            if content != self.zero_pieces.get(size):
+                wanted[content].pieces.append(Piece(assembly, offset, size))
+                assembly.missing += 1
+            offset += size
+        with assembly.temporary.open("wb") as output:
+            output.truncate(offset)
+        return assembly
+
+    def extract(self, chunk: str, wanted: dict[str, Places], target: Path) -> None:
+        """Takes from `wanted` what it has written, and names the files that the rest costs."""
+        scratch = temporary_in(target)
+        cause = "it is missing there, or has the wrong hash"
+        try:
+            for content, data in self.contents(chunk, chunk in wanted):
+                if content in wanted and self.write(content, data, wanted[content], scratch):
+                    del wanted[content]
+        except DAMAGE as error:
+            cause = explain(error)
+        scratch.unlink(missing_ok=True)
+        lost = {file.path for places in wanted.values() for file in places.files}
+        lost |= {piece.assembly.file.path for places in wanted.values() for piece in places.pieces}
+        for path in sorted(lost):
+            print(f"{str(path)!r} was not restored from chunks/{chunk}: {cause}", file=sys.stderr)
 
     def restore(self, snapshot_name: str, target: Path) -> bool:
         snapshot = json.load(self.open(f"snapshots/{snapshot_name}"))
-        true_names: dict[str, str] = {}
+        attributes = Attributes()
         try:
-            true_names = self.true_names(snapshot["ariusRun"]["attributes"]) if "ariusRun" in snapshot else {}
+            if "ariusRun" in snapshot:
+                attributes = self.attributes(snapshot["ariusRun"]["attributes"], target)
         except DAMAGE as error:
-            print(f"odd names keep their stand-ins: {explain(error)}", file=sys.stderr)
-        chunks: dict[str, dict[str, list[Place]]] = defaultdict(lambda: defaultdict(list))
-        for content, place in self.files(snapshot["rootHash"], target, true_names):
-            chunks[self.chunk_of(content)][content].append(place)
+            print(
+                f"odd names keep their stand-ins, and split files lose their times: {explain(error)}", file=sys.stderr
+            )
+        files = list(self.files(snapshot["rootHash"], target, attributes))
         target.mkdir(mode=0o700)
-        scratch = target / f".recover-{os.urandom(8).hex()}"
-        for chunk, wanted in chunks.items():
-            cause = "it is missing there, or has the wrong hash"
-            try:
-                for content, data in self.contents(chunk, chunk in wanted):
-                    if content in wanted and self.write(content, data, wanted[content], scratch):
-                        del wanted[content]
-            except DAMAGE as error:
-                cause = explain(error)
-            scratch.unlink(missing_ok=True)
-            for path, _ in (place for places in wanted.values() for place in places):
-                print(f"{str(path)!r} was not restored from chunks/{chunk}: {cause}", file=sys.stderr)
+        wanted: dict[str, Places] = defaultdict(Places)
+        assemblies = []
+        for file in files:
+            if file.is_split:
+                assemblies.append(self.begin_assembly(file, target, wanted))
+            else:
+                wanted[file.content].files.append(file)
+        chunks: dict[str, dict[str, Places]] = defaultdict(dict)
+        for content, places in wanted.items():
+            chunks[self.chunk_of(content)][content] = places
+        for chunk, contents in chunks.items():
+            self.extract(chunk, contents, target)
+        for assembly in assemblies:
+            if assembly.missing:
+                assembly.temporary.unlink()
+            else:
+                give_name(assembly.temporary, assembly.file)
         return not any(chunks.values())
 
 

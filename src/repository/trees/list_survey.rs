@@ -24,8 +24,8 @@ pub(crate) struct ListSurvey<'a> {
 #[derive(Clone, Copy)]
 struct Summary {
     size: u64,
-    /// Pieces of the greatest length do not count, since the limit on a file's length bounds their number.
-    short_pieces: u64,
+    /// The longest pieces of zeros do not count, since a hole may be as long as any file.
+    counted_pieces: u64,
     levels: usize,
     first_piece_size: u64,
     last_piece_size: u64,
@@ -45,7 +45,7 @@ impl<'a> ListSurvey<'a> {
     ) -> Result<u64> {
         let summary = self.summarise(top_list, 1, &mut visit)?;
         let limit = PIECES_ALWAYS_ALLOWED + PIECES_PER_LINE * self.distinct_lines;
-        if summary.short_pieces > limit {
+        if summary.counted_pieces > limit {
             return Err(damage(top_list, &format!("it expands to more than the limit of {limit} pieces")));
         }
         Ok(summary.size)
@@ -79,7 +79,7 @@ impl<'a> ListSurvey<'a> {
                 ListKind::OfLists => self.summarise(TreeHash(entry.hash), level + 1, visit)?,
                 ListKind::OfPieces => {
                     visit(ContentHash(entry.hash), entry.size)?;
-                    Summary::of_piece(entry)
+                    Summary::of_piece(self.reader, entry)
                 }
             };
             if part.size != entry.size {
@@ -97,17 +97,19 @@ impl<'a> ListSurvey<'a> {
 }
 
 impl Summary {
-    fn of_piece(piece: &ListEntry) -> Self {
+    fn of_piece(reader: &Reader, piece: &ListEntry) -> Self {
         let size = piece.size;
-        let short_pieces = u64::from(size < MAX_PIECE as u64);
-        Self { size, short_pieces, levels: 0, first_piece_size: size, last_piece_size: size }
+        let is_longest_zeros =
+            size == MAX_PIECE as u64 && ContentHash(piece.hash) == reader.cutter().zeros_hash(MAX_PIECE);
+        let counted_pieces = if is_longest_zeros { 0 } else { 1 };
+        Self { size, counted_pieces, levels: 0, first_piece_size: size, last_piece_size: size }
     }
 
     /// No list is empty.
     fn of_list(parts: &[Self]) -> Self {
         Self {
             size: parts.iter().map(|part| part.size).sum(),
-            short_pieces: parts.iter().map(|part| part.short_pieces).sum(),
+            counted_pieces: parts.iter().map(|part| part.counted_pieces).sum(),
             levels: 1 + parts.iter().map(|part| part.levels).max().unwrap_or(0),
             first_piece_size: parts[0].first_piece_size,
             last_piece_size: parts[parts.len() - 1].last_piece_size,

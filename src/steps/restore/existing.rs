@@ -47,6 +47,8 @@ pub(super) fn compare(session: &Session, root: &Arc<Dir>, items: Spool<RestoreIt
 /// Returns the file's folder.
 fn reconcile_one(session: &Session, cursor: &mut FolderCursor, item: &RestoreItem) -> io::Result<Arc<Dir>> {
     let (dir, name) = cursor.parent_of(&item.path)?;
+    // An earlier restore may have left an unfinished version, which nothing will resume now.
+    let _ = dir.remove_file(&platform::partial_name(name));
     if let Some(mismatch) = examine(session, &dir, name, item)? {
         mend(session, &dir, name, item, &mismatch)?;
         session.note_identical(&item.path);

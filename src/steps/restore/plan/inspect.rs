@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::format::TreeHash;
-use crate::format::filetree::FileLine;
+use crate::format::filetree::{FileLine, Form};
 use crate::format::shard::IndexEntry;
 use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Stat};
 use crate::repository::trees::{Entry, prefetch_trees};
@@ -30,6 +30,8 @@ pub(super) struct ExistingEntry {
     pub has_same_attributes: bool,
     /// The sync of the whole file system does not cover it.
     pub needs_own_sync: bool,
+    /// An earlier restore has left an unfinished version of it.
+    pub has_leftover: bool,
 }
 
 /// Where a content is.
@@ -120,7 +122,9 @@ impl Inspector {
         }
         let has_same_attributes = has_same_attributes(&dir, name, &stat, entry);
         let needs_own_sync = !dir.has_reliable_syncfs();
-        Ok(TargetState::Matching(ExistingEntry { stat, has_same_attributes, needs_own_sync }))
+        let is_split = entry.file().is_some_and(|file| file.form == Form::Split);
+        let has_leftover = is_split && dir.stat(&platform::partial_name(name)).is_ok();
+        Ok(TargetState::Matching(ExistingEntry { stat, has_same_attributes, needs_own_sync, has_leftover }))
     }
 
     fn has_same_content(&self, dir: &Dir, name: &[u8], stat: Stat, entry: &Entry) -> Result<bool, CompareError> {

@@ -89,7 +89,7 @@ impl Plan {
     }
 
     fn add_existing(&mut self, session: &Session, item: &RestoreItem, existing: ExistingEntry) -> Result<()> {
-        if existing.has_same_attributes && !existing.needs_own_sync {
+        if existing.has_same_attributes && !existing.needs_own_sync && !existing.has_leftover {
             session.note_identical(&item.path);
         } else {
             self.existing.push(item)?;
