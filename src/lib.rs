@@ -6,6 +6,7 @@
 #![warn(unreachable_pub)]
 
 pub mod cli;
+mod mount;
 
 mod runner;
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
+use super::snapshot_choice::SnapshotArguments;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::monitor::Monitor;
@@ -28,9 +29,8 @@ pub(super) struct ListArguments {
     target: TargetArguments,
     /// Only this file or folder, relative to the source
     path: Option<PathBuf>,
-    /// The start of a snapshot's name, or `latest`
-    #[arg(long, value_name = "ID", default_value = "latest")]
-    snapshot: String,
+    #[command(flatten)]
+    snapshot: SnapshotArguments,
     /// Go down only this many levels
     #[arg(long, value_name = "LEVELS")]
     depth: Option<std::num::NonZeroUsize>,
@@ -59,20 +59,20 @@ pub(super) struct FindArguments {
 }
 
 pub(super) fn snapshots(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve()?.repository(context.stop())?;
+    let repository = arguments.resolve_for_reading(context)?.repository(context.stop())?;
     context.report("snapshots", |monitor| browse::snapshots::run(&repository, arguments.job.as_deref(), monitor))
 }
 
 pub(super) fn stats(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve()?.repository(context.stop())?;
+    let repository = arguments.resolve_for_reading(context)?.repository(context.stop())?;
     context.report("stats", |monitor| browse::stats::run(&repository, arguments.job.as_deref(), monitor))
 }
 
 pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> {
-    let target = arguments.target.resolve()?;
+    let target = arguments.target.resolve_for_reading(context)?;
     let options = browse::list::Options {
         job: target.job_name(),
-        snapshot: arguments.snapshot,
+        snapshot: arguments.snapshot.resolve(context.clock)?,
         path: arguments.path,
         depth: arguments.depth.map(Into::into),
         source: target.job().map(|job| job.sources.clone()),
@@ -82,7 +82,7 @@ pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> 
 }
 
 pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
-    let target = arguments.target.resolve()?;
+    let target = arguments.target.resolve_for_reading(context)?;
     let options = browse::diff::Options { job: target.job_name(), from: arguments.from, to: arguments.to };
     let repository = target.repository(context.stop())?;
     stream(context, |monitor, emit| browse::diff::run(&repository, &options, monitor, emit))
@@ -91,7 +91,7 @@ pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> 
 pub(super) fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
     let pattern = browse::find::Pattern::new(&arguments.glob, arguments.ignore_case)
         .map_err(|error| CommandError::Usage(error.to_string()))?;
-    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let repository = arguments.target.resolve_for_reading(context)?.repository(context.stop())?;
     let job = arguments.target.job.as_deref();
     let mut found = false;
     let exit = stream(context, |monitor, emit| {

@@ -39,7 +39,7 @@ pub(super) fn run(context: &Context, command: &Command) -> Result<Exit> {
 }
 
 fn export(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve()?.repository(context.stop())?;
+    let repository = arguments.resolve_for_reading(context)?.repository(context.stop())?;
     let monitor = context.monitor();
     let reader = repository.read(CacheMode::Uncached, &monitor)?;
     let key = keys::export(&reader)?;

@@ -63,7 +63,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn check(context: &Context, arguments: &CheckArguments) -> Result<Exit> {
-    let repository = arguments.target.resolve()?.repository(context.stop())?;
+    let repository = arguments.target.resolve_for_reading(context)?.repository(context.stop())?;
     let options = check::Options { read_data: arguments.read_data };
     context.report("check", |monitor| check::run(&repository, &options, monitor))
 }

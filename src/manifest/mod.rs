@@ -57,25 +57,46 @@ pub struct Manifest {
     pub jobs: Vec<Job>,
 }
 
+/// What becomes of an encrypted repository whose table has no `passphrase`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OmittedPassphrase {
+    Refuse,
+    /// The caller will ask a person for it.
+    Allow,
+}
+
 impl Manifest {
     pub fn load(path: &Path) -> Result<Self, InvalidManifest> {
+        Self::load_with(path, OmittedPassphrase::Refuse)
+    }
+
+    pub(crate) fn load_with(path: &Path, omitted: OmittedPassphrase) -> Result<Self, InvalidManifest> {
         let text = read(path).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::NotFound { "; `arius-run init` writes one" } else { "" };
             InvalidManifest::in_file(path, format!("cannot read the manifest: {error}{hint}"))
         })?;
-        Self::parse(&text, path)
+        Self::parse_with(&text, path, omitted)
     }
 
     /// Reads `text` as if it were the file at `path`, whose folder must exist.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InvalidManifest> {
+        Self::parse_with(text, path, OmittedPassphrase::Refuse)
+    }
+
+    fn parse_with(text: &str, path: &Path, omitted: OmittedPassphrase) -> Result<Self, InvalidManifest> {
         let file = TomlFile::parse(path, without_byte_order_mark(text))?;
         let absolute = paths::locate(path)
             .map_err(|error| InvalidManifest::in_file(path, format!("cannot find its folder: {error}")))?;
         let document = file.deserialize()?;
-        Self::validate(document, absolute, &file).map_err(|error| file.locate(error))
+        Self::validate(document, absolute, &file, omitted).map_err(|error| file.locate(error))
     }
 
-    fn validate(document: Document, path: PathBuf, file: &TomlFile<'_>) -> Result<Self, FieldError> {
+    fn validate(
+        document: Document,
+        path: PathBuf,
+        file: &TomlFile<'_>,
+        omitted: OmittedPassphrase,
+    ) -> Result<Self, FieldError> {
         let base = BaseFolder::of(&path);
         if document.repository.is_empty() {
             return Err(FieldError::new("the manifest needs a [repository.NAME] table"));
@@ -88,7 +109,7 @@ impl Manifest {
         check_name(&host).map_err(|error| error.under("host"))?;
         let repositories = file.validate_tables("repository", document.repository, |name, table| {
             check_name(&name)?;
-            RepositorySpec::validate(name, table, &base)
+            RepositorySpec::validate(name, table, &base, omitted)
         })?;
         let jobs = file.validate_tables("job", document.job, |name, table| {
             check_name(&name)?;
@@ -140,7 +161,7 @@ impl Manifest {
                 SecretSource::File(path) => files.push(path.clone()),
                 SecretSource::Command(program) => files.extend(program.paths()),
                 SecretSource::Credential(name) => files.push(Path::new(SecretSource::CREDENTIAL_STORE).join(name)),
-                SecretSource::Literal(_) | SecretSource::Env(_) => {}
+                SecretSource::Literal(_) | SecretSource::Env(_) | SecretSource::Omitted => {}
             }
         }
         for job in &self.jobs {

@@ -12,7 +12,7 @@ use super::error::{FieldError, require};
 use super::paths::{BaseFolder, resolved};
 use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
-use super::{SecretError, SecretSource, document};
+use super::{OmittedPassphrase, SecretError, SecretSource, document};
 use crate::clock::Stop;
 use crate::cost::Tier;
 use crate::repository::{Options, Policy};
@@ -49,15 +49,22 @@ impl RepositorySpec {
         name: String,
         mut table: document::Repository,
         base: &BaseFolder,
+        omitted: OmittedPassphrase,
     ) -> Result<Self, FieldError> {
         let place = match base.optional_path("path", table.path.take())? {
             Some(path) => folder(path, &table)?,
             None => Place::Azure(Box::new(Azure::validate(&mut table, base)?)),
         };
-        let passphrase = SecretSource::validate("passphrase", table.passphrase.take(), base)?;
+        let mut passphrase = SecretSource::validate("passphrase", table.passphrase.take(), base)?;
         let encrypt = table.encrypt.unwrap_or(true);
         if encrypt && passphrase.is_none() {
-            return Err(FieldError::new("set `passphrase`, or `encrypt = false` to store in the clear"));
+            if omitted == OmittedPassphrase::Refuse {
+                return Err(FieldError::new(
+                    "set `passphrase`, or `encrypt = false` to store in the clear; \
+                     only the commands that read ask for a passphrase, and only on a terminal",
+                ));
+            }
+            passphrase = Some(SecretSource::Omitted);
         }
         require(encrypt || passphrase.is_none(), "encrypt", "false contradicts `passphrase`; remove one of them")?;
         let policy = policy(&table)?;

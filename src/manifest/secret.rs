@@ -31,6 +31,8 @@ pub(crate) enum SecretSource {
     File(PathBuf),
     Command(Program),
     Credential(String),
+    /// The manifest leaves it out, and nobody has been asked for it.
+    Omitted,
 }
 
 /// Why a secret could not be fetched.
@@ -113,6 +115,7 @@ impl SecretSource {
                 run_command(program, stop).map_err(|error| error.about(format!("`{}`", program.path.display())))
             }
             Self::Credential(name) => Ok(read_file(&credential_file(name))?),
+            Self::Omitted => Err(SecretError::Failed("the manifest leaves it out".to_owned())),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod cursor;
+mod device;
 mod dir;
 mod file;
 mod file_system;
@@ -29,6 +30,7 @@ pub use system::{is_root, since_boot};
 pub use xattr::{Xattr, xattrs_of};
 
 pub(crate) use cursor::{FolderCursor, Root, is_absence};
+pub(crate) use device::DeviceNumber;
 pub(crate) use dir::Dir;
 pub(crate) use file::{
     Extent, FileExt, WRITE_LAG, append_read_at, extent_at, has_holes, is_bad_medium, refresh_file, refresh_folder,

@@ -1,12 +1,14 @@
 //! Chooses the repository, and perhaps the job, that a request is about.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::WorkError;
 use crate::clock::Stop;
-use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec};
+use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec, SecretSource, resolved};
 use crate::repository::Repository;
 use crate::steps::cleanup::RetentionPolicy;
+use crate::store::Secret;
 
 pub(crate) struct Target {
     manifest: Manifest,
@@ -60,6 +62,24 @@ impl Target {
             }
         }
         retention
+    }
+
+    /// The name of the repository, if the manifest leaves out its passphrase.
+    pub(crate) fn lacks_passphrase(&self) -> Option<&str> {
+        matches!(self.repository.passphrase, Some(SecretSource::Omitted)).then_some(&self.repository.name)
+    }
+
+    pub(crate) fn set_passphrase(&mut self, passphrase: Secret) {
+        self.repository.passphrase = Some(SecretSource::Literal(passphrase));
+    }
+
+    /// A job of the manifest that would enter a file system that is mounted at this absolute path.
+    pub(crate) fn job_that_archives(&self, mount_point: &Path) -> Option<&Job> {
+        let mount_point = resolved(mount_point);
+        self.manifest.jobs.iter().find(|job| {
+            let place = job.sources.snapshot_path(&mount_point);
+            !job.excludes.one_file_system && place.is_some_and(|place| !job.excludes.excludes_folder_or_above(&place))
+        })
     }
 
     /// This fetches the repository's secrets, and makes no request to its store.

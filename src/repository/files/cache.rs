@@ -12,7 +12,7 @@ use crate::platform;
 use crate::repository::{Reader, Result};
 
 /// Each download takes a thread, and some megabytes of memory.
-const MAX_DOWNLOADS: usize = 4;
+const MAX_DOWNLOADS: usize = 8;
 
 pub(super) struct ChunkCache {
     reader: Arc<Reader>,

@@ -1,27 +1,30 @@
 //! From a snapshot's entry to the verified bytes of its file.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::StoredFile;
 use super::cache::ChunkCache;
 use super::cached_chunk::CachedChunk;
 use super::oversized::OversizedContent;
 use super::scratch_file::Extent;
-use super::stored_file::Span;
-use super::{Part, StoredFile};
+use crate::format::cutting;
+use crate::format::filetree::FileLine;
+use crate::format::pieces::Piece;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::platform::{self, Kind};
 use crate::repository::chunks::ChunkSource;
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
-use crate::repository::trees::Entry;
+use crate::repository::trees::{Entry, Pieces};
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, refuse};
 
-/// The cache takes half of the free space in the state folder, within these bounds.
-const MIN_CACHE_BYTES: u64 = 192 << 20;
+/// The cache takes half of the free space in the state folder, within these bounds. With less than the least, the
+/// tars between which the pieces of one file alternate would push each other out.
+const MIN_CACHE_BYTES: u64 = 640 << 20;
 const MAX_CACHE_BYTES: u64 = 2 << 30;
 /// The most that a sink is given at once.
 const STEP: u64 = 1 << 20;
@@ -45,6 +48,7 @@ pub(crate) struct ContentReader {
 
 /// A content that is known to have the right hash.
 enum Verified {
+    Zeros { size: u64 },
     Cached { chunk: Arc<CachedChunk>, extent: Extent },
     Oversized { content: Arc<OversizedContent>, size: u64 },
 }
@@ -73,24 +77,67 @@ impl ContentReader {
         if entry.is_left_out() {
             refuse!("it could not be read when the snapshot was made");
         }
-        let Some(file) = entry.file() else { refuse!("its filetree is damaged; `arius-run check` says more") };
-        let size = match &entry.record {
-            Some(record) => record.size,
-            None => self.verify(file.content)?.size(),
+        let Some(line) = entry.file() else { refuse!("its filetree is damaged; `arius-run check` says more") };
+        let recorded_size = entry.record.as_ref().map(|record| record.size);
+        let size = match (line.piece_list(), recorded_size) {
+            (Some(top_list), _) => Pieces::open(&self.reader, top_list)?.size(),
+            (None, Some(size)) => size,
+            (None, None) => self.verify(line.content)?.size(),
         };
-        Ok(StoredFile::new(vec![Part { content: file.content, size }]))
+        if let Some(recorded_size) = recorded_size {
+            require_size(size, recorded_size)?;
+        }
+        Ok(StoredFile::new(line, size))
     }
 
-    /// Fails with [`Error::Offline`] if any of the range is in the Archive tier. It reads no chunk.
+    /// The size of a file that has no attributes. It reads no chunk, so it may be what Arius recorded wrongly.
+    pub(crate) fn indexed_size(&self, line: FileLine) -> Result<u64> {
+        match line.piece_list() {
+            Some(top_list) => Ok(Pieces::open(&self.reader, top_list)?.size()),
+            None => Ok(self.locate(line.content)?.size),
+        }
+    }
+
+    /// Adds the chunks of an entry's file, where the store has tiers. Those that damage hides are left out.
+    pub(crate) fn add_remote_chunks(&self, entry: &Entry, chunks: &mut HashSet<ChunkHash>) -> Result<()> {
+        let Some(line) = entry.file().filter(|_| self.reader.profile.remote) else { return Ok(()) };
+        let size = match &entry.record {
+            Some(record) => record.size,
+            None => u64::MAX,
+        };
+        match self.add_chunks(&StoredFile::new(line, size), 0..size, chunks) {
+            Err(Error::Damage(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn add_chunks(&self, file: &StoredFile, range: Range<u64>, chunks: &mut HashSet<ChunkHash>) -> Result<()> {
+        let mut position = range.start;
+        while position < range.end
+            && let Some(piece) = file.piece_at(&self.reader, position)?
+        {
+            if !self.is_zeros(&piece) {
+                chunks.insert(self.locate(piece.content)?.chunk);
+            }
+            position = piece.offset + piece.size;
+        }
+        Ok(())
+    }
+
+    /// Fails with [`Error::Offline`] if any of the range is archived. It reads no chunk.
     ///
     /// Call it before a long read, which would otherwise fail only on reaching that part.
     pub(crate) fn require_online(&self, file: &StoredFile, range: Range<u64>) -> Result<()> {
-        if !self.reader.profile.remote {
-            return Ok(());
+        let mut chunks = HashSet::new();
+        if self.reader.profile.remote {
+            self.add_chunks(file, range, &mut chunks)?;
         }
-        let mut chunks = BTreeSet::new();
-        for span in file.spans(range) {
-            chunks.insert(self.locate(span.part.content)?.chunk);
+        self.require_chunks_online(chunks)
+    }
+
+    pub(crate) fn require_chunks_online(&self, chunks: HashSet<ChunkHash>) -> Result<()> {
+        if chunks.is_empty() {
+            return Ok(());
         }
         for availability in HydrationLookup::new(&self.reader)?.look_up(&Vec::from_iter(chunks))? {
             match availability.hydration {
@@ -105,6 +152,14 @@ impl ContentReader {
         Ok(())
     }
 
+    /// Verifies the first piece, which is all of a file that is stored whole.
+    pub(crate) fn verify_start(&self, file: &StoredFile) -> Result<()> {
+        if let Some(piece) = file.piece_at(&self.reader, 0)? {
+            self.verify_piece(&piece)?;
+        }
+        Ok(())
+    }
+
     /// Gives `sink` the bytes of `range` in order, as far as the file goes. Only the chunks of that range are read.
     pub(crate) fn read<E: From<Error>>(
         &self,
@@ -112,36 +167,54 @@ impl ContentReader {
         range: Range<u64>,
         mut sink: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        let end = range.end.min(file.size());
         let mut buffer = Vec::new();
         let mut position = range.start;
-        for Span { part, range: within } in file.spans(range.clone()) {
-            let verified = self.verify(part.content)?;
-            if verified.size() != part.size {
-                let message =
-                    format!("its content has {} bytes where the snapshot says {}", verified.size(), part.size);
-                return Err(Error::Refused(message).into());
+        let mut next_look_ahead = position;
+        while position < end
+            && let Some(piece) = file.piece_at(&self.reader, position)?
+        {
+            let verified = self.verify_piece(&piece)?;
+            if position >= next_look_ahead && end - position > READ_AHEAD_BYTES {
+                self.read_ahead(file, position + READ_AHEAD_BYTES);
+                next_look_ahead = position + READ_AHEAD_BYTES / 4;
             }
-            position += within.end - within.start;
-            self.read_ahead(file, position.saturating_add(READ_AHEAD_BYTES)..range.end);
-            for start in within.clone().step_by(STEP as usize) {
+            let piece_end = end.min(piece.offset + piece.size);
+            while position < piece_end {
                 self.reader.monitor.stop.check().map_err(Error::from)?;
+                let step_end = piece_end.min(position + STEP);
                 buffer.clear();
-                verified.read(start..within.end.min(start + STEP), &mut buffer)?;
+                verified.read(position - piece.offset..step_end - piece.offset, &mut buffer)?;
                 sink(&buffer)?;
+                position = step_end;
             }
         }
         Ok(())
     }
 
-    /// Starts to download the tar in which `range` begins.
-    fn read_ahead(&self, file: &StoredFile, range: Range<u64>) {
+    /// Starts to download the tar that holds this offset of a split file.
+    fn read_ahead(&self, file: &StoredFile, offset: u64) {
         // Any failure is met again, and reported, when the read gets there.
-        if let Some(span) = file.spans(range).next()
-            && let Ok(indexed) = self.locate(span.part.content)
-            && !indexed.is_large()
-        {
-            let _ = self.cache.get(indexed);
+        for piece in file.look_up(&self.reader, offset, 1).unwrap_or_default() {
+            if !self.is_zeros(&piece)
+                && let Ok(indexed) = self.locate(piece.content)
+            {
+                let _ = self.cache.get(indexed);
+            }
         }
+    }
+
+    fn is_zeros(&self, piece: &Piece) -> bool {
+        self.reader.cutter().is_zeros(piece)
+    }
+
+    fn verify_piece(&self, piece: &Piece) -> Result<Verified> {
+        if self.is_zeros(piece) {
+            return Ok(Verified::Zeros { size: piece.size });
+        }
+        let verified = self.verify(piece.content)?;
+        require_size(verified.size(), piece.size)?;
+        Ok(verified)
     }
 
     fn locate(&self, content: ContentHash) -> Result<IndexEntry> {
@@ -202,12 +275,16 @@ impl Verified {
     fn size(&self) -> u64 {
         match self {
             Self::Cached { extent, .. } => extent.size,
-            Self::Oversized { size, .. } => *size,
+            Self::Zeros { size } | Self::Oversized { size, .. } => *size,
         }
     }
 
     fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
         match self {
+            Self::Zeros { .. } => {
+                out.extend_from_slice(&cutting::zeros((range.end - range.start) as usize));
+                Ok(())
+            }
             Self::Cached { chunk, extent } => chunk.read(*extent, range, out),
             Self::Oversized { content, .. } => content.read(range, out),
         }
@@ -227,8 +304,15 @@ pub(super) fn from_chunk_or_copy<T>(source: ChunkSource, mut read: impl FnMut(Ch
     }
 }
 
+fn require_size(stored: u64, recorded: u64) -> Result<()> {
+    if stored != recorded {
+        refuse!("its content has {stored} bytes where the snapshot says {recorded}");
+    }
+    Ok(())
+}
+
 fn archived() -> Error {
-    Error::Offline("its content is in the Archive tier, and must be rehydrated first".to_owned())
+    Error::Offline("its content is archived, and must be rehydrated first".to_owned())
 }
 
 pub(super) fn wrong_hash(chunk: ChunkHash) -> Error {

@@ -12,4 +12,4 @@ mod stored_file;
 mod tests;
 
 pub(crate) use content_reader::ContentReader;
-pub(crate) use stored_file::{Part, StoredFile};
+pub(crate) use stored_file::StoredFile;

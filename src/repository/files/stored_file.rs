@@ -1,54 +1,67 @@
-//! A file as the contents that it is made of.
+//! A file as the pieces that it is made of. One that is stored whole counts as a single piece.
 
-use std::ops::Range;
+use parking_lot::Mutex;
 
-use crate::format::ContentHash;
+use crate::format::filetree::FileLine;
+use crate::format::pieces::Piece;
+use crate::repository::trees::Pieces;
+use crate::repository::{Reader, Result};
 
-/// One content of a file: all of it, or one piece of a split file.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Part {
-    pub content: ContentHash,
-    pub size: u64,
-}
+/// A file can have millions of pieces, so only this many are held at a time.
+const PIECES_PER_BATCH: usize = 128;
 
-#[derive(Clone, Debug)]
 pub(crate) struct StoredFile {
-    parts: Vec<Part>,
-    /// Where in the file each part ends.
-    ends: Vec<u64>,
-}
-
-/// Some bytes of one part.
-pub(super) struct Span {
-    pub part: Part,
-    /// It counts from the start of the part, and is not empty.
-    pub range: Range<u64>,
+    line: FileLine,
+    size: u64,
+    /// The neighbouring pieces that were looked up last. The next read usually needs one of them.
+    batch: Mutex<Vec<Piece>>,
 }
 
 impl StoredFile {
-    pub(crate) fn new(mut parts: Vec<Part>) -> Self {
-        parts.retain(|part| part.size > 0);
-        let mut ends = Vec::with_capacity(parts.len());
-        let mut end = 0_u64;
-        for part in &parts {
-            end = end.saturating_add(part.size);
-            ends.push(end);
-        }
-        Self { parts, ends }
+    pub(super) fn new(line: FileLine, size: u64) -> Self {
+        Self { line, size, batch: Mutex::default() }
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.ends.last().copied().unwrap_or(0)
+        self.size
     }
 
-    /// What `range` covers, in order. Whatever lies past the end of the file is left out.
-    pub(super) fn spans(&self, range: Range<u64>) -> impl Iterator<Item = Span> + Clone {
-        let first = self.ends.partition_point(|&end| end <= range.start);
-        let parts = self.parts[first..].iter().zip(&self.ends[first..]);
-        parts.map_while(move |(&part, &end)| {
-            let start = end - part.size;
-            let within = range.start.saturating_sub(start)..range.end.min(end).saturating_sub(start);
-            if within.is_empty() { None } else { Some(Span { part, range: within }) }
-        })
+    /// The piece that holds `offset`. `None` past the end of the file.
+    pub(super) fn piece_at(&self, reader: &Reader, offset: u64) -> Result<Option<Piece>> {
+        if offset >= self.size {
+            return Ok(None);
+        }
+        if self.line.piece_list().is_none() {
+            return Ok(Some(Piece { content: self.line.content, offset: 0, size: self.size }));
+        }
+        if let Some(piece) = find(&self.batch.lock(), offset) {
+            return Ok(Some(piece));
+        }
+        let batch = self.look_up(reader, offset, PIECES_PER_BATCH)?;
+        let piece = batch.first().copied();
+        *self.batch.lock() = batch;
+        Ok(piece)
     }
+
+    /// Up to `count` pieces of a split file, from the one that holds `offset`. A whole file has none.
+    pub(super) fn look_up(&self, reader: &Reader, offset: u64, count: usize) -> Result<Vec<Piece>> {
+        let Some(top_list) = self.line.piece_list() else { return Ok(Vec::new()) };
+        let mut pieces = Pieces::open(reader, top_list)?;
+        pieces.seek(offset)?;
+        let mut batch = Vec::new();
+        while batch.len() < count {
+            match pieces.next_piece() {
+                Ok(Some(piece)) => batch.push(piece),
+                Err(error) if batch.is_empty() => return Err(error),
+                // A list further on is no concern of this read. The read that needs it meets its failure.
+                Ok(None) | Err(_) => break,
+            }
+        }
+        Ok(batch)
+    }
+}
+
+fn find(pieces: &[Piece], offset: u64) -> Option<Piece> {
+    let position = pieces.partition_point(|piece| piece.offset + piece.size <= offset);
+    pieces.get(position).copied().filter(|piece| piece.offset <= offset)
 }

@@ -4,9 +4,10 @@ use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{ContentReader, Part, StoredFile};
-use crate::format::ContentHash;
+use super::{ContentReader, StoredFile};
+use crate::format::filetree::{FileLine, Form};
 use crate::monitor::{Counter, Monitor};
+use crate::platform::FileTime;
 use crate::repository::testing::Fixture;
 use crate::repository::{CacheMode, Error, Options, Reader, Repository, Result};
 use crate::steps::testing::archive;
@@ -28,9 +29,10 @@ fn store(fixture: &Fixture, repository: &Repository, contents: &[Vec<u8>]) -> Ar
     repository.read(CacheMode::Cached, &Monitor::default()).unwrap()
 }
 
-fn joined(reader: &Reader, contents: &[Vec<u8>]) -> StoredFile {
-    let part = |bytes: &Vec<u8>| Part { content: reader.hasher().hash::<ContentHash>(bytes), size: bytes.len() as u64 };
-    StoredFile::new(contents.iter().map(part).collect())
+fn file_of(reader: &Reader, bytes: &[u8]) -> StoredFile {
+    let time = FileTime::default();
+    let line = FileLine { content: reader.hasher().hash(bytes), form: Form::Whole, created: time, modified: time };
+    StoredFile::new(line, bytes.len() as u64)
 }
 
 fn read(contents: &ContentReader, file: &StoredFile, range: Range<usize>) -> Result<Vec<u8>> {
@@ -49,22 +51,19 @@ fn without_tars(fixture: &Fixture) -> Repository {
 }
 
 #[test]
-fn a_range_reads_only_its_own_tars_and_each_of_them_once() {
+fn any_range_of_an_encrypted_file_comes_from_one_download() {
     let fixture = Fixture::new();
-    let parts = [noise(1, 70_000), Vec::new(), noise(2, 131_072), noise(3, 5)];
+    let parts = [noise(1, 140_000)];
     let reader = store(&fixture, &fixture.encrypted_repository("secret"), &parts);
     let contents = ContentReader::new(&reader).unwrap();
-    let file = joined(&reader, &parts);
-    let whole = parts.concat();
-
-    assert!(read(&contents, &file, 100_000..140_000).unwrap() == whole[100_000..140_000]);
-    assert_eq!(reader.monitor.get(Counter::ChunksRead), 1);
-    for range in [0..whole.len(), 65_535..65_537, 69_999..70_001, 70_000..70_000, 201_072..201_077] {
+    let whole = &parts[0];
+    let file = file_of(&reader, whole);
+    for range in [100_000..140_000, 0..140_000, 65_535..65_537, 65_536..131_072, 70_000..70_000] {
         assert!(read(&contents, &file, range.clone()).unwrap() == whole[range]);
     }
-    assert!(read(&contents, &file, 201_075..usize::MAX).unwrap() == whole[201_075..]);
+    assert!(read(&contents, &file, 139_999..usize::MAX).unwrap() == whole[139_999..]);
     assert!(read(&contents, &file, 300_000..400_000).unwrap().is_empty());
-    assert_eq!(reader.monitor.get(Counter::ChunksRead), 3);
+    assert_eq!(reader.monitor.get(Counter::ChunksRead), 1);
 }
 
 #[test]
@@ -73,10 +72,9 @@ fn a_full_cache_drops_the_chunk_that_was_used_longest_ago() {
     let parts = [noise(1, 40_000), noise(2, 40_001), noise(3, 40_002)];
     let reader = store(&fixture, &without_tars(&fixture), &parts);
     let contents = ContentReader::with_capacity(&reader, 100_000).unwrap();
-    let file = joined(&reader, &parts);
     let mut downloads = Vec::new();
-    for start in [0, 50_000, 0, 100_000, 0, 50_000] {
-        read(&contents, &file, start..start + 1).unwrap();
+    for number in [0, 1, 0, 2, 0, 1] {
+        read(&contents, &file_of(&reader, &parts[number]), 0..1).unwrap();
         downloads.push(reader.monitor.get(Counter::ChunksRead));
     }
     assert_eq!(downloads, [1, 2, 2, 3, 3, 4]);
@@ -88,7 +86,7 @@ fn a_content_that_outgrows_the_cache_is_read_in_any_order() {
     let parts = [noise(1, 9 * MIB + 7)];
     let reader = store(&fixture, &without_tars(&fixture), &parts);
     let contents = ContentReader::with_capacity(&reader, MIB as u64).unwrap();
-    let file = joined(&reader, &parts);
+    let file = file_of(&reader, &parts[0]);
     assert!(read(&contents, &file, 0..usize::MAX).unwrap() == parts[0]);
     assert_eq!(reader.monitor.get(Counter::ChunksRead), 2);
     assert!(read(&contents, &file, 2 * MIB - 1..2 * MIB + 1).unwrap() == parts[0][2 * MIB - 1..2 * MIB + 1]);
@@ -107,7 +105,7 @@ fn no_byte_of_a_swapped_chunk_is_given_out() {
         fs::write(chunks[1], first).unwrap();
 
         let contents = ContentReader::with_capacity(&reader, capacity).unwrap();
-        let outcome = contents.read(&joined(&reader, &parts), 0..1, |_| -> Result<()> { panic!("bytes came") });
+        let outcome = contents.read(&file_of(&reader, &parts[0]), 0..1, |_| -> Result<()> { panic!("bytes came") });
         assert!(matches!(outcome, Err(Error::Damage(_))));
     }
 }
@@ -120,5 +118,5 @@ fn content_that_was_stored_after_the_reader_opened_is_found() {
     let contents = ContentReader::new(&reader).unwrap();
     let later = [noise(2, 20)];
     store(&fixture, &repository, &later);
-    assert_eq!(read(&contents, &joined(&reader, &later), 0..20).unwrap(), later[0]);
+    assert_eq!(read(&contents, &file_of(&reader, &later[0]), 0..20).unwrap(), later[0]);
 }

@@ -15,10 +15,10 @@ use crate::format::attributes::{Line, Mark, Record, Segment};
 use crate::format::filetree::{Child, FileLine, Form, stored_time};
 use crate::format::path::{PathKey, TreePathBuf};
 use crate::format::snapshot::Snapshot;
-use crate::format::{SegmentHash, TreeHash};
+use crate::format::{ContentHash, SegmentHash, TreeHash};
 use crate::monitor::Severity;
 use crate::parallel::{in_flight, join};
-use crate::platform::Kind;
+use crate::platform::{FileTime, Kind};
 use crate::repository::{Damage, Error, Reader, Result};
 
 /// A batch of entries ends once its paths have this many bytes, so that very deep trees cost little memory.
@@ -51,6 +51,19 @@ impl Entry {
             Some(Child::Folder(tree)) => Some(tree),
             _ => None,
         }
+    }
+
+    /// `None` for a folder that has no attributes.
+    pub(crate) fn mtime(&self) -> Option<FileTime> {
+        match &self.record {
+            Some(record) => Some(record.attributes.mtime),
+            None => self.file().map(|file| file.modified),
+        }
+    }
+
+    /// What the hard links to one file have in common.
+    pub(crate) fn link_group(&self) -> Option<(u128, ContentHash)> {
+        Some((self.record.as_ref()?.link?, self.file()?.content))
     }
 
     pub(crate) fn mark(&self) -> Option<&Mark> {

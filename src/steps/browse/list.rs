@@ -15,13 +15,14 @@ use crate::monitor::{Monitor, Severity};
 use crate::parallel::prefetch;
 use crate::platform::Kind;
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
+use crate::repository::snapshots::SnapshotChoice;
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection, Walk};
 use crate::repository::{Error, Reader, Repository, Result};
 use crate::source::Sources;
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::marks::{self, ShownMark};
-use crate::steps::typed_paths;
+use crate::steps::{loose_paths, typed_paths};
 
 /// Rows are looked up in the store this many at a time.
 const BATCH_ROWS: usize = 512;
@@ -29,7 +30,7 @@ const BATCH_ROWS: usize = 512;
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub job: Option<String>,
-    pub snapshot: String,
+    pub snapshot: SnapshotChoice,
     pub path: Option<PathBuf>,
     /// How many levels to go down from `path`. `None` is all.
     pub depth: Option<usize>,
@@ -74,11 +75,11 @@ enum EarlyEnd {
 
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
     let (reader, history) = super::open(repository, monitor)?;
-    let stored = history.select(options.job.as_deref(), &options.snapshot)?;
+    let stored = history.choose(options.job.as_deref(), &options.snapshot)?;
     if let Some(warning) = marks::unmarked_gaps(stored) {
         monitor.notice(warning);
     }
-    let paths = typed_paths::resolve(&reader, stored, options.path.as_slice())?;
+    let paths = loose_paths::resolve(&reader, stored, options.path.as_slice())?;
     let top = paths.first().cloned().unwrap_or_default();
     let top_depth = PathKey::of(&top, true).depth();
     let mut selection = Selection::of(&paths);

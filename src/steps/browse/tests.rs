@@ -13,7 +13,7 @@ use crate::repository::testing::Fixture;
 use crate::steps::testing::archive;
 
 fn list_everything() -> list::Options {
-    list::Options { job: None, snapshot: "latest".to_owned(), path: None, depth: None, source: None }
+    list::Options { job: None, snapshot: "latest".into(), path: None, depth: None, source: None }
 }
 
 #[test]
