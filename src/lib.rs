@@ -7,6 +7,7 @@
 
 pub mod cli;
 mod mount;
+mod web;
 
 mod runner;
 

@@ -89,7 +89,7 @@ impl FromStr for Schedule {
 }
 
 /// The cron fields for a name such as `daily` or `@daily`. Any other text is returned as it is.
-fn expand_name(text: &str) -> &str {
+pub(crate) fn expand_name(text: &str) -> &str {
     for (name, fields) in NAMED {
         if name.eq_ignore_ascii_case(text.trim_start_matches('@')) {
             return fields;

@@ -48,7 +48,7 @@ fn table(runs: &[Run], with_steps: bool) -> String {
         let outcome = run.outcome.to_string();
         let took = run.seconds().map(duration).unwrap_or_default();
         let totals = run.archive_totals();
-        let files = totals.map(|totals| totals.files.to_string()).unwrap_or_default();
+        let files = totals.as_ref().map(|totals| totals.files.to_string()).unwrap_or_default();
         let added = totals.map(|totals| size(totals.stored_bytes)).unwrap_or_default();
         lines.push(row([&started, &run.job, &outcome, &took, &files, &added], job_width));
         if let Some(message) = &run.message {

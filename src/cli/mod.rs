@@ -16,6 +16,7 @@ mod output;
 mod progress;
 mod restore;
 mod run;
+mod serve;
 mod signals;
 mod snapshot_choice;
 mod status;
@@ -97,6 +98,8 @@ enum Command {
     Key(key::Command),
     /// Stay running: archive watched jobs on change, and run scheduled jobs when due
     Watch(run::JobArguments),
+    /// Do all that `watch` does, and serve the web interface
+    Serve(serve::Arguments),
     /// Show whether each job is well; exit 1 if one is failing or overdue
     Status(run::JobArguments),
     /// List past runs
@@ -129,6 +132,7 @@ impl Command {
             Self::Forget(arguments) => maintain::forget(context, &arguments),
             Self::Key(command) => key::run(context, &command),
             Self::Watch(arguments) => run::watch(context, &arguments),
+            Self::Serve(arguments) => serve::run(context, &arguments),
             Self::Status(arguments) => status::run(context, &arguments),
             Self::History(arguments) => history::run(context, &arguments),
             Self::Systemd(arguments) => systemd::run(context, &arguments),

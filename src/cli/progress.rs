@@ -30,13 +30,8 @@ enum Unit {
 }
 
 impl Unit {
-    /// Bytes say more than files, unless only the files have a known total.
     fn for_progress(progress: &Progress) -> Self {
-        if progress.bytes_total > 0 || (progress.bytes_done > 0 && progress.files_total == 0) {
-            Self::Bytes
-        } else {
-            Self::Files
-        }
+        if progress.is_in_bytes() { Self::Bytes } else { Self::Files }
     }
 }
 

@@ -181,4 +181,9 @@ impl Progress {
             bytes_total: monitor.get(Counter::BytesTotal),
         }
     }
+
+    /// Bytes say more than files, unless only the files have a known total.
+    pub(crate) fn is_in_bytes(&self) -> bool {
+        self.bytes_total > 0 || (self.bytes_done > 0 && self.files_total == 0)
+    }
 }

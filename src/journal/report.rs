@@ -29,8 +29,10 @@ pub(crate) enum RecordedReport {
 }
 
 /// The figures of an archive step that are still needed once its run is over.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct ArchiveTotals {
+    /// `None` if nothing had changed.
+    pub(crate) snapshot: Option<String>,
     pub(crate) files: u64,
     pub(crate) bytes: u64,
     pub(crate) stored_bytes: u64,
@@ -51,7 +53,12 @@ impl RecordedReport {
             return stored_totals(json);
         }
         let report = self.live_archive()?;
-        Some(ArchiveTotals { files: report.files, bytes: report.bytes, stored_bytes: report.stored_bytes })
+        Some(ArchiveTotals {
+            snapshot: report.snapshot.clone(),
+            files: report.files,
+            bytes: report.bytes,
+            stored_bytes: report.stored_bytes,
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod azure;
 mod conflicts;
 mod copies;
 mod document;
+pub(crate) mod edit;
 mod error;
 mod hints;
 mod job;
@@ -15,6 +16,7 @@ mod secret;
 mod sources;
 mod syntax;
 mod values;
+mod web;
 mod wrappers;
 
 use std::fs::File;
@@ -36,6 +38,7 @@ pub use repository::RepositorySpec;
 pub(crate) use secret::{SecretError, SecretSource};
 use syntax::TomlFile;
 pub(crate) use values::{FromText, Share};
+pub(crate) use web::Web;
 
 use crate::monitor::printable;
 use crate::platform;
@@ -55,6 +58,7 @@ pub struct Manifest {
     pub(crate) repositories: Vec<RepositorySpec>,
     /// In the order of the file.
     pub jobs: Vec<Job>,
+    pub(crate) web: Option<Web>,
 }
 
 /// What becomes of an encrypted repository whose table has no `passphrase`.
@@ -71,11 +75,14 @@ impl Manifest {
     }
 
     pub(crate) fn load_with(path: &Path, omitted: OmittedPassphrase) -> Result<Self, InvalidManifest> {
-        let text = read(path).map_err(|error| {
+        Self::parse_with(&Self::read_text(path)?, path, omitted)
+    }
+
+    fn read_text(path: &Path) -> Result<String, InvalidManifest> {
+        read(path).map_err(|error| {
             let hint = if error.kind() == io::ErrorKind::NotFound { "; `arius-run init` writes one" } else { "" };
             InvalidManifest::in_file(path, format!("cannot read the manifest: {error}{hint}"))
-        })?;
-        Self::parse_with(&text, path, omitted)
+        })
     }
 
     /// Reads `text` as if it were the file at `path`, whose folder must exist.
@@ -116,7 +123,8 @@ impl Manifest {
             Job::validate(name, table, &repositories, &base)
         })?;
         let metrics_file = base.optional_path("metrics-file", document.metrics_file)?;
-        let manifest = Self { path, state_dir, host, metrics_file, repositories, jobs };
+        let web = None;
+        let manifest = Self { path, state_dir, host, metrics_file, repositories, jobs, web };
         conflicts::check(&manifest)?;
         Ok(manifest)
     }
@@ -186,7 +194,8 @@ impl Manifest {
 
     fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         let pings = self.jobs.iter().flat_map(|job| &job.ping);
-        self.repositories.iter().flat_map(RepositorySpec::secrets).chain(pings)
+        let password = self.web.iter().flat_map(|web| &web.password);
+        self.repositories.iter().flat_map(RepositorySpec::secrets).chain(pings).chain(password)
     }
 
     fn unknown_name<'a>(&self, kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> InvalidManifest {

@@ -6,6 +6,7 @@ mod error;
 mod execute;
 mod hooks;
 mod metrics;
+mod open_manifest;
 mod ping;
 mod plan;
 mod removable;
@@ -23,6 +24,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub(crate) use error::WorkError;
+pub(crate) use open_manifest::OpenManifest;
 use plan::JobRun;
 pub(crate) use plan::{Allowances, Plan, PlanError, Request};
 use repositories::OpenRepositories;
