@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 /// The error of work that was cut short, and will carry on next time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stopped {
@@ -19,6 +21,8 @@ pub struct Stop {
     requested_at: Arc<OnceLock<Instant>>,
     deadline: Option<Instant>,
     parent: Option<Arc<Stop>>,
+    /// Until then, the signal does not count as fired.
+    postponed_until: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Stop {
@@ -38,6 +42,14 @@ impl Stop {
     /// A signal that fires with this one, and that can also be requested alone.
     pub(crate) fn child(&self) -> Self {
         Self { parent: Some(Arc::new(self.clone())), ..Self::default() }
+    }
+
+    /// Runs `work` as if the signal had not fired, for at most `limit`. Call it on a [`Self::child`] that only this
+    /// operation has.
+    pub(crate) fn postpone(&self, limit: Duration, work: impl FnOnce()) {
+        *self.postponed_until.lock() = Some(Instant::now() + limit);
+        work();
+        *self.postponed_until.lock() = None;
     }
 
     /// Fails once no new work should start.
@@ -72,8 +84,15 @@ impl Stop {
         }
     }
 
-    /// Fails if the signal fired at least `grace` ago.
     fn check_after(&self, grace: Duration) -> Result<(), Stopped> {
+        match self.check_fired(grace) {
+            Err(_) if self.postponed_until.lock().is_some_and(|until| Instant::now() < until) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Fails if the signal fired at least `grace` ago.
+    fn check_fired(&self, grace: Duration) -> Result<(), Stopped> {
         if let Some(parent) = &self.parent {
             parent.check_after(grace)?;
         }

@@ -44,6 +44,9 @@ pub enum Mark {
     LeftOut,
     /// Its extended attributes, apart from ACLs, were over the limit.
     XattrsLeftOut,
+    /// The file changed while it was being read, and this is what was read. `last_steady` names the snapshot that has
+    /// its last version that held still.
+    Unsteady { last_steady: Option<String> },
 }
 
 impl Record {
@@ -80,6 +83,9 @@ impl Record {
             Some(Mark::CarriedOver { from }) => push_escaped(text, " carried=", from.as_bytes()),
             Some(Mark::LeftOut) => text.extend_from_slice(b" lacks=all"),
             Some(Mark::XattrsLeftOut) => text.extend_from_slice(b" lacks=xattrs"),
+            Some(Mark::Unsteady { last_steady }) => {
+                push_escaped(text, " unsteady=", last_steady.as_deref().unwrap_or_default().as_bytes());
+            }
             None => {}
         }
         for xattr in &unix.xattrs {
@@ -99,6 +105,10 @@ impl Record {
             ("carried", from) => {
                 let from = String::from_utf8(unescape(from)).ok()?;
                 self.mark = Some(Mark::CarriedOver { from });
+            }
+            ("unsteady", name) => {
+                let name = String::from_utf8(unescape(name)).ok()?;
+                self.mark = Some(Mark::Unsteady { last_steady: Some(name).filter(|name| !name.is_empty()) });
             }
             ("lacks", "all") => self.mark = Some(Mark::LeftOut),
             ("lacks", "xattrs") => self.mark = Some(Mark::XattrsLeftOut),

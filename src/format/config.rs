@@ -7,7 +7,9 @@ use sha2::Sha256;
 use super::key::iterations_for;
 use super::{Malformed, checked_json};
 
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
+/// The first format that can hold split files.
+pub(crate) const SPLIT_FORMAT: u32 = 2;
 /// The longest config, and the longest wrapped key, that is read.
 pub(crate) const LIMIT: u64 = 64 * 1024;
 
@@ -39,6 +41,11 @@ impl Config {
         let mut config = Self { format: FORMAT, id, secret: kind, arius_first, key_check: [0; 32] };
         config.key_check = config.mac(secret).finalize().into_bytes().into();
         config
+    }
+
+    /// The same repository in the latest format.
+    pub fn upgraded(&self, secret: &[u8]) -> Self {
+        Self::new(self.id, self.secret, self.arius_first, secret)
     }
 
     pub fn id(&self) -> String {

@@ -1,5 +1,7 @@
 //! A snapshot's name and JSON.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -45,6 +47,14 @@ pub struct Origin {
     /// The job's latest snapshot when this one was made.
     pub previous: Option<String>,
     pub complete: bool,
+    /// The run had not finished. The paths that it had not reached have their last version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub split_files: u64,
+    /// The snapshots that hold the last steady versions of the files that changed while they were being read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_steady: BTreeSet<String>,
     /// How many lines of the attributes have a mark. Version 0.1.0 wrote none, even in an incomplete snapshot.
     #[serde(default)]
     pub marked: u64,
@@ -100,6 +110,10 @@ impl Snapshot {
 pub(crate) fn time_in_name(name: &str) -> Option<Timestamp> {
     let civil = DateTime::strptime(NAME_FORMAT, name).ok()?;
     Offset::UTC.to_timestamp(civil).ok()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn with_offset<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {

@@ -75,6 +75,9 @@ pub(super) struct Repository {
     pub(super) compression: Option<i32>,
     /// Smaller files are bundled into tars. At most "64MiB". Default: "16MiB".
     pub(super) bundle_below: Option<Quoted<ByteSize>>,
+    /// A file of at least this size is stored in pieces, so that an interrupted upload resumes within it and a change
+    /// stores little. The default is "256MiB". Files of 4 MiB or more that change are split whatever this says.
+    pub(super) split_above: Option<Quoted<ByteSize>>,
     /// Also write one small blob for each bundled file, as Arius does. Default: false.
     pub(super) thin_chunks: Option<bool>,
     /// Arius itself also writes here. Default: true where Arius was here first.

@@ -67,6 +67,11 @@ impl Monitor {
         Self { clock, stop, observer, counters: Arc::default(), phase: Arc::default(), problems: Arc::default() }
     }
 
+    /// The same operation's monitor, with another stop signal.
+    pub(crate) fn with_stop(&self, stop: Stop) -> Self {
+        Self { stop, ..self.clone() }
+    }
+
     pub fn add(&self, counter: Counter, amount: u64) {
         self.counters.add(counter, amount);
     }

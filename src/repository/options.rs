@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cost::{Prices, Tier};
-use crate::format::config::Config;
+use crate::format::config::{Config, SPLIT_FORMAT};
 use crate::store::{Profile, Secret, StoreOptions};
 
 const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
+const DEFAULT_SPLIT_ABOVE: u64 = 256 << 20;
 const ARIUS_BUNDLE_BELOW: u64 = 1 << 20;
 /// `docs/performance.md` has the measurements behind this choice.
 const DEFAULT_COMPRESSION: i32 = 1;
@@ -31,6 +32,7 @@ pub(crate) struct Options {
 pub(crate) struct Policy {
     pub compression: Option<i32>,
     pub bundle_below: Option<u64>,
+    pub split_above: Option<u64>,
     pub thin_chunks: Option<bool>,
     pub shared_with_arius: Option<bool>,
     pub trash_for: Duration,
@@ -44,6 +46,8 @@ pub(crate) struct Settings {
     pub compression: i32,
     /// A shorter file goes into a tar. Any other gets a chunk of its own.
     pub bundle_below: u64,
+    /// A file this long is split. `None` if the repository cannot hold split files.
+    pub split_above: Option<u64>,
     pub thin_chunks: bool,
     /// Arius writes to this repository too.
     pub shared: bool,
@@ -58,11 +62,13 @@ impl Settings {
         let tier = if profile.remote { options.tier } else { Tier::Hot };
         let bundle_below =
             if shared { ARIUS_BUNDLE_BELOW } else { policy.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW) };
+        let can_split = config.format >= SPLIT_FORMAT && !shared;
         let has_upload_limit = !options.store.upload_limit.0.is_empty();
         Self {
             tier,
             compression: policy.compression.unwrap_or(DEFAULT_COMPRESSION),
             bundle_below,
+            split_above: if can_split { Some(policy.split_above.unwrap_or(DEFAULT_SPLIT_ABOVE)) } else { None },
             thin_chunks: shared || policy.thin_chunks == Some(true),
             shared,
             tars_in_parallel: !profile.remote && !has_upload_limit,

@@ -51,6 +51,7 @@ impl Fixture {
             policy: Policy {
                 compression: None,
                 bundle_below: None,
+                split_above: None,
                 thin_chunks: None,
                 shared_with_arius: None,
                 trash_for: Duration::ZERO,

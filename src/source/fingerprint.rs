@@ -18,7 +18,7 @@ pub(crate) fn is_sampled(size: u64) -> bool {
 }
 
 /// Computes a fingerprint from the pieces of a file, which must arrive in order.
-pub(super) struct Fingerprinter {
+pub(crate) struct Fingerprinter {
     samples: Vec<Range<u64>>,
     checksum: Xxh3Default,
 }

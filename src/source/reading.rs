@@ -8,12 +8,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::fingerprint::Fingerprinter;
-pub(crate) use super::fingerprint::{FINGERPRINT_VERSION, is_sampled};
+pub(crate) use super::fingerprint::{FINGERPRINT_VERSION, Fingerprinter, is_sampled};
 use crate::clock::Stopped;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::{Counter, Monitor};
-use crate::platform::{self, Dir, Kind, Stat};
+use crate::platform::{self, Dir, FileExt, Kind, Stat};
 
 /// A piece is small enough to be hashed while it is still in the processor's cache.
 const PIECE_SIZE: usize = 256 * 1024;
@@ -52,6 +51,7 @@ pub(crate) enum Retained {
 
 pub(crate) struct Hashed {
     pub content: ContentHash,
+    pub length: u64,
     /// Zero for a file that is too small to be sampled.
     pub fingerprint: u128,
     pub retained: Retained,
@@ -85,15 +85,13 @@ impl<'a> SourceFile<'a> {
         Ok(now.same_signals(&self.stat))
     }
 
-    /// Hashes the whole file, and tells `progress` the length of each piece.
-    ///
-    /// Returns `None` if the file does not have the expected length.
+    /// Hashes the file's expected length, or less if it ends sooner, and tells `progress` the length of each piece.
     pub(crate) fn hash(
         &self,
         hasher: &Hasher,
         retain: Retain,
         mut progress: impl FnMut(u64),
-    ) -> Result<Option<Hashed>, ReadError> {
+    ) -> Result<Hashed, ReadError> {
         let mut hasher = hasher.clone();
         let mut fingerprinter = Fingerprinter::new(self.length);
         let mut checksum = if retain == Retain::Checksum { Some(Xxh3Default::new()) } else { None };
@@ -104,7 +102,7 @@ impl<'a> SourceFile<'a> {
         while offset < self.length {
             let length = self.read_piece(offset..self.length, &mut buffer)?;
             if length == 0 {
-                return Ok(None);
+                break;
             }
             hasher.update(&buffer);
             if let Some(fingerprinter) = &mut fingerprinter {
@@ -119,9 +117,6 @@ impl<'a> SourceFile<'a> {
             offset += length;
             progress(length);
         }
-        if self.may_be_longer() && self.read_piece(self.length..self.length + 1, &mut buffer)? > 0 {
-            return Ok(None);
-        }
 
         if retain != Retain::Bytes {
             READ_BUFFER.set(buffer);
@@ -132,7 +127,22 @@ impl<'a> SourceFile<'a> {
             None => Retained::Nothing,
         };
         let fingerprint = fingerprinter.as_ref().map_or(0, Fingerprinter::finish);
-        Ok(Some(Hashed { content: hasher.finish(), fingerprint, retained }))
+        Ok(Hashed { content: hasher.finish(), length: offset, fingerprint, retained })
+    }
+
+    /// Whether the file ends where it was expected to, given that a read up to there gave `bytes_read`.
+    pub(crate) fn has_length(&self, bytes_read: u64) -> Result<bool, ReadError> {
+        if bytes_read != self.length {
+            return Ok(false);
+        }
+        Ok(!self.may_be_longer() || self.append_at(self.length, 1, &mut Vec::new())? == 0)
+    }
+
+    /// Only a file whose length is a multiple of SQLite's smallest page is looked into.
+    pub(crate) fn is_sqlite(&self) -> bool {
+        const MAGIC: [u8; 16] = *b"SQLite format 3\0";
+        let mut start = [0; MAGIC.len()];
+        self.length.is_multiple_of(512) && self.file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC
     }
 
     /// Whether only a read past the expected length can show that the file ends there.
@@ -232,7 +242,7 @@ mod tests {
         let hasher = Hasher::new(b"");
         let file = SourceFile::open(&dir, b"file", dir.stat(b"file").unwrap(), &monitor).unwrap();
 
-        let hashed = file.hash(&hasher, Retain::Checksum, |_| {}).unwrap().unwrap();
+        let hashed = file.hash(&hasher, Retain::Checksum, |_| {}).unwrap();
         let Retained::Checksum(checksum) = hashed.retained else { panic!("no checksum") };
         let rereads_the_same = || file.reread(checksum, |_| Ok::<(), ReadError>(())).unwrap();
         assert_eq!(hashed.content, hasher.hash::<ContentHash>(&bytes));
@@ -243,7 +253,7 @@ mod tests {
         bytes.push(0);
         std::fs::write(&path, &bytes).unwrap();
         assert!(!rereads_the_same());
-        assert!(file.hash(&hasher, Retain::Nothing, |_| {}).unwrap().is_none());
+        assert!(!file.has_length(hashed.length).unwrap());
         assert_eq!(file.measure().unwrap(), bytes.len() as u64);
     }
 }

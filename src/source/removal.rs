@@ -18,8 +18,11 @@ use serde::Serialize;
 
 use super::reading::{ReadError, Retain, SourceFile};
 pub(crate) use super::recovery::RemovalRecovery;
+use super::splitting;
 use crate::clock::Stopped;
-use crate::format::{ContentHash, Hasher};
+use crate::format::ContentHash;
+use crate::format::cutting::Cutter;
+use crate::format::pieces::PieceSize;
 use crate::monitor::{Monitor, printable};
 use crate::platform::writers::{ReadLease, Writers};
 use crate::platform::{Dir, FileSystem, Stat, deletion_name};
@@ -75,6 +78,8 @@ pub(crate) struct Candidate<'a> {
     pub scanned: &'a Stat,
     pub length: u64,
     pub content: ContentHash,
+    /// `None` if it is stored whole.
+    pub piece_size: Option<PieceSize>,
     /// How long the file has gone without a change.
     pub quiet_for: Duration,
 }
@@ -84,7 +89,7 @@ pub(crate) struct Candidate<'a> {
 /// Returns one outcome for each candidate, in order. A stop is noticed only before any file has been renamed.
 pub(crate) fn remove<'a>(
     candidates: Vec<Result<Candidate<'a>, NotRemoved>>,
-    hasher: &Hasher,
+    cutter: &Cutter,
     monitor: &'a Monitor,
 ) -> Result<Vec<Result<(), NotRemoved>>, Stopped> {
     let writers_before: LazyCell<Writers> = LazyCell::new(Writers::find);
@@ -92,7 +97,7 @@ pub(crate) fn remove<'a>(
     for candidate in candidates {
         let previous = verified.last().and_then(|file| file.as_ref().ok());
         let outcome = match candidate {
-            Ok(candidate) => Verified::new(candidate, previous, &writers_before, hasher, monitor),
+            Ok(candidate) => Verified::new(candidate, previous, &writers_before, cutter, monitor),
             Err(why_not) => Err(VerifyError::NotRemoved(why_not)),
         };
         match outcome {
@@ -156,7 +161,7 @@ impl<'a> Verified<'a> {
         candidate: Candidate<'a>,
         previous: Option<&Self>,
         writers: &LazyCell<Writers>,
-        hasher: &Hasher,
+        cutter: &Cutter,
         monitor: &'a Monitor,
     ) -> Result<Self, VerifyError> {
         let stat = candidate.dir.stat(candidate.name)?;
@@ -170,7 +175,7 @@ impl<'a> Verified<'a> {
 
         let is_already_hashed = previous.is_some_and(|previous| previous.is_same_file(&stat, candidate.content));
         if !is_already_hashed {
-            check_content(&source, candidate.content, hasher)?;
+            check_content(&source, &candidate, cutter)?;
         }
         Ok(Self { candidate, source, lease })
     }
@@ -235,10 +240,12 @@ fn check_no_writer(
 }
 
 /// Hashes the file again, whichever read or cache the snapshot's hash came from.
-fn check_content(source: &SourceFile<'_>, archived: ContentHash, hasher: &Hasher) -> Result<(), VerifyError> {
-    let hashed = source.hash(hasher, Retain::Nothing, |_| {})?;
-    let has_archived_content = hashed.is_some_and(|hashed| hashed.content == archived);
-    if !has_archived_content || !source.is_unchanged()? {
+fn check_content(source: &SourceFile<'_>, archived: &Candidate<'_>, cutter: &Cutter) -> Result<(), VerifyError> {
+    let content = match archived.piece_size {
+        Some(piece_size) => splitting::identify(source, cutter, piece_size)?,
+        None => Some(source.hash(cutter.hasher(), Retain::Nothing, |_| {})?.content),
+    };
+    if content != Some(archived.content) || !source.has_length(archived.length)? || !source.is_unchanged()? {
         return Err(KeptBecause::Changed.into());
     }
     Ok(())
@@ -294,6 +301,7 @@ mod tests {
     use std::fs;
 
     use super::*;
+    use crate::format::Hasher;
 
     const ARCHIVED: &[u8] = b"archived";
 
@@ -321,12 +329,13 @@ mod tests {
                 scanned: &self.scanned,
                 length: self.scanned.size,
                 content: Hasher::new(b"").hash(content),
+                piece_size: None,
                 quiet_for: MIN_IDLE_WITHOUT_LEASE,
             }
         }
 
         fn remove(&self, content: &[u8]) -> Result<Result<(), NotRemoved>, Stopped> {
-            let mut outcomes = remove(vec![Ok(self.candidate(content))], &Hasher::new(b""), &self.monitor)?;
+            let mut outcomes = remove(vec![Ok(self.candidate(content))], &Cutter::new(b""), &self.monitor)?;
             Ok(outcomes.remove(0))
         }
 
@@ -364,7 +373,7 @@ mod tests {
     fn a_version_that_is_saved_after_the_verification_is_put_back() {
         let fixture = Fixture::new();
         let writers: LazyCell<Writers> = LazyCell::new(Writers::default);
-        let verified = Verified::new(fixture.candidate(ARCHIVED), None, &writers, &Hasher::new(b""), &fixture.monitor);
+        let verified = Verified::new(fixture.candidate(ARCHIVED), None, &writers, &Cutter::new(b""), &fixture.monitor);
         let verified = verified.ok().unwrap();
         fs::write(fixture.folder.path().join("draft"), b"improved").unwrap();
         fixture.dir.rename(b"draft", b"photo", true).unwrap();

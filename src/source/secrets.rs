@@ -46,7 +46,7 @@ impl Secrets {
     /// Whether this is one of the files or a copy of one, or has a secret or a recovery key on a line of its own.
     ///
     /// Whatever cannot be read counts as a secret, since a wrong "no" would have the file deleted.
-    pub(crate) fn is_in_file(&self, dir: &Dir, name: &[u8], size: u64, content: ContentHash) -> bool {
+    pub(crate) fn is_in_file(&self, dir: &Dir, name: &[u8], size: u64, content: Option<ContentHash>) -> bool {
         if self.may_be_copy_of_own_file(size, content) {
             return true;
         }
@@ -62,8 +62,10 @@ impl Secrets {
         }
     }
 
-    fn may_be_copy_of_own_file(&self, size: u64, content: ContentHash) -> bool {
-        self.files.iter().any(|own| own.size == size && self.content_of(own).is_none_or(|hash| hash == content))
+    /// A split file has no hash of its whole content, so there the size decides.
+    fn may_be_copy_of_own_file(&self, size: u64, content: Option<ContentHash>) -> bool {
+        let may_be_same = |own: &OwnFile| self.content_of(own).zip(content).is_none_or(|(own, other)| own == other);
+        self.files.iter().any(|own| own.size == size && may_be_same(own))
     }
 
     /// `None` if the file cannot be read.
@@ -117,7 +119,7 @@ mod tests {
 
     fn holds_secret(secrets: &Secrets, folder: &Path, name: &str) -> bool {
         let content = Hasher::new(b"").hash(b"whatever");
-        secrets.is_in_file(&Dir::open(folder).unwrap(), name.as_bytes(), 8, content)
+        secrets.is_in_file(&Dir::open(folder).unwrap(), name.as_bytes(), 8, Some(content))
     }
 
     fn passphrase() -> Secrets {

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
 use super::reading::{ReadError, SourceFile};
+use crate::format::ContentHash;
 use crate::format::cutting::{self, Cut, Cutter};
-use crate::format::pieces::{MAX_FILE, MAX_PIECE, Piece, PieceSize};
+use crate::format::pieces::{ListBuilder, MAX_FILE, MAX_PIECE, Piece, PieceSize};
 use crate::monitor::{Counter, Monitor};
 use crate::parallel::in_flight;
 use crate::platform;
@@ -55,6 +56,24 @@ pub(crate) fn split<E: From<ReadError> + Send>(
         turns.take(number, hashed)
     })?;
     Ok(batches.offset)
+}
+
+/// The hash of the top list that the file's expected length would get. `None` if the file is empty.
+pub(crate) fn identify(
+    file: &SourceFile<'_>,
+    cutter: &Cutter,
+    piece_size: PieceSize,
+) -> Result<Option<ContentHash>, ReadError> {
+    let mut lists = ListBuilder::new(cutter.hasher(), piece_size);
+    let add_to_lists = |pieces: &[HashedPiece]| {
+        for hashed in pieces {
+            lists.add(hashed.piece.content, hashed.piece.size);
+        }
+        lists.take_finished();
+        Ok(())
+    };
+    split::<ReadError>(&mut FileInput::new(file), cutter, piece_size, |_| Ok(()), add_to_lists)?;
+    Ok(lists.finish().map(|list| ContentHash(list.0)))
 }
 
 /// Lets the batches through in the order of their numbers.

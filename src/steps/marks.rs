@@ -19,6 +19,7 @@ pub(crate) enum MarkKind {
     CarriedOver,
     LeftOut,
     XattrsLeftOut,
+    Unsteady,
 }
 
 impl MarkKind {
@@ -27,6 +28,7 @@ impl MarkKind {
             Self::CarriedOver => "carried over",
             Self::LeftOut => "left out",
             Self::XattrsLeftOut => "xattrs left out",
+            Self::Unsteady => "changed while read",
         }
     }
 }
@@ -39,6 +41,7 @@ impl ShownMark {
             }
             Some(Mark::LeftOut) => Self { mark: Some(MarkKind::LeftOut), carried_from: None },
             Some(Mark::XattrsLeftOut) => Self { mark: Some(MarkKind::XattrsLeftOut), carried_from: None },
+            Some(Mark::Unsteady { .. }) => Self { mark: Some(MarkKind::Unsteady), carried_from: None },
             None => Self::default(),
         }
     }
@@ -51,12 +54,25 @@ pub(super) fn explain(mark: &Mark) -> String {
         }
         Mark::LeftOut => "left out of the snapshot, since it could not be read when that was made".into(),
         Mark::XattrsLeftOut => "the snapshot lacks its extended attributes, which were over the limit".into(),
+        Mark::Unsteady { last_steady } => {
+            let fact = "it kept changing while it was being read, so it may be a mix of two versions";
+            match last_steady {
+                Some(snapshot) => format!("{fact}; snapshot {snapshot} has its last steady version"),
+                None => fact.to_owned(),
+            }
+        }
     }
 }
 
-/// A warning for an incomplete snapshot that has no marks, as version 0.1.0 wrote them.
+/// A warning for the gaps that no mark shows: those of a partial snapshot, or of an incomplete one of version 0.1.0.
 pub(super) fn unmarked_gaps(stored: &StoredSnapshot) -> Option<String> {
     let origin = stored.origin()?;
+    if origin.partial {
+        return Some(format!(
+            "snapshot {} is partial: its run had not finished, so some paths are missing or have an older version",
+            stored.name
+        ));
+    }
     if origin.complete || origin.marked > 0 {
         return None;
     }

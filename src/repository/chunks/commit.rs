@@ -20,6 +20,8 @@ pub(crate) struct Uploaded {
     pub chunks: Volume,
     /// How many of the contents went into tars.
     pub members: u64,
+    /// How many of those are pieces of split files.
+    pub pieces: u64,
     /// Of the chunks that are too long for one request.
     pub blocks: u64,
 }
@@ -118,6 +120,10 @@ impl Committer {
         let mut uploaded = self.uploaded.lock();
         uploaded.contents.add(size);
         uploaded.members += 1;
+    }
+
+    pub(super) fn count_piece(&self) {
+        self.uploaded.lock().pieces += 1;
     }
 
     pub(super) fn uploaded(&self) -> Uploaded {

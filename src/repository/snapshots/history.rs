@@ -25,6 +25,10 @@ impl StoredSnapshot {
         self.snapshot.arius_run.as_ref()
     }
 
+    pub(crate) fn is_partial(&self) -> bool {
+        self.origin().is_some_and(|origin| origin.partial)
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         self.trashed.is_none()
     }
@@ -110,6 +114,13 @@ impl History {
     /// The job's newest snapshot that is not in the trash.
     pub(crate) fn latest(&self, job: &str) -> Option<&StoredSnapshot> {
         self.of_job(job).into_iter().rfind(|stored| stored.is_live())
+    }
+
+    /// The job's newest snapshot of a run that finished, or else its newest partial one. A partial snapshot mixes two
+    /// states of the source, so a new scan is compared with this one.
+    pub(crate) fn latest_finished(&self, job: &str) -> Option<&StoredSnapshot> {
+        let finished = self.of_job(job).into_iter().rfind(|stored| stored.is_live() && !stored.is_partial());
+        finished.or_else(|| self.latest(job))
     }
 
     /// Where Arius made the latest snapshot, this is from an earlier one.

@@ -1,16 +1,22 @@
-//! Stores the filetrees and attribute segments that the repository lacks.
+//! Stores the filetrees, piece lists and attribute segments that the repository lacks.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::hash::Hash;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::format::{SegmentHash, TreeHash, layout};
+use parking_lot::Mutex;
+
+use super::Pieces;
+use super::reader::read_verified;
+use crate::format::pieces::PieceSize;
+use crate::format::{ContentHash, SegmentHash, TreeHash, filetree, layout};
 use crate::platform::FileExt;
-use crate::repository::blobs::{BodyWriter, Threads};
+use crate::repository::blobs::{BodyWriter, Threads, Uploads};
 use crate::repository::chunks::ChunkWriter;
-use crate::repository::{BlobId, Reader, Result};
+use crate::repository::{BlobId, Damage, Error, Reader, Result};
 use crate::spool::{Spill, Spilled, scratch_error};
 use crate::store::{Condition, WriteOptions};
 
@@ -19,18 +25,37 @@ const MAX_BATCHED_BYTES: usize = 64 * 1024;
 const BATCH_BLOBS: usize = 32;
 const PIECE: usize = 1 << 20;
 
-pub(super) struct TreeUploader {
-    chunks: Arc<ChunkWriter>,
+/// Any thread can use it.
+pub(crate) struct TreeUploader {
+    pub(super) chunks: Arc<ChunkWriter>,
+    /// `None` stands for the writer's queue.
+    own_queue: Option<Uploads>,
     /// Those that are stored and not known to be damaged, or on their way.
-    trees: HashSet<TreeHash>,
-    segments: HashSet<SegmentHash>,
+    trees: Mutex<HashSet<TreeHash>>,
+    segments: Mutex<HashSet<SegmentHash>>,
     /// Blobs wait here to go up together, where a write costs less than handing it to another thread.
-    batch: Vec<(BlobId, Vec<u8>)>,
-    pub blobs_stored: u64,
+    batch: Mutex<Vec<(BlobId, Vec<u8>)>>,
+    blobs_stored: AtomicU64,
+}
+
+/// A split file that the repository has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SplitFile {
+    pub size: u64,
+    pub piece_size: PieceSize,
 }
 
 impl TreeUploader {
-    pub(super) fn new(chunks: &Arc<ChunkWriter>) -> Result<Self> {
+    pub(crate) fn new(chunks: &Arc<ChunkWriter>) -> Result<Arc<Self>> {
+        Self::with_queue(chunks, None)
+    }
+
+    /// One that neither waits for the writer's other uploads, nor fails with them.
+    pub(crate) fn with_own_queue(chunks: &Arc<ChunkWriter>) -> Result<Arc<Self>> {
+        Self::with_queue(chunks, Some(Uploads::new(chunks.writer.profile)))
+    }
+
+    fn with_queue(chunks: &Arc<ChunkWriter>, own_queue: Option<Uploads>) -> Result<Arc<Self>> {
         let mut trees = stored_hashes(&chunks.writer, layout::TREES)?;
         let mut segments = stored_hashes(&chunks.writer, layout::SEGMENTS)?;
         for blob in chunks.damage_flags.blobs() {
@@ -40,19 +65,94 @@ impl TreeUploader {
                 segments.remove(&segment);
             }
         }
-        Ok(Self { chunks: chunks.clone(), trees, segments, batch: Vec::new(), blobs_stored: 0 })
+        Ok(Arc::new(Self {
+            chunks: chunks.clone(),
+            own_queue,
+            trees: Mutex::new(trees),
+            segments: Mutex::new(segments),
+            batch: Mutex::default(),
+            blobs_stored: AtomicU64::new(0),
+        }))
     }
 
-    pub(super) fn has(&self, blob: &BlobId) -> bool {
+    /// Whether this filetree or segment is stored or on its way, and not known to be damaged.
+    pub(crate) fn has(&self, blob: &BlobId) -> bool {
         match blob {
-            BlobId::Tree(tree) => self.trees.contains(tree),
-            BlobId::Segment(segment) => self.segments.contains(segment),
+            BlobId::Tree(tree) => self.trees.lock().contains(tree),
+            BlobId::Segment(segment) => self.segments.lock().contains(segment),
             _ => false,
         }
     }
 
+    pub(crate) fn blobs_stored(&self) -> u64 {
+        self.blobs_stored.load(Relaxed)
+    }
+
+    /// The split file with this top list, if the store has all its lists and every piece passes `is_present`.
+    pub(crate) fn find_split(
+        &self,
+        top_list: TreeHash,
+        is_present: impl Fn(ContentHash) -> Result<bool>,
+    ) -> Result<Option<SplitFile>> {
+        if !self.has(&BlobId::Tree(top_list)) {
+            return Ok(None);
+        }
+        match self.check_split(top_list, is_present) {
+            Err(Error::Damage(Damage::Corrupt { blob: BlobId::Tree(list), .. })) => {
+                self.flag_if_unreadable(list)?;
+                Ok(None)
+            }
+            Err(Error::Damage(_)) => Ok(None),
+            outcome => outcome,
+        }
+    }
+
+    fn check_split(
+        &self,
+        top_list: TreeHash,
+        is_present: impl Fn(ContentHash) -> Result<bool>,
+    ) -> Result<Option<SplitFile>> {
+        let mut pieces = Pieces::open(&self.chunks.writer, top_list)?;
+        let mut checked_list = None;
+        while let Some(piece) = pieces.next_piece()? {
+            // A list may have been read from the cache, which does not show that the store still has it.
+            let innermost = pieces.open_lists().last();
+            if innermost != checked_list && !pieces.open_lists().all(|list| self.has(&BlobId::Tree(list))) {
+                return Ok(None);
+            }
+            checked_list = innermost;
+            if !is_present(piece.content)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(SplitFile { size: pieces.size(), piece_size: pieces.piece_size() }))
+    }
+
+    /// The listing shows a corrupt list's name, so without a flag it would never be stored again. A pointer can name
+    /// any filetree, though, and one that is merely no piece list is not damaged.
+    fn flag_if_unreadable(&self, list: TreeHash) -> Result<()> {
+        let writer = &self.chunks.writer;
+        let blob = BlobId::Tree(list);
+        if let Err(Error::Damage(_)) = read_verified(writer, &blob, list.0, filetree::LIMIT) {
+            self.chunks.damage_flags.add(writer, &blob)?;
+            self.trees.lock().remove(&list);
+        }
+        Ok(())
+    }
+
+    /// Stores those of a split file's lists that the repository lacks.
+    pub(crate) fn add_piece_lists(&self, lists: Vec<(TreeHash, Vec<u8>)>) -> Result<()> {
+        for (hash, text) in lists {
+            let is_new = self.trees.lock().insert(hash);
+            if is_new {
+                self.store(BlobId::Tree(hash), text)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Hashes a filetree, and stores it unless the repository has it.
-    pub(super) fn add_tree(&mut self, text: Spill) -> Result<TreeHash> {
+    pub(super) fn add_tree(&self, text: Spill) -> Result<TreeHash> {
         let size = text.length();
         let text = text.finish()?;
         let mut hasher = self.chunks.writer.hasher().clone();
@@ -65,7 +165,8 @@ impl TreeUploader {
             }
         }
         let tree = hasher.finish();
-        if self.trees.insert(tree) {
+        let is_new = self.trees.lock().insert(tree);
+        if is_new {
             match text {
                 Spilled::InMemory(bytes) => self.store(BlobId::Tree(tree), bytes)?,
                 Spilled::OnDisk(file) => self.store_from_file(&BlobId::Tree(tree), &file, size)?,
@@ -74,20 +175,20 @@ impl TreeUploader {
         Ok(tree)
     }
 
-    pub(super) fn store_segment(&mut self, hash: SegmentHash, text: Vec<u8>) -> Result<()> {
-        self.segments.insert(hash);
+    pub(super) fn store_segment(&self, hash: SegmentHash, text: Vec<u8>) -> Result<()> {
+        self.segments.lock().insert(hash);
         self.store(BlobId::Segment(hash), text)
     }
 
     /// Starts the upload of every blob that still waits.
-    pub(super) fn send_batch(&mut self) -> Result<()> {
-        let batch = std::mem::take(&mut self.batch);
+    pub(crate) fn send_batch(&self) -> Result<()> {
+        let batch = std::mem::take(&mut *self.batch.lock());
         if batch.is_empty() {
             return Ok(());
         }
         let memory = batch.iter().map(|(_, text)| text.len()).sum();
         let chunks = self.chunks.clone();
-        self.chunks.writer.uploads.submit(memory, move || {
+        self.queue().submit(memory, move || {
             for (blob, text) in batch {
                 write(&chunks, &blob, text)?;
             }
@@ -95,26 +196,55 @@ impl TreeUploader {
         })
     }
 
-    fn store(&mut self, blob: BlobId, text: Vec<u8>) -> Result<()> {
-        self.blobs_stored += 1;
+    /// Writes the blobs that still wait, on this thread. They go on waiting too, so that no other thread misses them.
+    pub(crate) fn write_waiting(&self) -> Result<()> {
+        let waiting = self.batch.lock().clone();
+        for (blob, text) in waiting {
+            write(&self.chunks, &blob, text)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every upload in its queue has ended.
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.queue().wait()
+    }
+
+    fn queue(&self) -> &Uploads {
+        self.own_queue.as_ref().unwrap_or(&self.chunks.writer.uploads)
+    }
+
+    fn store(&self, blob: BlobId, text: Vec<u8>) -> Result<()> {
+        self.blobs_stored.fetch_add(1, Relaxed);
         let goes_alone = text.len() > MAX_BATCHED_BYTES || self.chunks.writer.profile.remote;
-        self.batch.push((blob, text));
-        if goes_alone || self.batch.len() >= BATCH_BLOBS {
+        let mut batch = self.batch.lock();
+        batch.push((blob, text));
+        let is_due = goes_alone || batch.len() >= BATCH_BLOBS;
+        drop(batch);
+        if is_due {
             self.send_batch()?;
         }
         Ok(())
     }
 
-    fn store_from_file(&mut self, blob: &BlobId, text: &File, size: u64) -> Result<()> {
-        self.blobs_stored += 1;
+    fn store_from_file(&self, blob: &BlobId, text: &File, size: u64) -> Result<()> {
+        self.blobs_stored.fetch_add(1, Relaxed);
         let writer = &self.chunks.writer;
-        let options = writer.write_options(Condition::Always);
-        let mut body = BodyWriter::new(writer, blob, Some(size), options.clone(), Threads::for_size(size))?;
+        let mut body = BodyWriter::new(writer, blob, Some(size), Threads::for_size(size))?;
         for piece in pieces(text, size) {
             body.write(piece?.into())?;
         }
-        body.finish()?.commit(&options)?;
+        body.finish()?.commit(&writer.write_options(Condition::Always))?;
         self.chunks.damage_flags.remove(writer, blob)
+    }
+}
+
+impl Drop for TreeUploader {
+    /// No upload may outlive the lock, and the lock waits only for the writer's queue.
+    fn drop(&mut self) {
+        if let Some(queue) = &self.own_queue {
+            let _ = queue.wait();
+        }
     }
 }
 

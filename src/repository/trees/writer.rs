@@ -13,7 +13,6 @@ use crate::format::filetree::{self, Child, FileLine, Form};
 use crate::format::path::{self, PathKey, TreePath, compare_names};
 use crate::format::{SegmentHash, TreeHash};
 use crate::platform::{FileTime, Kind};
-use crate::repository::chunks::ChunkWriter;
 use crate::repository::{BlobId, Error, Reader, Result, refuse};
 use crate::spool::{Spill, Spool};
 
@@ -28,7 +27,7 @@ pub(crate) struct TreeRoots {
 
 pub(crate) struct TreeWriter {
     reader: Arc<Reader>,
-    uploader: TreeUploader,
+    uploader: Arc<TreeUploader>,
     /// From the root down to the latest entry's folder.
     open_folders: Vec<OpenFolder>,
     /// A buffer for one line of a filetree.
@@ -83,11 +82,11 @@ impl OpenFolder {
 }
 
 impl TreeWriter {
-    pub(crate) fn new(chunks: &Arc<ChunkWriter>) -> Result<Self> {
-        let reader: &Arc<Reader> = &chunks.writer;
-        Ok(Self {
+    pub(crate) fn new(uploader: &Arc<TreeUploader>) -> Self {
+        let reader: &Arc<Reader> = &uploader.chunks.writer;
+        Self {
             reader: reader.clone(),
-            uploader: TreeUploader::new(chunks)?,
+            uploader: uploader.clone(),
             open_folders: Vec::new(),
             line: Vec::new(),
             segment: Vec::new(),
@@ -95,7 +94,7 @@ impl TreeWriter {
             segment_list: Vec::new(),
             waiting_segments: Spool::new(reader.state.scratch()),
             checksum: Xxh3Default::new(),
-        })
+        }
     }
 
     /// Entries come in the order of their keys, from the root on.
@@ -139,15 +138,6 @@ impl TreeWriter {
             self.uploader.store_segment(hash, text)?;
         }
         self.uploader.send_batch()
-    }
-
-    /// Whether this filetree or segment is stored or on its way, and not known to be damaged.
-    pub(crate) fn has(&self, blob: &BlobId) -> bool {
-        self.uploader.has(blob)
-    }
-
-    pub(crate) fn blobs_stored(&self) -> u64 {
-        self.uploader.blobs_stored
     }
 
     fn add_child(&mut self, child: Child, stored_name: &str) -> Result<()> {
@@ -223,7 +213,7 @@ impl TreeWriter {
             return Ok(hash);
         }
         // A new filetree shows that there will be a snapshot.
-        if self.uploader.blobs_stored > 0 {
+        if self.uploader.blobs_stored() > 0 {
             self.uploader.store_segment(hash, text)?;
         } else {
             self.waiting_segments.push(&(hash, text))?;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::cache_updates::CacheUpdates;
 use super::carry::CarryOver;
@@ -12,11 +11,12 @@ use super::pointer_update::PointerUpdate;
 use super::previous::{LastVersion, PreviousSnapshot};
 use super::progress::TotalsEstimate;
 use super::recorder::{Recorder, has_recordable_xattrs};
+use super::removal::RETRY_BUSY_AFTER;
 use super::source_guards::Mounts;
-use super::stages::{Batch, HashedFile, Ingested};
-use super::{OnDisk, editor, examine, ingest, source_error};
+use super::stages::{Batch, HashedFile, Ingested, Steadiness};
+use super::{OnDisk, editor, examine, ingest, source_error, split_policy};
 use crate::format::ContentHash;
-use crate::format::attributes::Record;
+use crate::format::attributes::{Mark, Record};
 use crate::format::filetree::{FileLine, Form, stored_time};
 use crate::format::path::PathKey;
 use crate::format::pointer;
@@ -30,10 +30,8 @@ use crate::source::pointers::PointerFile;
 use crate::source::removal::KeptBecause;
 use crate::source::scan::{EntryLocation, Leaf};
 use crate::spool::Spool;
+use crate::steps::marks;
 
-/// Each save rewrites most shards, and each of those writes is billed.
-const INDEX_INTERVAL: Duration = Duration::from_mins(30);
-const MAX_UNSAVED: usize = 2_000_000;
 const MAX_FOLLOWED_SYMLINKS: usize = 1000;
 
 /// What one scan of the source gave.
@@ -50,12 +48,20 @@ pub(super) struct Assembled {
 
 /// Scans the source, stores its new contents, and builds its trees.
 pub(super) fn run(context: &Arc<RunContext>, previous: Option<&StoredSnapshot>) -> Result<Assembled> {
-    let mut assembled = Assembler::new(context, previous)?.run()?;
+    let mut first_scan = Assembler::new(context, previous);
+    first_scan.assembled.recorder.log = Some(context.entry_log.clone());
+    let mut assembled = first_scan.run()?;
+    if assembled.unknown_contents.count() > 0 {
+        // A piece list can be read only once it has arrived.
+        context.trees.send_batch()?;
+        context.trees.wait()?;
+        context.writer().flush()?;
+    }
     let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.writer().state.scratch()));
     for content in unknown.into_items()? {
         // A lone pointer's content was stored after the pointer's folder was written. Scan again to include it.
-        if context.chunks.locate(content?)?.restorable_size().is_some() {
-            return Assembler::new(context, previous)?.run();
+        if context.find_restorable(content?, None)?.is_some() {
+            return Assembler::new(context, previous).run();
         }
     }
     Ok(assembled)
@@ -68,17 +74,16 @@ struct Assembler<'a> {
     /// A second cursor, for the files that unreadable pointers stand for. Those lookups are out of key order.
     previous_of_bad_pointers: PreviousSnapshot<'a>,
     link_ids: LinkIds,
-    index_saved: Instant,
 }
 
 impl<'a> Assembler<'a> {
-    fn new(context: &'a Arc<RunContext>, previous: Option<&'a StoredSnapshot>) -> Result<Self> {
+    fn new(context: &'a Arc<RunContext>, previous: Option<&'a StoredSnapshot>) -> Self {
         let reader: &Arc<Reader> = context.writer();
         let scratch = reader.state.scratch();
-        Ok(Self {
+        Self {
             context,
             assembled: Assembled {
-                recorder: Recorder::new(context)?,
+                recorder: Recorder::new(context, &context.trees),
                 mounts: Mounts::default(),
                 protects: None,
                 cache_updates: CacheUpdates::new(context),
@@ -88,8 +93,7 @@ impl<'a> Assembler<'a> {
             previous: PreviousSnapshot::new(reader, previous),
             previous_of_bad_pointers: PreviousSnapshot::new(reader, previous),
             link_ids: LinkIds::default(),
-            index_saved: Instant::now(),
-        })
+        }
     }
 
     fn run(mut self) -> Result<Assembled> {
@@ -98,7 +102,10 @@ impl<'a> Assembler<'a> {
         monitor.begin(if context.options.dry_run { "planning" } else { "archiving" });
         let estimate = TotalsEstimate::start(context, self.previous.stored);
         let scan = context.source.scan(editor::removal_recovery(context)).map_err(source_error)?;
-        let examined = examine::batches(context, scan);
+        if context.options.sources.is_table() {
+            self.assembled.recorder.add_root_of_table()?;
+        }
+        let examined = split_policy::with_last_versions(context, self.previous.stored, examine::batches(context, scan));
         let outcome = self.take_all(ingest::batches(context, examined));
         drop(estimate);
         // What has been packed and hashed is worth keeping even if the run ends here.
@@ -126,12 +133,6 @@ impl<'a> Assembler<'a> {
         for (location, entry) in batch.items {
             self.take_entry(&location, entry)?;
         }
-        let is_due =
-            self.index_saved.elapsed() >= INDEX_INTERVAL || context.chunks.index.unsaved_entries() >= MAX_UNSAVED;
-        if is_due && context.may_save_index_early() {
-            context.chunks.save_index()?;
-            self.index_saved = Instant::now();
-        }
         Ok(context.monitor().stop.check()?)
     }
 
@@ -146,11 +147,7 @@ impl<'a> Assembler<'a> {
             }
             Ingested::Special(record) => self.take_special(location, &record),
             Ingested::LonePointer { pointer, stat, record } => {
-                // Only now has every earlier file been stored, and one of them may have brought the content.
-                match self.context.chunks.locate(pointer.content)?.restorable_size() {
-                    Some(size) => self.take_lone_pointer(location, &pointer, &stat, Record { size, ..record }),
-                    None => self.take_unknown_pointer(location, &pointer),
-                }
+                self.take_lone_pointer(location, &pointer, &stat, record)
             }
             Ingested::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
             Ingested::ExcludedFolder => self.take_unscanned_folder(location, None),
@@ -196,8 +193,12 @@ impl<'a> Assembler<'a> {
             _ => {}
         }
         file.record.link = self.link_ids.of(&location.path, &file.row.stat);
-        file.record.only_copy = options.removes_local() && !location.is_in_own_folder;
-        self.record(location, &file.record, Some(line_for(file.row.content, &file.row.stat)))?;
+        let is_steady = file.steadiness == Steadiness::Steady;
+        file.record.only_copy = options.removes_local() && !location.is_in_own_folder && is_steady;
+        if file.steadiness == Steadiness::Unsteady {
+            file.record.mark = Some(self.mark_unsteady(location)?);
+        }
+        self.record(location, &file.record, Some(line_for(file.row.content, file.form(), &file.row.stat)))?;
         self.assembled.recorder.report.count_verdict(file.verdict);
         monitor.explain(&location.path, file.verdict.describe());
         monitor.add(Counter::FilesDone, 1);
@@ -215,11 +216,31 @@ impl<'a> Assembler<'a> {
             }
             return Ok(());
         }
+        if !is_steady {
+            // It gets no pointer either, since what is stored is not what is on disk.
+            if options.removes_local() {
+                self.assembled.recorder.report.count_kept(KeptBecause::InUse, file.record.size);
+                self.assembled.recorder.report.schedule_removal_in(RETRY_BUSY_AFTER);
+            }
+            return Ok(());
+        }
         let may_remove = has_recordable_xattrs(&file.record);
         if let Some(update) = PointerUpdate::for_file(location, file, pointer, options.on_disk, may_remove) {
             self.assembled.updates.push(&update)?;
         }
         Ok(())
+    }
+
+    fn mark_unsteady(&mut self, location: &EntryLocation) -> Result<Mark> {
+        let last = self.previous.find(&location.key)?.entry.filter(|last| last.file().is_some());
+        let last_steady = match last.as_ref().map(Entry::mark) {
+            Some(Some(Mark::Unsteady { last_steady })) => last_steady.clone(),
+            Some(_) => self.previous.stored.map(|stored| stored.name.clone()),
+            None => None,
+        };
+        let mark = Mark::Unsteady { last_steady };
+        self.warn(location, format!("stored as read: {}", marks::explain(&mark)))?;
+        Ok(mark)
     }
 
     fn report_silent_change(&mut self, location: &EntryLocation, earlier: ContentHash) -> Result<()> {
@@ -269,6 +290,12 @@ impl<'a> Assembler<'a> {
         stat: &Stat,
         own_record: Record,
     ) -> Result<()> {
+        let last = self.previous.find(&location.key)?;
+        let last_line = last.entry.as_ref().and_then(Entry::file).filter(|last| last.content == pointer.content);
+        // Only now has every earlier file been stored, and one of them may have brought the content.
+        let Some((form, size)) = self.context.find_restorable(pointer.content, last_line.map(|last| last.form))? else {
+            return self.take_unknown_pointer(location, pointer, last);
+        };
         if pointer.legacy && !location.is_in_own_folder {
             self.assembled.updates.push(&PointerUpdate::upgrade_pointer(
                 location,
@@ -276,11 +303,11 @@ impl<'a> Assembler<'a> {
                 pointer,
             ))?;
         }
-        let mut line = line_for(pointer.content, stat);
-        let mut record = own_record;
+        let mut line = line_for(pointer.content, form, stat);
+        let mut record = Record { size, ..own_record };
         // The removed file's own attributes are better than its pointer's, where the latest snapshot can give them.
-        if let Some(entry) = self.previous.find(&location.key)?.entry
-            && let Some(last_line) = entry.file().filter(|last| last.content == pointer.content)
+        if let Some(entry) = last.entry
+            && let Some(last_line) = last_line
         {
             record = entry.record.unwrap_or(record);
             if last_line.modified == stored_time(stat.mtime) {
@@ -299,9 +326,14 @@ impl<'a> Assembler<'a> {
         self.record(location, &record, Some(line))
     }
 
-    fn take_unknown_pointer(&mut self, location: &EntryLocation, pointer: &PointerFile) -> Result<()> {
+    fn take_unknown_pointer(
+        &mut self,
+        location: &EntryLocation,
+        pointer: &PointerFile,
+        last: LastVersion,
+    ) -> Result<()> {
         self.assembled.unknown_contents.push(&pointer.content)?;
-        let LastVersion { entry, is_damaged } = self.previous.find(&location.key)?;
+        let LastVersion { entry, is_damaged } = last;
         let last = entry.filter(|entry| entry.file().is_some());
         let excludes = &self.context.options.excludes;
         let is_excluded = excludes.excludes_bytes(&location.path, false)
@@ -410,6 +442,6 @@ fn as_only_copy(mut entry: Entry) -> Entry {
 }
 
 /// On Linux, Arius takes the earlier of the two times as the creation time.
-fn line_for(content: ContentHash, stat: &Stat) -> FileLine {
-    FileLine { content, form: Form::Whole, created: stat.ctime.min(stat.mtime), modified: stat.mtime }
+fn line_for(content: ContentHash, form: Form, stat: &Stat) -> FileLine {
+    FileLine { content, form, created: stat.ctime.min(stat.mtime), modified: stat.mtime }
 }

@@ -11,8 +11,8 @@ use crate::format::attributes::{Mark, Record};
 use crate::format::path::{PathKey, TreePath};
 use crate::platform::{self, Attributes, FolderCursor, Kind};
 use crate::repository::Result;
-use crate::repository::chunks::Placement;
-use crate::repository::trees::{Entry, WalkItem};
+use crate::repository::chunks::{ChunkWriter, Placement};
+use crate::repository::trees::{Entry, TreeUploader, WalkItem};
 use crate::source::pointers::PointerFile;
 use crate::source::scan::EntryLocation;
 
@@ -39,15 +39,18 @@ impl CarryOver<'_> {
 
     fn carry_entry(&mut self, entry: Entry) -> Result<Option<String>> {
         let Some(stored) = self.previous.stored else { return Ok(None) };
-        let Some(mut record) = self.restorable_record(&entry)? else {
+        let Some(mut record) = restorable_record(&self.context.chunks, &self.context.trees, &entry)? else {
             self.recorder.leave_out(&entry.key, &entry.path, entry.kind)?;
             return Ok(None);
         };
-        let from = match record.mark {
-            Some(Mark::CarriedOver { from }) => from,
+        let from = match &record.mark {
+            Some(Mark::CarriedOver { from }) => from.clone(),
             _ => stored.name.clone(),
         };
-        record.mark = Some(Mark::CarriedOver { from: from.clone() });
+        // An unsteady version must not come to pass for a good one.
+        if !matches!(record.mark, Some(Mark::Unsteady { .. })) {
+            record.mark = Some(Mark::CarriedOver { from: from.clone() });
+        }
         self.recorder.add(&entry.key, &entry.path, &record, entry.file())?;
         Ok(Some(from))
     }
@@ -73,7 +76,7 @@ impl CarryOver<'_> {
     }
 
     fn copy_entry(&mut self, entry: &Entry) -> Result<()> {
-        let Some(mut record) = self.restorable_record(entry)? else {
+        let Some(mut record) = restorable_record(&self.context.chunks, &self.context.trees, entry)? else {
             let message = "left out: there is only a pointer, and the repository lacks its content";
             self.recorder.warnings.add(&entry.path, message.into())?;
             return self.recorder.leave_out(&entry.key, &entry.path, entry.kind);
@@ -109,24 +112,32 @@ impl CarryOver<'_> {
         }
         Ok(())
     }
+}
 
-    /// `None` if the earlier snapshot could not give this entry back either.
-    fn restorable_record(&self, entry: &Entry) -> Result<Option<Record>> {
-        if entry.mark() == Some(&Mark::LeftOut) {
-            return Ok(None);
-        }
-        if entry.kind != Kind::File {
-            return Ok(Some(entry.record.clone().unwrap_or_else(|| private_record(entry, 0))));
-        }
-        let Some(file) = entry.file() else { return Ok(None) };
-        let size = match self.context.chunks.locate(file.content)? {
-            // A damaged chunk may yet be put back, so the file keeps its place in the snapshot.
-            Placement::Committed(indexed) | Placement::Damaged(indexed) => indexed.size,
-            Placement::Uploading { size } => size,
-            Placement::Absent => return Ok(None),
-        };
-        Ok(Some(entry.record.clone().unwrap_or_else(|| private_record(entry, size))))
+/// `None` if the earlier snapshot could not give this entry back either.
+pub(super) fn restorable_record(chunks: &ChunkWriter, trees: &TreeUploader, entry: &Entry) -> Result<Option<Record>> {
+    if entry.is_left_out() {
+        return Ok(None);
     }
+    let mut size = Some(0);
+    if entry.kind == Kind::File {
+        size = stored_size(chunks, trees, entry)?;
+    }
+    Ok(size.map(|size| entry.record.clone().unwrap_or_else(|| private_record(entry, size))))
+}
+
+/// A damaged chunk may yet be put back, so a file that needs one keeps its place in the snapshot.
+fn stored_size(chunks: &ChunkWriter, trees: &TreeUploader, entry: &Entry) -> Result<Option<u64>> {
+    let Some(file) = entry.file() else { return Ok(None) };
+    if let Some(list) = file.piece_list() {
+        let is_indexed = |piece| Ok(!matches!(chunks.locate(piece)?, Placement::Absent));
+        return Ok(trees.find_split(list, is_indexed)?.map(|split| split.size));
+    }
+    Ok(match chunks.locate(file.content)? {
+        Placement::Committed(indexed) | Placement::Damaged(indexed) => Some(indexed.size),
+        Placement::Uploading { size } => Some(size),
+        Placement::Absent => None,
+    })
 }
 
 /// For an entry of Arius, which keeps no attributes.

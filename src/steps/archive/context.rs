@@ -4,10 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Options;
+use super::entry_log::EntryLog;
 use super::hard_links::LinkedReads;
+use super::split_policy::SplitPolicy;
+use super::splitter::Splitter;
+use crate::format::filetree::Form;
+use crate::format::{ContentHash, TreeHash};
 use crate::monitor::Monitor;
-use crate::repository::Writer;
 use crate::repository::chunks::{ChunkWriter, Packer};
+use crate::repository::snapshots::StoredSnapshot;
+use crate::repository::trees::TreeUploader;
+use crate::repository::{Result, Writer};
 use crate::source::Source;
 use crate::source::hash_cache::HashCache;
 use crate::source::verdict::{CacheTrust, ReusePolicy};
@@ -17,13 +24,22 @@ pub(super) struct RunContext {
     pub source: Source,
     pub chunks: Arc<ChunkWriter>,
     pub packer: Packer,
+    pub trees: Arc<TreeUploader>,
+    pub splitter: Splitter,
+    pub split_policy: SplitPolicy,
+    pub entry_log: Arc<EntryLog>,
     pub hash_cache: HashCache,
     pub reuse_policy: ReusePolicy,
     pub linked_reads: LinkedReads,
 }
 
 impl RunContext {
-    pub(super) fn new(chunks: Arc<ChunkWriter>, options: &Options, source: Source) -> Self {
+    pub(super) fn new(
+        chunks: Arc<ChunkWriter>,
+        options: &Options,
+        source: Source,
+        previous: Option<&StoredSnapshot>,
+    ) -> Result<Self> {
         let writer = &chunks.writer;
         let cache_trust = if options.fast_hash {
             CacheTrust::FastHash
@@ -36,15 +52,19 @@ impl RunContext {
         // The sources of a table share a cache, which so outlasts the coming and going of any one.
         let cache_owner = options.sources.single_path().unwrap_or(Path::new(""));
         let hash_cache_file = writer.state.hash_cache_file(&options.job, cache_owner);
-        Self {
+        Ok(Self {
             options: options.clone(),
             source,
             packer: Packer::new(&chunks, writer.settings.tier),
             hash_cache: HashCache::open(&hash_cache_file, writer.state.is_read_only()),
             reuse_policy: ReusePolicy { cache_trust, rehash_after: options.rehash_after, now },
             linked_reads: LinkedReads::default(),
+            trees: TreeUploader::new(&chunks)?,
+            splitter: Splitter::default(),
+            split_policy: SplitPolicy::new(writer, previous),
+            entry_log: Arc::new(EntryLog::new(writer.state.scratch())),
             chunks,
-        }
+        })
     }
 
     pub(super) fn writer(&self) -> &Arc<Writer> {
@@ -55,8 +75,15 @@ impl RunContext {
         &self.writer().monitor
     }
 
-    /// Arius would not notice an index that changed with no snapshot after it.
-    pub(super) fn may_save_index_early(&self) -> bool {
-        !self.writer().settings.shared
+    /// The form and length of the file that a pointer names, if a snapshot of this run will be able to restore it.
+    pub(super) fn find_restorable(&self, content: ContentHash, last_form: Option<Form>) -> Result<Option<(Form, u64)>> {
+        let size_of = |content| self.chunks.locate(content).map(|placement| placement.restorable_size());
+        // A file may have the very bytes of a piece list, and so the same hash. Its last version tells them apart.
+        if last_form != Some(Form::Whole)
+            && let Some(split) = self.trees.find_split(TreeHash(content.0), |piece| Ok(size_of(piece)?.is_some()))?
+        {
+            return Ok(Some((Form::Split, split.size)));
+        }
+        Ok(size_of(content)?.map(|size| (Form::Whole, size)))
     }
 }

@@ -106,7 +106,13 @@ impl SourceEditor for RealEditor<'_> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let confirmed_contents = self.confirmations.confirm(files.iter().map(|file| file.content))?;
+        let (split, whole): (Vec<&ArchivedFile>, Vec<_>) = files.iter().partition(|file| file.piece_size.is_some());
+        let mut confirmed_contents = self.confirmations.confirm(whole.iter().map(|file| file.content))?;
+        for file in split {
+            if !confirmed_contents.contains(&file.content) && self.confirm_pieces(file)? {
+                confirmed_contents.insert(file.content);
+            }
+        }
         let findings = StoreFindings { confirmed_contents, unrestorable: self.snapshot_check.unrestorable(&files)? };
         // While we hold the lock, no cleanup can take the chunks away.
         self.context.writer().confirm_lock()?;
@@ -127,6 +133,12 @@ impl SourceEditor for RealEditor<'_> {
 }
 
 impl RealEditor<'_> {
+    /// Whether the store has each of a split file's lists, and confirms each piece.
+    fn confirm_pieces(&mut self, file: &ArchivedFile) -> Result<bool> {
+        self.snapshot_check
+            .all_pieces(file, |pieces| Ok(self.confirmations.confirm(pieces.iter().copied())? == *pieces))
+    }
+
     fn report_unwritten(&self, pointer_path: &[u8], error: &io::Error) {
         let cause = match error.kind() {
             io::ErrorKind::AlreadyExists => "another file has that name, perhaps in other letter case".to_owned(),
@@ -143,7 +155,7 @@ impl RealEditor<'_> {
         for file in files {
             candidates.push(self.candidate(&mut folders, file, findings));
         }
-        let outcomes = removal::remove(candidates, self.context.writer().hasher(), self.context.monitor())?;
+        let outcomes = removal::remove(candidates, self.context.writer().cutter(), self.context.monitor())?;
         Ok(files.iter().copied().zip(outcomes).collect())
     }
 
@@ -162,7 +174,15 @@ impl RealEditor<'_> {
             return Err(NotRemoved::Kept(KeptBecause::NoPointer));
         }
         let quiet_for = quiet_for(self.context, &file.stat);
-        Ok(Candidate { dir, name, scanned: &file.stat, length: file.length, content: file.content, quiet_for })
+        Ok(Candidate {
+            dir,
+            name,
+            scanned: &file.stat,
+            length: file.length,
+            content: file.content,
+            piece_size: file.piece_size,
+            quiet_for,
+        })
     }
 }
 

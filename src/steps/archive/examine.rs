@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::context::RunContext;
 use super::stages::{BATCH_ENTRIES, Batch, BatchSize, Examined, HashedFile, Ingested, StaleRows, UnreadFile};
+use crate::format::TreeHash;
 use crate::format::attributes::Record;
 use crate::format::path::PathKey;
+use crate::format::pieces::PieceSize;
 use crate::parallel::OrderedMap;
 use crate::platform::{self, Attributes, FileSystem, Kind, Stat};
 use crate::repository::Result;
@@ -121,23 +123,40 @@ fn examine_file(
         verdict = Verdict::SeenChanging;
     }
     let mut seems_stored = false;
-    if let Some(row) = cached {
-        let seems_unchanged = verdict.reuses() || (!row.racy && row.stat.same_signals(&stat));
-        seems_stored = seems_unchanged && context.chunks.has(row.content)?;
+    let mut cached_piece_size = None;
+    if let Some(row) = cached
+        && (verdict.reuses() || (!row.racy && row.stat.same_signals(&stat)))
+    {
+        cached_piece_size = piece_size_if_stored(context, &row)?;
+        seems_stored = cached_piece_size.is_some() || context.chunks.has(row.content)?;
     }
     if verdict.reuses() && !seems_stored {
         verdict = Verdict::NotInRepository;
     }
     let row = match cached {
         Some(row) if verdict == Verdict::SignalsMatch => row,
-        _ => return Ok(Examined::Unread(UnreadFile { leaf, stat, cached, verdict, seems_stored })),
+        _ => {
+            let file = UnreadFile { leaf, stat, cached, verdict, seems_stored, cached_piece_size, last: None };
+            return Ok(Examined::Unread(file));
+        }
     };
     // Changing an extended attribute moves the ctime, so a file that had none still has none.
     let xattrs = if row.has_xattrs { location.dir.xattrs_of(location.name()) } else { Ok(Vec::new()) };
     Ok(Examined::Done(match xattrs {
-        Ok(xattrs) => Ingested::File(leaf, HashedFile::from_cache(CacheRow { stat, ..row }, xattrs, verdict)),
+        Ok(xattrs) => {
+            Ingested::File(leaf, HashedFile::from_cache(CacheRow { stat, ..row }, cached_piece_size, xattrs, verdict))
+        }
         Err(error) => unreadable(error),
     }))
+}
+
+/// `None` unless the row names a split file of which nothing need be stored again.
+fn piece_size_if_stored(context: &RunContext, row: &CacheRow) -> Result<Option<PieceSize>> {
+    if !context.split_policy.may_split(row.stat.size) {
+        return Ok(None);
+    }
+    let split = context.trees.find_split(TreeHash(row.content.0), |piece| context.chunks.has(piece))?;
+    Ok(split.filter(|split| split.size == row.stat.size).map(|split| split.piece_size))
 }
 
 fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>) -> io::Result<Ingested> {

@@ -1,23 +1,31 @@
-//! Reads, hashes and stores one file, again and again if it changes meanwhile.
+//! Reads, hashes and stores one file, whole or in pieces, and again if it changes meanwhile.
 
 use std::io;
 
 use super::context::RunContext;
+use super::failure::Failure;
 use super::grouping::what_to_retain;
 use super::pack::GroupPacker;
-use super::stages::{HashedFile, Ingested, UnreadFile, file_record};
-use crate::format::attributes::Record;
+use super::split_policy::{FileFacts, LastFile, Method};
+use super::stages::{HashedFile, Ingested, Steadiness, UnreadFile};
+use crate::format::pieces::PieceSize;
+use crate::format::{ContentHash, TreeHash};
 use crate::monitor::Counter;
 use crate::platform::{self, FileSystem, FileTime, Kind, Stat};
-use crate::repository::chunks::{self, Sink, Supplied};
-use crate::repository::{self, Result};
+use crate::repository::chunks::{self, Placement, Sink, Supplied};
+use crate::repository::{BlobId, Result};
 use crate::source::hash_cache::CacheRow;
-use crate::source::reading::{self, FINGERPRINT_VERSION, Hashed, ReadError, Retain, Retained, SourceFile};
+use crate::source::reading::{self, FINGERPRINT_VERSION, Fingerprinter, Hashed, Retain, Retained, SourceFile};
 use crate::source::scan::EntryLocation;
+use crate::source::splitting::{self, FileInput};
 use crate::source::verdict::{CacheTrust, Verdict, is_racy};
 
-/// How often a file that changes under us is read before it is left out.
+/// How often a file that changes under us is read. The last read is stored as it is.
 const TRIES: usize = 3;
+/// A split file this long gets one try. It would hardly hold still for another, which takes long.
+const LONG_READ: u64 = 256 << 20;
+/// A file this long is worth a second stat before its first read, which may come long after the scan's.
+const WORTH_FRESH_STAT: u64 = 1 << 20;
 const DAY_SECONDS: i64 = 86_400;
 /// A group's memory is planned from stated sizes, so a file may be longer than that only by a little.
 const MAX_UNPLANNED: u64 = 64 << 10;
@@ -28,9 +36,23 @@ pub(super) fn ingest(
     file: UnreadFile,
     packer: &mut GroupPacker<'_>,
 ) -> Result<Ingested> {
-    let UnreadFile { leaf, stat, cached, verdict, seems_stored } = file;
-    let length = stat.size;
-    let mut reader = FileReader { context, location, cached, verdict, stat, length, seems_stored, counted_bytes: 0 };
+    let UnreadFile { leaf, stat, cached, verdict, seems_stored, cached_piece_size, last } = file;
+    let mut reader = FileReader {
+        context,
+        location,
+        cached,
+        cached_piece_size,
+        last: last.map(|last| *last),
+        verdict,
+        stat,
+        has_fresh_stat: false,
+        length: stat.size,
+        seems_stored,
+        is_changing: false,
+        differs_from_cache: false,
+        tries_left: TRIES,
+        counted_bytes: 0,
+    };
     match reader.read_once_for_all_links(packer) {
         Ok(file) => Ok(Ingested::File(leaf, file)),
         Err(Failure::File(error)) => Ok(Ingested::Unreadable(Kind::File, error)),
@@ -38,36 +60,33 @@ pub(super) fn ingest(
     }
 }
 
-enum Failure {
-    /// This one file cannot be read, and the run goes on without it.
-    File(io::Error),
-    Run(repository::Error),
-}
-
-impl From<ReadError> for Failure {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::Unreadable(error) => Self::File(error),
-            ReadError::Stopped(stopped) => Self::Run(stopped.into()),
-        }
-    }
-}
-
-impl From<repository::Error> for Failure {
-    fn from(error: repository::Error) -> Self {
-        Self::Run(error)
-    }
+/// What one read of a file stored, or found stored.
+struct StoredContent {
+    content: ContentHash,
+    /// `None` if it is whole.
+    piece_size: Option<PieceSize>,
+    length: u64,
+    fingerprint: u128,
+    steadiness: Steadiness,
 }
 
 struct FileReader<'a> {
     context: &'a RunContext,
     location: &'a EntryLocation,
     cached: Option<CacheRow>,
+    cached_piece_size: Option<PieceSize>,
+    last: Option<LastFile>,
     verdict: Verdict,
     stat: Stat,
+    /// `stat` was taken just before the file was opened.
+    has_fresh_stat: bool,
     /// How many bytes the file is expected to give. On FUSE that need not be its stated size.
     length: u64,
     seems_stored: bool,
+    is_changing: bool,
+    /// A read gave other bytes than the hash cache has. Only a hash in the same form as the cached one can show that.
+    differs_from_cache: bool,
+    tries_left: usize,
     counted_bytes: u64,
 }
 
@@ -75,37 +94,61 @@ impl FileReader<'_> {
     fn read_once_for_all_links(&mut self, packer: &mut GroupPacker<'_>) -> Result<HashedFile, Failure> {
         let Some(shared) = self.context.linked_reads.of(&self.stat) else { return self.read(packer) };
         let mut shared = shared.lock();
-        if let Some((row, record)) = &*shared
-            && row.stat.same_signals(&self.stat)
+        if let Some(file) = &*shared
+            && file.row.stat.same_signals(&self.stat)
         {
-            return Ok(self.fully_read(*row, record.clone()));
+            self.differs_from_cache = file.content_before_silent_change.is_some();
+            return Ok(self.compared_with_cache(file.clone()));
         }
         let file = self.read(packer)?;
-        if !file.row.sampled {
-            *shared = Some((file.row, file.record.clone()));
+        if !file.row.sampled && file.steadiness == Steadiness::Steady {
+            *shared = Some(file.clone());
         }
         Ok(file)
     }
 
     fn read(&mut self, packer: &mut GroupPacker<'_>) -> Result<HashedFile, Failure> {
         // The first try retains nothing of a file that seems stored, so it cannot store one that proves new.
-        let tries = if self.seems_stored { TRIES + 1 } else { TRIES };
-        for _ in 0..tries {
+        if self.seems_stored {
+            self.tries_left += 1;
+        }
+        if self.stat.size >= WORTH_FRESH_STAT {
+            self.refresh_stat()?;
+        }
+        while self.tries_left > 0 {
+            self.tries_left -= 1;
             if let Some(file) = self.try_once(packer)? {
                 return Ok(file);
             }
-            let now = self.location.dir.stat(self.location.name()).map_err(Failure::File)?;
-            let has_changed = !now.same_signals(&self.stat);
+            self.refresh_stat()?;
             if self.verdict.reuses() {
-                self.verdict = if has_changed { Verdict::SeenChanging } else { Verdict::FingerprintDiffers };
+                self.verdict = Verdict::FingerprintDiffers;
             }
-            if has_changed {
-                self.length = now.size;
+            if self.seems_stored {
+                self.is_changing = true;
+                self.seems_stored = false;
             }
-            self.stat = now;
-            self.seems_stored = false;
         }
-        Err(Failure::File(io::Error::other("it kept changing while it was being read")))
+        let mut cause = "it kept changing while it was being read".to_owned();
+        if let Some(reason) = self.context.writer().why_no_splitting() {
+            cause += &format!(", and so big a file can be stored as read only in pieces: {reason}");
+        }
+        Err(Failure::File(io::Error::other(cause)))
+    }
+
+    fn refresh_stat(&mut self) -> Result<(), Failure> {
+        let now = self.location.dir.stat(self.location.name()).map_err(Failure::File)?;
+        if !now.same_signals(&self.stat) {
+            self.length = now.size;
+            self.is_changing = true;
+            self.seems_stored = false;
+            if self.verdict.reuses() {
+                self.verdict = Verdict::SeenChanging;
+            }
+        }
+        self.stat = now;
+        self.has_fresh_stat = true;
+        Ok(())
     }
 
     /// `None` if the file must be read again: it changed, or it proved not to be what it seemed.
@@ -122,52 +165,80 @@ impl FileReader<'_> {
         let has_xattrs = !xattrs.is_empty();
         let sparse = platform::has_holes(&source.file, &stat);
 
-        let awaits_fingerprint = self.verdict == Verdict::FingerprintMatches;
         if let Some(cached) = self.cached
-            && awaits_fingerprint
+            && self.verdict == Verdict::FingerprintMatches
             && reading::is_sampled(stat.size)
         {
             if source.fingerprint()? != Some(cached.fingerprint) || !source.is_unchanged()? {
                 return Ok(None);
             }
             let row = CacheRow { stat, native, racy, sampled: true, has_xattrs, sparse, ..cached };
-            let mut file = HashedFile::from_cache(row, xattrs, self.verdict);
+            let mut file = HashedFile::from_cache(row, self.cached_piece_size, xattrs, self.verdict);
             file.row_is_new = row != cached;
             return Ok(Some(file));
         }
 
-        // A file that is too small to sample costs nothing to retain, which spares a second read if it has changed.
-        let expects_known_content = self.seems_stored && !awaits_fingerprint;
-        let Some(hashed) = self.hash(&source, expects_known_content)? else { return Ok(None) };
-        let Hashed { content, fingerprint, .. } = hashed;
-        let is_as_cached = self.cached.is_some_and(|cached| cached.content == content);
-        if awaits_fingerprint && !is_as_cached {
+        let stored = match self.method(&source)? {
+            Method::Split(piece_size) => self.store_split(&source, piece_size)?,
+            Method::SplitUnlessKnown(piece_size) => self.store_whole(&source, Some(piece_size), packer)?,
+            Method::Whole => self.store_whole(&source, None, packer)?,
+        };
+        let Some(stored) = stored else { return Ok(None) };
+        if self.verdict == Verdict::FingerprintMatches && !self.is_as_cached(stored.content) {
             self.verdict = Verdict::FingerprintDiffers;
-        }
-        let is_stored = (self.seems_stored && is_as_cached) || context.chunks.has(content)?;
-        if !is_stored && self.store(&source, hashed, packer)? == Supplied::Changed {
-            return Ok(None);
         }
         let row = CacheRow {
             stat,
             native,
-            racy,
-            content,
-            fingerprint,
+            racy: racy || stored.steadiness != Steadiness::Steady,
+            content: stored.content,
+            fingerprint: stored.fingerprint,
             fingerprint_version: FINGERPRINT_VERSION,
             verified: context.reuse_policy.now,
             sampled: false,
             has_xattrs,
             sparse,
         };
-        let mut record = file_record(&row, xattrs);
-        record.size = self.length;
-        Ok(Some(self.fully_read(row, record)))
+        let mut file = HashedFile::from_cache(row, stored.piece_size, xattrs, self.verdict);
+        file.record.size = stored.length;
+        file.steadiness = stored.steadiness;
+        Ok(Some(self.compared_with_cache(file)))
     }
 
-    /// `None` if the file changed meanwhile, or has another length than was thought.
-    fn hash(&mut self, source: &SourceFile<'_>, expects_known_content: bool) -> Result<Option<Hashed>, ReadError> {
+    fn method(&self, source: &SourceFile<'_>) -> Result<Method> {
+        let policy = &self.context.split_policy;
+        match self.cached_piece_size {
+            Some(piece_size) if policy.may_split(self.length) => Ok(Method::Split(piece_size)),
+            _ if self.seems_stored => Ok(Method::Whole),
+            _ => {
+                let name = self.location.name();
+                policy.choose(self.context, &FileFacts { name, source, last: self.last, is_changing: self.is_changing })
+            }
+        }
+    }
+
+    fn is_as_cached(&self, content: ContentHash) -> bool {
+        self.cached.is_some_and(|cached| cached.content == content)
+    }
+
+    /// Whether the hash cache has a hash of the whole file, and not that of a piece list.
+    fn is_cached_whole(&self) -> bool {
+        let Some(cached) = self.cached else { return false };
+        let is_known_whole = self.seems_stored || !self.context.split_policy.may_split(cached.stat.size);
+        is_known_whole && !self.context.trees.has(&BlobId::Tree(TreeHash(cached.content.0)))
+    }
+
+    /// With `split_if_new`, the file is split after all if the repository has never had it whole.
+    fn store_whole(
+        &mut self,
+        source: &SourceFile<'_>,
+        split_if_new: Option<PieceSize>,
+        packer: &mut GroupPacker<'_>,
+    ) -> Result<Option<StoredContent>, Failure> {
         let context = self.context;
+        let hasher = context.writer().hasher();
+        // A file that is too small to sample costs nothing to retain, which spares a second read if it has changed.
+        let expects_known_content = self.seems_stored && self.verdict != Verdict::FingerprintMatches;
         let retain = if self.length > self.stat.size.saturating_add(MAX_UNPLANNED) {
             Retain::Checksum
         } else {
@@ -175,43 +246,113 @@ impl FileReader<'_> {
         };
         // New content counts once the store has taken it, not as it is hashed.
         let counts_now = self.seems_stored;
-        let hashed = source.hash(context.writer().hasher(), retain, |length| {
+        let hashed = source.hash(hasher, retain, |length| {
             if counts_now {
                 self.count(length);
             }
         })?;
-        if !source.is_unchanged()? {
+        let Hashed { content, fingerprint, length, .. } = hashed;
+        if let Some(piece_size) = split_if_new
+            && self.last.is_none_or(|last| last.line.content != content)
+            && matches!(context.chunks.locate(content)?, Placement::Absent)
+        {
+            drop(hashed);
+            return self.store_split(source, piece_size);
+        }
+
+        let hash_again = || Ok(Some(source.hash(hasher, Retain::Nothing, |_| {})?.content));
+        let Some(steadiness) = self.judge(source, content, length, hash_again)? else { return Ok(None) };
+        if !self.is_as_cached(content) && self.is_cached_whole() {
+            self.differs_from_cache = true;
+        }
+        let is_stored = (self.seems_stored && self.is_as_cached(content)) || context.chunks.has(content)?;
+        if !is_stored && self.upload(source, hashed, packer)? == Supplied::Changed {
             return Ok(None);
         }
-        if hashed.is_none() {
-            self.length = source.measure()?;
-        }
-        Ok(hashed)
+        Ok(Some(StoredContent { content, piece_size: None, length, fingerprint, steadiness }))
     }
 
-    fn store(
+    fn store_split(
+        &mut self,
+        source: &SourceFile<'_>,
+        piece_size: PieceSize,
+    ) -> Result<Option<StoredContent>, Failure> {
+        let context = self.context;
+        let mut fingerprinter = Fingerprinter::new(self.length);
+        let split = context.splitter.store(context, &mut FileInput::new(source), piece_size, |hashed| {
+            if let Some(fingerprinter) = &mut fingerprinter {
+                fingerprinter.update(hashed.piece.offset, &hashed.bytes);
+            }
+            self.count(hashed.piece.size);
+        })?;
+        let Some(split) = split else { return Ok(None) };
+        let content = split.content;
+        if split.size >= LONG_READ && !source.is_unchanged()? {
+            self.tries_left = 0;
+        }
+        let cut_again = || splitting::identify(source, context.writer().cutter(), piece_size);
+        let Some(steadiness) = self.judge(source, content, split.size, cut_again)? else { return Ok(None) };
+        if !self.is_as_cached(content) && self.cached_piece_size == Some(piece_size) {
+            self.differs_from_cache = true;
+        }
+        let fingerprint = fingerprinter.as_ref().map_or(0, Fingerprinter::finish);
+        Ok(Some(StoredContent { content, piece_size: Some(piece_size), length: split.size, fingerprint, steadiness }))
+    }
+
+    /// What became of the file while a read gave `content`. `None` if it is to be read again.
+    fn judge(
+        &mut self,
+        source: &SourceFile<'_>,
+        content: ContentHash,
+        length: u64,
+        read_again: impl FnOnce() -> Result<Option<ContentHash>, reading::ReadError>,
+    ) -> Result<Option<Steadiness>, Failure> {
+        let has_length = source.has_length(length)?;
+        let now = Stat::of(&source.file).map_err(Failure::File)?;
+        let is_unchanged = now.same_signals(&self.stat);
+        if is_unchanged && has_length {
+            return Ok(Some(Steadiness::Steady));
+        }
+        // A FUSE mount may go on stating the old size of a file that grows, so there a second overrun is growth.
+        let was_measured = self.length != self.stat.size;
+        let is_longer = now.id() == self.stat.id() && now.size > self.stat.size;
+        let has_grown = is_longer || (is_unchanged && was_measured);
+        if has_grown && self.has_fresh_stat && length == self.length && read_again()? == Some(content) {
+            return Ok(Some(Steadiness::Grown));
+        }
+        if self.tries_left == 0 {
+            return Ok(Some(Steadiness::Unsteady));
+        }
+        if is_unchanged {
+            self.length = source.measure()?;
+        }
+        Ok(None)
+    }
+
+    fn upload(
         &mut self,
         source: &SourceFile<'_>,
         hashed: Hashed,
         packer: &mut GroupPacker<'_>,
     ) -> Result<Supplied, Failure> {
         let context = self.context;
-        let content = hashed.content;
+        let Hashed { content, length, .. } = hashed;
         match hashed.retained {
             // The file was expected to be unchanged, and is not.
             Retained::Nothing => Ok(Supplied::Changed),
-            Retained::Bytes(pieces) if self.length < context.writer().settings.bundle_below => {
+            Retained::Bytes(pieces) if length < context.writer().settings.bundle_below => {
                 packer.add(content, pieces)?;
                 Ok(Supplied::AsHashed)
             }
-            Retained::Bytes(pieces) => chunks::store_large(&context.chunks, content, self.length, |sink| {
+            Retained::Bytes(pieces) => chunks::store_large(&context.chunks, content, length, |sink| {
                 for piece in pieces {
                     sink(piece)?;
                 }
                 Ok(Supplied::AsHashed)
             }),
+            Retained::Checksum(_) if length != source.length => Ok(Supplied::Changed),
             Retained::Checksum(checksum) => {
-                chunks::store_large(&context.chunks, content, self.length, |sink| self.reread(source, checksum, sink))
+                chunks::store_large(&context.chunks, content, length, |sink| self.reread(source, checksum, sink))
             }
         }
     }
@@ -227,22 +368,22 @@ impl FileReader<'_> {
     }
 
     /// Compares what a full read gave with what the hash cache had for this path.
-    fn fully_read(&self, row: CacheRow, record: Record) -> HashedFile {
-        let mut content_before_silent_change = None;
-        if let Some(cached) = self.cached {
+    fn compared_with_cache(&self, mut file: HashedFile) -> HashedFile {
+        let row = file.row;
+        file.content_before_silent_change = None;
+        if let Some(cached) = self.cached
+            && self.differs_from_cache
+            && file.steadiness == Steadiness::Steady
+        {
             let signals_are_reliable = row.native && cached.native && !cached.racy && !cached.sampled;
             if signals_are_reliable && cached.stat.same_signals(&row.stat) && cached.content != row.content {
-                content_before_silent_change = Some(cached.content);
+                file.content_before_silent_change = Some(cached.content);
             }
         }
-        HashedFile {
-            row,
-            row_is_new: !self.is_cached(&row),
-            record,
-            verdict: self.verdict,
-            content_before_silent_change,
-            counted_bytes: self.counted_bytes,
-        }
+        file.row_is_new = !self.is_cached(&row);
+        file.verdict = self.verdict;
+        file.counted_bytes = self.counted_bytes;
+        file
     }
 
     /// Where every run reads everything, a row is not rewritten just to move its date by less than a day.

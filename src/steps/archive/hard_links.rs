@@ -6,17 +6,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::format::attributes::Record;
+use super::stages::HashedFile;
 use crate::format::path::TreePath;
 use crate::platform::{FileId, Stat};
-use crate::source::hash_cache::CacheRow;
 
 /// A file whose other links lie outside the source is never forgotten, so past this many only big ones are kept.
 const MAX_SMALL_FILES: usize = 50_000;
 const BIG_FILE: u64 = 1 << 20;
 
 /// What reading a file gave. The thread that holds the lock reads it, and any other waits for that.
-pub(super) type SharedRead = Arc<Mutex<Option<(CacheRow, Record)>>>;
+pub(super) type SharedRead = Arc<Mutex<Option<HashedFile>>>;
 
 #[derive(Default)]
 pub(super) struct LinkedReads(Mutex<ByFile<SharedRead>>);

@@ -19,13 +19,16 @@ mod carry;
 mod confirm;
 mod context;
 mod editor;
+mod entry_log;
 mod examine;
+mod failure;
 mod file_reader;
 mod grouping;
 mod guards;
 mod hard_links;
 mod ingest;
 mod pack;
+mod partial;
 mod pointer_update;
 mod post_commit;
 mod previous;
@@ -37,6 +40,8 @@ mod run;
 mod snapshot_check;
 mod source_guards;
 mod source_totals;
+mod split_policy;
+mod splitter;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -92,6 +97,8 @@ impl Options {
 
 /// A dry run takes every step of a real one, over a store and an editor of the source that change nothing.
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
+    // The signal is this run's own, since it is postponed while a partial snapshot is published.
+    let monitor = &monitor.with_stop(monitor.stop.child());
     let source = Source::new(&options.sources, &options.excludes, &options.own_folders).map_err(source_error)?;
     let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
     if !options.allow_new_repository {

@@ -6,6 +6,7 @@ use super::OnDisk;
 use super::stages::HashedFile;
 use crate::format::filetree::stored_time;
 use crate::format::path::TreePathBuf;
+use crate::format::pieces::PieceSize;
 use crate::format::{ContentHash, pointer};
 use crate::platform::{Attributes, Stat};
 use crate::source::pointers::PointerFile;
@@ -31,6 +32,8 @@ pub(super) struct ArchivedFile {
     pub stat: Stat,
     pub length: u64,
     pub content: ContentHash,
+    /// `None` if it is stored whole.
+    pub piece_size: Option<PieceSize>,
 }
 
 impl PointerUpdate {
@@ -54,7 +57,14 @@ impl PointerUpdate {
         if may_remove && matches!(on_disk, OnDisk::Pointers { .. }) {
             let pointer_name = PointerFile::name_for(location.name(), pointer);
             let length = file.record.size;
-            to_remove = Some(ArchivedFile { path: location.path.clone(), pointer_name, stat, length, content });
+            to_remove = Some(ArchivedFile {
+                path: location.path.clone(),
+                pointer_name,
+                stat,
+                length,
+                content,
+                piece_size: file.piece_size,
+            });
         }
         if !is_pointer_stale && to_remove.is_none() {
             return None;

@@ -1,17 +1,20 @@
 //! Adds entries to the new snapshot, and keeps its totals and the list of what is amiss with it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::Report;
 use super::context::RunContext;
+use super::entry_log::EntryLog;
 use super::source_totals::SourceTotals;
 use crate::format::attributes::{Mark, Record, XATTRS_LIMIT};
-use crate::format::filetree::FileLine;
+use crate::format::filetree::{FileLine, Form};
 use crate::format::path::{PathKey, TreePath};
 use crate::monitor::{Monitor, Severity};
 use crate::platform::{self, Attributes, FileTime, Kind, UnixAttributes};
 use crate::repository::Result;
-use crate::repository::trees::TreeWriter;
+use crate::repository::trees::{TreeUploader, TreeWriter};
 use crate::spool::Spool;
 
 pub(super) struct Recorder {
@@ -21,6 +24,10 @@ pub(super) struct Recorder {
     /// How many entries have a mark.
     pub marked: u64,
     pub has_only_copy: bool,
+    /// The snapshots that hold the last steady versions of its unsteady files.
+    pub last_steady: BTreeSet<String>,
+    /// Gets each entry too, for partial snapshots.
+    pub log: Option<Arc<EntryLog>>,
     pub warnings: Warnings,
 }
 
@@ -50,20 +57,23 @@ impl Warnings {
 }
 
 impl Recorder {
-    pub(super) fn new(context: &RunContext) -> Result<Self> {
+    pub(super) fn new(context: &RunContext, trees: &Arc<TreeUploader>) -> Self {
         let sources = &context.options.sources;
-        let mut recorder = Self {
-            trees: TreeWriter::new(&context.chunks)?,
+        Self {
+            trees: TreeWriter::new(trees),
+            last_steady: BTreeSet::new(),
+            log: None,
             report: Report { complete: true, ..Report::default() },
             source_totals: SourceTotals::new(sources),
             marked: 0,
             has_only_copy: false,
             warnings: Warnings::new(context.writer().state.scratch()),
-        };
-        if sources.is_table() {
-            recorder.add(&PathKey::default(), TreePath::ROOT, &root_of_table(), None)?;
         }
-        Ok(recorder)
+    }
+
+    /// No scan gives the root of a table of sources.
+    pub(super) fn add_root_of_table(&mut self) -> Result<()> {
+        self.add(&PathKey::default(), TreePath::ROOT, &root_of_table(), None)
     }
 
     /// Entries come in the order of their keys.
@@ -74,6 +84,12 @@ impl Recorder {
         record: &Record,
         file: Option<FileLine>,
     ) -> Result<()> {
+        if let Some(log) = &self.log {
+            log.add(key, path, record, file)?;
+        }
+        if file.is_some_and(|file| file.form == Form::Split) {
+            self.report.split_files += 1;
+        }
         if !has_recordable_xattrs(record) {
             let message =
                 format!("its extended attributes were left out: they are over the limit of {XATTRS_LIMIT} bytes");
@@ -104,6 +120,10 @@ impl Recorder {
         if record.mark.is_some() {
             self.marked += 1;
             report.complete = false;
+        }
+        if let Some(Mark::Unsteady { last_steady }) = &record.mark {
+            report.unsteady += 1;
+            self.last_steady.extend(last_steady.clone());
         }
         if record.mark == Some(Mark::LeftOut) || key.is_root() {
             return;

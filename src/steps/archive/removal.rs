@@ -13,7 +13,7 @@ use crate::source::removal::{KeptBecause, MIN_IDLE_WITHOUT_LEASE, NotRemoved};
 use crate::source::secrets::Secrets;
 use crate::store::Secret;
 
-const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
+pub(super) const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) struct RemovalPolicy<'a> {
     context: &'a RunContext,
@@ -32,7 +32,8 @@ impl<'a> RemovalPolicy<'a> {
     pub(super) fn reason_to_keep(&mut self, file: &ArchivedFile, report: &mut Report) -> Option<KeptBecause> {
         // A folder that cannot be opened can take no pointer, and hides whether the file is a secret.
         let Ok((dir, name)) = self.folders.parent_of(&file.path) else { return Some(KeptBecause::NoPointer) };
-        if self.secrets.is_in_file(&dir, name, file.length, file.content) {
+        let whole_content = if file.piece_size.is_none() { Some(file.content) } else { None };
+        if self.secrets.is_in_file(&dir, name, file.length, whole_content) {
             let path = file.path.display();
             self.context.monitor().notice(format!(
                 "{path}: not removed, since it is a secret or a file that runs need, or cannot be read to tell"

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::context::RunContext;
 use crate::cost::{UploadCost, Volume};
 use crate::repository::Reader;
 use crate::repository::chunks::Uploaded;
@@ -28,7 +29,11 @@ pub(crate) struct Report {
     pub pointer_only: u64,
     /// Files that could not be read, and have their last version in the snapshot. They count among `files`.
     pub carried_over: u64,
-    /// The distinct contents that the repository lacked.
+    /// Files that changed while they were being read, and are stored as read. They count among `files`.
+    pub unsteady: u64,
+    /// Files that are stored in pieces. They count among `files`.
+    pub split_files: u64,
+    /// The distinct contents that the repository lacked, in whole or in part.
     pub new_files: u64,
     pub new_bytes: u64,
     /// On a dry run, the stored size is that before compression.
@@ -69,9 +74,12 @@ impl Report {
         }
     }
 
-    /// `trees` counts the filetrees and attribute segments that were stored. Call this once `changed` is known.
-    pub(super) fn count_uploads(&mut self, reader: &Reader, uploaded: Uploaded, trees: u64) {
-        self.new_files = uploaded.contents.count;
+    /// Call this once `changed` is known.
+    pub(super) fn count_uploads(&mut self, context: &RunContext) {
+        let reader = context.writer();
+        let uploaded = context.chunks.uploaded();
+        let trees = context.trees.blobs_stored();
+        self.new_files = uploaded.contents.count - uploaded.pieces + context.splitter.new_contents();
         self.new_bytes = uploaded.contents.bytes;
         self.chunks = uploaded.chunks.count;
         self.stored_bytes = uploaded.chunks.bytes;

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use super::assemble::{self, Assembled};
 use super::context::RunContext;
+use super::partial::PartialSnapshots;
+use super::recorder::Recorder;
+use super::source_guards::Mounts;
 use super::{Options, Report, guards, post_commit, source_guards};
+use crate::format::path::TreePathBuf;
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
 use crate::parallel::join;
@@ -13,10 +17,11 @@ use crate::repository::chunks::health::{self, ChunkListing, ListingInterval};
 use crate::repository::chunks::{ChunkWriter, Deduplicate, Placement};
 use crate::repository::snapshots::{self, History, StoredSnapshot};
 use crate::repository::trees::losses::{self, Loss, LostPart};
-use crate::repository::trees::{self, TreeRoots, TreeWriter};
+use crate::repository::trees::{self, TreeRoots, TreeUploader};
 use crate::repository::{BlobId, Damage, Error, Index, Result, Writer};
 use crate::source::Source;
-use crate::steps::counted;
+use crate::steps::{cleanup, counted};
+use crate::store::ErrorKind;
 
 pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -> Result<Report> {
     let monitor = &writer.monitor;
@@ -29,38 +34,41 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         monitor.notice(format!("{}; `arius-run check` says how to mend it", unreadable.damage));
     }
     let chunks = open_chunk_writer(writer, options)?;
-    let context = Arc::new(RunContext::new(chunks.clone(), options, source));
+    let context = Arc::new(RunContext::new(chunks.clone(), options, source, previous)?);
     source_guards::forget_hashes_of_moved(&context, previous_origin);
     let previous_segments = attribute_segments(&chunks, previous)?;
     let known_losses = losses::read(writer, &options.job)?;
 
-    // Scan the source, and start the upload of all that is new.
-    let mut assembled = assemble::run(&context, previous).inspect_err(|error| save_if_stopped(&context, error))?;
-    assembled.recorder.warnings.show(monitor)?;
-    let totals = &assembled.recorder.report;
-    source_guards::not_shrunk(previous, previous_origin, &assembled.recorder, &assembled.mounts, options)?;
-    // The bar goes on while the last uploads end, and its totals are now exact.
-    monitor.set(Counter::FilesTotal, totals.files);
-    monitor.set(Counter::BytesTotal, totals.bytes);
-    let roots = assembled.recorder.trees.finish()?;
-    let mut snapshot = draft_snapshot(&history, options, &assembled, roots);
+    // Scan the source, and wait until all that is new is stored.
+    let partial_snapshots = PartialSnapshots::new(&context, previous);
+    let (mut assembled, roots) = partial_snapshots.during(|| store_source(&context, &history))?;
+    let follows_own_partial = partial_snapshots.has_published();
+    let history_now = if follows_own_partial { &History::load(writer)? } else { &history };
+    let mut snapshot = draft_snapshot(history_now, options, &assembled.recorder, roots);
+    if let Some(origin) = &mut snapshot.arius_run {
+        origin.mounts = assembled.mounts.for_snapshot(previous_origin, options);
+        origin.protects.extend(assembled.protects.take());
+        origin.only_copy |= options.removes_local();
+    }
     let Assembled { recorder, cache_updates, updates, .. } = assembled;
     let mut trees = recorder.trees;
     let mut report = recorder.report;
 
     // Even an unchanged source is published if the latest snapshot has lost attribute segments. This is asked again
     // below: storing the segments may mend that snapshot, and saving the index may change a shared one's checksum.
-    let is_needed = |snapshot: &Snapshot, trees: &TreeWriter| {
-        has_changes(snapshot, previous) || !previous_segments.iter().all(|segment| trees.has(segment))
+    let is_needed = |snapshot: &Snapshot| {
+        follows_own_partial
+            || has_changes(snapshot, previous)
+            || !previous_segments.iter().all(|segment| context.trees.has(segment))
     };
-    if is_needed(&snapshot, &trees) || known_losses.is_some() {
+    if is_needed(&snapshot) || known_losses.is_some() {
         trees.store_attributes()?;
     }
 
     tracing::info!(files = report.files, bytes = report.bytes, "scanned the source");
 
-    // Wait for the chunks, and make their index entries durable.
-    writer.wait_for_uploads().inspect_err(|error| save_if_stopped(&context, error))?;
+    // Make the index entries durable.
+    writer.wait_for_uploads()?;
     monitor.begin("saving");
     chunks.save_index()?;
     forget_replaced_suspects(&chunks)?;
@@ -71,27 +79,59 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     }
 
     // Commit.
-    report.changed = is_needed(&snapshot, &trees);
+    report.changed = is_needed(&snapshot);
     if report.changed {
         trees.store_attributes()?;
         writer.wait_for_uploads()?;
         writer.flush()?;
-        report.snapshot = Some(snapshots::publish(writer, &history, snapshot)?);
+        report.snapshot = Some(snapshots::publish(writer, history_now, snapshot)?);
     }
     writer.confirm_lock()?;
 
     cache_updates.finish()?;
     if let Some(known_losses) = known_losses {
-        report_lasting_losses(&chunks, &trees, &known_losses)?;
+        report_lasting_losses(&chunks, &context.trees, &known_losses)?;
         losses::delete(writer, &options.job)?;
     }
-    report.count_uploads(writer, chunks.uploaded(), trees.blobs_stored());
+    report.count_uploads(&context);
+    if !options.dry_run && history_now.of_job(&options.job).iter().any(|stored| stored.is_partial()) {
+        expire_partial_snapshots(writer, &options.job)?;
+    }
     // An unchanged source is held by the previous snapshot.
     let holder = report.snapshot.as_ref().or(previous.map(|stored| &stored.name));
     if let Some(holder) = holder.cloned() {
         post_commit::run(&context, &holder, updates, &mut report)?;
     }
     Ok(report)
+}
+
+/// Returns once every new chunk is committed.
+fn store_source(context: &Arc<RunContext>, history: &History) -> Result<(Assembled, TreeRoots)> {
+    let options = &context.options;
+    let monitor = context.monitor();
+    let mut assembled = assemble::run(context, history.latest(&options.job))?;
+    assembled.recorder.warnings.show(monitor)?;
+    let compared = history.latest_finished(&options.job);
+    let origin = history.latest_origin(&options.job);
+    source_guards::not_shrunk(compared, origin, &assembled.recorder, &assembled.mounts, options)?;
+    // The bar goes on while the last uploads end, and its totals are now exact.
+    monitor.set(Counter::FilesTotal, assembled.recorder.report.files);
+    monitor.set(Counter::BytesTotal, assembled.recorder.report.bytes);
+    let roots = assembled.recorder.trees.finish()?;
+    context.writer().wait_for_uploads()?;
+    Ok((assembled, roots))
+}
+
+/// They do no harm where they are, so a credential that may not delete does not fail the run.
+fn expire_partial_snapshots(writer: &Arc<Writer>, job: &str) -> Result<()> {
+    match cleanup::expire_partial(writer, job) {
+        Ok(expired) => tracing::info!(?expired, "moved partial snapshots to the trash"),
+        Err(Error::Store(error)) if error.kind == ErrorKind::Denied => {
+            writer.monitor.notice(format!("the job's partial snapshots stay: {error}"));
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }
 
 /// The chunk writer is told which chunks are gone or damaged, so that the run stores their contents again.
@@ -133,8 +173,8 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
 }
 
 /// The snapshot without its time and its sequence number, which it gets when it is published.
-fn draft_snapshot(history: &History, options: &Options, assembled: &Assembled, roots: TreeRoots) -> Snapshot {
-    let recorder = &assembled.recorder;
+/// It has the mounts and the pins of the job's latest snapshot.
+pub(super) fn draft_snapshot(history: &History, options: &Options, recorder: &Recorder, roots: TreeRoots) -> Snapshot {
     let mut previous = None;
     let mut protects = Vec::new();
     if let Some(stored) = history.latest(&options.job)
@@ -143,18 +183,21 @@ fn draft_snapshot(history: &History, options: &Options, assembled: &Assembled, r
         previous = Some(stored.name.clone());
         protects.clone_from(&origin.protects);
     }
-    protects.extend(assembled.protects.clone());
+    let unscanned = Mounts { unreadable: vec![TreePathBuf::default()], ..Mounts::default() };
     let origin = Origin {
         job: options.job.clone(),
         host: options.host.clone(),
         source: options.sources.recorded_text(),
         sources: recorder.source_totals.for_snapshot(&options.sources),
-        mounts: assembled.mounts.for_snapshot(history.latest_origin(&options.job), options),
+        mounts: unscanned.for_snapshot(history.latest_origin(&options.job), options),
         sequence: 0,
         previous,
         complete: recorder.report.complete,
+        partial: false,
+        split_files: recorder.report.split_files,
+        last_steady: recorder.last_steady.clone(),
         marked: recorder.marked,
-        only_copy: options.removes_local() || recorder.has_only_copy,
+        only_copy: recorder.has_only_copy,
         protects,
         adopts_arius: history.adopts_arius(&options.job),
         attributes: roots.segment_list,
@@ -182,16 +225,9 @@ fn has_changes(snapshot: &Snapshot, previous: Option<&StoredSnapshot>) -> bool {
         || new.source != old.source
         || new.mounts != old.mounts
         || new.complete != old.complete
+        || old.partial
         || (new.only_copy && !old.only_copy)
         || (new.index_checksum.is_some() && new.index_checksum != old.index_checksum)
-}
-
-/// Saves the index of a run that was stopped. If that fails too, the next run reads the bundle manifests.
-fn save_if_stopped(context: &RunContext, error: &Error) {
-    if matches!(error, Error::Stopped(_)) && context.may_save_index_early() {
-        let _ = context.writer().wait_for_uploads();
-        let _ = context.chunks.save_index();
-    }
 }
 
 /// A large chunk that was stored again has the name of the damaged one, and is no longer a suspect.
@@ -207,7 +243,7 @@ fn forget_replaced_suspects(chunks: &ChunkWriter) -> Result<()> {
 }
 
 /// Names what a repair found lost, and this run could not store again.
-fn report_lasting_losses(chunks: &ChunkWriter, trees: &TreeWriter, losses: &[Loss]) -> Result<()> {
+fn report_lasting_losses(chunks: &ChunkWriter, trees: &TreeUploader, losses: &[Loss]) -> Result<()> {
     for loss in losses {
         let what = match &loss.missing {
             LostPart::Content(content) if matches!(chunks.locate(*content)?, Placement::Committed(_)) => continue,

@@ -9,9 +9,12 @@ use std::sync::Arc;
 
 use super::pointer_update::ArchivedFile;
 use crate::format::path::{PathKey, TreePathBuf};
+use crate::format::{ContentHash, TreeHash};
 use crate::repository::chunks::ChunkWriter;
-use crate::repository::trees::{Cursor, PathLookup, Selection, Walk};
+use crate::repository::trees::{Cursor, PathLookup, Pieces, Selection, Walk};
 use crate::repository::{Damage, Error, Reader, Result, snapshots};
+
+const BATCH_PIECES: usize = 16_384;
 
 pub(super) struct SnapshotCheck<'a> {
     chunks: &'a ChunkWriter,
@@ -55,6 +58,32 @@ impl<'a> SnapshotCheck<'a> {
         }
         self.cursor = Some(cursor);
         Ok(unrestorable)
+    }
+
+    /// Reads a split file's lists back, and shows `confirm` its pieces, many at a time. Returns whether all passed.
+    pub(super) fn all_pieces(
+        &self,
+        file: &ArchivedFile,
+        mut confirm: impl FnMut(&HashSet<ContentHash>) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut confirm_all = || -> Result<bool> {
+            let mut pieces = Pieces::open(&self.reader, TreeHash(file.content.0))?;
+            let mut batch = HashSet::new();
+            while let Some(piece) = pieces.next_piece()? {
+                batch.insert(piece.content);
+                if batch.len() == BATCH_PIECES && !confirm(&std::mem::take(&mut batch))? {
+                    return Ok(false);
+                }
+            }
+            Ok(pieces.size() == file.length && confirm(&batch)?)
+        };
+        match confirm_all() {
+            Err(Error::Damage(damage)) => {
+                self.flag(&damage)?;
+                Ok(false)
+            }
+            outcome => outcome,
+        }
     }
 
     fn flag(&self, damage: &Damage) -> Result<()> {

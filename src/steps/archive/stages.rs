@@ -2,9 +2,12 @@
 
 use std::io;
 
+use super::split_policy::LastFile;
 use crate::format::ContentHash;
 use crate::format::attributes::Record;
+use crate::format::filetree::Form;
 use crate::format::path::PathKey;
+use crate::format::pieces::PieceSize;
 use crate::platform::{self, Attributes, Kind, Stat, Xattr};
 use crate::source::hash_cache::CacheRow;
 use crate::source::pointers::PointerFile;
@@ -50,6 +53,10 @@ pub(super) struct UnreadFile {
     pub verdict: Verdict,
     /// Nothing suggests new content, so hashing need retain nothing for an upload.
     pub seems_stored: bool,
+    /// Set if it seems stored, and as a split file.
+    pub cached_piece_size: Option<PieceSize>,
+    /// It is looked up only for a file that may be split, and does not seem stored.
+    pub last: Option<Box<LastFile>>,
 }
 
 /// An entry that needs no more reading. A file's content is in the repository, or on its way there.
@@ -73,9 +80,23 @@ pub(super) enum Ingested {
     Unreadable(Kind, io::Error),
 }
 
+/// What a file did while it was being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Steadiness {
+    Steady,
+    /// It only grew. What it had when it was opened gave the same bytes twice.
+    Grown,
+    /// It changed, so what was read may be a mix of two versions.
+    Unsteady,
+}
+
 /// A file whose content's hash is known, from reading it or from the hash cache.
+#[derive(Clone)]
 pub(super) struct HashedFile {
     pub row: CacheRow,
+    /// `None` if it is stored whole.
+    pub piece_size: Option<PieceSize>,
+    pub steadiness: Steadiness,
     /// The hash cache does not have this row yet.
     pub row_is_new: bool,
     pub record: Record,
@@ -87,13 +108,31 @@ pub(super) struct HashedFile {
 }
 
 impl HashedFile {
-    pub(super) fn from_cache(row: CacheRow, xattrs: Vec<Xattr>, verdict: Verdict) -> Self {
+    pub(super) fn from_cache(
+        row: CacheRow,
+        piece_size: Option<PieceSize>,
+        xattrs: Vec<Xattr>,
+        verdict: Verdict,
+    ) -> Self {
         let record = file_record(&row, xattrs);
-        Self { row, row_is_new: false, record, verdict, content_before_silent_change: None, counted_bytes: 0 }
+        Self {
+            row,
+            piece_size,
+            steadiness: Steadiness::Steady,
+            row_is_new: false,
+            record,
+            verdict,
+            content_before_silent_change: None,
+            counted_bytes: 0,
+        }
+    }
+
+    pub(super) fn form(&self) -> Form {
+        if self.piece_size.is_some() { Form::Split } else { Form::Whole }
     }
 }
 
-pub(super) fn file_record(row: &CacheRow, xattrs: Vec<Xattr>) -> Record {
+fn file_record(row: &CacheRow, xattrs: Vec<Xattr>) -> Record {
     let mut record = Record::new(Kind::File, Attributes::new(&row.stat, xattrs));
     record.size = row.stat.size;
     record.sparse = row.sparse;

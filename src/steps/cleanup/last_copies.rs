@@ -163,7 +163,7 @@ fn every_path() -> HashSet<PathKey> {
 fn left_out_paths(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<HashSet<PathKey>> {
     let mut keys = HashSet::new();
     let Some(origin) = stored.origin() else { return Ok(keys) };
-    if origin.complete {
+    if origin.complete || (origin.partial && origin.marked == 0) {
         return Ok(keys);
     }
     if origin.marked == 0 {

@@ -5,6 +5,7 @@
 mod execute;
 mod forget;
 mod last_copies;
+mod partial;
 mod plan;
 mod repack;
 mod report;
@@ -23,6 +24,7 @@ use crate::repository::snapshots::revision::read_despite_writers;
 use crate::repository::{CacheMode, Index, Repository, Result};
 
 pub(crate) use forget::{FilesAtRisk, Forgotten, Undone, forget, undo};
+pub(crate) use partial::expire_partial;
 pub(crate) use report::Report;
 pub(crate) use retention::RetentionPolicy;
 

@@ -1,6 +1,6 @@
 //! Which snapshots `keep` keeps, and why.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -42,6 +42,7 @@ pub(crate) enum Reason {
     Newest,
     NewestComplete,
     Pinned,
+    HoldsSteadyVersion,
     HoldsOnlyCopy,
     HoldsLastVersion,
     MayHoldOnlyCopy,
@@ -63,6 +64,7 @@ impl From<Reason> for &'static str {
             Reason::Newest => "newest",
             Reason::NewestComplete => "newest complete",
             Reason::Pinned => "holds the last good bytes of a damaged file",
+            Reason::HoldsSteadyVersion => "holds the last steady version of a file in use",
             Reason::HoldsOnlyCopy => "holds a file's only copy",
             Reason::HoldsLastVersion => "holds the last version of a file that could not be read",
             Reason::MayHoldOnlyCopy => "is damaged, and may hold a file's only copy",
@@ -87,8 +89,7 @@ pub(super) fn decide(
     present: Timestamp,
     zone: &TimeZone,
 ) -> Vec<Decision> {
-    let origins = snapshots.iter().filter_map(|stored| stored.origin());
-    let pinned: HashSet<&String> = origins.flat_map(|origin| &origin.protects).collect();
+    let pinned = pinned(snapshots);
     let newest_complete = snapshots.iter().rposition(|stored| is_complete(stored));
 
     // Incomplete snapshots are ranked against all snapshots, complete ones only against each other. So an incomplete
@@ -111,9 +112,7 @@ pub(super) fn decide(
         } else if Some(position) == newest_complete {
             reasons.push(Reason::NewestComplete);
         }
-        if pinned.contains(&stored.name) {
-            reasons.push(Reason::Pinned);
-        }
+        reasons.extend(pinned.get(&stored.name));
 
         let keep = !reasons.is_empty();
         if !keep {
@@ -123,6 +122,19 @@ pub(super) fn decide(
     }
     decisions.reverse();
     decisions
+}
+
+/// The snapshots that later ones depend on, by name. `snapshots` are one job's kept ones, oldest first.
+pub(super) fn pinned<'a>(snapshots: &[&'a StoredSnapshot]) -> HashMap<&'a String, Reason> {
+    let origins: Vec<_> = snapshots.iter().filter_map(|stored| stored.origin()).collect();
+    let mut pinned = HashMap::new();
+    if let Some(newest) = origins.last() {
+        pinned.extend(newest.last_steady.iter().map(|name| (name, Reason::HoldsSteadyVersion)));
+    }
+    for origin in origins {
+        pinned.extend(origin.protects.iter().map(|name| (name, Reason::Pinned)));
+    }
+    pinned
 }
 
 fn is_complete(stored: &StoredSnapshot) -> bool {
@@ -196,6 +208,9 @@ mod tests {
             sequence: 0,
             previous: None,
             complete: true,
+            partial: false,
+            split_files: 0,
+            last_steady: Default::default(),
             marked: 0,
             only_copy: false,
             protects: Vec::new(),
