@@ -9,7 +9,7 @@ use super::exit::Exit;
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::manifest::{FromText, Share};
-use crate::steps::{check, cleanup, repair};
+use crate::steps::{check, cleanup, repair, upgrade};
 
 #[derive(clap::Args)]
 pub(super) struct CheckArguments {
@@ -66,6 +66,11 @@ pub(super) fn check(context: &Context, arguments: &CheckArguments) -> Result<Exi
     let repository = arguments.target.resolve_for_reading(context)?.repository(context.stop())?;
     let options = check::Options { read_data: arguments.read_data };
     context.report("check", |monitor| check::run(&repository, &options, monitor))
+}
+
+pub(super) fn upgrade(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
+    let repository = arguments.resolve()?.repository(context.stop())?;
+    context.report("upgrade", |monitor| upgrade::run(&repository, monitor))
 }
 
 pub(super) fn repair(context: &Context, arguments: &RepairArguments) -> Result<Exit> {

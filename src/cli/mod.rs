@@ -93,6 +93,8 @@ enum Command {
     Cleanup(maintain::CleanupArguments),
     /// Move one snapshot to the trash, or take it out again
     Forget(maintain::ForgetArguments),
+    /// Move a repository to the latest format, which can store files in pieces. No content is uploaded
+    Upgrade(TargetArguments),
     /// Export the recovery key, or change the passphrase
     #[command(subcommand)]
     Key(key::Command),
@@ -130,6 +132,7 @@ impl Command {
             Self::Repair(arguments) => maintain::repair(context, &arguments),
             Self::Cleanup(arguments) => maintain::cleanup(context, &arguments),
             Self::Forget(arguments) => maintain::forget(context, &arguments),
+            Self::Upgrade(arguments) => maintain::upgrade(context, &arguments),
             Self::Key(command) => key::run(context, &command),
             Self::Watch(arguments) => run::watch(context, &arguments),
             Self::Serve(arguments) => serve::run(context, &arguments),

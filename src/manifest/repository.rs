@@ -218,16 +218,20 @@ fn stale_after(table: &document::Repository) -> Result<Option<Duration>, FieldEr
 fn policy(table: &document::Repository) -> Result<Policy, FieldError> {
     let level_is_valid = table.compression.is_none_or(|level| (1..=19).contains(&level));
     require(level_is_valid, "compression", "expected a zstd level from 1 to 19")?;
+    let split_above = table.split_above.map(|Quoted(size)| size.as_u64());
+    require(split_above.is_none_or(|size| size >= 64 << 10), "split-above", "it is at least \"64KiB\"")?;
     let bundle_below = table.bundle_below.map(|Quoted(size)| size.as_u64());
     require(bundle_below.is_none_or(|size| size <= 64 * MIB), "bundle-below", "it is at most \"64MiB\"")?;
     if table.shared_with_arius == Some(true) {
         require(table.thin_chunks != Some(false), "thin-chunks", "`shared-with-arius` needs thin chunks")?;
+        require(split_above.is_none(), "split-above", "with `shared-with-arius` no file is split")?;
         let bundles_as_arius = bundle_below.is_none_or(|size| size == MIB);
         require(bundles_as_arius, "bundle-below", "`shared-with-arius` fixes it at \"1MiB\"")?;
     }
     Ok(Policy {
         compression: table.compression,
         bundle_below,
+        split_above,
         thin_chunks: table.thin_chunks,
         shared_with_arius: table.shared_with_arius,
         trash_for: table.trash_for.map_or(DEFAULT_TRASH_FOR, |Quoted(time)| time),

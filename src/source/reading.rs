@@ -85,6 +85,12 @@ impl<'a> SourceFile<'a> {
         Ok(now.same_signals(&self.stat))
     }
 
+    /// The hash of the whole file. `None` if it does not have the expected length.
+    pub(crate) fn content_hash(&self, hasher: &Hasher) -> Result<Option<ContentHash>, ReadError> {
+        let hashed = self.hash(hasher, Retain::Nothing, |_| {})?;
+        Ok(if self.has_length(hashed.length)? { Some(hashed.content) } else { None })
+    }
+
     /// Hashes the file's expected length, or less if it ends sooner, and tells `progress` the length of each piece.
     pub(crate) fn hash(
         &self,

@@ -1,7 +1,7 @@
 //! Gives their names back to files that a killed removal had renamed and not yet deleted.
 
 use super::listing::{ListedChild, PointerRole};
-use super::reading::{Retain, SourceFile};
+use super::reading::SourceFile;
 use crate::format::path::TreePath;
 use crate::format::{ContentHash, Hasher};
 use crate::monitor::Monitor;
@@ -52,8 +52,7 @@ impl RemovalRecovery {
     fn content_of(&self, dir: &Dir, name: &[u8]) -> Option<ContentHash> {
         let stat = dir.stat(name).ok()?;
         let file = SourceFile::open(dir, name, stat, &self.monitor).ok()?;
-        let hashed = file.hash(&self.hasher, Retain::Nothing, |_| {}).ok()?;
-        hashed.map(|hashed| hashed.content)
+        file.content_hash(&self.hasher).ok()?
     }
 
     /// Returns whether the file was renamed.

@@ -16,6 +16,7 @@ pub(crate) mod restore;
 #[cfg(test)]
 pub(crate) mod testing;
 mod typed_paths;
+pub(crate) mod upgrade;
 
 pub(crate) use marks::ShownMark;
 

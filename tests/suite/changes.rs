@@ -67,8 +67,8 @@ fn a_file_that_is_edited_or_cut_between_its_two_passes_is_read_again() {
 }
 
 #[test]
-fn a_file_that_will_not_hold_still_is_named() {
-    let (sandbox, proxy) = behind_proxy("");
+fn a_big_file_that_will_not_hold_still_is_named_where_it_cannot_be_split() {
+    let (sandbox, proxy) = behind_proxy("shared-with-arius = true");
     sandbox.write("restless", vec![7; STREAMED]);
     sandbox.write("still", "still");
     let file = sandbox.source("restless");
@@ -77,7 +77,7 @@ fn a_file_that_will_not_hold_still_is_named() {
         offset += 1;
         flip_byte(&file, offset);
     });
-    let ran = sandbox.run("plan.toml --json").exits(3).says("restless").says("kept changing");
+    let ran = sandbox.run("plan.toml --json").exits(3).says("restless").says("kept changing").says("never splits");
     assert_eq!(ran.first_step()["report"]["chunks"], 1);
     sandbox.run("restore plan.toml --to back").exits(3).says("restless");
     assert_eq!(names_in(sandbox.path("back")), ["still"]);

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::files::is_root;
-use crate::support::sandbox::{RunOutput, Sandbox};
+use crate::support::files::{is_root, names_in};
+use crate::support::sandbox::{RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
 
 const PLAN: &str = include_str!("../fixtures/format-1/plan.toml");
@@ -90,6 +90,36 @@ fn it_can_be_archived_to_repaired_and_cleaned_up() {
     for words in ["repair plan.toml", "cleanup plan.toml", "check plan.toml --read-data"] {
         sandbox.run(words).ok();
     }
+    for (snapshot, _) in SNAPSHOTS {
+        assert_restores(&sandbox, snapshot);
+    }
+}
+
+#[test]
+fn it_splits_no_file_until_it_is_upgraded_which_uploads_nothing() {
+    let sandbox = unpacked();
+    untar(&sandbox.path("expected/2026-01-05.tar"), &sandbox.path("photos"));
+    let archive_with = |seed| {
+        fs::write(sandbox.path("photos/changing"), noise(seed, 4 << 20)).unwrap();
+        let words = "plan.toml --job photos --json --allow-moved-source --allow-new-repository";
+        sandbox.run(words).ok().first_step()["report"].clone()
+    };
+    archive_with(1);
+    assert_eq!(archive_with(2)["split_files"], 0);
+
+    let chunks = names_in(sandbox.path("vault/chunks"));
+    let old_config = fs::read(sandbox.path("vault/arius-run/config")).unwrap();
+    sandbox.run("upgrade plan.toml").ok().says("from format 1 to 2");
+    // This is what an upgrade leaves if it is cut off before its last write.
+    fs::write(sandbox.path("vault/arius-run/config"), old_config).unwrap();
+    sandbox.run("check plan.toml").ok();
+    sandbox.run("upgrade plan.toml").ok().says("from format 1 to 2");
+    sandbox.run("upgrade plan.toml").ok().says("already has format 2");
+    assert_eq!(archive_with(2)["chunks"], 0);
+    assert_eq!(names_in(sandbox.path("vault/chunks")), chunks);
+
+    assert_eq!(archive_with(3)["split_files"], 1);
+    sandbox.run("check plan.toml --read-data").ok();
     for (snapshot, _) in SNAPSHOTS {
         assert_restores(&sandbox, snapshot);
     }

@@ -57,6 +57,9 @@ fn headline(report: &Report) -> String {
     if report.carried_over > 0 {
         line += &format!(", {} carried over", counted(report.carried_over, "file"));
     }
+    if report.unsteady > 0 {
+        line += &format!(", {} stored as read", counted(report.unsteady, "changing file"));
+    }
     line
 }
 

@@ -11,6 +11,7 @@ mod restore;
 mod run;
 mod snapshots;
 mod stats;
+mod upgrade;
 
 pub(super) use run::progress_amounts;
 

@@ -37,7 +37,9 @@ impl Text for Row {
         if self.host.is_none() {
             notes.push("made by Arius");
         }
-        if !self.complete {
+        if self.partial {
+            notes.push("partial");
+        } else if !self.complete {
             notes.push("incomplete");
         }
         if self.only_copy {

@@ -17,6 +17,7 @@ use crate::repository::blobs::{Body, Threads};
 use crate::repository::{BlobId, Result};
 
 const KIND: ChunkKind = ChunkKind::Tar { ours: true };
+const MAX_PADDING: usize = 32 << 10;
 const NEARLY_FULL: u64 = TAR_SIZE / 8 * 7;
 
 /// Lets several threads pack at once, each with a [`TarWriter`]. A tar that one leaves open, the next fills up.
@@ -34,6 +35,7 @@ struct Tar {
     members: Vec<Member>,
     /// Of the members with their headers, before compression.
     size: u64,
+    has_pieces: bool,
 }
 
 impl Packer {
@@ -46,7 +48,7 @@ impl Packer {
         TarWriter { packer: self, threads, tar: None }
     }
 
-    /// Starts the upload of every open tar. Every [`TarWriter`] must have been dropped.
+    /// Starts the upload of every open tar that no [`TarWriter`] holds.
     pub(crate) fn finish(&self) -> Result<()> {
         let open_tars = std::mem::take(&mut *self.open_tars.lock());
         for tar in open_tars {
@@ -61,13 +63,16 @@ impl Packer {
         }
         let name = ChunkHash(random());
         let body = self.chunks.committer.begin(BlobId::Chunk(name), KIND, self.tier, threads)?;
-        Ok(Tar { name, body, members: Vec::new(), size: 0 })
+        Ok(Tar { name, body, members: Vec::new(), size: 0, has_pieces: false })
     }
 
     fn upload(&self, tar: Tar) -> Result<()> {
-        let Tar { name, mut body, members, size } = tar;
+        let Tar { name, mut body, members, size, has_pieces } = tar;
         let writer = &self.chunks.writer;
         body.write(bundle::tar_end())?;
+        if has_pieces {
+            body.write(padding())?;
+        }
         let body = body.finish(writer, size)?;
         let mut memory = members.len() * size_of::<IndexEntry>();
         if writer.settings.thin_chunks {
@@ -78,6 +83,12 @@ impl Packer {
         let tier = self.tier;
         body.submit(writer, memory, move |body| commit(&chunks, name, &members, body, tier))
     }
+}
+
+/// Random bytes, of a random length. A tar with few pieces would otherwise give their lengths away by its own.
+fn padding() -> Bytes {
+    let length = usize::from(u16::from_le_bytes(random())) % MAX_PADDING;
+    Bytes::copy_from_slice(&random::<MAX_PADDING>()[..length])
 }
 
 /// The manifest goes first, so that no committed tar lacks one.
@@ -108,13 +119,30 @@ impl TarWriter<'_> {
         self.add(content, pieces)
     }
 
+    /// The same for a piece of a split file. Returns whether it was new.
+    pub(crate) fn add_piece_if_new(&mut self, content: ContentHash, bytes: Bytes) -> Result<bool> {
+        let Some(_guard) = self.packer.chunks.lock_if_new(content)? else { return Ok(false) };
+        let tar = self.take_tar()?;
+        self.add_to(Tar { has_pieces: true, ..tar }, content, vec![bytes])?;
+        self.packer.chunks.committer.count_piece();
+        Ok(true)
+    }
+
     /// Adds a content, whatever the index says.
     pub(super) fn add(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
-        // The tar is put back only on success, so one that fails half way through a member is never committed.
-        let mut tar = match self.tar.take() {
-            Some(tar) => tar,
-            None => self.packer.open_tar(self.threads)?,
-        };
+        let tar = self.take_tar()?;
+        self.add_to(tar, content, pieces)
+    }
+
+    fn take_tar(&mut self) -> Result<Tar> {
+        match self.tar.take() {
+            Some(tar) => Ok(tar),
+            None => self.packer.open_tar(self.threads),
+        }
+    }
+
+    /// The tar is put back only on success, so one that fails half way through a member is never committed.
+    fn add_to(&mut self, mut tar: Tar, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         let size = pieces.iter().map(|piece| piece.len() as u64).sum();
         let member = Member { content, size };
         tar.body.write(member.header())?;

@@ -37,6 +37,23 @@ pub(crate) fn change_passphrase(writer: &Writer, passphrase: &Secret) -> Result<
     writer.state.save_keys(writer.config(), Some(&wrapped))
 }
 
+/// Stores the config of the latest format. The copies inside the keys go first, so that no lost config is ever rebuilt
+/// with an older format than the repository has.
+pub(crate) fn upgrade_config(writer: &Writer) -> Result<()> {
+    mend(writer)?;
+    let store = &**writer.store()?;
+    let config = writer.config().upgraded(writer.identity.secret.expose().as_bytes());
+    let mut upgraded_key = None;
+    for (name, copy) in layout::KEYS.into_iter().zip(stored_keys::read_key_copies(&writer.store)?) {
+        let Ok(mut copy) = copy else { continue };
+        copy.config = config.clone();
+        stored_keys::write(store, name, copy.to_bytes(), Condition::Always)?;
+        upgraded_key = Some(copy);
+    }
+    stored_keys::write(store, layout::CONFIG, config.to_bytes(), Condition::Always)?;
+    writer.state.save_keys(&config, upgraded_key.as_ref())
+}
+
 fn recovery_key(reader: &Reader) -> Result<RecoveryKey> {
     let kind = reader.config().secret;
     if kind == SecretKind::None {
@@ -88,7 +105,13 @@ fn inspect(reader: &Reader) -> Result<Inspection> {
     if reader.config().secret != SecretKind::Random {
         return Ok(Inspection { damage, best_key: None });
     }
-    let copies = stored_keys::read_key_copies(&reader.store)?;
+    let mut copies = stored_keys::read_key_copies(&reader.store)?;
+    // An interrupted upgrade leaves copies of the config in another format, which is no damage.
+    for copy in copies.iter_mut().flatten() {
+        if copy.config.id == reader.config().id && copy.config.accepts(reader.identity.secret.expose().as_bytes()) {
+            copy.config = reader.config().clone();
+        }
+    }
     let best_key = best_copy(reader, &copies).cloned();
     for (name, copy) in layout::KEYS.into_iter().zip(copies) {
         match copy {

@@ -230,11 +230,12 @@ impl TreeUploader {
     fn store_from_file(&self, blob: &BlobId, text: &File, size: u64) -> Result<()> {
         self.blobs_stored.fetch_add(1, Relaxed);
         let writer = &self.chunks.writer;
-        let mut body = BodyWriter::new(writer, blob, Some(size), Threads::for_size(size))?;
+        let options = writer.write_options(Condition::Always);
+        let mut body = BodyWriter::new(writer, blob, Some(size), options.clone(), Threads::for_size(size))?;
         for piece in pieces(text, size) {
             body.write(piece?.into())?;
         }
-        body.finish()?.commit(&writer.write_options(Condition::Always))?;
+        body.finish()?.commit(&options)?;
         self.chunks.damage_flags.remove(writer, blob)
     }
 }

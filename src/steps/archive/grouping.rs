@@ -214,7 +214,7 @@ impl<I> Groups<I> {
 
     fn push_small_groups(&mut self, batch: Batch<Examined>) {
         let mut stale_rows = batch.stale_rows;
-        let mut items = batch.items.into_iter();
+        let mut items = batch.items.into_iter().peekable();
         while items.len() > 0 || !stale_rows.is_empty() {
             let capacity = items.len().min(BATCH_ENTRIES);
             let mut batch = Batch { items: Vec::with_capacity(capacity), stale_rows: std::mem::take(&mut stale_rows) };
@@ -222,7 +222,9 @@ impl<I> Groups<I> {
             let mut memory = 0;
             let mut batch_size = BatchSize::default();
             while bytes_to_read < SMALL_GROUP_BYTES && !batch_size.fills_batch() {
-                let Some((location, examined)) = items.next() else { break };
+                // The entries before a long file need not wait for it, so a stop finds them done.
+                let joins = |(_, examined): &(EntryLocation, Examined)| batch.items.is_empty() || !is_long(examined);
+                let Some((location, examined)) = items.next_if(joins) else { break };
                 batch_size.add(&location, is_folder(&examined));
                 if let Examined::Unread(file) = &examined {
                     bytes_to_read += file.stat.size;
@@ -259,6 +261,10 @@ impl<I> Groups<I> {
         let ticket = if may_pack { Some(self.tickets.take()) } else { None };
         Group { batch, threads: Threads::All, ticket }
     }
+}
+
+fn is_long(examined: &Examined) -> bool {
+    matches!(examined, Examined::Unread(file) if file.stat.size >= SMALL_GROUP_BYTES)
 }
 
 fn is_folder(examined: &Examined) -> bool {

@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use super::carry::restorable_record;
@@ -55,23 +55,13 @@ impl<'a> PartialSnapshots<'a> {
             return work();
         }
         let (running, ended) = channel::<()>();
-        let keep_publishing = move || {
-            let interval = interval();
-            let mut published = Instant::now();
-            while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                if published.elapsed() >= interval {
-                    self.try_to_publish();
-                    published = Instant::now();
-                } else if context.chunks.index.unsaved_entries() >= MAX_UNSAVED_ENTRIES {
-                    // If this fails, so will the save that the run depends on.
-                    let _ = context.chunks.save_index();
-                }
-            }
-        };
-        let ((), outcome) = join(keep_publishing, || {
-            let _running = running;
-            work()
-        });
+        let (published, outcome) = join(
+            move || self.keep_publishing(&ended),
+            || {
+                let _running = running;
+                work()
+            },
+        );
         if let Err(Error::Stopped(_)) = outcome {
             // What has not been committed when this returns is left out.
             let _ = context.writer().wait_for_uploads();
@@ -81,7 +71,39 @@ impl<'a> PartialSnapshots<'a> {
                 context.monitor().stop.postpone(TIME_TO_PUBLISH, || self.try_to_publish());
             }
         }
-        outcome
+        let value = outcome?;
+        published?;
+        Ok(value)
+    }
+
+    /// It fails only if a tar could not be closed. The run must then fail too, since it counts on that tar.
+    fn keep_publishing(&self, ended: &Receiver<()>) -> Result<()> {
+        let interval = interval();
+        let time_to_upload = interval / 10;
+        while self.wait(interval - time_to_upload, ended) {
+            // A tar that is not full could otherwise stay open through days of large files.
+            self.context.packer.finish()?;
+            if self.wait(time_to_upload, ended) {
+                self.try_to_publish();
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the run is still under way. Meanwhile it bounds the memory that new index entries take.
+    fn wait(&self, duration: Duration, ended: &Receiver<()>) -> bool {
+        let chunks = &self.context.chunks;
+        let start = Instant::now();
+        while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+            if start.elapsed() >= duration {
+                return true;
+            }
+            if chunks.index.unsaved_entries() >= MAX_UNSAVED_ENTRIES {
+                // If this fails, so will the save that the run depends on.
+                let _ = chunks.save_index();
+            }
+        }
+        false
     }
 
     /// The run can do without it: the next one finds what was committed by the bundle manifests.

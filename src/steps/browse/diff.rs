@@ -194,7 +194,7 @@ fn change_between(old: &Entry, new: &Entry) -> Option<Change> {
         match new.mark() {
             Some(Mark::CarriedOver { .. }) => return Some(Change::CarriedOver),
             Some(Mark::XattrsLeftOut) => return Some(Change::Attributes),
-            Some(Mark::LeftOut) | None => {}
+            Some(Mark::LeftOut | Mark::Unsteady { .. }) | None => {}
         }
     }
     let has_new_attributes = records.is_some_and(|(old, new)| comparable(old) != comparable(new));

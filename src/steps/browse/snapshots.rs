@@ -28,6 +28,8 @@ pub(crate) struct Row {
     pub source: Option<String>,
     pub sequence: Option<u64>,
     pub complete: bool,
+    /// Its run had not finished.
+    pub partial: bool,
     pub only_copy: bool,
     pub latest: bool,
     /// When it went into the trash.
@@ -62,6 +64,7 @@ impl Row {
             source: origin.map(|origin| printable(unescape(&origin.source))),
             sequence: origin.map(|origin| origin.sequence),
             complete: origin.is_none_or(|origin| origin.complete),
+            partial: stored.is_partial(),
             only_copy: origin.is_some_and(|origin| origin.only_copy),
             latest,
             trashed: stored.trashed,

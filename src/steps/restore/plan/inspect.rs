@@ -11,7 +11,7 @@ use crate::format::shard::IndexEntry;
 use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Stat};
 use crate::repository::trees::{Entry, prefetch_trees};
 use crate::repository::{Damage, Error, Index, Reader, Result};
-use crate::source::reading::{ReadError, Retain, SourceFile};
+use crate::source::reading::{ReadError, SourceFile};
 use crate::steps::restore::split::comparison;
 
 /// What the target has under an entry's name, or under a name that its file system takes for the same.
@@ -137,8 +137,7 @@ impl Inspector {
                     return comparison::is_identical(&self.reader, list, &existing.file, stat.size)
                         .map_err(CompareError::Failed);
                 }
-                let hashed = existing.hash(self.reader.hasher(), Retain::Nothing, |_| {})?;
-                Ok(hashed.is_some_and(|hashed| hashed.content == file.content))
+                Ok(existing.content_hash(self.reader.hasher())? == Some(file.content))
             }
             (Kind::Symlink, Some(record)) => {
                 let target = dir.read_link(name).map_err(CompareError::Unreadable)?;
