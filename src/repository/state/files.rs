@@ -20,7 +20,7 @@ pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
     Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-pub(super) fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
     create_folders(folder_of(path))?;
     replace(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -14,6 +14,7 @@ use crate::format::key::WrappedKey;
 use crate::format::{ChunkHash, ContentHash, Hasher};
 
 pub(super) use cache::Cache;
+pub(crate) use files::write_durably;
 pub(super) use known::KnownRepositories;
 pub(crate) use known::is_known_folder;
 

@@ -12,7 +12,7 @@ use super::content_lookup::ContentLookup;
 use super::{Emit, ShownPath, timestamp};
 use crate::format::ContentHash;
 use crate::format::filetree::{Form, stored_time};
-use crate::format::path::{self, PathKey, TreePathBuf};
+use crate::format::path::{self, PathKey, TreePath, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
 use crate::platform::FileTime;
 use crate::repository::snapshots::StoredSnapshot;
@@ -41,6 +41,49 @@ pub(crate) fn run(
     monitor: &Monitor,
     emit: Emit<'_, Row>,
 ) -> Result<()> {
+    search_history(repository, job, &Wanted::Matches(pattern), monitor, emit)
+}
+
+/// The versions of one file, newest first. This reads only the folders that lead to it.
+pub(crate) fn versions(
+    repository: &Repository,
+    job: &str,
+    path: &TreePath,
+    monitor: &Monitor,
+    emit: Emit<'_, Row>,
+) -> Result<()> {
+    search_history(repository, Some(job), &Wanted::File(PathKey::of(path, false)), monitor, emit)
+}
+
+enum Wanted<'a> {
+    Matches(&'a Pattern),
+    File(PathKey),
+}
+
+impl Wanted<'_> {
+    /// Whether the entry at `key` may be wanted, or may lead to what is.
+    fn reaches(&self, key: &PathKey) -> bool {
+        match self {
+            Self::Matches(_) => true,
+            Self::File(file) => key.contains(file),
+        }
+    }
+
+    fn includes(&self, key: &PathKey, path: &TreePath) -> bool {
+        match self {
+            Self::Matches(pattern) => pattern.matches(path),
+            Self::File(file) => key == file,
+        }
+    }
+}
+
+fn search_history(
+    repository: &Repository,
+    job: Option<&str>,
+    wanted: &Wanted<'_>,
+    monitor: &Monitor,
+    emit: Emit<'_, Row>,
+) -> Result<()> {
     let (reader, history) = super::open(repository, monitor)?;
     let lookup = ContentLookup::open(&reader)?;
     if job.is_some() {
@@ -51,8 +94,10 @@ pub(crate) fn run(
         // The search goes from the end of this list, so it meets the kept snapshots first, and the newest of them first.
         let mut snapshots = history.of_job(job);
         snapshots.sort_by_key(|stored| stored.is_live());
-        trees::prefetch_trees(&reader, snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
-        let mut search = JobSearch { reader: &reader, lookup: &lookup, job, pattern, seen: HashSet::new() };
+        if let Wanted::Matches(_) = wanted {
+            trees::prefetch_trees(&reader, snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
+        }
+        let mut search = JobSearch { reader: &reader, lookup: &lookup, job, wanted, seen: HashSet::new() };
         for stored in snapshots.into_iter().rev() {
             if search.search(stored, emit)?.is_break() {
                 return Ok(());
@@ -66,7 +111,7 @@ struct JobSearch<'a> {
     reader: &'a Arc<Reader>,
     lookup: &'a ContentLookup,
     job: &'a str,
-    pattern: &'a Pattern,
+    wanted: &'a Wanted<'a>,
     /// A digest of each path with its hash. A folder or file that has been seen so has nothing new to show.
     seen: HashSet<u128>,
 }
@@ -76,6 +121,10 @@ impl JobSearch<'_> {
         let mut walk = Walk::without_attributes(self.reader, &stored.snapshot);
         let mut attributes = LazyAttributes { reader: self.reader, stored, cursor: None, last: None };
         while let Some(entry) = walk.next_entry()? {
+            if !self.wanted.reaches(&entry.key) {
+                walk.skip_folder();
+                continue;
+            }
             let Some(file) = entry.file() else {
                 let is_new_folder = entry.tree().is_some_and(|tree| self.is_first_sight(&entry.key, tree.0));
                 if !is_new_folder {
@@ -84,7 +133,7 @@ impl JobSearch<'_> {
                 continue;
             };
             let path = attributes.true_path(&entry)?;
-            if !self.pattern.matches(&path) || !self.is_first_sight(&entry.key, file.content.0) {
+            if !self.wanted.includes(&entry.key, &path) || !self.is_first_sight(&entry.key, file.content.0) {
                 continue;
             }
             let modified = match file.form {

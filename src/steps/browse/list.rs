@@ -1,5 +1,6 @@
 //! A snapshot's entries, each with its state on disk and in the repository.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -74,6 +75,17 @@ enum EarlyEnd {
 }
 
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor, emit: Emit<'_, Row>) -> Result<()> {
+    run_part(repository, options, 0..usize::MAX, monitor, emit)
+}
+
+/// Gives only the rows with these numbers, and looks up no content of the others.
+pub(crate) fn run_part(
+    repository: &Repository,
+    options: &Options,
+    wanted: Range<usize>,
+    monitor: &Monitor,
+    emit: Emit<'_, Row>,
+) -> Result<()> {
     let (reader, history) = super::open(repository, monitor)?;
     let stored = history.choose(options.job.as_deref(), &options.snapshot)?;
     if let Some(warning) = marks::unmarked_gaps(stored) {
@@ -92,7 +104,8 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor,
         lookup.index.load_all()?;
     }
     let walk = Walk::new(&reader, &stored.snapshot, selection.clone())?.prefetched()?;
-    let mut batches = Batches { walk, selection, top_depth, lookup: &lookup, monitor, has_found_top: false };
+    let mut batches =
+        Batches { walk, selection, top_depth, lookup: &lookup, monitor, has_found_top: false, wanted, rows_seen: 0 };
     let mut source = options.source.as_ref().map(|sources| Listings::new(sources.open_present()));
     let mut hydration = HydrationLookup::new(&reader)?;
 
@@ -127,6 +140,8 @@ struct Batches<'a> {
     lookup: &'a ContentLookup,
     monitor: &'a Monitor,
     has_found_top: bool,
+    wanted: Range<usize>,
+    rows_seen: usize,
 }
 
 impl Batches<'_> {
@@ -134,7 +149,7 @@ impl Batches<'_> {
     fn next_batch(&mut self) -> Result<Vec<ListedEntry>> {
         let mut batch = Vec::new();
         let mut path_bytes = 0;
-        while batch.len() < BATCH_ROWS && path_bytes < BATCH_PATH_BYTES {
+        while batch.len() < BATCH_ROWS && path_bytes < BATCH_PATH_BYTES && self.rows_seen < self.wanted.end {
             let Some(entry) = self.walk.next_entry()? else { break };
             if !self.selection.includes(&entry.key) {
                 if entry.is_left_out() {
@@ -145,6 +160,10 @@ impl Batches<'_> {
             self.has_found_top = true;
             // The folder that was asked for has no row of its own, unless there is a mark to show.
             if entry.kind == Kind::Folder && entry.mark().is_none() && entry.key.depth() == self.top_depth {
+                continue;
+            }
+            self.rows_seen += 1;
+            if self.rows_seen <= self.wanted.start {
                 continue;
             }
             path_bytes += entry.path.len();

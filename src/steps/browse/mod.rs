@@ -3,6 +3,7 @@
 mod content_lookup;
 pub(crate) mod diff;
 pub(crate) mod find;
+pub(crate) mod folders;
 pub(crate) mod list;
 pub(super) mod pattern;
 mod shown_path;

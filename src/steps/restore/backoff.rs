@@ -9,7 +9,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     /// Zero before the first pause.
     last_pause: Duration,
 }

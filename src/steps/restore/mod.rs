@@ -39,6 +39,7 @@ use crate::repository::snapshots::{History, SnapshotChoice, StoredSnapshot};
 use crate::repository::{Repository, Result};
 use session::Session;
 
+pub(crate) use backoff::Backoff;
 pub(crate) use plan::compile_excludes;
 pub(crate) use quote::{Consent, ConsentAnswer, Quote};
 pub(crate) use report::Report;
