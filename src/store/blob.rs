@@ -12,7 +12,17 @@ use crate::platform;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ETag(pub String);
 
-/// Keys are in lower case.
+impl ETag {
+    pub(super) fn from_quoted(text: &str) -> Self {
+        Self(text.trim_matches('"').to_owned())
+    }
+
+    pub(super) fn quoted(&self) -> String {
+        format!("\"{}\"", self.0)
+    }
+}
+
+/// Keys are in lower case, and have no hyphen.
 pub type Metadata = BTreeMap<String, String>;
 
 /// What a store knows about a blob, apart from its body.

@@ -12,6 +12,7 @@ use super::folder::FolderStore;
 use super::layer::Layer;
 use super::logging::Logging;
 use super::retry::{Retry, ServerAnswered};
+use super::s3::S3Client;
 use super::throttle::{Limiter, Throttle};
 use super::timeouts::Timeouts;
 use super::{Location, Result, Store, StoreOptions};
@@ -28,6 +29,7 @@ pub(crate) struct Connection {
 enum Backend {
     Folder(PathBuf),
     Azure(Box<AzureClient>),
+    S3(Arc<S3Client>),
 }
 
 impl Connection {
@@ -40,6 +42,7 @@ impl Connection {
         let backend = match &options.location {
             Location::Folder(path) => Backend::Folder(path.clone()),
             Location::Azure(location) => Backend::Azure(Box::new(AzureClient::new(location, timeouts)?)),
+            Location::S3(location) => Backend::S3(Arc::new(S3Client::new(location, timeouts)?)),
         };
         Ok(Self {
             backend,
@@ -59,6 +62,7 @@ impl Connection {
         let backend: Arc<dyn Store> = match &self.backend {
             Backend::Folder(path) => Arc::new(FolderStore::new(path.clone())),
             Backend::Azure(client) => Arc::new(client.store(&monitor.stop, server_answered.clone(), upload_limit)),
+            Backend::S3(client) => Arc::new(client.store(&monitor.stop, server_answered.clone(), upload_limit)),
         };
 
         // Retry is outermost, so that every try is throttled, counted and logged.

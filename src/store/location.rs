@@ -40,6 +40,7 @@ pub enum Location {
     /// An absolute path.
     Folder(PathBuf),
     Azure(AzureLocation),
+    S3(S3Location),
 }
 
 impl Location {
@@ -61,6 +62,7 @@ impl Location {
                 }
                 Credential::Login(_) => Vec::new(),
             },
+            Self::S3(s3) => [&s3.access_key, &s3.secret_key].into_iter().chain(&s3.session_token).collect(),
         }
     }
 }
@@ -73,6 +75,19 @@ pub struct AzureLocation {
     /// The account's URL, in place of `https://ACCOUNT.blob.core.windows.net`.
     pub endpoint: Option<url::Url>,
     pub credential: Credential,
+}
+
+#[derive(Clone, Debug)]
+pub struct S3Location {
+    pub bucket: String,
+    /// It is empty, or ends with a slash.
+    pub prefix: String,
+    pub region: String,
+    /// The server's URL, without the bucket. `None` for AWS.
+    pub endpoint: Option<url::Url>,
+    pub access_key: Secret,
+    pub secret_key: Secret,
+    pub session_token: Option<Secret>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! One blob interface, with a local folder and Azure behind it.
+//! One blob interface, with a local folder, Azure and S3 behind it.
 //!
 //! [`Store`] is the contract that a backend meets. [`Connection`] puts a backend under the wrappers that retry,
 //! throttle, count and log.
@@ -10,12 +10,14 @@ mod counting;
 mod dry_run;
 mod error;
 pub mod folder;
+mod http;
 mod layer;
 mod list_lock;
 mod location;
 mod logging;
 mod network;
 mod retry;
+mod s3;
 mod throttle;
 mod timeouts;
 
@@ -33,7 +35,7 @@ pub(crate) use connection::Connection;
 pub use connection::{open, open_with};
 pub(crate) use dry_run::DryRunStore;
 pub use error::{Error, ErrorKind, Result};
-pub use location::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
+pub use location::{AzureLocation, Credential, Location, Login, S3Location, Secret, StoreOptions};
 pub use network::{RUNTIME, http_client};
 pub use timeouts::Timeouts;
 

@@ -1,7 +1,7 @@
 //! Keeps traffic within the bandwidth timetables.
 //!
 //! Transfers book consecutive time slots, each as long as its bytes take at the limit. An upload waits for its slot before
-//! its request starts, so the wait counts against no deadline. Azure's transport then spreads the body over the slot.
+//! its request starts, so the wait counts against no deadline. The HTTP transport then spreads the body over the slot.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};

@@ -1,13 +1,8 @@
 //! Runs the SDK's futures for blocking callers.
 
-use std::time::Duration;
-
 use super::failure::{ErrorMapper, Failure};
 use crate::clock::Stop;
-use crate::store::{Error, RUNTIME, Result};
-
-/// How often a request under way looks at the stop signal.
-const POLL: Duration = Duration::from_millis(100);
+use crate::store::{Result, http};
 
 /// Makes the requests of one operation.
 pub(super) struct Caller {
@@ -32,15 +27,6 @@ impl Caller {
         guard: impl Fn() -> Result<()>,
         request: impl Future<Output = azure_core::Result<T>>,
     ) -> Result<T, Failure> {
-        RUNTIME.block_on(async {
-            let mut request = std::pin::pin!(request);
-            loop {
-                self.stop.check_grace().map_err(Error::from)?;
-                guard()?;
-                if let Ok(outcome) = tokio::time::timeout(POLL, &mut request).await {
-                    return outcome.map_err(|error| self.error_mapper.explain(subject, &error));
-                }
-            }
-        })
+        http::wait_while(&self.stop, guard, request)?.map_err(|error| self.error_mapper.explain(subject, &error))
     }
 }

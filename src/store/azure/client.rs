@@ -11,8 +11,9 @@ use super::caller::Caller;
 use super::failure::ErrorMapper;
 use super::login::TokenSource;
 use super::signing::SharedKey;
-use super::transport::{ConnectionMode, Pool, Transport};
+use super::transport::sdk_options;
 use crate::clock::Stop;
+use crate::store::http::{ConnectionMode, Pool, Transport};
 use crate::store::retry::ServerAnswered;
 use crate::store::throttle::Limit;
 use crate::store::{AzureLocation, Error, ErrorKind, Result, Secret, Timeouts};
@@ -84,7 +85,7 @@ impl AzureClient {
     /// `None` if the SDK refuses the URL. Its error is dropped, since it would quote the SAS.
     fn sdk_client(&self, server_answered: ServerAnswered, upload_limit: Limit) -> Option<BlobContainerClient> {
         let transport = Transport { pool: self.pool.clone(), timeouts: self.timeouts, server_answered, upload_limit };
-        let mut client_options = transport.into_client_options();
+        let mut client_options = sdk_options(transport);
         let mut url = self.container_url.clone();
         let mut credential = None;
         match &self.authorization {

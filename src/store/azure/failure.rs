@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::properties::time_header;
 use crate::monitor::printable;
+use crate::store::http::is_transient_status;
 use crate::store::{Error, ErrorKind};
 
 /// Azure refuses signatures that are 15 minutes off.
@@ -68,7 +69,7 @@ impl From<Failure> for Error {
 pub(super) fn is_transient(error: &azure_core::Error) -> bool {
     match error.kind() {
         SdkKind::Connection | SdkKind::Io => true,
-        SdkKind::HttpResponse { status, .. } => matches!(u16::from(*status), 408 | 429 | 500 | 502 | 503 | 504),
+        SdkKind::HttpResponse { status, .. } => is_transient_status(u16::from(*status)),
         _ => false,
     }
 }

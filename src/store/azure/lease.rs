@@ -16,8 +16,8 @@ use tracing::{debug, info, trace};
 
 use super::caller::Caller;
 use super::properties::quoted;
-use super::transport::FENCED_DELIVERY_TIMEOUT;
 use crate::platform::since_boot;
+use crate::store::http::FENCED_DELIVERY_TIMEOUT;
 use crate::store::{ETag, Error, ErrorKind, RUNTIME, Result};
 
 pub(super) const LOCK_BLOB: &str = "arius-run/lock";

@@ -17,7 +17,8 @@ use azure_identity::{
 use parking_lot::Mutex;
 
 use super::failure::is_transient;
-use super::transport::{ConnectionMode, Pool, Transport};
+use super::transport::sdk_options;
+use crate::store::http::{ConnectionMode, Pool, Transport};
 use crate::store::retry::ServerAnswered;
 use crate::store::throttle::Limit;
 use crate::store::{Login, Timeouts};
@@ -148,7 +149,7 @@ fn client_options(mode: ConnectionMode, timeouts: Timeouts) -> Result<ClientOpti
     let pool = Arc::new(Pool::new(mode)?);
     let transport =
         Transport { pool, timeouts, server_answered: ServerAnswered::default(), upload_limit: Limit::default() };
-    Ok(transport.into_client_options())
+    Ok(sdk_options(transport))
 }
 
 /// The SDK wraps a network error in a credential error, and offers the inner one only as a `source`.

@@ -80,7 +80,7 @@ pub(super) fn listed_blob(item: BlobItem) -> Result<Option<Blob>> {
     Ok(Some(Blob {
         name,
         size,
-        etag: unquoted(etag.as_ref()),
+        etag: ETag::from_quoted(etag.as_ref()),
         modified,
         settled: latest(modified, [copied, tier_changed]),
         tier: tier(properties.access_tier.as_ref().map(AsRef::as_ref)),
@@ -113,11 +113,11 @@ pub(super) fn content_length(headers: &Headers) -> Option<u64> {
 }
 
 pub(super) fn etag_header(name: &str, headers: &Headers) -> Result<ETag> {
-    header(headers, "etag").map(unquoted).ok_or_else(|| incomplete(name))
+    header(headers, "etag").map(ETag::from_quoted).ok_or_else(|| incomplete(name))
 }
 
 pub(super) fn quoted(etag: &ETag) -> Etag {
-    format!("\"{}\"", etag.0).into()
+    etag.quoted().into()
 }
 
 pub(super) fn access_tier(tier: Tier) -> AccessTier {
@@ -154,10 +154,6 @@ fn rehydration(headers: &Headers) -> Option<Rehydration> {
 
 fn latest(modified: Timestamp, changes: [Option<Timestamp>; 2]) -> Timestamp {
     changes.into_iter().flatten().fold(modified, Ord::max)
-}
-
-fn unquoted(etag: &str) -> ETag {
-    ETag(etag.trim_matches('"').to_owned())
 }
 
 /// Archive is Azure's only offline tier, so a blob in any other can be read at once, as a Hot one can.

@@ -1,22 +1,17 @@
 //! Properties, listings and downloads.
 
-use std::io::{self, Read};
 use std::num::NonZero;
-use std::sync::Arc;
 
-use azure_core::http::AsyncResponseBody;
-use azure_core::http::headers::Headers;
 use azure_storage_blob::models::{
     BlobClientDownloadOptions, BlobContainerClientListBlobsOptions, ListBlobsIncludeItem,
 };
-use bytes::{Buf, Bytes};
 use futures::TryStreamExt;
 
 use super::AzureStore;
-use super::caller::Caller;
 use super::failure::Code;
 use super::properties::{Properties, content_length, etag_header, header, incomplete, listed_blob, quoted};
-use crate::store::{Download, ETag, Error, ErrorKind, Page, Result};
+use crate::store::http::{DownloadBody, blob_size, past_the_end};
+use crate::store::{Download, ETag, ErrorKind, Page, Result, Store};
 
 /// This is larger than any blob, so that the SDK makes one request and streams it.
 const WHOLE_BLOB: usize = 1 << 48;
@@ -72,70 +67,19 @@ impl AzureStore {
         };
         let response = match self.caller.call(name, self.container.blob_client(name).download(Some(options))) {
             Ok(response) => response,
-            Err(failure) if failure.code == Code::InvalidRange => return self.past_the_end(name, offset, etag),
+            Err(failure) if failure.code == Code::InvalidRange => {
+                return past_the_end(name, self.head(name)?, offset, etag);
+            }
             Err(failure) => return Err(failure.error),
         };
-        let size = blob_size(&response.headers, offset).ok_or_else(|| incomplete(name))?;
-        let body = Body {
-            caller: self.caller.clone(),
-            name: name.to_owned(),
-            stream: response.body,
-            received: Bytes::new(),
-            remaining: size.saturating_sub(offset),
-        };
-        Ok(Download { size, etag: etag_header(name, &response.headers)?, body: Box::new(body) })
-    }
-
-    /// Azure refuses a range with nothing in it, where a file gives an empty read.
-    fn past_the_end(&self, name: &str, offset: u64, etag: Option<&ETag>) -> Result<Download> {
-        match self.properties(name)?.map(|properties| properties.blob) {
-            Some(blob) if blob.size <= offset && etag.is_none_or(|etag| *etag == blob.etag) => {
-                Ok(Download { size: blob.size, etag: blob.etag, body: Box::new(io::empty()) })
-            }
-            _ => Err(Error::new(ErrorKind::Conflict, name, "another writer has changed it")),
-        }
-    }
-}
-
-/// The size of the whole blob, from the answer to a download that started at `offset`.
-fn blob_size(headers: &Headers, offset: u64) -> Option<u64> {
-    match header(headers, "content-range") {
-        // It has the form `bytes FIRST-LAST/SIZE`.
-        Some(range) => range.rsplit('/').next()?.parse().ok(),
-        None if offset == 0 => content_length(headers),
-        // The server ignored the range, so its bytes are not the ones that were asked for.
-        None => None,
-    }
-}
-
-struct Body {
-    caller: Arc<Caller>,
-    name: String,
-    stream: AsyncResponseBody,
-    /// Bytes that have arrived, and have not been read.
-    received: Bytes,
-    /// How many bytes have yet to arrive.
-    remaining: u64,
-}
-
-impl Body {
-    fn receive(&mut self) -> Result<()> {
-        let Some(bytes) = self.caller.call(&self.name, self.stream.try_next())? else {
-            return Err(Error::new(ErrorKind::Transient, &self.name, "the download ended early"));
-        };
-        self.remaining = self.remaining.saturating_sub(bytes.len() as u64);
-        self.received = bytes;
-        Ok(())
-    }
-}
-
-impl Read for Body {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.received.is_empty() && self.remaining > 0 {
-            self.receive()?;
-        }
-        let count = self.received.len().min(buffer.len());
-        self.received.copy_to_slice(&mut buffer[..count]);
-        Ok(count)
+        let headers = response.headers;
+        let size = blob_size(header(&headers, "content-range"), content_length(&headers), offset)
+            .ok_or_else(|| incomplete(name))?;
+        let caller = self.caller.clone();
+        let subject = name.to_owned();
+        let mut stream = response.body;
+        let receive = move || Ok(caller.call(&subject, stream.try_next())?);
+        let body = DownloadBody::new(name, size.saturating_sub(offset), receive);
+        Ok(Download { size, etag: etag_header(name, &headers)?, body: Box::new(body) })
     }
 }

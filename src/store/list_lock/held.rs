@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::{debug, info, trace};
 
-use super::{Entries, Timing};
+use super::{Entries, Entry, Timing};
 use crate::platform;
 use crate::store::{Error, ErrorKind, Result};
 
@@ -33,7 +34,14 @@ impl ListLock {
         taken_at: Timestamp,
         timing: Timing,
     ) -> Result<Self> {
-        let lease = Lease { entries, claim, timing, renewed_at: Mutex::new(claimed_at), heartbeats: Mutex::default() };
+        let lease = Lease {
+            entries,
+            claim,
+            timing,
+            renewed_at: Mutex::new(claimed_at),
+            heartbeats: Mutex::default(),
+            claim_is_gone: AtomicBool::new(false),
+        };
         // The lock exists before its thread, so that the claim is deleted if the thread cannot start.
         let mut lock = Self { lease: Arc::new(lease), taken_at, heartbeat_thread: None };
         lock.heartbeat_thread = Some(HeartbeatThread::start(lock.lease.clone())?);
@@ -61,6 +69,21 @@ impl ListLock {
             self.lease.renew()?;
         }
         Err(lock_lost())
+    }
+
+    /// Whether a write that starts now lands inside the lease. It never makes a request.
+    pub(in crate::store) fn is_safe(&self) -> bool {
+        self.lease.is_safe()
+    }
+
+    /// Fails if the lock is known to be lost. It never makes a request.
+    pub(in crate::store) fn check(&self) -> Result<()> {
+        self.lease.check()
+    }
+
+    /// Asks the store whether the claim is still there. If it is, no other writer has held the lock.
+    pub(in crate::store) fn verify(&self) -> Result<()> {
+        self.lease.find_claim(&self.lease.entries.list()?)
     }
 }
 
@@ -113,13 +136,13 @@ pub(super) struct Lease {
     /// When the last good heartbeat was begun, on the boot clock, which counts suspend.
     renewed_at: Mutex<Duration>,
     heartbeats: Mutex<Heartbeats>,
+    claim_is_gone: AtomicBool,
 }
 
 #[derive(Default)]
 struct Heartbeats {
     count: u64,
     undeleted: Vec<String>,
-    claim_is_gone: bool,
 }
 
 impl Lease {
@@ -128,12 +151,22 @@ impl Lease {
         platform::since_boot() < renewed_at + self.timing.safe_period()
     }
 
+    fn check(&self) -> Result<()> {
+        if self.claim_is_gone.load(Relaxed) { Err(lock_lost()) } else { Ok(()) }
+    }
+
+    fn find_claim(&self, listed: &[Entry]) -> Result<()> {
+        if !listed.iter().any(|entry| entry.name == self.claim) {
+            info!(claim = self.claim, "lock lost");
+            self.claim_is_gone.store(true, Relaxed);
+        }
+        self.check()
+    }
+
     /// Puts a new heartbeat, deletes the older ones, and checks that the claim is still there.
     pub(super) fn renew(&self) -> Result<()> {
         let mut heartbeats = self.heartbeats.lock();
-        if heartbeats.claim_is_gone {
-            return Err(lock_lost());
-        }
+        self.check()?;
         let started = platform::since_boot();
         heartbeats.count += 1;
         let name = format!("{}.{}", self.claim, heartbeats.count);
@@ -148,11 +181,7 @@ impl Lease {
 
         let was_in_time = self.is_safe();
         let listed = self.entries.list()?;
-        if !listed.iter().any(|entry| entry.name == self.claim) {
-            info!(claim = self.claim, "lock lost");
-            heartbeats.claim_is_gone = true;
-            return Err(lock_lost());
-        }
+        self.find_claim(&listed)?;
         // After a late heartbeat, another writer that is there may already have judged us dead.
         let is_alone = listed.iter().all(|entry| entry.name.starts_with(&self.claim));
         if was_in_time || is_alone {

@@ -52,6 +52,11 @@ pub(super) struct Timing {
 impl Timing {
     pub(super) const DEFAULT: Self = Self { lease: Duration::from_secs(30), heartbeat: Duration::from_secs(2) };
 
+    /// For a store that bills each heartbeat.
+    pub(super) fn with_heartbeat(heartbeat: Duration) -> Self {
+        Self { heartbeat, ..Self::DEFAULT }
+    }
+
     /// For how long after a heartbeat the holder may start a write. The rest of the lease lets that write land.
     fn safe_period(self) -> Duration {
         self.lease / 2
