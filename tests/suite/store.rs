@@ -1,4 +1,4 @@
-//! What every store promises, checked on the folder, Azurite and the stand-in alike.
+//! What every store promises, checked on the folder, Azurite, the stand-in, moto and SeaweedFS alike.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use arius_run::store::{
 use bytes::Bytes;
 use tempfile::TempDir;
 
-use crate::support::container::{Container, LOCK_BLOB};
+use crate::support::container::{Container, LOCK_BLOB, Protocol};
+use crate::support::vault::with_metadata;
 
 pub const TO_HOT: Rehydration = Rehydration { tier: Tier::Hot, priority: Priority::Standard };
 
@@ -43,6 +44,11 @@ pub fn names(store: &dyn Store, prefix: &str) -> Vec<String> {
 
 /// Stages `body` last block first, and returns the number of blocks.
 pub fn stage(store: &dyn Store, name: &str, upload: UploadId, body: &Bytes, block_size: usize) -> u32 {
+    store.begin_upload(name, upload, &WriteOptions::default()).unwrap();
+    stage_blocks(store, name, upload, body, block_size)
+}
+
+fn stage_blocks(store: &dyn Store, name: &str, upload: UploadId, body: &Bytes, block_size: usize) -> u32 {
     for (index, block) in body.chunks(block_size).enumerate().rev() {
         let place = Block { upload, index: index as u32, offset: (index * block_size) as u64 };
         store.stage(name, place, body.slice_ref(block)).unwrap();
@@ -58,6 +64,8 @@ pub fn kind<T>(outcome: store::Result<T>) -> ErrorKind {
 /// A store that does not exist yet.
 struct Place {
     options: StoreOptions,
+    /// The least that a block but the last must hold.
+    least_block: usize,
     _home: (Option<TempDir>, Option<Container>),
 }
 
@@ -66,7 +74,7 @@ impl Place {
         let parent = TempDir::new().unwrap();
         let location = Location::Folder(parent.path().join("store"));
         let options = StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() };
-        Self { options, _home: (Some(parent), None) }
+        Self { options, least_block: 100, _home: (Some(parent), None) }
     }
 
     fn azurite() -> Self {
@@ -77,8 +85,17 @@ impl Place {
         Self::remote(Container::in_memory())
     }
 
+    fn moto() -> Self {
+        Self::remote(Container::on_moto())
+    }
+
+    fn seaweedfs() -> Self {
+        Self::remote(Container::on_seaweedfs())
+    }
+
     fn remote(container: Container) -> Self {
-        Self { options: container.options(), _home: (None, Some(container)) }
+        let least_block = if container.protocol == Protocol::S3 { 5 << 20 } else { 100 };
+        Self { options: container.options(), least_block, _home: (None, Some(container)) }
     }
 
     fn open(&self, monitor: &Monitor) -> Arc<dyn Store> {
@@ -93,9 +110,10 @@ impl Place {
 }
 
 macro_rules! run_on {
-    ($place:ident: $($check:ident)*) => {
+    ($place:ident: $($(#[$attribute:meta])* $check:ident)*) => {
         mod $place {
             $(#[test]
+            $(#[$attribute])*
             fn $check() {
                 super::$check(&super::Place::$place());
             })*
@@ -104,10 +122,12 @@ macro_rules! run_on {
 }
 
 macro_rules! conformance {
-    (everywhere: [$($all:ident),* $(,)?], with_tiers: [$($tiered:ident),* $(,)?]) => {
+    (everywhere: [$($all:ident),* $(,)?], on_azure: [$($azure:ident),* $(,)?], on_moto: [$($moto:ident),* $(,)?]) => {
         run_on!(folder: $($all)*);
-        run_on!(azurite: $($all)* $($tiered)*);
-        run_on!(stand_in: $($all)* $($tiered)*);
+        run_on!(azurite: $($all)* $($azure)*);
+        run_on!(stand_in: $($all)* $($azure)*);
+        run_on!(moto: $(#[ignore = "needs moto"] $all)* $(#[ignore = "needs moto"] $moto)*);
+        run_on!(seaweedfs: $(#[ignore = "needs SeaweedFS"] $all)*);
     };
 }
 
@@ -126,7 +146,8 @@ conformance!(
         the_lock_admits_one_writer,
         requests_and_bytes_are_counted,
     ],
-    with_tiers: [an_archived_blob_is_listed_but_offline, rehydration_brings_a_blob_back, too_many_blocks_are_refused]
+    on_azure: [an_archived_blob_is_listed_but_offline, rehydration_brings_a_blob_back, too_many_blocks_are_refused],
+    on_moto: [an_archived_object_gets_a_copy_under_its_own_name]
 );
 
 fn nothing_works_before_create(place: &Place) {
@@ -151,7 +172,9 @@ fn a_blob_comes_back_as_it_was_put(place: &Place) {
         let etag = store.put(name, noise(size), &options).unwrap();
         store.flush().unwrap();
         assert!(store.get(name, u64::MAX).unwrap() == (noise(size).to_vec(), etag.clone()));
-        for blob in [store.head(name).unwrap().unwrap(), store.list(name).next().unwrap().unwrap()] {
+        for blob in
+            [store.head(name).unwrap().unwrap(), with_metadata(&*store, store.list(name).next().unwrap().unwrap())]
+        {
             assert_eq!((blob.name.as_str(), blob.size, &blob.etag), (name, size as u64, &etag));
             assert_eq!(blob.metadata, metadata);
             assert!(blob.tier.is_online() && !blob.pending && !blob.copy_failed && blob.settled >= blob.modified);
@@ -199,25 +222,27 @@ fn listings_are_ordered_and_bounded_by_prefix(place: &Place) {
 
 fn blocks_are_invisible_until_committed(place: &Place) {
     let store = place.created();
-    let content = noise(1_200_000);
-    let blocks = stage(&*store, "big", UploadId(1), &content, 100_001);
-    assert!(store.head("big").unwrap().is_none() && names(&*store, "").is_empty());
+    let content = noise(place.least_block + 1_200_000);
     let options = WriteOptions { metadata: [("kind".into(), "tar".into())].into(), ..WriteOptions::default() };
+    store.begin_upload("big", UploadId(1), &options).unwrap();
+    let blocks = stage_blocks(&*store, "big", UploadId(1), &content, place.least_block.max(100_001));
+    assert!(store.head("big").unwrap().is_none() && names(&*store, "").is_empty());
     let etag = store.commit("big", UploadId(1), blocks, &options).unwrap();
     assert!(store.get("big", u64::MAX).unwrap() == (content.to_vec(), etag));
     assert_eq!(store.head("big").unwrap().unwrap().metadata, options.metadata);
-    assert_eq!(store.list("").next().unwrap().unwrap().metadata, options.metadata);
+    assert_eq!(with_metadata(&*store, store.list("").next().unwrap().unwrap()).metadata, options.metadata);
 }
 
 fn rival_uploads_never_mix(place: &Place) {
     let store = place.created();
-    let winner = noise(300);
-    let loser = noise(301);
-    let blocks = [(1, &winner), (2, &loser)].map(|(id, content)| stage(&*store, "a", UploadId(id), content, 100));
+    let winner = noise(place.least_block + 200);
+    let loser = noise(place.least_block + 201);
+    let blocks =
+        [(1, &winner), (2, &loser)].map(|(id, content)| stage(&*store, "a", UploadId(id), content, place.least_block));
     store.commit("a", UploadId(1), blocks[0], &WriteOptions::default()).unwrap();
     assert_eq!(kind(store.commit("a", UploadId(2), blocks[1], &WriteOptions::default())), ErrorKind::Conflict);
     store.abandon(UploadId(2));
-    assert_eq!(body(&*store, "a"), winner);
+    assert!(body(&*store, "a") == winner);
 }
 
 fn leftover_blocks_do_not_block_a_put(place: &Place) {
@@ -314,6 +339,24 @@ fn rehydration_brings_a_blob_back(place: &Place) {
     assert_eq!(kind(store.copy("chunks/none", "copies/c", TO_HOT, &Metadata::new())), ErrorKind::NotFound);
     store.rehydrate("chunks/a", TO_HOT).unwrap();
     assert_eq!(body(&*store, "chunks/a"), b"frozen");
+}
+
+fn an_archived_object_gets_a_copy_under_its_own_name(place: &Place) {
+    let store = place.created();
+    for tier in [Tier::Standard, Tier::Infrequent, Tier::GlacierInstant, Tier::Glacier, Tier::DeepArchive] {
+        let name = format!("{tier}/blob");
+        store.put(&name, "x".into(), &in_tier(tier)).unwrap();
+        assert_eq!(store.list(&name).next().unwrap().unwrap().tier, tier);
+        assert_eq!(store.head(&name).unwrap().unwrap().is_readable(), tier.is_online());
+        if !tier.is_online() {
+            assert_eq!(kind(store.read(&name, 0, None)), ErrorKind::Archived);
+            store.request_online_copy(&name, "copy", TO_HOT, &Metadata::new()).unwrap();
+        }
+        let blob = store.head(&name).unwrap().unwrap();
+        assert!(blob.is_readable() && blob.tier == tier);
+        assert_eq!(body(&*store, &name), b"x");
+    }
+    assert!(store.head("copy").unwrap().is_none());
 }
 
 fn too_many_blocks_are_refused(place: &Place) {

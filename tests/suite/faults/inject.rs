@@ -36,7 +36,7 @@ impl FaultInjector {
         let mut command = world.command(step, "plan.toml");
         let seed = world.random.u64(..);
         let share = world.random.f64();
-        let proxy = world.azure.as_ref().map(|(_, proxy)| proxy);
+        let proxy = world.remote.as_ref().map(|(_, proxy)| proxy);
         if let Some(proxy) = proxy {
             proxy.forget_requests();
         }
@@ -100,7 +100,7 @@ impl FaultInjector {
             (_, None) => unreachable!("{kind:?} needs the proxy"),
         };
         let mut fired = Vec::from_iter(own);
-        if let Some((container, proxy)) = &world.azure {
+        if let Some((container, proxy)) = &world.remote {
             proxy.heal();
             fired.extend(proxy.requests().iter().filter_map(|seen| seen.fault).map(|fault| format!("{fault:?}")));
             // This stands for the 30 s after which an abandoned lease ends.
@@ -141,7 +141,8 @@ fn once_locked(proxy: &Proxy, skipped: usize, fault: Fault) {
     let mut since_lock = None;
     proxy.inject(move |seen| {
         if seen.is_about_lock() {
-            if since_lock.is_none() && seen.operation == Operation::SetMetadata {
+            // This is the last request of taking the lock, on Azure and on S3.
+            if since_lock.is_none() && matches!(seen.operation, Operation::SetMetadata | Operation::List) {
                 since_lock = Some(0);
             }
             return None;

@@ -14,6 +14,7 @@ use world::{Place, Step, World};
 
 const RANDOM_ROUNDS: usize = 7;
 const MOST_FAILED_SEEDS: usize = 5;
+const REMOTE_KINDS: &[Kind] = &[Kind::Kill, Kind::Transient, Kind::Stalls, Kind::LostLease, Kind::Rival];
 
 /// Gives fresh repositories a few rounds of faults each, until enough faults have fired.
 fn campaign(places: &[Place], kinds: &[Kind], default_size: u64) {
@@ -83,7 +84,19 @@ fn kills_and_rivals_in_a_folder_lose_nothing() {
 
 #[test]
 fn faults_on_azurite_lose_nothing() {
-    campaign(&[Place::Azurite], &[Kind::Kill, Kind::Transient, Kind::Stalls, Kind::LostLease, Kind::Rival], 8);
+    campaign(&[Place::Azurite], REMOTE_KINDS, 8);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn faults_on_moto_lose_nothing() {
+    campaign(&[Place::Moto], REMOTE_KINDS, 8);
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn faults_on_seaweedfs_lose_nothing() {
+    campaign(&[Place::SeaweedFs], REMOTE_KINDS, 8);
 }
 
 #[test]
@@ -102,8 +115,8 @@ impl Kind {
     fn fits(self, place: Place, step: Step) -> bool {
         match self {
             Self::Kill => true,
-            Self::Transient | Self::Stalls => place == Place::Azurite,
-            Self::LostLease => place == Place::Azurite && step.writes(),
+            Self::Transient | Self::Stalls => place != Place::Folder,
+            Self::LostLease => place != Place::Folder && step.writes(),
             Self::Rival => step.writes(),
             Self::Full(disks::Disk::Repository) => place == Place::Folder && step.writes(),
             Self::Full(disks::Disk::State) => true,

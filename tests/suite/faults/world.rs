@@ -14,10 +14,11 @@ use arius_run::store::folder::FolderStore;
 use arius_run::store::{Blob, ETag, ErrorKind, Store};
 
 use super::disks::{Disk, Tmpfs};
-use crate::support::container::Container;
+use crate::support::container::{Container, Protocol};
 use crate::support::proxy::{Operation, Proxy};
 use crate::support::sandbox::{PASSPHRASE, RunOutput, Sandbox, noise};
 use crate::support::tree::Tree;
+use crate::support::vault::with_metadata;
 
 const KEPT: usize = 2;
 const VAULT: &str = "repository-disk/vault";
@@ -27,6 +28,8 @@ const TARGET: &str = "target-disk/restored";
 pub enum Place {
     Folder,
     Azurite,
+    Moto,
+    SeaweedFs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +60,7 @@ pub struct World {
     disks: Vec<Tmpfs>,
     pub sandbox: Sandbox,
     pub random: fastrand::Rng,
-    pub azure: Option<(Container, Proxy)>,
+    pub remote: Option<(Container, Proxy)>,
     store: Arc<dyn Store>,
     /// The passphrase, and later the recovery key, which spares each process its Argon2.
     secret: Option<String>,
@@ -83,25 +86,30 @@ impl World {
             }
         }
         let mut store: Arc<dyn Store> = Arc::new(FolderStore::new(sandbox.path(VAULT)));
-        let mut azure = None;
-        if place == Place::Azurite {
-            let container = Container::on_azurite();
+        let container = match place {
+            Place::Folder => None,
+            Place::Azurite => Some(Container::on_azurite()),
+            Place::Moto => Some(Container::on_moto()),
+            Place::SeaweedFs => Some(Container::on_seaweedfs()),
+        };
+        let mut remote = None;
+        if let Some(container) = container {
             let proxy = container.proxy();
             store = container.store();
-            azure = Some((container, proxy));
+            remote = Some((container, proxy));
         }
         let world = Self {
             disks,
             store,
             secret: random.bool().then(|| PASSPHRASE.into()),
             removes_local: random.u8(..3) == 0,
-            thin_chunks: random.u8(..4) == 0,
+            thin_chunks: random.u8(..4) == 0 && matches!(place, Place::Folder | Place::Azurite),
             source: Tree::default(),
             snapshots: BTreeMap::new(),
             forgotten: String::new(),
             sandbox,
             random,
-            azure,
+            remote,
         };
         world.write_manifests();
         world
@@ -109,7 +117,8 @@ impl World {
 
     /// `rival.toml` is the same job with a state folder of its own.
     fn write_manifests(&self) {
-        let place = match &self.azure {
+        let place = match &self.remote {
+            Some((_, proxy)) if proxy.protocol == Protocol::S3 => proxy.toml(),
             Some((_, proxy)) => proxy.toml() + "tier = 'hot'",
             None => format!("path = '{VAULT}'"),
         };
@@ -317,11 +326,11 @@ impl World {
     fn archive(&mut self) -> Vec<String> {
         self.note_source();
         let before = self.chunks();
-        if let Some((_, proxy)) = &self.azure {
+        if let Some((_, proxy)) = &self.remote {
             proxy.forget_requests();
         }
         let run = RunOutput::of(&mut self.command(Step::Archive, "plan.toml")).ok().first_step();
-        for seen in self.azure.iter().flat_map(|(_, proxy)| proxy.requests()) {
+        for seen in self.remote.iter().flat_map(|(_, proxy)| proxy.requests()) {
             let is_again = layout::hash_in(&seen.blob, layout::CHUNKS).is_some_and(|hash| before.contains_key(&hash));
             let is_upload = matches!(seen.operation, Operation::Put | Operation::PutBlock);
             assert!(!(is_again && is_upload), "{} was sent again", seen.blob);
@@ -343,7 +352,8 @@ impl World {
 
     /// The chunks that hold data, and whether each is a tar.
     fn chunks(&self) -> BTreeMap<ChunkHash, (ETag, bool)> {
-        let with_data = |blob: Blob| {
+        let with_data = |listed: Blob| {
+            let blob = with_metadata(&*self.store, listed);
             let is_tar = match ChunkMetadata::parse(&blob.metadata).expect("a chunk has its metadata").kind {
                 ChunkKind::Thin { .. } => return None,
                 kind => matches!(kind, ChunkKind::Tar { .. }),

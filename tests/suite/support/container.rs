@@ -1,4 +1,4 @@
-//! A container of one test's own, on Azurite or on the mock server.
+//! A container of one test's own, on Azurite or on the mock server, or a bucket on an S3 server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -12,13 +12,25 @@ use reqwest::Method;
 use super::azurite::{self, ACCOUNT, KEY};
 use super::mock_azure::MockAzure;
 use super::proxy::Proxy;
+use super::s3_servers::{self, ACCESS_KEY, SECRET_KEY};
 
 pub const LOCK_BLOB: &str = "arius-run/lock";
+/// The folder of the lock's entries on S3.
+pub const S3_LOCK_FOLDER: &str = ".arius-run/";
+/// Every repository on S3 is under this, which needs escaping in a URL.
+pub const S3_PREFIX: &str = "my nas+é/";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Azure,
+    S3,
+}
 
 /// A handle to a container, which does not exist until the program or `created` makes it.
 #[derive(Clone)]
 pub struct Container {
-    /// The account's URL.
+    pub protocol: Protocol,
+    /// The account's URL, or the S3 server's.
     pub endpoint: String,
     pub name: String,
     /// Keeps the server running for as long as the container is in use.
@@ -40,10 +52,24 @@ impl Container {
         Self::at(mock.endpoint(), Some(mock.clone()))
     }
 
+    pub fn on_moto() -> Self {
+        Self { protocol: Protocol::S3, ..Self::at(s3_servers::moto().to_owned(), None) }
+    }
+
+    pub fn on_seaweedfs() -> Self {
+        Self { protocol: Protocol::S3, ..Self::at(s3_servers::seaweedfs().to_owned(), None) }
+    }
+
     fn at(endpoint: String, mock: Option<MockAzure>) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let client = store::http_client().tls_certs_only([]).no_proxy().build().unwrap();
-        Self { endpoint, name: format!("test-{}", COUNT.fetch_add(1, Relaxed)), _server: mock, client }
+        Self {
+            protocol: Protocol::Azure,
+            endpoint,
+            name: format!("test-{}", COUNT.fetch_add(1, Relaxed)),
+            _server: mock,
+            client,
+        }
     }
 
     pub fn created(self) -> Self {
@@ -58,17 +84,31 @@ impl Container {
 
     /// The same container at another address.
     pub fn via(&self, origin: &str) -> Self {
-        Self { endpoint: format!("{origin}/{ACCOUNT}"), ..self.clone() }
+        Self { endpoint: self.endpoint.replace(&self.origin(), origin), ..self.clone() }
+    }
+
+    /// Such as `http://127.0.0.1:40000`.
+    pub fn origin(&self) -> String {
+        url::Url::parse(&self.endpoint).unwrap().origin().ascii_serialization()
     }
 
     /// Lines for a manifest's `[repository.NAME]` table.
     pub fn toml(&self) -> String {
         let Self { endpoint, name, .. } = self;
+        if self.protocol == Protocol::S3 {
+            return format!(
+                "bucket = '{name}'\nprefix = '{S3_PREFIX}'\nendpoint = '{endpoint}'\n\
+                 access-key = '{ACCESS_KEY}'\nsecret-key = '{SECRET_KEY}'\n"
+            );
+        }
         format!("account = \"{ACCOUNT}\"\ncontainer = \"{name}\"\nendpoint = \"{endpoint}\"\nkey = \"{KEY}\"\n")
     }
 
     pub fn options(&self) -> StoreOptions {
-        self.options_with(Credential::Key(Secret::new(KEY)))
+        match self.protocol {
+            Protocol::Azure => self.options_with(Credential::Key(Secret::new(KEY))),
+            Protocol::S3 => s3_servers::options(s3_servers::location(&self.endpoint, &self.name, S3_PREFIX)),
+        }
     }
 
     pub fn options_with(&self, credential: Credential) -> StoreOptions {
@@ -96,10 +136,28 @@ impl Container {
 
     /// Frees the lock at once, as a killed holder's would after 30 s. Does nothing if it is not held.
     pub fn break_lease(&self) {
-        store::RUNTIME.block_on(self.send_break());
+        match self.protocol {
+            Protocol::Azure => store::RUNTIME.block_on(self.send_break()),
+            Protocol::S3 => self.delete_lock_entries(),
+        }
     }
 
-    pub(super) async fn send_break(&self) {
+    /// A store whose prefix is the lock's folder sees the entries as blobs.
+    fn delete_lock_entries(&self) {
+        let location = s3_servers::location(&self.endpoint, &self.name, &format!("{S3_PREFIX}{S3_LOCK_FOLDER}"));
+        let store = store::open(&s3_servers::options(location), &Monitor::default()).unwrap();
+        for entry in store.list("").flatten() {
+            store.delete(&entry.name).unwrap();
+        }
+    }
+
+    /// Sets one of a bucket's settings, such as `versioning`. Only moto takes a request that is not signed.
+    pub fn configure_bucket(&self, setting: &str, document: &str) {
+        let request = self.client.put(format!("{}/{}?{setting}", self.endpoint, self.name)).body(document.to_owned());
+        store::RUNTIME.block_on(async { request.send().await?.error_for_status() }).unwrap();
+    }
+
+    async fn send_break(&self) {
         let headers = [("x-ms-lease-action", "break"), ("x-ms-lease-break-period", "0")];
         self.send(Method::PUT, LOCK_BLOB, "comp=lease", &headers).await;
     }

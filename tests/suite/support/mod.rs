@@ -11,6 +11,7 @@ pub mod forge;
 pub mod mock_azure;
 pub mod mounts;
 pub mod proxy;
+pub mod s3_servers;
 pub mod sandbox;
 pub mod scale;
 pub mod tree;

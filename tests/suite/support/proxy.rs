@@ -15,7 +15,7 @@ use hyper::{Request, Response};
 use parking_lot::Mutex;
 
 use super::archive_tier::ArchiveTier;
-use super::container::{Container, LOCK_BLOB};
+use super::container::{Container, LOCK_BLOB, S3_LOCK_FOLDER};
 pub use super::mock_azure::wire::Operation;
 use super::mock_azure::wire::{self, Body, Call, SERVERS, Server};
 
@@ -37,6 +37,12 @@ pub enum Fault {
     EmptyPage,
     /// Flips a bit of an upload.
     Corrupt,
+    /// Passes a write on without its condition. Only a server that checks no signature takes that.
+    IgnoreCondition,
+    /// Answers 202. The request goes no further.
+    Accept,
+    /// Adds a header to the answer.
+    AddHeader(&'static str, &'static str),
     /// Breaks the lease, and then passes the request on.
     BreakLease,
     /// As `BreakLease`, but another writer also takes the lock and releases it.
@@ -55,7 +61,8 @@ impl Fault {
     fn applies_to(self, seen: &LoggedRequest) -> bool {
         match self {
             Self::CutBody | Self::StallBody => matches!(seen.operation, Operation::Get | Operation::List),
-            Self::EmptyPage => seen.operation == Operation::List,
+            // S3's markers are opaque, so none can be made up.
+            Self::EmptyPage => seen.operation == Operation::List && seen.parameter("list-type").is_none(),
             Self::Corrupt => seen.bytes_up > 0,
             _ => true,
         }
@@ -83,7 +90,7 @@ impl Deref for LoggedRequest {
 impl LoggedRequest {
     /// Renewals come with time, so counts of requests should leave the lock out.
     pub fn is_about_lock(&self) -> bool {
-        self.blob == LOCK_BLOB
+        self.blob == LOCK_BLOB || self.blob.starts_with(S3_LOCK_FOLDER)
     }
 }
 
@@ -207,7 +214,7 @@ impl Proxy {
 
 impl State {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Response<Body>> {
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
         let mut body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let call = Call::of(&parts);
         let mut seen = LoggedRequest { call: call.clone(), bytes_up: body.len(), bytes_down: 0, fault: None };
@@ -228,11 +235,19 @@ impl State {
                 return Ok(wire::listing("", call.parameter("marker").unwrap_or("!")).map(wire::whole));
             }
             Some(Fault::Corrupt) => body = [&[body[0] ^ 1], &body[1..]].concat().into(),
-            Some(Fault::BreakLease) => self.upstream.send_break().await,
+            Some(Fault::IgnoreCondition) => {
+                parts.headers.remove("if-match");
+                parts.headers.remove("if-none-match");
+            }
+            Some(Fault::Accept) => return Ok(wire::reply(202, &[], "").map(wire::whole)),
+            Some(Fault::BreakLease) => self.break_lease().await?,
             Some(Fault::StealLease) => self.steal_lease().await?,
             _ => {}
         }
-        let response = self.archive_tier.intercept(&call, self.forward(parts, body)).await?;
+        let mut response = self.archive_tier.intercept(&call, self.forward(parts, body)).await?;
+        if let Some(Fault::AddHeader(name, value)) = fault {
+            response.headers_mut().insert(name, value.parse().unwrap());
+        }
         seen.lock().bytes_down = response.body().len();
         match fault {
             Some(Fault::LoseResponse) => Err(io::ErrorKind::ConnectionReset.into()),
@@ -255,7 +270,7 @@ impl State {
 
     /// The signature covers the path and the headers, so they pass unchanged.
     async fn forward(&self, request: Parts, body: Bytes) -> io::Result<Response<Bytes>> {
-        let (origin, _) = self.upstream.endpoint.rsplit_once('/').unwrap();
+        let origin = self.upstream.origin();
         let is_head = request.method == hyper::Method::HEAD;
         let outgoing = self.upstream.client().request(request.method, format!("{origin}{}", request.uri));
         let answer = outgoing.headers(request.headers).body(body).send().await.map_err(io::Error::other)?;
@@ -271,8 +286,13 @@ impl State {
         Ok(response)
     }
 
+    async fn break_lease(&self) -> io::Result<()> {
+        let upstream = self.upstream.clone();
+        Ok(tokio::task::spawn_blocking(move || upstream.break_lease()).await?)
+    }
+
     async fn steal_lease(&self) -> io::Result<()> {
-        self.upstream.send_break().await;
+        self.break_lease().await?;
         let thief = self.upstream.store();
         let take_and_release = move || -> io::Result<()> {
             thief.try_lock()?;

@@ -21,6 +21,10 @@ pub const PLAIN: &str = "encrypt = false\n";
 pub const LARGE: usize = 4096;
 pub const DAY: Duration = Duration::from_secs(86_400);
 
+pub fn with_metadata(store: &dyn Store, listed: Blob) -> Blob {
+    if store.profile().lists_metadata { listed } else { store.head(&listed.name).unwrap().unwrap() }
+}
+
 pub struct Vault {
     sandbox: Sandbox,
     pub store: Arc<dyn Store>,
@@ -106,6 +110,11 @@ impl Vault {
         self.store.list(prefix).map(Result::unwrap).filter(|blob| blob.name != LOCK_BLOB).collect()
     }
 
+    /// The same with their metadata, which not every store lists.
+    fn described_blobs(&self, prefix: &str) -> Vec<Blob> {
+        self.blobs(prefix).into_iter().map(|blob| with_metadata(&*self.store, blob)).collect()
+    }
+
     pub fn names(&self, prefix: &str) -> Vec<String> {
         self.blobs(prefix).into_iter().map(|blob| blob.name).collect()
     }
@@ -132,7 +141,7 @@ impl Vault {
 
     pub fn tars(&self) -> Vec<String> {
         let is_tar = |blob: &Blob| blob.metadata.get("arius_type").is_some_and(|kind| kind == "tar");
-        self.blobs("chunks/").into_iter().filter(is_tar).map(|blob| blob.name).collect()
+        self.described_blobs("chunks/").into_iter().filter(is_tar).map(|blob| blob.name).collect()
     }
 
     pub fn body(&self, name: &str) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! A loopback HTTP server, and the Blob REST requests that it sees.
+//! A loopback HTTP server, and the requests of Azure and S3 that it sees.
 
 use std::collections::HashMap;
 use std::io;
@@ -101,12 +101,17 @@ pub enum Operation {
     SetTier,
     SetMetadata,
     Lease,
+    BeginUpload,
+    AbortUpload,
+    Restore,
+    /// About a bucket's settings or its unfinished uploads.
+    Inquire,
     Unknown,
 }
 
 impl Operation {
     pub fn is_write(self) -> bool {
-        !matches!(self, Self::List | Self::Head | Self::Get)
+        !matches!(self, Self::List | Self::Head | Self::Get | Self::Inquire)
     }
 }
 
@@ -126,6 +131,9 @@ impl Call {
     pub fn of(request: &Parts) -> Self {
         let query = url::form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes());
         let query: HashMap<_, _> = query.into_owned().collect();
+        if request.headers.contains_key("x-amz-date") {
+            return Self::of_s3(request, query);
+        }
         let (container, blob) = container_and_blob(request.uri.path());
         let operation = match (request.method.as_str(), query.get("comp").map(String::as_str)) {
             ("GET", Some("list")) => Operation::List,
@@ -144,6 +152,37 @@ impl Call {
         };
         let blob = query.get("prefix").cloned().unwrap_or(blob);
         Self { method: request.method.to_string(), operation, container, blob, query, headers: request.headers.clone() }
+    }
+
+    /// The blob is named without the first folder of its key, which is the repository's prefix.
+    fn of_s3(request: &Parts, query: HashMap<String, String>) -> Self {
+        let (bucket, key) = container_and_blob(&format!("/no-account{}", request.uri.path()));
+        let has = |name| query.contains_key(name);
+        let operation = match request.method.as_str() {
+            "GET" if has("list-type") => Operation::List,
+            "GET" if key.is_empty() => Operation::Inquire,
+            "GET" => Operation::Get,
+            "HEAD" => Operation::Head,
+            "PUT" if key.is_empty() => Operation::CreateContainer,
+            "PUT" if has("uploadId") => Operation::PutBlock,
+            "PUT" => Operation::Put,
+            "POST" if has("uploads") => Operation::BeginUpload,
+            "POST" if has("uploadId") => Operation::PutBlockList,
+            "POST" if has("restore") => Operation::Restore,
+            "DELETE" if has("uploadId") => Operation::AbortUpload,
+            "DELETE" => Operation::Delete,
+            _ => Operation::Unknown,
+        };
+        let (_prefix, blob) = query.get("prefix").unwrap_or(&key).split_once('/').unwrap_or_default();
+        let blob = blob.to_owned();
+        Self {
+            method: request.method.to_string(),
+            operation,
+            container: bucket,
+            blob,
+            query,
+            headers: request.headers.clone(),
+        }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
