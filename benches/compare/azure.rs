@@ -15,7 +15,8 @@ use crate::measure::{Measured, Scratch, measure, median, print_table, row, succe
 use crate::mock_azure::{MockAzure, Network};
 use crate::tools::{Ours, PASSPHRASE};
 
-const BITS_PER_SECOND: u64 = 100_000_000;
+pub const BITS_PER_SECOND: u64 = 100_000_000;
+pub const LATENCY: Duration = Duration::from_millis(30);
 
 fn new_container() -> String {
     format!("bench-{}", fastrand::u64(..))
@@ -101,8 +102,7 @@ pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {
     let scratch = Scratch::new(work)?;
     let source = scratch.path().join("source");
     succeed(Command::new("cp").arg("-a").arg(&corpus.path).arg(&source))?;
-    let server =
-        MockAzure::behind(Network { latency: Duration::from_millis(30), bits_per_second: Some(BITS_PER_SECOND) });
+    let server = MockAzure::behind(Network { latency: LATENCY, bits_per_second: Some(BITS_PER_SECOND) });
     let mut rows = vec![row("Task", ["Time", "Link in use", "Requests", "By kind"])];
     let mut time = |task: &str, command: Command| -> Result<()> {
         let measured = measure(&command)?;

@@ -6,12 +6,17 @@ mod azurite;
 #[allow(dead_code)]
 #[path = "../../tests/suite/support/mock_azure/mod.rs"]
 mod mock_azure;
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/s3_servers.rs"]
+mod s3_servers;
 
 mod azure;
 mod corpus;
 mod measure;
 mod peers;
+mod s3;
 mod scale;
+mod slow_link;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -56,6 +61,8 @@ enum Suite {
     Azurite,
     /// A mock of Azure with 30 ms of latency and 100 Mbit/s
     Link,
+    /// SeaweedFS behind the same link. It needs `weed` on the PATH
+    S3Link,
     /// Every command, on a tiny repository and on each corpus
     Commands,
     /// 100,000 and 1,000,000 files, and a million in one folder
@@ -87,6 +94,11 @@ fn main() -> Result<()> {
             Suite::Link => {
                 for corpus in arguments.corpora(work)? {
                     azure::over_slow_link(work, &corpus)?;
+                }
+            }
+            Suite::S3Link => {
+                for corpus in arguments.corpora(work)? {
+                    s3::over_slow_link(work, &corpus)?;
                 }
             }
             Suite::Commands => {

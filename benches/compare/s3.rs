@@ -18,7 +18,8 @@ pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {
     let server = S3Server::seaweedfs();
     let link = SlowLink::to(&server.origin, LATENCY, BITS_PER_SECOND)?;
     let endpoint = &link.origin;
-    let place = format!("bucket = 'bench'\nendpoint = '{endpoint}'\naccess-key = '{ACCESS_KEY}'\nsecret-key = '{SECRET_KEY}'");
+    let place =
+        format!("bucket = 'bench'\nendpoint = '{endpoint}'\naccess-key = '{ACCESS_KEY}'\nsecret-key = '{SECRET_KEY}'");
     let ours = Ours::new(scratch.path(), &corpus.path, &place)?;
 
     let mut rows = vec![row("Task", ["Time", "Link in use"])];

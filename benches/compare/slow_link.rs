@@ -102,7 +102,8 @@ impl Direction {
     fn book(&self, bytes: usize) -> Instant {
         self.bytes.fetch_add(bytes as u64, Relaxed);
         let mut free_at = self.free_at.lock();
-        *free_at = Instant::now().max(*free_at) + Duration::from_secs_f64(bytes as f64 * 8.0 / self.bits_per_second as f64);
+        *free_at =
+            Instant::now().max(*free_at) + Duration::from_secs_f64(bytes as f64 * 8.0 / self.bits_per_second as f64);
         *free_at
     }
 }

@@ -9,7 +9,7 @@ use super::{Arguments, OnDiskChoice};
 pub(super) struct Draft<'a> {
     pub(super) arguments: &'a Arguments,
     pub(super) passphrase_file: &'a Path,
-    /// Where a typed account key goes.
+    /// Where a typed key goes.
     pub(super) key_file: &'a Path,
     /// False only for a repository that exists without encryption.
     pub(super) encrypt: bool,
@@ -26,7 +26,11 @@ impl Draft<'_> {
     pub(super) fn render(&self) -> Result<String> {
         let arguments = self.arguments;
         let source = arguments.source.as_deref().context("no source was given")?;
-        let repository = if arguments.path.is_some() { "local" } else { "azure" };
+        let repository = match (&arguments.path, &arguments.bucket) {
+            (Some(_), _) => "local",
+            (None, Some(_)) => "s3",
+            (None, None) => "azure",
+        };
         let place = self.place()?;
         let encryption = self.encryption()?;
         let job = job_name(source);
@@ -82,17 +86,23 @@ remove-local = {remove_local}
     }
 
     fn place(&self) -> Result<String> {
-        let Arguments { path, account, container, endpoint, key_file, login, .. } = self.arguments;
+        let Arguments { path, account, container, endpoint, login, .. } = self.arguments;
         if let Some(path) = path {
             return Ok(format!(
                 "path = {}\n# For a disk that is not always plugged in:\n# removable = true\n",
                 anchored(path)?
             ));
         }
-        let sign_in = match (login, key_file) {
-            (Some(login), _) => format!("login = \"{login}\""),
-            (None, Some(file)) => format!("key = {{ file = {} }}", anchored(file)?),
-            (None, None) => format!("key = {{ file = {} }}", beside(self.key_file)?),
+        let key = match &self.arguments.key_file {
+            Some(file) => format!("{{ file = {} }}", anchored(file)?),
+            None => format!("{{ file = {} }}", beside(self.key_file)?),
+        };
+        if self.arguments.bucket.is_some() {
+            return Ok(s3_place(self.arguments, &key));
+        }
+        let sign_in = match login {
+            Some(login) => format!("login = \"{login}\""),
+            None => format!("key = {key}"),
         };
         let account = toml_string(account.as_deref().unwrap_or_default());
         let container = toml_string(container.as_deref().unwrap_or_default());
@@ -103,6 +113,24 @@ remove-local = {remove_local}
              # The other tiers are cold, cool and hot.\ntier = \"archive\"\n"
         ))
     }
+}
+
+fn s3_place(arguments: &Arguments, secret_key: &str) -> String {
+    let Arguments { bucket, prefix, region, endpoint, access_key, .. } = arguments;
+    let mut lines = String::new();
+    for (key, value) in
+        [("bucket", bucket), ("prefix", prefix), ("region", region), ("endpoint", endpoint), ("access-key", access_key)]
+    {
+        if let Some(value) = value {
+            lines += &format!("{key} = {}\n", toml_string(value));
+        }
+    }
+    lines += &format!("secret-key = {secret_key}\n");
+    if endpoint.is_none() {
+        lines += "# deep-archive is the cheapest to keep, but a restore waits half a day and costs more.\n\
+                  # The other tiers are glacier, glacier-instant, infrequent and standard.\ntier = \"deep-archive\"\n";
+    }
+    lines
 }
 
 /// A name made from that of the source folder.

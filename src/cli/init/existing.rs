@@ -24,7 +24,7 @@ pub(super) enum ExistingRepository {
     Unknown(anyhow::Error),
 }
 
-/// Fails if there is a repository that no passphrase would open. `typed_key` is an account key whose file is not
+/// Fails if there is a repository that no passphrase would open. `typed_key` is a cloud's key whose file is not
 /// written yet.
 pub(super) fn probe_repository(
     context: &Context,
@@ -49,8 +49,13 @@ pub(super) fn probe_repository(
 fn find_repository(context: &Context, manifest: &Manifest, typed_key: Option<&Secret>) -> Result<Option<Repository>> {
     let mut spec = manifest.repositories.first().context("the manifest has no repository")?.clone();
     spec.passphrase = None;
-    if let (Place::Azure(azure), Some(key)) = (&mut spec.place, typed_key) {
-        azure.sign_in = SignIn::Key(SecretSource::Literal(key.clone()));
+    if let Some(key) = typed_key {
+        let key = SecretSource::Literal(key.clone());
+        match &mut spec.place {
+            Place::Azure(azure) => azure.sign_in = SignIn::Key(key),
+            Place::S3(s3) => s3.secret_key = key,
+            Place::Folder { .. } => {}
+        }
     }
     let monitor = monitor(context, Some(TIMEOUT));
     let options = spec.options(&manifest.state_dir, &monitor.stop)?;

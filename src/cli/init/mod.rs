@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "DIR")]
     source: Option<PathBuf>,
     /// Archive to this local folder
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["account", "container", "endpoint", "key_file", "login"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["account", "container", "bucket", "endpoint", "key_file", "login"])]
     path: Option<PathBuf>,
     /// Archive to this Azure storage account
     #[arg(long, value_name = "NAME")]
@@ -41,10 +41,22 @@ pub(super) struct Arguments {
     /// The container in that account
     #[arg(long, value_name = "NAME")]
     container: Option<String>,
-    /// The account's URL, where it is not the usual one
+    /// Archive to this S3 bucket
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["account", "container", "login"])]
+    bucket: Option<String>,
+    /// The folder in that bucket
+    #[arg(long, value_name = "PATH", requires = "bucket")]
+    prefix: Option<String>,
+    /// The bucket's region
+    #[arg(long, value_name = "CODE", requires = "bucket")]
+    region: Option<String>,
+    /// The id of the S3 access key
+    #[arg(long, value_name = "ID", requires = "bucket")]
+    access_key: Option<String>,
+    /// The account's URL where it is not the usual one, or that of an S3 server other than AWS
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
-    /// A file that holds the account key
+    /// A file that holds the account key, or the secret of the S3 access key
     #[arg(long, value_name = "FILE", conflicts_with = "login")]
     key_file: Option<PathBuf>,
     /// azure-cli, service-principal, workload-identity or managed-identity
@@ -79,10 +91,16 @@ impl Arguments {
         self.key_file.is_some() || self.login.is_some()
     }
 
+    fn has_s3_server(&self) -> bool {
+        self.region.is_some() || self.endpoint.is_some()
+    }
+
     /// Whether the flags say enough for a manifest, so that nothing need be asked.
     fn are_sufficient(&self) -> bool {
         let has_azure = self.account.is_some() && self.container.is_some() && self.has_sign_in();
-        self.source.is_some() && (self.path.is_some() || has_azure)
+        let has_s3 =
+            self.bucket.is_some() && self.has_s3_server() && self.access_key.is_some() && self.key_file.is_some();
+        self.source.is_some() && (self.path.is_some() || has_azure || has_s3)
     }
 }
 
@@ -98,7 +116,8 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
     let is_asking = !arguments.are_sufficient();
     if is_asking && !context.console.is_interactive() {
         return Err(CommandError::usage(
-            "with no terminal to ask on, give --source, and --path or else --account, --container and --key-file or --login",
+            "with no terminal to ask on, give --source, and --path or else --account, --container and --key-file or --login, \
+             or else --bucket, --region or --endpoint, --access-key and --key-file",
         ));
     }
     let typed_key = if is_asking { questions::ask(&context.console, &mut arguments)? } else { None };

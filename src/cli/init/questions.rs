@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::{Arguments, OnDiskChoice};
 use crate::cli::console::Console;
-use crate::manifest::Azure;
+use crate::manifest::{Azure, S3};
 use crate::schedule::Schedule;
 use crate::store::{Login, Secret};
 
-/// Returns the account key, if one was typed.
+/// Returns the cloud's key, if one was typed.
 pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
     let mut key = None;
     if arguments.source.is_none() {
@@ -46,17 +46,56 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option
 enum Destination {
     Folder,
     Azure,
+    S3,
 }
 
-/// Returns the account key, if one was typed.
+/// Returns the cloud's key, if one was typed.
 fn ask_destination(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
-    let has_azure_flag = arguments.account.is_some() || arguments.container.is_some() || arguments.has_sign_in();
-    let choices =
-        [("a local folder, such as a USB disk", Destination::Folder), ("Azure Blob Storage", Destination::Azure)];
-    if !has_azure_flag && choose(console, "Where does the archive go?", &choices)? == Destination::Folder {
-        arguments.path = Some(until_valid(console, "Folder for the archive:", parse_repository_folder)?);
-        return Ok(None);
+    let choices = [
+        ("a local folder, such as a USB disk", Destination::Folder),
+        ("Azure Blob Storage", Destination::Azure),
+        ("Amazon S3, or a server like it", Destination::S3),
+    ];
+    let destination = if arguments.bucket.is_some() {
+        Destination::S3
+    } else if arguments.account.is_some() || arguments.container.is_some() || arguments.has_sign_in() {
+        Destination::Azure
+    } else {
+        choose(console, "Where does the archive go?", &choices)?
+    };
+    match destination {
+        Destination::Folder => {
+            arguments.path = Some(until_valid(console, "Folder for the archive:", parse_repository_folder)?);
+            Ok(None)
+        }
+        Destination::Azure => ask_azure(console, arguments),
+        Destination::S3 => ask_s3(console, arguments),
     }
+}
+
+fn ask_s3(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
+    if arguments.bucket.is_none() {
+        arguments.bucket = Some(until_valid(console, "Bucket:", |answer| {
+            S3::check_bucket(answer)?;
+            Ok(answer.to_owned())
+        })?);
+    }
+    if !arguments.has_s3_server() {
+        let endpoint = console.ask("The server's URL (empty for AWS):")?;
+        arguments.endpoint = Some(endpoint).filter(|url| !url.is_empty());
+        arguments.region = Some(ask_name(console, "Region, such as us-east-1:", S3::check_region)?);
+    }
+    while arguments.access_key.as_ref().is_none_or(String::is_empty) {
+        arguments.access_key = Some(console.ask("Access key id:")?);
+    }
+    let mut key = None;
+    while arguments.key_file.is_none() && key.is_none() {
+        key = console.ask_secret("Secret access key:")?;
+    }
+    Ok(key)
+}
+
+fn ask_azure(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
     if arguments.account.is_none() {
         arguments.account = Some(ask_name(console, "Storage account:", Azure::check_account)?);
     }
