@@ -1,5 +1,6 @@
 //! The command line: arguments, printing, progress and exit codes.
 
+mod amount;
 mod browse;
 mod console;
 mod context;
@@ -50,7 +51,7 @@ fn after_help() -> String {
     help
 }
 
-/// Archives folders into deduplicated, encrypted, versioned repositories, on Azure Blob Storage or in a local folder
+/// Archives folders into deduplicated, encrypted, versioned repositories, on Azure Blob Storage, on S3 or in a local folder
 #[derive(Parser)]
 #[command(name = "arius-run", version, after_help = after_help())]
 struct Arguments {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 
+use super::amount::Amount;
 use super::context::Context;
 use super::decline_reason::DeclineReason;
 use super::error::{CommandError, Result};
@@ -11,7 +12,7 @@ use super::exit::Exit;
 use super::snapshot_choice::SnapshotArguments;
 use super::target::TargetArguments;
 use super::text::Text;
-use crate::cost::{Priority, euros};
+use crate::cost::Priority;
 use crate::monitor::Monitor;
 use crate::repository::Repository;
 use crate::runner::spending::{CostDecision, SpendingPolicy};
@@ -48,12 +49,12 @@ pub(super) struct RetrievalArguments {
     /// Show what would be restored and what it would cost, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// How fast to rehydrate from the Archive tier: standard or high
+    /// How fast to rehydrate what is archived: bulk (only on S3), standard or high
     #[arg(long, default_value = "standard", value_parser = priority)]
     pub priority: Priority,
-    /// Go ahead without asking if the estimate is at most this many euros, and stop if it is more
-    #[arg(long, value_name = "EUR", value_parser = amount)]
-    max_cost: Option<f64>,
+    /// Go ahead without asking if the estimate is at most this, in the repository's currency, and stop if it is more
+    #[arg(long, value_name = "AMOUNT")]
+    max_cost: Option<Amount>,
     /// Stay until everything has been rehydrated and restored
     #[arg(long)]
     pub wait: bool,
@@ -65,15 +66,7 @@ fn exclude_pattern(text: &str) -> Result<String, String> {
 }
 
 fn priority(text: &str) -> Result<Priority, &'static str> {
-    text.parse().map_err(|_| "the priorities are standard and high")
-}
-
-fn amount(text: &str) -> Result<f64, &'static str> {
-    let number = text.to_uppercase().replace("EUR", "").replace('€', "");
-    match number.trim().parse::<f64>() {
-        Ok(amount) if amount.is_finite() && amount >= 0.0 => Ok(amount),
-        _ => Err("give an amount in euros with a decimal point, such as 2.50"),
-    }
+    text.parse().map_err(|_| "the priorities are bulk, standard and high")
 }
 
 pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
@@ -112,10 +105,11 @@ impl RetrievalArguments {
         options: &restore::Options,
         monitor: &Monitor,
     ) -> Result<Report> {
-        let policy = SpendingPolicy { max_cost: self.max_cost, dry_run: self.dry_run };
+        let policy = SpendingPolicy { max_cost: self.max_cost.map(|amount| amount.value), dry_run: self.dry_run };
         let decline_reason = DeclineReason::default();
         let consent = |quote: &Quote| {
-            let consent = consent_to_cost(context, policy, quote);
+            let is_comparable = self.max_cost.map_or(Ok(()), |amount| amount.require_currency(quote.currency));
+            let consent = is_comparable.and_then(|()| consent_to_cost(context, policy, quote));
             if decline_reason.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
         };
         let result = context.with_progress("restore", monitor, || restore::run(repository, options, &consent, monitor));
@@ -137,7 +131,7 @@ fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote) -> 
     } else {
         console.suspend(|| context.output.text(&quote.text()))?;
     }
-    let total = euros(quote.total());
+    let total = quote.currency.format(quote.total());
     let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or restored" };
     match policy.decide(quote) {
         CostDecision::Accepted => Ok(()),

@@ -206,7 +206,3 @@ fn per_gib(price: f64, bytes: u64) -> f64 {
 fn per_operations(price: f64, count: u64) -> f64 {
     price * count as f64 / OPERATIONS_PER_PRICE
 }
-
-pub(crate) fn euros(amount: f64) -> String {
-    Currency::Eur.format(amount)
-}

@@ -2,9 +2,9 @@
 
 use url::Url;
 
-use super::error::{FieldError, require};
+use super::error::{FieldError, forbid, require};
 use super::paths::BaseFolder;
-use super::values::FromText;
+use super::values::endpoint;
 use super::wrappers::Quoted;
 use super::{SecretSource, document, prices};
 use crate::cost::{Prices, Provider, REGIONS, Tier};
@@ -34,10 +34,11 @@ impl Azure {
     /// Takes the keys for Azure out of `table`.
     pub(super) fn validate(table: &mut document::Repository, base: &BaseFolder) -> Result<Self, FieldError> {
         let Some(container) = table.container.take() else {
-            return Err(FieldError::new("set `path` for a folder, or `container` for Azure"));
+            return Err(FieldError::new("set `path` for a folder, `container` for Azure, or `bucket` for S3"));
         };
         let container = container.to_ascii_lowercase();
         Self::check_container(&container).map_err(|rule| FieldError::at("container", rule))?;
+        forbid(&table.s3_keys(), "this key is for S3, but `container` puts the repository on Azure")?;
         require(table.removable.is_none(), "removable", "this key is for a folder, not for Azure")?;
 
         let sign_in = sign_in(table, base)?;
@@ -54,11 +55,11 @@ impl Azure {
         let is_online = rehydrate_to.is_online() && rehydrate_to.provider() == Provider::Azure;
         require(is_online, "rehydrate-to", "expected an online tier: hot, cool or cold")?;
         let endpoint = match &table.endpoint {
-            Some(text) => Some(endpoint(text)?),
+            Some(text) => Some(endpoint(text, "a token goes in `sas`")?),
             None => None,
         };
         let region = table.region.as_deref().unwrap_or(REGIONS[0]);
-        let prices = prices::validate(region, table.prices.take().unwrap_or_default())?;
+        let prices = prices::for_azure(region, table.prices.take().unwrap_or_default())?;
         Ok(Self { account, container, endpoint, sign_in, tier, rehydrate_to, prices })
     }
 
@@ -111,11 +112,4 @@ fn sign_in(table: &mut document::Repository, base: &BaseFolder) -> Result<SignIn
         (None, None, None, Some(Quoted(login))) => Ok(SignIn::Login(login)),
         _ => Err(FieldError::new("set exactly one of `key`, `sas`, `connection-string` and `login`")),
     }
-}
-
-fn endpoint(text: &str) -> Result<Url, FieldError> {
-    let url = Url::from_text(text).map_err(|message| FieldError::at("endpoint", message))?;
-    let is_bare = url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
-    require(is_bare, "endpoint", "the URL must hold no query or password; a token goes in `sas`")?;
-    Ok(url)
 }

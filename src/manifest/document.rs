@@ -34,7 +34,7 @@ pub(super) struct Document {
     pub(super) job: BTreeMap<String, Job>,
 }
 
-/// A local folder (`path`) or an Azure container (`container`).
+/// A local folder (`path`), an Azure container (`container`) or an S3 bucket (`bucket`).
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, expecting = "a table such as [repository.NAME]")]
 pub(super) struct Repository {
@@ -48,7 +48,17 @@ pub(super) struct Repository {
     pub(super) account: Option<String>,
     /// The blob container.
     pub(super) container: Option<String>,
-    /// The account's URL, in place of https://ACCOUNT.blob.core.windows.net.
+    /// The S3 bucket.
+    pub(super) bucket: Option<String>,
+    /// The folder in the bucket that holds the repository. Default: the whole bucket.
+    pub(super) prefix: Option<String>,
+    /// The id of the S3 access key.
+    pub(super) access_key: Option<ShortOr<Secret>>,
+    /// The secret of the S3 access key.
+    pub(super) secret_key: Option<ShortOr<Secret>>,
+    /// The token that goes with a temporary S3 access key.
+    pub(super) session_token: Option<ShortOr<Secret>>,
+    /// The Azure account's URL, in place of https://ACCOUNT.blob.core.windows.net, or that of an S3 server other than AWS.
     pub(super) endpoint: Option<String>,
     /// The account key.
     pub(super) key: Option<ShortOr<Secret>>,
@@ -62,13 +72,13 @@ pub(super) struct Repository {
     pub(super) passphrase: Option<ShortOr<Secret>>,
     /// Set to false to store everything unencrypted.
     pub(super) encrypt: Option<bool>,
-    /// The Azure tier of new chunks. Default: archive.
+    /// The tier of new chunks. Default: archive on Azure, deep-archive on AWS, and standard on other S3 servers.
     pub(super) tier: Option<Quoted<Tier>>,
-    /// The online tier of rehydrated copies. Default: hot.
+    /// The online tier of rehydrated copies on Azure. Default: hot.
     pub(super) rehydrate_to: Option<Quoted<Tier>>,
-    /// The Azure region whose built-in prices estimates use. Default: westeurope.
+    /// On S3, the bucket's region. On Azure, the region whose built-in prices estimates use. Default there: westeurope.
     pub(super) region: Option<String>,
-    /// Prices that replace the region's.
+    /// Prices that replace the built-in ones.
     pub(super) prices: Option<Prices>,
     /// The zstd level.
     #[schemars(range(min = 1, max = 19))]
@@ -208,7 +218,7 @@ pub(super) struct Keep {
     pub(super) yearly: Option<u32>,
 }
 
-/// In EUR.
+/// In EUR on Azure, and in USD on S3.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields, expecting = "a table of prices")]
 pub(super) struct Prices {
@@ -216,17 +226,22 @@ pub(super) struct Prices {
     pub(super) cool: Option<TierPrices>,
     pub(super) cold: Option<TierPrices>,
     pub(super) archive: Option<TierPrices>,
-    /// Per 10,000 reads from Archive at high priority.
+    pub(super) standard: Option<TierPrices>,
+    pub(super) infrequent: Option<TierPrices>,
+    pub(super) glacier_instant: Option<TierPrices>,
+    pub(super) glacier: Option<TierPrices>,
+    pub(super) deep_archive: Option<TierPrices>,
+    /// Per 10,000 reads from archive or glacier at high priority.
     pub(super) high_priority_read: Option<f64>,
-    /// Per GiB from Archive at high priority.
+    /// Per GiB from archive or glacier at high priority.
     pub(super) high_priority_retrieval: Option<f64>,
     /// Per GiB downloaded.
     pub(super) egress: Option<f64>,
 }
 
-/// In EUR.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table of prices")]
+/// In EUR on Azure, and in USD on S3.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, expecting = "a table of prices")]
 pub(super) struct TierPrices {
     /// Per GiB and month.
     pub(super) storage: Option<f64>,
@@ -236,4 +251,8 @@ pub(super) struct TierPrices {
     pub(super) read: Option<f64>,
     /// Per GiB read.
     pub(super) retrieval: Option<f64>,
+    /// Per 10,000 reads at bulk priority.
+    pub(super) bulk_read: Option<f64>,
+    /// Per GiB read at bulk priority.
+    pub(super) bulk_retrieval: Option<f64>,
 }

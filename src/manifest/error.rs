@@ -55,3 +55,8 @@ impl FieldError {
 pub(super) fn require(condition: bool, key: &str, message: impl Display) -> Result<(), FieldError> {
     if condition { Ok(()) } else { Err(FieldError::at(key, message)) }
 }
+
+/// Fails at the first of the keys that is present.
+pub(super) fn forbid(keys: &[(&str, bool)], message: &str) -> Result<(), FieldError> {
+    keys.iter().try_for_each(|(key, is_present)| require(!is_present, key, message))
+}

@@ -8,15 +8,16 @@ use std::time::Duration;
 use jiff::civil::Time;
 
 use super::azure::{Azure, SignIn};
-use super::error::{FieldError, require};
+use super::error::{FieldError, forbid, require};
 use super::paths::{BaseFolder, resolved};
+use super::s3::S3;
 use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
 use super::{OmittedPassphrase, SecretError, SecretSource, document};
 use crate::clock::Stop;
-use crate::cost::Tier;
+use crate::cost::{Prices, Tier};
 use crate::repository::{Options, Policy};
-use crate::store::{AzureLocation, Credential, Location, Login, Secret, StoreOptions};
+use crate::store::{AzureLocation, Credential, Location, Login, S3Location, Secret, StoreOptions};
 use crate::timetable::Timetable;
 
 const MIB: u64 = 1 << 20;
@@ -42,6 +43,7 @@ pub struct RepositorySpec {
 pub(crate) enum Place {
     Folder { path: PathBuf, removable: bool },
     Azure(Box<Azure>),
+    S3(Box<S3>),
 }
 
 impl RepositorySpec {
@@ -51,9 +53,12 @@ impl RepositorySpec {
         base: &BaseFolder,
         omitted: OmittedPassphrase,
     ) -> Result<Self, FieldError> {
-        let place = match base.optional_path("path", table.path.take())? {
-            Some(path) => folder(path, &table)?,
-            None => Place::Azure(Box::new(Azure::validate(&mut table, base)?)),
+        let place = if let Some(path) = base.optional_path("path", table.path.take())? {
+            folder(path, &table)?
+        } else if let Some(bucket) = table.bucket.take() {
+            Place::S3(Box::new(S3::validate(bucket, &mut table, base)?))
+        } else {
+            Place::Azure(Box::new(Azure::validate(&mut table, base)?))
         };
         let mut passphrase = SecretSource::validate("passphrase", table.passphrase.take(), base)?;
         let encrypt = table.encrypt.unwrap_or(true);
@@ -85,24 +90,41 @@ impl RepositorySpec {
             Some(source) => Some(self.fetch("passphrase", source, stop)?),
             None => None,
         };
-        // A folder has no tiers, and counts as Hot.
-        let azure = self.azure();
         Ok(Options {
             store,
             passphrase,
             state_dir: state_dir.into(),
             tier: self.tier(),
-            rehydrate_to: azure.map_or(Tier::Hot, |azure| azure.rehydrate_to),
-            prices: azure.map(|azure| azure.prices.clone()),
+            rehydrate_to: self.azure().map_or(self.tier().provider().warmest_tier(), |azure| azure.rehydrate_to),
+            prices: self.prices().cloned(),
             policy: self.policy,
         })
     }
 
     fn location(&self, stop: &Stop) -> Result<Location, SecretError> {
-        let azure = match &self.place {
-            Place::Folder { path, .. } => return Ok(Location::Folder(path.clone())),
-            Place::Azure(azure) => azure,
-        };
+        match &self.place {
+            Place::Folder { path, .. } => Ok(Location::Folder(path.clone())),
+            Place::Azure(azure) => self.azure_location(azure, stop),
+            Place::S3(s3) => self.s3_location(s3, stop),
+        }
+    }
+
+    fn s3_location(&self, s3: &S3, stop: &Stop) -> Result<Location, SecretError> {
+        Ok(Location::S3(S3Location {
+            bucket: s3.bucket.clone(),
+            prefix: s3.prefix.clone(),
+            region: s3.region.clone(),
+            endpoint: s3.endpoint.clone(),
+            access_key: self.fetch("access key", &s3.access_key, stop)?,
+            secret_key: self.fetch("secret key", &s3.secret_key, stop)?,
+            session_token: match &s3.session_token {
+                Some(source) => Some(self.fetch("session token", source, stop)?),
+                None => None,
+            },
+        }))
+    }
+
+    fn azure_location(&self, azure: &Azure, stop: &Stop) -> Result<Location, SecretError> {
         let credential = match &azure.sign_in {
             SignIn::Key(source) => Credential::Key(self.fetch("key", source, stop)?),
             SignIn::Sas(source) => Credential::Sas(self.fetch("SAS", source, stop)?),
@@ -126,14 +148,26 @@ impl RepositorySpec {
 
     fn azure(&self) -> Option<&Azure> {
         match &self.place {
-            Place::Folder { .. } => None,
+            Place::Folder { .. } | Place::S3(_) => None,
             Place::Azure(azure) => Some(azure),
         }
     }
 
-    /// The tier of new chunks.
+    /// The tier of new chunks. A folder has no tiers, and counts as Hot.
     pub(super) fn tier(&self) -> Tier {
-        self.azure().map_or(Tier::Hot, |azure| azure.tier)
+        match &self.place {
+            Place::Folder { .. } => Tier::Hot,
+            Place::Azure(azure) => azure.tier,
+            Place::S3(s3) => s3.tier,
+        }
+    }
+
+    fn prices(&self) -> Option<&Prices> {
+        match &self.place {
+            Place::Folder { .. } => None,
+            Place::Azure(azure) => Some(&azure.prices),
+            Place::S3(s3) => s3.prices.as_ref(),
+        }
     }
 
     pub(crate) fn has_upload_limit(&self) -> bool {
@@ -151,12 +185,16 @@ impl RepositorySpec {
     pub(crate) fn folder(&self) -> Option<&Path> {
         match &self.place {
             Place::Folder { path, .. } => Some(path),
-            Place::Azure(_) => None,
+            Place::Azure(_) | Place::S3(_) => None,
         }
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
-        let sign_in = self.azure().and_then(|azure| azure.sign_in.secret());
+        let sign_in = match &self.place {
+            Place::Folder { .. } => Vec::new(),
+            Place::Azure(azure) => Vec::from_iter(azure.sign_in.secret()),
+            Place::S3(s3) => s3.secrets().collect(),
+        };
         self.passphrase.iter().chain(sign_in)
     }
 
@@ -170,6 +208,7 @@ impl RepositorySpec {
                 resolved(ours) == resolved(theirs)
             }
             (Place::Azure(ours), Place::Azure(theirs)) => ours.is_same_as(theirs),
+            (Place::S3(ours), Place::S3(theirs)) => ours.is_same_as(theirs),
             _ => false,
         }
     }
@@ -183,27 +222,50 @@ impl fmt::Display for Place {
                 let account = azure.account.as_ref().map_or(String::new(), |account| format!("{account}/"));
                 write!(formatter, "Azure container {account}{}, {} tier", azure.container, azure.tier)
             }
+            Self::S3(s3) => {
+                let path = format!("{}/{}", s3.bucket, s3.prefix);
+                write!(formatter, "S3 bucket {}, {} tier", path.trim_end_matches('/'), s3.tier)
+            }
         }
     }
 }
 
+impl document::Repository {
+    /// The keys that only Azure has, each with whether it is present.
+    pub(super) fn azure_keys(&self) -> [(&'static str, bool); 7] {
+        [
+            ("account", self.account.is_some()),
+            ("container", self.container.is_some()),
+            ("key", self.key.is_some()),
+            ("sas", self.sas.is_some()),
+            ("connection-string", self.connection_string.is_some()),
+            ("login", self.login.is_some()),
+            ("rehydrate-to", self.rehydrate_to.is_some()),
+        ]
+    }
+
+    /// The same for S3.
+    pub(super) fn s3_keys(&self) -> [(&'static str, bool); 5] {
+        [
+            ("bucket", self.bucket.is_some()),
+            ("prefix", self.prefix.is_some()),
+            ("access-key", self.access_key.is_some()),
+            ("secret-key", self.secret_key.is_some()),
+            ("session-token", self.session_token.is_some()),
+        ]
+    }
+}
+
 fn folder(path: PathBuf, table: &document::Repository) -> Result<Place, FieldError> {
-    let azure_keys = [
-        ("account", table.account.is_some()),
-        ("container", table.container.is_some()),
+    let cloud_keys = [
         ("endpoint", table.endpoint.is_some()),
-        ("key", table.key.is_some()),
-        ("sas", table.sas.is_some()),
-        ("connection-string", table.connection_string.is_some()),
-        ("login", table.login.is_some()),
         ("tier", table.tier.is_some()),
-        ("rehydrate-to", table.rehydrate_to.is_some()),
         ("region", table.region.is_some()),
         ("prices", table.prices.is_some()),
     ];
-    for (key, present) in azure_keys {
-        require(!present, key, "this key is for Azure, but `path` makes the repository a folder")?;
-    }
+    forbid(&table.azure_keys(), "this key is for Azure, but `path` makes the repository a folder")?;
+    forbid(&table.s3_keys(), "this key is for S3, but `path` makes the repository a folder")?;
+    forbid(&cloud_keys, "this key is for Azure or S3, but `path` makes the repository a folder")?;
     Ok(Place::Folder { path, removable: table.removable.unwrap_or(false) })
 }
 

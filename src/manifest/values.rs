@@ -10,6 +10,7 @@ use strum::VariantNames;
 use url::Url;
 
 use super::Step;
+use super::error::{FieldError, require};
 use super::hints::suggestion;
 use crate::cost::Tier;
 use crate::schedule::Schedule;
@@ -123,6 +124,14 @@ impl FromText for Schedule {
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse()
     }
+}
+
+/// A server's URL. `advice` says where a secret belongs.
+pub(super) fn endpoint(text: &str, advice: &str) -> Result<Url, FieldError> {
+    let url = Url::from_text(text).map_err(|message| FieldError::at("endpoint", message))?;
+    let is_bare = url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+    require(is_bare, "endpoint", &format!("the URL must hold no query or password; {advice}"))?;
+    Ok(url)
 }
 
 /// One of a few words, in any letter case.

@@ -16,7 +16,7 @@ pub(crate) enum Error {
     /// A blob is missing or corrupt. The store answered as it should, so work can often go on without that blob.
     #[error(transparent)]
     Damage(#[from] Damage),
-    /// A blob is in the Archive tier, and must be rehydrated before it can be read.
+    /// A blob is in an offline tier, and must be rehydrated before it can be read.
     #[error("{0}")]
     Offline(String),
     /// The store failed or refused a request. That says nothing about the blob.
@@ -61,11 +61,11 @@ impl Error {
         }
     }
 
-    /// For an archived blob that is not a chunk. Only chunks are meant to be in the Archive tier.
+    /// For an archived blob that is not a chunk. Only chunks are meant to be archived.
     pub(super) fn offline_metadata(cause: impl Display) -> Self {
         Self::Offline(format!(
-            "blobs that must stay online are in the Archive tier, perhaps through a lifecycle rule; \
-             limit that rule to the prefix CONTAINER/chunks/, which starts with the container's name, \
+            "blobs that must stay online are archived, perhaps through a lifecycle rule; limit that rule to chunks/, \
+             which in a rule follows the container's name or the repository's `prefix`, \
              and `arius-run restore` will offer to rehydrate them: {cause}"
         ))
     }

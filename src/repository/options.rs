@@ -59,7 +59,7 @@ impl Settings {
     pub(super) fn new(options: &Options, config: &Config, profile: Profile) -> Self {
         let policy = &options.policy;
         let shared = policy.shared_with_arius.unwrap_or(config.arius_first);
-        let tier = if profile.remote { options.tier } else { Tier::Hot };
+        let tier = if profile.remote { options.tier } else { profile.warmest_tier };
         let bundle_below =
             if shared { ARIUS_BUNDLE_BELOW } else { policy.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW) };
         let can_split = config.format >= SPLIT_FORMAT && !shared;

@@ -14,7 +14,7 @@ use crate::format::config::Config;
 use crate::format::cutting::Cutter;
 use crate::format::{Hasher, Malformed};
 use crate::monitor::Monitor;
-use crate::store::{ETag, Location, Profile};
+use crate::store::{ETag, Profile, SettingsReview};
 
 /// Reads a repository whose passphrase has been proved. It takes no lock, and has no way to change the store.
 ///
@@ -77,10 +77,7 @@ impl Reader {
 
     /// Where the repository is, if it is a folder.
     pub(crate) fn folder(&self) -> Option<&Path> {
-        match &self.options.store.location {
-            Location::Folder(path) => Some(path),
-            Location::Azure(_) => None,
-        }
+        self.options.store.location.folder()
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -111,9 +108,9 @@ impl Reader {
         Ok(self.store.head(&blob.to_string())?.is_some())
     }
 
-    /// `None` unless the store keeps, and bills, the blobs that are deleted.
-    pub(crate) fn versioning_warning(&self) -> Result<Option<String>> {
-        Ok(self.store.versioning_warning()?)
+    /// What a user should know about the settings of the bucket or container.
+    pub(crate) fn review_settings(&self) -> Result<SettingsReview> {
+        Ok(self.store.review_settings()?)
     }
 
     /// For what is odd but loses nothing, and so leaves the exit code alone.

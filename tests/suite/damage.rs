@@ -165,7 +165,7 @@ fn a_share_of_the_data_rotates_through_all_of_it() {
     }
     container.move_to_tier(&vault.chunk_of("0.bin"), "Archive");
     let ran = vault.run("check plan.toml --read-data").ok();
-    ran.says("read and hashed 7 chunks").says("in the Archive tier and so unread: 1 chunk");
+    ran.says("read and hashed 7 chunks").says("archived and so unread: 1 chunk");
 }
 
 #[test]

@@ -41,6 +41,7 @@ mod removal;
 mod repair;
 mod restoring;
 mod runner;
+mod s3;
 mod schedules;
 mod secrets;
 mod service_rules;

@@ -75,7 +75,7 @@ fn each_mistake_in_a_job_is_named() {
 #[test]
 fn each_mistake_in_a_repository_is_named() {
     for (place, lines, message) in [
-        ("", "", "set `path` for a folder, or `container` for Azure"),
+        ("", "", "set `path` for a folder, `container` for Azure, or `bucket` for S3"),
         (FOLDER, "encrypt = true", "set `passphrase`, or `encrypt = false`"),
         (FOLDER, "encrypt = false\npassphrase = 'x'", "contradicts `passphrase`"),
         (FOLDER, "passphrase = ''", "the secret is empty"),

@@ -205,7 +205,7 @@ fn archived_trees_shards_and_keys_are_offered_for_rehydration() {
             container.move_to_tier(name, "Archive");
         }
         let _ = ["state", "out"].map(|folder| std::fs::remove_dir_all(vault.path(folder)));
-        vault.run("ls plan.toml").exits(1).says("Archive tier").says("restore");
+        vault.run("ls plan.toml").exits(1).says("are archived").says("restore");
         vault.run("restore plan.toml --to out").exits(1).says("must stay online").says("--max-cost");
         vault.run("restore plan.toml --to out --dry-run").ok().says("nothing more can be planned");
         assert!(proxy.pending().is_empty());

@@ -217,7 +217,7 @@ fn an_archived_shard_is_not_taken_for_a_damaged_one() {
     container.move_to_tier(&vault.names("chunk-index/")[0], "Archive");
     let before = vault.etags();
     for command in ["check", "cleanup", "repair --drop-lost"] {
-        vault.run(&format!("{command} plan.toml")).exits(1).says("Archive tier");
+        vault.run(&format!("{command} plan.toml")).exits(1).says("are archived");
     }
     assert_eq!(vault.etags(), before);
     // Only a restore can bring the shard back, so the failed repair must not stand in its way.

@@ -16,10 +16,11 @@ impl Text for Report {
         if let Some(read) = self.read {
             let mut line = format!("read and hashed {}", counted_with_size(read, "chunk"));
             if self.archived.count > 0 {
-                line += &format!("; in the Archive tier and so unread: {}", counted_with_size(self.archived, "chunk"));
+                line += &format!("; archived and so unread: {}", counted_with_size(self.archived, "chunk"));
             }
             lines.push(line);
         }
+        lines.extend(self.open_to_deletion.iter().map(|cause| format!("open to deletion by a stolen key: {cause}")));
         lines.extend(self.findings.iter().map(Finding::text));
         if self.findings.is_empty() {
             lines.push("no damage found".to_owned());

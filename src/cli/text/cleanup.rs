@@ -36,6 +36,10 @@ impl Text for Report {
             let repacked = tense(self.dry_run, "repacked", "would repack");
             lines.push(format!("{repacked} {}", counted(self.repacked.count, "mostly unused tar")));
         }
+        if self.unfinished_uploads > 0 {
+            let aborted = tense(self.dry_run, "aborted", "would abort");
+            lines.push(format!("{aborted} {}", counted(self.unfinished_uploads, "unfinished upload")));
+        }
         let held_back =
             [(self.held_by_minimum_stay, "their tier's minimum stay"), (self.held_by_trash_for, "trash-for")];
         for (volume, reason) in held_back {

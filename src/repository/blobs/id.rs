@@ -11,7 +11,7 @@ use crate::format::{ChunkHash, SegmentHash, TreeHash, layout, shard};
 #[serde(into = "String", from = "String")]
 pub(crate) enum BlobId {
     Chunk(ChunkHash),
-    /// The online copy of a chunk that is in the Archive tier.
+    /// The online copy of a chunk that is archived.
     RehydratedCopy(ChunkHash),
     /// Holds the metadata of a chunk of Arius 5, which has none of its own.
     Sidecar(ChunkHash),

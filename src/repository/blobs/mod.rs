@@ -9,6 +9,7 @@ pub(crate) mod inventory;
 mod plaintext;
 mod read_only;
 mod scheduler;
+pub(crate) mod unfinished;
 mod uploads;
 
 pub(crate) use body::Threads;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::format::layout;
-use crate::store::{Blob, Download, Profile, Result, Store};
+use crate::store::{Blob, Download, Profile, Result, SettingsReview, Store, UnfinishedUpload};
 
 /// A store that cannot be written through. It is all that a `Reader` has.
 #[derive(Clone)]
@@ -56,7 +56,11 @@ impl ReadOnlyStore {
         Ok(first.is_some())
     }
 
-    pub(crate) fn versioning_warning(&self) -> Result<Option<String>> {
-        Ok(self.0.review_settings()?.versioning)
+    pub(crate) fn review_settings(&self) -> Result<SettingsReview> {
+        self.0.review_settings()
+    }
+
+    pub(crate) fn unfinished_uploads(&self) -> Result<Vec<UnfinishedUpload>> {
+        self.0.unfinished_uploads()
     }
 }

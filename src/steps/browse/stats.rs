@@ -88,7 +88,7 @@ pub(crate) fn run(repository: &Repository, job: Option<&str>, monitor: &Monitor)
         report.metadata = report.metadata.plus(volume);
     }
     report.rehydrated_copies = measure_area(&reader, Area::RehydratedCopies, &mut billed)?;
-    report.versioning = reader.versioning_warning()?;
+    report.versioning = reader.review_settings()?.versioning;
     if let Some(prices) = &reader.options.prices {
         let latest: Vec<_> = jobs.iter().filter_map(|job| history.latest(job)).collect();
         let usage = Usage::of_files(&reader, &index, &latest)?;

@@ -117,7 +117,7 @@ fn read_chunks(reader: &Reader, index: &Index, mut chosen: Vec<&IndexedChunk>, c
         }
         match outcome {
             Ok(()) => check.damage.remove(&hash),
-            // It has moved to the Archive tier since the listing.
+            // It has been archived since the listing.
             Err(Error::Offline(_)) => return Ok(()),
             Err(Error::Damage(damage)) => check.damage.insert(hash, damage),
             // The store works, but cannot give this chunk.

@@ -27,10 +27,12 @@ pub(crate) struct Options {
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
     let reader = repository.read(CacheMode::Uncached, monitor)?;
     monitor.begin("checking");
-    if let Some(warning) = reader.versioning_warning()? {
+    let settings = reader.review_settings()?;
+    if let Some(warning) = settings.versioning {
         monitor.notice(warning);
     }
-    let report = check_until_confirmed(&reader, options.read_data)?;
+    let mut report = check_until_confirmed(&reader, options.read_data)?;
+    report.open_to_deletion = settings.open_to_deletion;
     for finding in &report.findings {
         monitor.problem(Severity::Failure, finding.blob.to_string(), finding.summary());
     }

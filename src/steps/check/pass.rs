@@ -54,6 +54,7 @@ pub(super) fn run(reader: &Arc<Reader>, to_read: ChunksToRead) -> Result<Report>
         chunks: chunks.total(),
         read: if to_read == ChunksToRead::Nothing { None } else { Some(data.read) },
         archived: chunks.archived(),
+        open_to_deletion: Vec::new(),
         findings: findings.into_vec(),
     })
 }

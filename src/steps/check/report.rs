@@ -22,6 +22,8 @@ pub(crate) struct Report {
     /// The chunks that cannot be read without paying for their rehydration.
     pub archived: Volume,
     pub findings: Vec<Finding>,
+    /// The settings of the store that would let a stolen key destroy the repository. They are no damage.
+    pub open_to_deletion: Vec<String>,
 }
 
 /// What is wrong with one blob, and what that costs.

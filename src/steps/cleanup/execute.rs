@@ -12,6 +12,7 @@ use super::repack::{self, Repacked};
 use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
 use crate::parallel::in_flight;
+use crate::repository::blobs::unfinished;
 use crate::repository::chunks::{Chunk, ChunkWriter, for_arius};
 use crate::repository::snapshots::{sequence, trash};
 use crate::repository::{BlobId, Result, Writer};
@@ -19,7 +20,7 @@ use crate::spool::Spool;
 
 pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: Plan) -> Result<Report> {
     let writer = &chunks.writer;
-    let Plan { mut report, prune, leftovers } = plan;
+    let Plan { mut report, prune, leftovers, unfinished_uploads } = plan;
     writer.monitor.begin("cleaning up");
     let Some(Prune { snapshots, usage, chunks: mut chunk_plan }) = prune else {
         writer.delete_all(leftovers)?;
@@ -31,6 +32,7 @@ pub(super) fn run(chunks: &Arc<ChunkWriter>, plan: Plan) -> Result<Report> {
     delete_chunks(&chunks, chunk_plan)?;
     writer.delete_all(leftovers)?;
     remove_stale_damage_flags(&chunks)?;
+    unfinished::abort(writer, &unfinished_uploads)?;
     Ok(report)
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct Report {
     pub segments: Volume,
     pub debris: Volume,
     pub rehydrated_copies: Volume,
+    /// Aborted. Their bytes are not known, and are not among those freed.
+    pub unfinished_uploads: u64,
     pub freed_bytes: u64,
     /// Chunks that nothing needs, and that the store would bill for all the same.
     pub held_by_minimum_stay: Volume,

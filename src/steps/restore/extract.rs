@@ -29,7 +29,7 @@ pub(super) struct OnlineChunk {
     pub source: ChunkSource,
 }
 
-/// Returns the chunks that turned out to be in the Archive tier after all.
+/// Returns the chunks that turned out to be archived after all.
 pub(super) fn run(
     session: &Session,
     root: &Arc<Dir>,

@@ -134,7 +134,7 @@ impl Quote {
         let copies = self.not_yet_requested().plus(self.rehydrating);
         if copies.count > 0
             && !reader.profile.expires_copies
-            && let Some(warning) = reader.versioning_warning()?
+            && let Some(warning) = reader.review_settings()?.versioning
         {
             let monthly = prices.monthly(reader.options.rehydrate_to, copies);
             self.versioning = Some(Versioning { warning, monthly });

@@ -175,7 +175,8 @@ fn init_writes_a_manifest_for_a_bucket() {
     let sandbox = Sandbox::new();
     sandbox.write("photo.jpg", noise(1, LARGE));
     fs::write(sandbox.path("secret"), SECRET_KEY).unwrap();
-    let place = format!("--bucket {name} --prefix nas --endpoint {endpoint} --access-key {ACCESS_KEY} --key-file secret");
+    let place =
+        format!("--bucket {name} --prefix nas --endpoint {endpoint} --access-key {ACCESS_KEY} --key-file secret");
     sandbox.run(&format!("init new.toml --source source {place}")).ok();
     sandbox.run("new.toml").ok().says("stored 1 new file");
     sandbox.run(&format!("init again.toml --source source {place}")).exits(2).says("a repository exists there already");

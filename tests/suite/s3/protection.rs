@@ -58,7 +58,8 @@ fn check_says_what_leaves_an_azure_container_open() {
     vault.snapshot();
     vault.run("check plan.toml").ok().says("blob versioning is off").says("may delete previous versions");
 
-    let without_key: String = container.toml().lines().filter(|line| !line.starts_with("key")).map(|line| format!("{line}\n")).collect();
+    let without_key: String =
+        container.toml().lines().filter(|line| !line.starts_with("key")).map(|line| format!("{line}\n")).collect();
     vault.configure(&format!("{without_key}{PLAIN}sas = '{}'", container.sas("rwdl")), "");
     assert_eq!(vault.report("check plan.toml")["open_to_deletion"].as_array().unwrap().len(), 1);
 }

@@ -12,10 +12,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Options, Report};
+use crate::repository::blobs::unfinished;
 use crate::repository::chunks::catalog;
 use crate::repository::snapshots::{History, trash};
 use crate::repository::trees::Usage;
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, refuse};
+use crate::store::UnfinishedUpload;
 
 pub(super) use chunks::{ChunkPlan, SparseTar, ThinChunk, is_intact};
 pub(super) use snapshots::SnapshotPlan;
@@ -27,6 +29,7 @@ pub(super) struct Plan {
     /// What can go last, in any order: manifests and sidecars that have no chunk, filetrees, attribute segments and
     /// rehydrated copies.
     pub leftovers: Vec<BlobId>,
+    pub unfinished_uploads: Vec<UnfinishedUpload>,
 }
 
 /// The snapshots and the chunks that go.
@@ -74,7 +77,7 @@ impl Planner<'_> {
         let suspects = self.reader.state.suspect_chunks()?;
         let is_spare = |hash| chunks.get(&hash).is_some_and(|chunk| is_intact(chunk, &suspects));
         let leftovers = leftovers::expired_copies(self, is_spare, &mut report)?;
-        Ok(Plan { report, prune: None, leftovers })
+        Ok(Plan { report, prune: None, leftovers, unfinished_uploads: Vec::new() })
     }
 
     fn plan_unshared(&self, already_purged: BTreeSet<String>, mut report: Report) -> Result<Plan> {
@@ -85,7 +88,9 @@ impl Planner<'_> {
         let mut leftovers = leftovers::unused_metadata(self, &usage, &chunks, &mut report)?;
         // Every chunk that a snapshot needs has been found intact by now, so every copy is spare.
         leftovers.extend(leftovers::expired_copies(self, |_| true, &mut report)?);
-        Ok(Plan { report, prune: Some(Prune { snapshots, usage, chunks }), leftovers })
+        let unfinished_uploads = unfinished::list(self.reader)?;
+        report.unfinished_uploads = unfinished_uploads.len() as u64;
+        Ok(Plan { report, prune: Some(Prune { snapshots, usage, chunks }), leftovers, unfinished_uploads })
     }
 
     /// What the snapshots need that are left after the purge. It refuses unless all of that is known.
