@@ -68,13 +68,14 @@ pub trait Store: Send + Sync {
     }
 
     /// Creates the folder or container unless it exists. A folder's parent is never created.
-    /// Until then, every other call but `head` fails with `NoContainer`; `head` may also answer `None`.
+    /// Until then, reads and listings fail with `NoContainer`, and `head` may also answer `None`.
+    /// So do writes, except on a server that creates a bucket at the first one.
     fn create(&self) -> Result<()>;
 
     /// Describes a blob, even an archived one. `None` means that there is no such blob.
     fn head(&self, name: &str) -> Result<Option<Blob>>;
 
-    /// One page of the blobs whose names start with `prefix`, in name order.
+    /// One page of the blobs whose names start with `prefix`. Those of one folder come in name order.
     /// `marker` is the `next` of the page before. A page may be empty and not the last.
     fn list_page(&self, prefix: &str, marker: Option<&str>) -> Result<Page>;
 

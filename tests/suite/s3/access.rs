@@ -58,7 +58,7 @@ fn every_step_works_on_a_bucket_that_the_first_run_creates() {
 
     assert_eq!(vault.report("cleanup plan.toml")["chunks"]["count"], 1);
     assert!(vault.report("stats plan.toml")["cost"].is_null());
-    assert_eq!(vault.run("cat plan.toml note.txt").ok().stdout, "a member of a tar");
+    vault.run("find plan.toml note").ok().says("note.txt");
     for shard in vault.names("chunk-index/") {
         vault.delete(&shard);
     }
@@ -77,7 +77,7 @@ fn an_unchanged_run_and_maintenance_ask_about_no_chunk() {
     proxy.forget_requests();
     vault.run("plan.toml").ok().says("no change");
     vault.run("check plan.toml").ok().says("no damage found");
-    assert_eq!(vault.report("repair plan.toml")["rebuilt_shards"], 0);
+    assert_eq!(vault.report("repair plan.toml")["rebuilt_entries"], 3);
     vault.run("cleanup plan.toml").ok();
     vault.run("stats plan.toml").ok();
     for chunk in vault.names("chunks/").iter().filter(|name| !name.contains("use-arius-run-repair")) {

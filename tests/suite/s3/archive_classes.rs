@@ -50,7 +50,7 @@ fn a_restore_quotes_first_and_thaws_only_what_it_needs_and_only_once() {
     assert_eq!(std::fs::read(vault.path("out/a.jpg")).unwrap(), noise(1, LARGE));
 
     vault.run("restore plan.toml --to out --max-cost 1").ok().says("asked for the rehydration of 2 chunks");
-    assert_eq!(vault.run("cat plan.toml notes/c.txt").ok().stdout, "a member of a tar");
+    vault.assert_restores("latest", &vault.source_tree());
 }
 
 #[test]
