@@ -68,7 +68,8 @@ fn a_file_that_is_edited_or_cut_between_its_two_passes_is_read_again() {
 
 #[test]
 fn a_big_file_that_will_not_hold_still_is_named_where_it_cannot_be_split() {
-    let (sandbox, proxy) = behind_proxy("shared-with-arius = true");
+    let (sandbox, proxy) = behind_proxy("");
+    sandbox.configure(&(proxy.toml() + "tier = 'hot'\nencrypt = false\nshared-with-arius = true"), "");
     sandbox.write("restless", vec![7; STREAMED]);
     sandbox.write("still", "still");
     let file = sandbox.source("restless");

@@ -105,9 +105,9 @@ fn a_recovery_key_may_be_typed_in_lower_case_and_a_typo_is_called_one() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let sandbox = archived(PLAIN_FOLDER);
-    fs::write(sandbox.path("vault/arius-run/config"), r#"{"format":2,"novelty":true}"#).unwrap();
+    fs::write(sandbox.path("vault/arius-run/config"), r#"{"format":3,"novelty":true}"#).unwrap();
     for words in ["plan.toml", "restore plan.toml --to back", "repair plan.toml"] {
-        assert_refused(&sandbox, words, "repository format 2");
+        assert_refused(&sandbox, words, "repository format 3");
     }
 }
 

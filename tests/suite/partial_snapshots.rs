@@ -5,7 +5,10 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::support::background::Background;
+use crate::support::container::Container;
 use crate::support::files::{contents_under, let_files_rest, names_in};
+use crate::support::mock_azure::wire::Operation;
+use crate::support::proxy::Fault;
 use crate::support::sandbox::noise;
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
@@ -14,13 +17,11 @@ const SLOW: &str = "encrypt = false\nupload-limit = '200 kB/s'\n";
 const NEVER_FINISHES: usize = 15 << 20;
 
 /// A first snapshot, and then changes before and after a file that no run has time for.
-fn changed_source(job: &str) -> (Vault, String) {
-    let vault = Vault::in_folder(PLAIN, "");
+fn change_source(vault: &Vault) -> String {
     vault.write("a/changed", "old");
     vault.write("a/becomes-file/inner", "inner");
     vault.write("z/unreached", "old");
     let first = vault.snapshot();
-    vault.set(SLOW, job);
     vault.write("a/changed", noise(1, LARGE));
     vault.write("a/new", noise(2, LARGE));
     fs::remove_dir_all(vault.source("a/becomes-file")).unwrap();
@@ -28,7 +29,7 @@ fn changed_source(job: &str) -> (Vault, String) {
     vault.write("m", noise(4, NEVER_FINISHES));
     vault.write("z/unreached", noise(5, NEVER_FINISHES));
     let_files_rest();
-    (vault, first)
+    first
 }
 
 #[track_caller]
@@ -49,7 +50,9 @@ fn has_large_chunks(vault: &Vault) -> bool {
 #[test]
 fn a_stopped_run_publishes_what_it_has_removes_nothing_and_is_superseded() {
     let removing = "remove-local = true\nremove-after = '0s'";
-    let (vault, first) = changed_source(removing);
+    let vault = Vault::in_folder(PLAIN, "");
+    let first = change_source(&vault);
+    vault.set(SLOW, removing);
     let running = vault.in_background("plan.toml");
     running.until(|| has_large_chunks(&vault));
     running.end_with(Signal::TERM).exits(75).says("published partial snapshot");
@@ -67,8 +70,13 @@ fn a_stopped_run_publishes_what_it_has_removes_nothing_and_is_superseded() {
 
 #[test]
 fn a_long_run_publishes_as_it_goes_and_survives_a_kill() {
-    let (vault, _) = changed_source("");
-    let running = Background::start(vault.command("plan.toml").env("ARIUS_RUN_PARTIAL_EVERY", "100ms"));
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, "encrypt = false\ntier = 'hot'", "");
+    change_source(&vault);
+    proxy.times(usize::MAX, Fault::Stall, |seen| seen.operation == Operation::PutBlock);
+    let mut command = vault.command("plan.toml");
+    let running = Background::start(command.env("ARIUS_RUN_PARTIAL_EVERY", "100ms").env_remove("ARIUS_RUN_PATIENCE"));
     running.until(|| vault.run("ls plan.toml a --json").stdout.matches(&format!("\"size\":{LARGE}")).count() == 3);
     running.end_with(Signal::KILL);
     assert_latest_is_partial(&vault);
