@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use crate::measure::succeed;
 
 const LINUX: &str = "/usr/src/linux-source-6.1.tar.xz";
-const HUGE: &str = "huge";
 const MB: u64 = 1_000_000;
 
 pub struct Corpus {
@@ -56,7 +55,7 @@ impl Corpus {
     }
 
     pub fn one_huge_file(work: &Path) -> Result<Self> {
-        Self::built(work, HUGE, |path| noise(&path.join("disk.img"), 20_000 * MB, &mut fastrand::Rng::with_seed(2)))
+        Self::built(work, "huge", |path| noise(&path.join("disk.img"), 20_000 * MB, &mut fastrand::Rng::with_seed(2)))
     }
 
     fn built(work: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
@@ -69,10 +68,6 @@ impl Corpus {
             fs::rename(unfinished.keep(), &path)?;
         }
         Ok(Self { name: name.to_owned(), path })
-    }
-
-    pub fn fits_in_memory(&self) -> bool {
-        self.name != HUGE
     }
 
     pub fn assert_restored_at(&self, restored: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Timing one command, and printing tables.
 
 use std::fmt;
+use std::fs::Metadata;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -51,6 +52,17 @@ pub fn warm(folder: &Path) -> Result<()> {
     succeed(Command::new("sh").args(["-c", "tar -cf - -C \"$0\" . | cat > /dev/null"]).arg(folder))
 }
 
+/// Drops the contents of a folder's files from the page cache.
+pub fn evict(folder: &Path) -> Result<()> {
+    rustix::fs::sync();
+    for_each_file(folder, &mut |path, stat| {
+        if stat.is_file() {
+            rustix::fs::fadvise(std::fs::File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+        Ok(())
+    })
+}
+
 /// The round with the median time, and the highest peak of any.
 pub fn median(mut rounds: Vec<Measured>) -> Measured {
     rounds.sort_by(|left, right| left.seconds.total_cmp(&right.seconds));
@@ -59,12 +71,24 @@ pub fn median(mut rounds: Vec<Measured>) -> Measured {
 
 pub fn bytes_under(folder: &Path) -> Result<u64> {
     let mut total = 0;
+    for_each_file(folder, &mut |_, stat| {
+        total += stat.len();
+        Ok(())
+    })?;
+    Ok(total)
+}
+
+fn for_each_file(folder: &Path, visit: &mut dyn FnMut(&Path, &Metadata) -> Result<()>) -> Result<()> {
     for entry in std::fs::read_dir(folder)? {
         let entry = entry?;
         let stat = entry.metadata()?;
-        total += if stat.is_dir() { bytes_under(&entry.path())? } else { stat.len() };
+        if stat.is_dir() {
+            for_each_file(&entry.path(), visit)?;
+        } else {
+            visit(&entry.path(), &stat)?;
+        }
     }
-    Ok(total)
+    Ok(())
 }
 
 /// A folder for one round. ext4 is slow to make files just after many were deleted, so dropping it waits that out.

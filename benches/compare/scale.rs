@@ -1,4 +1,4 @@
-//! arius-run alone: every command, many files, many snapshots and one huge file.
+//! arius-run alone: every command, many files and many snapshots.
 
 use std::path::Path;
 
@@ -45,11 +45,6 @@ pub fn million(work: &Path) -> Result<()> {
     table(work, "Many files", &corpora?, &MAIN)
 }
 
-pub fn huge(work: &Path) -> Result<()> {
-    let tasks = [MAIN[0], MAIN[1], MAIN[2], ("`check --read-data`", "check plan.toml --read-data"), MAIN[7]];
-    table(work, "One file of 20 GB", &[Corpus::one_huge_file(work)?], &tasks)
-}
-
 fn table(work: &Path, title: &str, corpora: &[Corpus], tasks: &[(&str, &str)]) -> Result<()> {
     let mut rows = vec![row("Task", corpora.iter().map(|corpus| &corpus.name))];
     rows.extend(tasks.iter().map(|(task, _)| vec![(*task).to_owned()]));
@@ -57,7 +52,7 @@ fn table(work: &Path, title: &str, corpora: &[Corpus], tasks: &[(&str, &str)]) -
         let scratch = Scratch::new(work)?;
         let ours = Ours::in_folder(scratch.path(), &corpus.path)?;
         for ((task, words), row) in tasks.iter().zip(&mut rows[1..]) {
-            if *words == "plan.toml" && corpus.fits_in_memory() {
+            if *words == "plan.toml" {
                 // A first pass from the disk can be slow enough for its early pages to be evicted again.
                 warm(&corpus.path)?;
                 warm(&corpus.path)?;

@@ -4,28 +4,55 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use clap::ValueEnum;
 use strum::{Display, EnumIter};
 
 use crate::measure::succeed;
 
 pub const PASSPHRASE: &str = "a passphrase for the benchmark";
 
-#[derive(Clone, Copy, PartialEq, Display, EnumIter)]
+#[derive(Clone, Copy, PartialEq, Display, EnumIter, ValueEnum)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Tool {
     AriusRun,
+    VykarZstd,
+    VykarLz4,
+    Bupstash,
     Restic,
     Rustic,
     Borg,
+}
+
+impl Tool {
+    /// arius-run, and then those of `peers` that are on the path. The others are named.
+    pub fn available(peers: &[Self]) -> Vec<Self> {
+        let mut tools = vec![Self::AriusRun];
+        for peer in peers.iter().filter(|peer| **peer != Self::AriusRun) {
+            if Command::new(peer.program()).arg("--version").output().is_ok() {
+                tools.push(*peer);
+            } else {
+                eprintln!("{peer} is left out: {} is not on the path", peer.program());
+            }
+        }
+        tools
+    }
+
+    fn program(self) -> String {
+        match self {
+            Self::VykarZstd | Self::VykarLz4 => "vykar".into(),
+            other => other.to_string(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Display, EnumIter)]
 pub enum Task {
     #[strum(to_string = "First archive")]
     First,
+    /// With whatever the program has for skipping unchanged files.
     #[strum(to_string = "Unchanged, fast-hash")]
-    Unchanged,
+    Again,
     #[strum(to_string = "Unchanged, all read again")]
     Reread,
     #[strum(to_string = "`check --read-data`")]
@@ -79,46 +106,92 @@ impl Contender {
             Tool::AriusRun => {
                 Ours::in_folder(&this.home, source)?;
             }
+            Tool::VykarZstd | Tool::VykarLz4 => {
+                let compression = if tool == Tool::VykarZstd { "zstd\n  zstd_level: 3" } else { "lz4" };
+                let source = serde_json::to_string(source)?;
+                let repository = serde_json::to_string(&this.repository())?;
+                let config = format!(
+                    "sources:\n  - {source}\nrepositories:\n  - url: {repository}\ncompression:\n  algorithm: {compression}\n"
+                );
+                fs::write(this.home.join("vykar.yaml"), config)?;
+                succeed(&mut this.peer("init"))?;
+            }
+            Tool::Bupstash => {
+                succeed(this.peer("new-key -o").arg(this.home.join("key")))?;
+                succeed(&mut this.peer("init"))?;
+            }
             Tool::Restic | Tool::Rustic => succeed(&mut this.peer("init"))?,
             Tool::Borg => succeed(&mut this.peer("init --encryption repokey"))?,
         }
         Ok(this)
     }
 
+    pub fn repository(&self) -> PathBuf {
+        self.home.join("repository")
+    }
+
     pub fn restored(&self) -> PathBuf {
         self.home.join("restored")
     }
 
-    pub fn command(&self, task: Task) -> Command {
-        let words = match (self.tool, task) {
+    /// `None` if the program has no way to do the task.
+    pub fn command(&self, task: Task) -> Option<Command> {
+        let words = self.words(task)?;
+        if self.tool == Tool::AriusRun {
+            return Some(Ours { home: self.home.clone() }.command(words));
+        }
+        let mut command = self.peer(words);
+        match (self.tool, task) {
+            // It replaces the folder that it restores into.
+            (Tool::VykarZstd | Tool::VykarLz4, _) => command.current_dir(&self.home),
+            (_, Task::Restore) => command.current_dir(self.restored()),
+            _ => command.current_dir(&self.source),
+        };
+        Some(command)
+    }
+
+    /// A first archive, or a later one. Every program can do both.
+    pub fn archive(&self, task: Task) -> Result<Command> {
+        self.command(task).context("the task is no archive")
+    }
+
+    fn words(&self, task: Task) -> Option<&'static str> {
+        Some(match (self.tool, task) {
             (Tool::AriusRun, Task::First | Task::Reread) => "plan.toml",
-            (Tool::AriusRun, Task::Unchanged) => "fast.toml",
+            (Tool::AriusRun, Task::Again) => "fast.toml",
             (Tool::AriusRun, Task::Check) => "check plan.toml --read-data",
             (Tool::AriusRun, Task::Restore) => "restore plan.toml --to restored",
-            (Tool::Borg, Task::First | Task::Unchanged) => "create --compression zstd,3 ::{now:%s.%f} .",
+            (Tool::VykarZstd | Tool::VykarLz4, Task::First | Task::Again) => "backup",
+            (Tool::VykarZstd | Tool::VykarLz4, Task::Reread) => return None,
+            (Tool::VykarZstd | Tool::VykarLz4, Task::Check) => "check --verify-data",
+            (Tool::VykarZstd | Tool::VykarLz4, Task::Restore) => "restore latest restored",
+            (Tool::Bupstash, Task::First) => "put --xattrs round=first .",
+            (Tool::Bupstash, Task::Again) => "put --xattrs .",
+            (Tool::Bupstash, Task::Reread) => "put --xattrs --no-stat-caching .",
+            (Tool::Bupstash, Task::Check) => return None,
+            (Tool::Bupstash, Task::Restore) => "restore --ownership --xattrs --into . round=first",
+            (Tool::Borg, Task::First | Task::Again) => "create --compression zstd,3 ::{now:%s.%f} .",
             (Tool::Borg, Task::Reread) => "create --compression zstd,3 --files-cache disabled ::last .",
             (Tool::Borg, Task::Check) => "check --verify-data",
             (Tool::Borg, Task::Restore) => "extract ::last",
-            (_, Task::First | Task::Unchanged) => "backup .",
-            (_, Task::Reread) => "backup --force .",
-            (_, Task::Check) => "check --read-data",
+            (Tool::Restic | Tool::Rustic, Task::First | Task::Again) => "backup .",
+            (Tool::Restic | Tool::Rustic, Task::Reread) => "backup --force .",
+            (Tool::Restic | Tool::Rustic, Task::Check) => "check --read-data",
             (Tool::Restic, Task::Restore) => "restore latest --target .",
             (Tool::Rustic, Task::Restore) => "restore latest .",
-        };
-        if self.tool == Tool::AriusRun {
-            return Ours { home: self.home.clone() }.command(words);
-        }
-        let mut command = self.peer(words);
-        command.current_dir(if task == Task::Restore { self.restored() } else { self.source.clone() });
-        command
+        })
     }
 
     fn peer(&self, words: &str) -> Command {
-        let mut command = Command::new(self.tool.to_string());
-        let repository = self.home.join("repository");
+        let mut command = Command::new(self.tool.program());
         command.args(words.split(' ')).env("XDG_CACHE_HOME", self.home.join("cache")).env("BORG_BASE_DIR", &self.home);
-        command.envs(["RESTIC_REPOSITORY", "RUSTIC_REPOSITORY", "BORG_REPO"].map(|name| (name, &repository)));
-        command.envs(["RESTIC_PASSWORD", "RUSTIC_PASSWORD", "BORG_PASSPHRASE"].map(|name| (name, PASSPHRASE)));
+        command.env("VYKAR_CONFIG", self.home.join("vykar.yaml")).env("BUPSTASH_KEY", self.home.join("key"));
+        for name in ["RESTIC_REPOSITORY", "RUSTIC_REPOSITORY", "BORG_REPO", "BUPSTASH_REPOSITORY"] {
+            command.env(name, self.repository());
+        }
+        for name in ["RESTIC_PASSWORD", "RUSTIC_PASSWORD", "BORG_PASSPHRASE", "VYKAR_PASSPHRASE"] {
+            command.env(name, PASSPHRASE);
+        }
         command
     }
 }
