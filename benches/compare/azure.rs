@@ -5,15 +5,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
-use arius_run::monitor::Monitor;
-use arius_run::store::{self, AzureLocation, Credential, Location, Secret, StoreOptions};
+use anyhow::Result;
 
-use crate::azurite::{ACCOUNT, Azurite, KEY};
+use crate::azurite::{ACCOUNT, KEY};
 use crate::corpus::Corpus;
-use crate::measure::{Measured, Scratch, measure, median, print_table, row, succeed, warm};
+use crate::measure::{Scratch, measure, print_table, row, succeed, warm};
 use crate::mock_azure::{MockAzure, Network};
-use crate::tools::{Ours, PASSPHRASE};
+use crate::tools::Ours;
 
 pub const BITS_PER_SECOND: u64 = 100_000_000;
 pub const LATENCY: Duration = Duration::from_millis(30);
@@ -29,73 +27,25 @@ fn ours_at(endpoint: &str, home: &Path, source: &Path, more: &str) -> Result<Our
     Ours::new(home, source, &format!("{place}\ntier = 'hot'\n{more}"))
 }
 
-/// Azurite slows down as it fills, so each archive gets an empty one.
-pub fn on_azurite(work: &Path, corpus: &Corpus, rounds: usize, alone: bool) -> Result<()> {
-    let ours = || -> Result<[Measured; 2]> {
+/// The first archive at the default `compression`, which follows the link.
+pub fn compression(work: &Path, corpus: &Corpus) -> Result<()> {
+    let mut rows = vec![row("Mbit/s", ["Time", "Stored", "Link in use"])];
+    for megabits in [20, 100, 1000] {
         let scratch = Scratch::new(work)?;
-        let azurite = Azurite::start().map_err(Error::msg)?;
-        let ours = ours_at(&azurite.endpoint, scratch.path(), &corpus.path, "")?;
+        let bits_per_second = megabits * 1_000_000;
+        let server = MockAzure::behind(Network { latency: LATENCY, bits_per_second: Some(bits_per_second) });
+        let ours = ours_at(&server.endpoint(), scratch.path(), &corpus.path, "")?;
         warm(&corpus.path)?;
-        let archive = measure(&ours.command("plan.toml"))?;
-        fs::remove_dir_all(scratch.path().join("state"))?;
-        let restore = measure(&ours.command("restore plan.toml --to restored"))?;
-        corpus.assert_restored_at(&scratch.path().join("restored"))?;
-        eprintln!("{} arius-run: {archive}", corpus.name);
-        Ok([archive, restore])
-    };
-    let peer = || -> Result<Measured> {
-        let scratch = Scratch::new(work)?;
-        let azurite = Azurite::start().map_err(Error::msg)?;
-        let rustic = rustic_at(&azurite.endpoint, scratch.path())?;
-        succeed(rustic().arg("init"))?;
-        warm(&corpus.path)?;
-        let archive = measure(rustic().arg("backup").arg(&corpus.path))?;
-        eprintln!("{} rustic: {archive}", corpus.name);
-        Ok(archive)
-    };
-    let mut archives = Vec::new();
-    let mut restores = Vec::new();
-    let mut peers = Vec::new();
-    for _ in 0..rounds.max(1) {
-        let [archive, restore] = ours()?;
-        archives.push(archive);
-        restores.push(restore);
-        if !alone {
-            peers.push(peer()?);
-        }
+        let measured = measure(&ours.command("plan.toml"))?;
+        let sent = server.take_traffic().bytes_up as f64;
+        let share = sent * 8.0 / bits_per_second as f64 / measured.seconds;
+        rows.push(row(
+            megabits,
+            [measured.to_string(), format!("{:.1} MB", sent / 1e6), format!("{:.0}%", share * 100.0)],
+        ));
     }
-    let tasks = [
-        ("arius-run, first archive", archives),
-        ("rustic, first archive", peers),
-        ("arius-run, restore with no state", restores),
-    ];
-    let mut rows = vec![row("Task", ["Time"])];
-    for (task, times) in tasks {
-        if !times.is_empty() {
-            rows.push(row(task, [median(times)]));
-        }
-    }
-    print_table(&format!("{} on Azurite", corpus.name), &rows);
+    print_table(&format!("{}, first archive with 30 ms of latency", corpus.name), &rows);
     Ok(())
-}
-
-fn rustic_at(endpoint: &str, home: &Path) -> Result<impl Fn() -> Command> {
-    let container = new_container();
-    let profile = format!(
-        "[repository]\nrepository = 'opendal:azblob'\npassword = '{PASSPHRASE}'\n[repository.options]\n\
-         endpoint = '{endpoint}'\ncontainer = '{container}'\naccount_name = '{ACCOUNT}'\naccount_key = '{KEY}'\n"
-    );
-    fs::write(home.join("rustic.toml"), profile)?;
-    let account = Some(ACCOUNT.into());
-    let credential = Credential::Key(Secret::new(KEY));
-    let location = Location::Azure(AzureLocation { account, container, endpoint: Some(endpoint.parse()?), credential });
-    let options = StoreOptions { location, upload_limit: Default::default(), download_limit: Default::default() };
-    store::open(&options, &Monitor::default())?.create()?;
-    Ok(move || {
-        let mut command = Command::new("rustic");
-        command.current_dir(home).env("XDG_CACHE_HOME", home.join("cache"));
-        command
-    })
 }
 
 pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {

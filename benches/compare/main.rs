@@ -1,4 +1,4 @@
-//! Times the release binary beside restic, rustic and borg. `docs/performance.md` has the method and the figures.
+//! Times the release binary beside the peers that are on the path. `docs/performance.md` has the method and the figures.
 
 #[allow(dead_code)]
 #[path = "../../tests/suite/support/azurite.rs"]
@@ -25,6 +25,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 use corpus::Corpus;
+use tools::Tool;
 
 #[derive(Parser)]
 struct Arguments {
@@ -36,18 +37,32 @@ struct Arguments {
     /// `linux`, `random` or the path of any folder. May be repeated
     #[arg(long, default_values = ["linux", "random"])]
     corpus: Vec<String>,
-    /// Each figure of the `peers` and `azurite` suites is the median of this many rounds
+    /// Each figure of the `peers` suite is the median of this many rounds
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// Leave the peers out
     #[arg(long)]
     alone: bool,
+    /// A peer to compare with. May be repeated [default: all]
+    #[arg(long)]
+    peer: Vec<Tool>,
+    /// For the `changing` suite: a program that, given a folder and a day, makes files on day 0 and then changes them
+    #[arg(long)]
+    changer: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 impl Arguments {
+    fn tools(&self) -> Vec<Tool> {
+        match self.peer.as_slice() {
+            _ if self.alone => Tool::available(&[]),
+            [] => Tool::available(Tool::value_variants()),
+            peers => Tool::available(peers),
+        }
+    }
+
     fn corpora(&self, work: &Path) -> Result<Vec<Corpus>> {
         self.corpus.iter().map(|name| Corpus::named(name, work)).collect()
     }
@@ -57,8 +72,10 @@ impl Arguments {
 enum Suite {
     /// Archive, check and restore in a local folder, beside the peers
     Peers,
-    /// The first archive to Azurite, beside rustic
-    Azurite,
+    /// What each of 30 days adds to the repository, beside the peers
+    Changing,
+    /// The first archive to a mock of Azure, at three speeds
+    Compression,
     /// A mock of Azure with 30 ms of latency and 100 Mbit/s
     Link,
     /// SeaweedFS behind the same link. It needs `weed` on the PATH
@@ -69,7 +86,7 @@ enum Suite {
     Scale,
     /// 1,000 snapshots
     History,
-    /// One file of 20 GB
+    /// One file of 20 GB, first and after a change, beside the peers
     Huge,
 }
 
@@ -83,12 +100,16 @@ fn main() -> Result<()> {
         match suite {
             Suite::Peers => {
                 for corpus in arguments.corpora(work)? {
-                    peers::run(work, &corpus, arguments.rounds, arguments.alone)?;
+                    peers::run(work, &corpus, arguments.rounds, &arguments.tools())?;
                 }
             }
-            Suite::Azurite => {
+            Suite::Changing => match &arguments.changer {
+                Some(changer) => peers::changing(work, changer, &arguments.tools())?,
+                None => eprintln!("the suite `changing` is left out: it needs --changer"),
+            },
+            Suite::Compression => {
                 for corpus in arguments.corpora(work)? {
-                    azure::on_azurite(work, &corpus, arguments.rounds, arguments.alone)?;
+                    azure::compression(work, &corpus)?;
                 }
             }
             Suite::Link => {
@@ -108,7 +129,7 @@ fn main() -> Result<()> {
             }
             Suite::Scale => scale::million(work)?,
             Suite::History => scale::history(work)?,
-            Suite::Huge => scale::huge(work)?,
+            Suite::Huge => peers::huge(work, &arguments.tools())?,
         }
     }
     Ok(())
