@@ -54,6 +54,11 @@ impl Record {
         Self { kind, attributes, size: 0, target: Vec::new(), link: None, sparse: false, only_copy: false, mark: None }
     }
 
+    /// The record of a path of which there is no version.
+    pub(crate) fn left_out(kind: Kind) -> Self {
+        Self { mark: Some(Mark::LeftOut), ..Self::new(kind, Attributes::default()) }
+    }
+
     /// Appends the record's line. `path` has the true bytes of each name, and is empty for the root.
     pub fn write(&self, path: &[u8], text: &mut Vec<u8>) {
         let unix = self.attributes.unix.as_ref().unwrap_or(&ABSENT_UNIX);

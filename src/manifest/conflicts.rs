@@ -62,6 +62,9 @@ fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
         if repository.policy.shared_with_arius != Some(true) || !job.lists(repository) {
             continue;
         }
+        let reason = "a command's output is stored in pieces, which a repository with `shared-with-arius` cannot hold; \
+                  give this job another repository, or have a `before` hook write the output to a file";
+        require(job.sources.commands().is_empty(), "source", reason)?;
         require(job.keep.is_none(), "keep", "nothing is deleted from a repository with `shared-with-arius`")?;
         if let Some(first) = manifest.jobs.iter().find(|other| other.lists(repository))
             && first.name != job.name

@@ -37,6 +37,11 @@ pub(super) fn reword(message: &str) -> String {
 
 /// `expected` lists the table's valid keys, each in backquotes.
 fn unknown_key(key: &str, expected: &str) -> String {
+    // Only a source's table has this one key. TOML reads `db.sql = …` as the key `sql` in the table `db`.
+    if expected.trim() == "`command`" {
+        return "unknown key; a source takes only `command`, and a name with a dot needs quotes, as in \"db.sql\""
+            .into();
+    }
     if let Some(place) = proper_place(key) {
         return format!("unknown key here; it belongs {place}");
     }

@@ -94,6 +94,8 @@ impl Job {
         let timeout = table.timeout.map(|Quoted(time)| time);
         require(timeout != Some(Duration::ZERO), "timeout", "zero leaves no time; remove the key for no limit")?;
         let sources = sources::validate(table.source, base)?;
+        let reason = "a command's output cannot be watched; give the job a `schedule`";
+        require(watch.is_none() || !sources.folders().is_empty(), "watch", reason)?;
         let ping = SecretSource::validate("ping", table.ping, base)?;
         if let Some(SecretSource::Literal(url)) = &ping {
             Self::ping_url(url).map_err(|error| FieldError::at("ping", error))?;
@@ -171,6 +173,9 @@ impl Job {
         let has_other_steps = self.steps.iter().any(|step| *step != Step::Archive);
         if self.watch.is_some() && self.schedule.is_none() && has_other_steps {
             notices.push("a change runs only the archive step; add a `schedule` for the other steps".into());
+        }
+        if self.watch.is_some() && self.schedule.is_none() && !self.sources.commands().is_empty() {
+            notices.push("the commands run only when a folder changes; add a `schedule` to run them regularly".into());
         }
         for missing in self.sources.paths().filter(|path| !path.is_dir()) {
             notices.push(format!("the source is not a folder at present: {}", missing.display()));

@@ -27,7 +27,7 @@ fn validate_table(document::Sources(table): document::Sources, base: &BaseFolder
         let path = base.path(&name, &path)?;
         folders.push(SourceFolder { top: name.into_bytes().into(), path });
     }
-    Ok(Sources::table(folders))
+    Ok(Sources::table(folders, Vec::new()))
 }
 
 /// A key becomes a name at the top of the snapshot, and of each restore.

@@ -18,8 +18,8 @@ pub(crate) mod verdict;
 
 pub(crate) use excludes::{Excludes, Rules};
 pub(crate) use folder::{Source, SourceError};
-pub(crate) use sources::SourceFolder;
 pub use sources::Sources;
+pub(crate) use sources::{SourceCommand, SourceFolder};
 
 pub(crate) fn is_pointer_name(name: &[u8]) -> bool {
     crate::format::pointer::target_name(name).is_some()

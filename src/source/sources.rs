@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::format::path::{PathKey, TreePath, TreePathBuf, escape, unescape};
 use crate::format::snapshot::Origin;
+use crate::platform::process::Program;
 use crate::platform::{self, Root};
 
 /// One folder, which is the top of each snapshot, or a table of sources, each under a top-level name.
@@ -14,6 +15,8 @@ use crate::platform::{self, Root};
 pub struct Sources {
     /// In the order of a snapshot.
     folders: Vec<SourceFolder>,
+    /// Likewise.
+    commands: Vec<SourceCommand>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,15 +27,24 @@ pub(crate) struct SourceFolder {
     pub path: PathBuf,
 }
 
+/// A program whose output is archived as a file.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceCommand {
+    /// The file's name, at the top of the snapshot.
+    pub name: TreePathBuf,
+    pub program: Program,
+}
+
 impl Sources {
     pub(crate) fn single(path: PathBuf) -> Self {
-        Self { folders: vec![SourceFolder { top: TreePathBuf::default(), path }] }
+        Self { folders: vec![SourceFolder { top: TreePathBuf::default(), path }], commands: Vec::new() }
     }
 
     /// Each source has a name of its own.
-    pub(crate) fn table(mut folders: Vec<SourceFolder>) -> Self {
+    pub(crate) fn table(mut folders: Vec<SourceFolder>, mut commands: Vec<SourceCommand>) -> Self {
         folders.sort_by_cached_key(SourceFolder::key);
-        Self { folders }
+        commands.sort_by_cached_key(SourceCommand::key);
+        Self { folders, commands }
     }
 
     /// The folders that a snapshot was made from, on its own host.
@@ -47,7 +59,7 @@ impl Sources {
                 folders.push(SourceFolder { top: unescape(&source.name).into(), path: on_disk(path) });
             }
         }
-        Self::table(folders)
+        Self::table(folders, Vec::new())
     }
 
     /// What a snapshot records as its source.
@@ -62,6 +74,11 @@ impl Sources {
         &self.folders
     }
 
+    pub(crate) fn commands(&self) -> &[SourceCommand] {
+        &self.commands
+    }
+
+    /// The folders on disk.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.folders.iter().map(|folder| folder.path.as_path())
     }
@@ -92,7 +109,7 @@ impl Sources {
         self.folders.iter().find(|folder| path.starts_with(&folder.top))
     }
 
-    /// Where a snapshot's path lives on disk. `None` for the root of a table, and for a name that is no folder's.
+    /// Where a snapshot's path lives on disk. `None` for the root of a table, and for a command's output.
     pub(crate) fn disk_path(&self, path: &TreePath) -> Option<PathBuf> {
         let folder = self.folder_holding(path)?;
         let mut on_disk = folder.path.clone();
@@ -145,7 +162,13 @@ impl SourceFolder {
     }
 }
 
-/// The folder's path, or the table on one line.
+impl SourceCommand {
+    pub(crate) fn key(&self) -> PathKey {
+        PathKey::of(&self.name, false)
+    }
+}
+
+/// The folder's path, or the table on one line. A command's arguments are left out, since they may hold a token.
 impl fmt::Display for Sources {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(path) = self.single_path() {
@@ -154,6 +177,9 @@ impl fmt::Display for Sources {
         let mut entries = Vec::new();
         for folder in &self.folders {
             entries.push(format!("{} = {}", folder.top.display(), folder.path.display()));
+        }
+        for command in &self.commands {
+            entries.push(format!("{} = output of {}", command.name.display(), command.program.path.display()));
         }
         write!(formatter, "{{ {} }}", entries.join(", "))
     }
@@ -166,7 +192,7 @@ mod tests {
     fn table(folders: &[(&str, &str)]) -> Sources {
         let folder =
             |(name, path): &(&str, &str)| SourceFolder { top: name.as_bytes().to_vec().into(), path: path.into() };
-        Sources::table(folders.iter().map(folder).collect())
+        Sources::table(folders.iter().map(folder).collect(), Vec::new())
     }
 
     fn snapshot_path(sources: &Sources, path: &str) -> Option<String> {

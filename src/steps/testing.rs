@@ -18,6 +18,7 @@ pub(crate) fn archive_options(fixture: &Fixture) -> archive::Options {
         excludes: no_excludes(),
         own_folders: Vec::new(),
         own_files: Vec::new(),
+        secret_variables: Vec::new(),
         fast_hash: false,
         rehash_after: Duration::from_hours(24),
         on_disk: OnDisk::Files,

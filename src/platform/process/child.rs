@@ -12,7 +12,7 @@ use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetat
 use super::family::{self, Family};
 use crate::clock::Stopped;
 
-const MAX_POLL: Duration = Duration::from_millis(50);
+pub(super) const MAX_POLL: Duration = Duration::from_millis(50);
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// Ctrl-C reaches the child and us at once, and the child may die before our own handler has run.
 const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
@@ -39,6 +39,14 @@ pub(crate) fn prepare_child(command: &mut Command) -> &mut Command {
 /// Waits for `child` while `go_on` allows, then ends it and all that it started.
 pub(crate) fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopped>) -> Result<ExitStatus, WaitError> {
     let mut family = Family::of(&child);
+    wait(&mut child, &mut family, go_on)
+}
+
+pub(super) fn wait(
+    child: &mut Child,
+    family: &mut Family,
+    go_on: impl Fn() -> Result<(), Stopped>,
+) -> Result<ExitStatus, WaitError> {
     let mut pause = Duration::from_millis(1);
     loop {
         let status = child.try_wait()?;
@@ -47,17 +55,17 @@ pub(crate) fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopp
         {
             return Ok(status);
         }
-        if status.is_some() && terminal().is_some() {
-            std::thread::sleep(TIME_TO_HEAR_CTRL_C);
+        if status.is_some() {
+            wait_to_hear_ctrl_c();
         }
         if let Err(stopped) = go_on() {
-            end(&mut child, &mut family)?;
+            end(child, family)?;
             return Err(stopped.into());
         }
         if let Some(status) = status {
             // What the child started may have survived the Ctrl-C that killed it.
             if status.signal() == Some(libc::SIGINT) {
-                end(&mut child, &mut family)?;
+                end(child, family)?;
             }
             return Ok(status);
         }
@@ -66,8 +74,15 @@ pub(crate) fn wait_or_end(mut child: Child, go_on: impl Fn() -> Result<(), Stopp
     }
 }
 
+/// Call once a child has ended, before asking whether a stop was requested.
+pub(super) fn wait_to_hear_ctrl_c() {
+    if terminal().is_some() {
+        std::thread::sleep(TIME_TO_HEAR_CTRL_C);
+    }
+}
+
 /// Asks the family to end, and kills it if it does not.
-fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
+pub(super) fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
     tracing::debug!(pid = child.id(), "ending a child process");
     family.signal(Signal::TERM);
     // A stopped process handles no signal until it continues.

@@ -2,6 +2,8 @@
 
 mod child;
 mod family;
+mod output;
+mod program;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -9,6 +11,8 @@ use rustix::process::{Pid, test_kill_process};
 pub(crate) use super::mounts::{device_of, mount_point_of};
 pub(crate) use super::system::{boot_id, machine_id, user_credential_store};
 pub(crate) use child::{WaitError, prepare_child, wait_or_end};
+pub(crate) use output::ChildOutput;
+pub(crate) use program::Program;
 
 /// Whether it is certain that no process in our PID namespace has this id.
 pub(crate) fn is_gone(pid: u64) -> bool {

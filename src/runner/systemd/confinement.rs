@@ -129,6 +129,7 @@ fn is_scanned(manifest: &Manifest, jobs: &[&Job], path: &Path) -> bool {
 
 fn runs_other_programs(job: &Job) -> bool {
     job.hooks.programs().next().is_some()
+        || !job.sources.commands().is_empty()
         || job.repositories.iter().any(|repository| repository.login() == Some(Login::AzureCli))
         || job.secrets().any(|secret| matches!(secret, SecretSource::Command(_)))
 }

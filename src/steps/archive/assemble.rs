@@ -1,11 +1,13 @@
 //! The ordered stage: decides what the snapshot gets for each entry, and notes what to do after it.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use super::cache_updates::CacheUpdates;
 use super::carry::CarryOver;
 use super::context::RunContext;
+use super::entry_log::LoggedEntry;
 use super::hard_links::LinkIds;
 use super::pointer_update::PointerUpdate;
 use super::previous::{LastVersion, PreviousSnapshot};
@@ -14,7 +16,7 @@ use super::recorder::{Recorder, has_recordable_xattrs};
 use super::removal::RETRY_BUSY_AFTER;
 use super::source_guards::Mounts;
 use super::stages::{Batch, HashedFile, Ingested, Steadiness};
-use super::{OnDisk, editor, examine, ingest, source_error, split_policy};
+use super::{OnDisk, editor, examine, ingest, outputs, source_error, split_policy};
 use crate::format::ContentHash;
 use crate::format::attributes::{Mark, Record};
 use crate::format::filetree::{FileLine, Form, stored_time};
@@ -74,6 +76,8 @@ struct Assembler<'a> {
     /// A second cursor, for the files that unreadable pointers stand for. Those lookups are out of key order.
     previous_of_bad_pointers: PreviousSnapshot<'a>,
     link_ids: LinkIds,
+    /// The commands' entries that the scan has not passed yet.
+    outputs: VecDeque<LoggedEntry>,
 }
 
 impl<'a> Assembler<'a> {
@@ -93,6 +97,7 @@ impl<'a> Assembler<'a> {
             previous: PreviousSnapshot::new(reader, previous),
             previous_of_bad_pointers: PreviousSnapshot::new(reader, previous),
             link_ids: LinkIds::default(),
+            outputs: VecDeque::new(),
         }
     }
 
@@ -101,12 +106,7 @@ impl<'a> Assembler<'a> {
         let monitor = context.monitor();
         monitor.begin(if context.options.dry_run { "planning" } else { "archiving" });
         let estimate = TotalsEstimate::start(context, self.previous.stored);
-        let scan = context.source.scan(editor::removal_recovery(context)).map_err(source_error)?;
-        if context.options.sources.is_table() {
-            self.assembled.recorder.add_root_of_table()?;
-        }
-        let examined = split_policy::with_last_versions(context, self.previous.stored, examine::batches(context, scan));
-        let outcome = self.take_all(ingest::batches(context, examined));
+        let outcome = self.take_all();
         drop(estimate);
         // What has been packed and hashed is worth keeping even if the run ends here.
         let closed = context.packer.finish();
@@ -119,10 +119,19 @@ impl<'a> Assembler<'a> {
     }
 
     /// When this returns, the earlier stages have ended too.
-    fn take_all(&mut self, batches: impl Iterator<Item = Result<Batch<Ingested>>>) -> Result<()> {
-        for batch in batches {
+    fn take_all(&mut self) -> Result<()> {
+        let context = self.context;
+        if context.options.sources.is_table() {
+            self.assembled.recorder.add_root_of_table()?;
+        }
+        outputs::run_commands(context, self.previous.stored)?;
+        self.outputs = context.outputs.so_far();
+        let scan = context.source.scan(editor::removal_recovery(context)).map_err(source_error)?;
+        let examined = split_policy::with_last_versions(context, self.previous.stored, examine::batches(context, scan));
+        for batch in ingest::batches(context, examined) {
             self.take_batch(batch?)?;
         }
+        self.take_outputs_before(&PathKey::default().end())?;
         Ok(())
     }
 
@@ -131,9 +140,18 @@ impl<'a> Assembler<'a> {
         let last_key = batch.items.last().map(|(location, _)| &location.key);
         self.assembled.cache_updates.note_batch(last_key, &batch.stale_rows)?;
         for (location, entry) in batch.items {
+            self.take_outputs_before(&location.key)?;
             self.take_entry(&location, entry)?;
         }
         Ok(context.monitor().stop.check()?)
+    }
+
+    fn take_outputs_before(&mut self, end: &PathKey) -> Result<()> {
+        while let Some(LoggedEntry { key, path, record, file }) = self.outputs.pop_front_if(|output| output.key < *end)
+        {
+            self.assembled.recorder.add(&key, &path, &record, file)?;
+        }
+        Ok(())
     }
 
     fn take_entry(&mut self, location: &EntryLocation, entry: Ingested) -> Result<()> {

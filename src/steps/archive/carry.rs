@@ -12,6 +12,7 @@ use crate::format::path::{PathKey, TreePath};
 use crate::platform::{self, Attributes, FolderCursor, Kind};
 use crate::repository::Result;
 use crate::repository::chunks::{ChunkWriter, Placement};
+use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, TreeUploader, WalkItem};
 use crate::source::pointers::PointerFile;
 use crate::source::scan::EntryLocation;
@@ -43,14 +44,7 @@ impl CarryOver<'_> {
             self.recorder.leave_out(&entry.key, &entry.path, entry.kind)?;
             return Ok(None);
         };
-        let from = match &record.mark {
-            Some(Mark::CarriedOver { from }) => from.clone(),
-            _ => stored.name.clone(),
-        };
-        // An unsteady version must not come to pass for a good one.
-        if !matches!(record.mark, Some(Mark::Unsteady { .. })) {
-            record.mark = Some(Mark::CarriedOver { from: from.clone() });
-        }
+        let from = mark_as_carried(&mut record, stored);
         self.recorder.add(&entry.key, &entry.path, &record, entry.file())?;
         Ok(Some(from))
     }
@@ -112,6 +106,19 @@ impl CarryOver<'_> {
         }
         Ok(())
     }
+}
+
+/// For a record of the snapshot `stored`. Returns the name of the snapshot whose run read the path.
+pub(super) fn mark_as_carried(record: &mut Record, stored: &StoredSnapshot) -> String {
+    let from = match &record.mark {
+        Some(Mark::CarriedOver { from }) => from.clone(),
+        _ => stored.name.clone(),
+    };
+    // An unsteady version must not come to pass for a good one.
+    if !matches!(record.mark, Some(Mark::Unsteady { .. })) {
+        record.mark = Some(Mark::CarriedOver { from: from.clone() });
+    }
+    from
 }
 
 /// `None` if the earlier snapshot could not give this entry back either.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Options;
 use super::entry_log::EntryLog;
 use super::hard_links::LinkedReads;
+use super::outputs::Outputs;
 use super::split_policy::SplitPolicy;
 use super::splitter::Splitter;
 use crate::format::filetree::Form;
@@ -28,6 +29,7 @@ pub(super) struct RunContext {
     pub splitter: Splitter,
     pub split_policy: SplitPolicy,
     pub entry_log: Arc<EntryLog>,
+    pub outputs: Outputs,
     pub hash_cache: HashCache,
     pub reuse_policy: ReusePolicy,
     pub linked_reads: LinkedReads,
@@ -63,6 +65,7 @@ impl RunContext {
             splitter: Splitter::default(),
             split_policy: SplitPolicy::new(writer, previous),
             entry_log: Arc::new(EntryLog::new(writer.state.scratch())),
+            outputs: Outputs::default(),
             chunks,
         })
     }

@@ -17,7 +17,7 @@ use crate::spool::scratch_error;
 
 const BLOCK_SIZE: usize = 1 << 20;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct LoggedEntry {
     pub key: PathKey,
     pub path: TreePathBuf,

@@ -27,6 +27,7 @@ mod grouping;
 mod guards;
 mod hard_links;
 mod ingest;
+mod outputs;
 mod pack;
 mod partial;
 mod pointer_update;
@@ -68,6 +69,8 @@ pub(crate) struct Options {
     pub own_folders: Vec<PathBuf>,
     /// The manifest, and the files that secrets come from. Neither they nor copies of them are ever removed.
     pub own_files: Vec<PathBuf>,
+    /// The environment variables that no command among the sources is given.
+    pub secret_variables: Vec<String>,
     pub fast_hash: bool,
     pub rehash_after: Duration,
     pub on_disk: OnDisk,

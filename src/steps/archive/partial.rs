@@ -4,6 +4,7 @@
 //! drops no path, so it needs none of the guards against a source that has shrunk.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::carry::restorable_record;
 use super::context::RunContext;
-use super::entry_log::LoggedEntry;
+use super::entry_log::{LogReader, LoggedEntry};
 use super::recorder::Recorder;
 use super::run::draft_snapshot;
 use crate::format::filetree::FileLine;
@@ -158,6 +159,20 @@ fn interval() -> Duration {
     given.unwrap_or(INTERVAL)
 }
 
+/// What the run has recorded, and then the commands' output that the scan has not come to yet.
+struct NewEntries {
+    log: LogReader,
+    outputs: VecDeque<LoggedEntry>,
+}
+
+impl NewEntries {
+    fn next_entry(&mut self) -> Result<Option<LoggedEntry>> {
+        let Some(entry) = self.log.next_entry()? else { return Ok(self.outputs.pop_front()) };
+        self.outputs.pop_front_if(|output| output.key == entry.key);
+        Ok(Some(entry))
+    }
+}
+
 struct Overlay<'a> {
     context: &'a RunContext,
     trees: Arc<TreeUploader>,
@@ -168,7 +183,7 @@ struct Overlay<'a> {
 
 impl Overlay<'_> {
     fn lay_over(&mut self, previous: Option<&StoredSnapshot>) -> Result<()> {
-        let mut log = self.context.entry_log.read();
+        let mut log = NewEntries { outputs: self.context.outputs.so_far(), log: self.context.entry_log.read() };
         let mut walk = None;
         if let Some(previous) = previous {
             walk = Some(Walk::new(self.context.writer(), &previous.snapshot, Selection::default())?.prefetched()?);

@@ -71,9 +71,9 @@ impl Recorder {
         }
     }
 
-    /// No scan gives the root of a table of sources.
+    /// No folder on disk holds the sources of a table, so no scan gives this entry, and no restore applies it.
     pub(super) fn add_root_of_table(&mut self) -> Result<()> {
-        self.add(&PathKey::default(), TreePath::ROOT, &root_of_table(), None)
+        self.add(&PathKey::default(), TreePath::ROOT, &Record::new(Kind::Folder, own_attributes(0o755)), None)
     }
 
     /// Entries come in the order of their keys.
@@ -107,9 +107,7 @@ impl Recorder {
 
     /// Notes a path of which the snapshot has no version.
     pub(super) fn leave_out(&mut self, key: &PathKey, path: &TreePath, kind: Kind) -> Result<()> {
-        let mut record = Record::new(kind, Attributes::default());
-        record.mark = Some(Mark::LeftOut);
-        self.add(key, path, &record, None)
+        self.add(key, path, &Record::left_out(kind), None)
     }
 
     fn count(&mut self, key: &PathKey, record: &Record) {
@@ -144,10 +142,10 @@ impl Recorder {
     }
 }
 
-/// No folder on disk holds the sources of a table, so a restore gives this record to none.
-fn root_of_table() -> Record {
-    let unix = UnixAttributes { mode: 0o755, uid: platform::user_id(), gid: platform::group_id(), xattrs: Vec::new() };
-    Record::new(Kind::Folder, Attributes { mtime: FileTime::now(), unix: Some(unix) })
+/// For an entry that is made now, and has no counterpart on disk.
+pub(super) fn own_attributes(mode: u32) -> Attributes {
+    let unix = UnixAttributes { mode, uid: platform::user_id(), gid: platform::group_id(), xattrs: Vec::new() };
+    Attributes { mtime: FileTime::now(), unix: Some(unix) }
 }
 
 pub(super) fn has_recordable_xattrs(record: &Record) -> bool {

@@ -8,7 +8,7 @@ use super::context::RunContext;
 use super::partial::PartialSnapshots;
 use super::recorder::Recorder;
 use super::source_guards::Mounts;
-use super::{Options, Report, guards, post_commit, source_guards};
+use super::{Options, Report, guards, outputs, post_commit, source_guards};
 use crate::format::path::TreePathBuf;
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
@@ -29,6 +29,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     let previous = history.latest(&options.job);
     let previous_origin = history.latest_origin(&options.job);
     guards::single_job_if_shared(writer, &history, options)?;
+    outputs::require_splitting(writer, options)?;
     source_guards::same_sources(previous_origin, options)?;
     for unreadable in &history.unreadable {
         monitor.notice(format!("{}; `arius-run check` says how to mend it", unreadable.damage));

@@ -11,7 +11,7 @@ use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::{Result, refuse};
 use crate::source::{SourceFolder, Sources};
 
-/// Losing fewer files than this is never suspicious.
+/// Losing fewer files, or bytes of output, than this is never suspicious.
 const MIN_LOST: u64 = 100;
 const SHRINK_ADVICE: &str = "no snapshot was made; if this is as it should be, archive once with --allow-shrink";
 
@@ -59,13 +59,22 @@ fn has_path(earlier: &NamedSource, folder: &SourceFolder) -> bool {
     earlier.path == Some(folder.recorded_path())
 }
 
+fn names_a_command(earlier: &NamedSource, sources: &Sources) -> bool {
+    sources.commands().iter().any(|command| has_name(earlier, &command.name))
+}
+
+/// A command may change, since no snapshot records its arguments.
 fn is_in_place(earlier: &NamedSource, sources: &Sources) -> bool {
+    if earlier.path.is_none() {
+        return names_a_command(earlier, sources);
+    }
     sources.folders().iter().any(|folder| has_name(earlier, &folder.top) && has_path(earlier, folder))
 }
 
 /// Whether the job has neither the source's name nor its folder any more.
 fn is_dropped(earlier: &NamedSource, sources: &Sources) -> bool {
-    !sources.folders().iter().any(|folder| has_name(earlier, &folder.top) || has_path(earlier, folder))
+    let has_folder = sources.folders().iter().any(|folder| has_name(earlier, &folder.top) || has_path(earlier, folder));
+    !has_folder && !names_a_command(earlier, sources)
 }
 
 /// The hash cache goes by the paths in a snapshot, and a name that now leads to another folder has other files.
@@ -191,9 +200,14 @@ fn seems_empty(totals: &FolderTotals, files_before: Option<u64>) -> bool {
     }
 }
 
-fn kept_enough_files(source: &dyn std::fmt::Display, before: u64, after: u64, options: &Options) -> Result<()> {
+/// Compares counts of files, or the bytes of a command's output.
+pub(super) fn has_shrunk(before: u64, after: u64, options: &Options) -> bool {
     let lost = before.saturating_sub(after);
-    if lost >= MIN_LOST && lost as f64 > before as f64 * options.max_shrink {
+    lost >= MIN_LOST && lost as f64 > before as f64 * options.max_shrink
+}
+
+fn kept_enough_files(source: &dyn std::fmt::Display, before: u64, after: u64, options: &Options) -> Result<()> {
+    if has_shrunk(before, after, options) {
         refuse!(
             "the source {source} has shrunk from {before} files to {after}, by more than max-shrink, so {SHRINK_ADVICE}"
         );

@@ -54,6 +54,9 @@ impl SourceTotals {
             let name = escape(&folder.top).into_owned();
             named.push(NamedSource { name, path: Some(folder.recorded_path()), files: totals.files });
         }
+        for command in sources.commands() {
+            named.push(NamedSource { name: escape(&command.name).into_owned(), path: None, files: 1 });
+        }
         named
     }
 }
