@@ -154,12 +154,25 @@ pub(super) struct Job {
 /// Several sources. Each key is a name at the top of the snapshot.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub(super) struct Sources(pub(super) BTreeMap<String, String>);
+pub(super) struct Sources(pub(super) BTreeMap<String, ShortOr<Output>>);
 
 impl Shorthand for Sources {
     type Short = String;
     const EXPECTED: &'static str =
         "a folder in quotes, or a table such as { etc = \"/etc\", photos = \"/srv/photos\" }";
+}
+
+/// A command whose output is archived as a file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Output {
+    /// A program and its arguments.
+    pub(super) command: Vec<String>,
+}
+
+impl Shorthand for Output {
+    type Short = String;
+    const EXPECTED: &'static str = "a name with its folder or command, as in { etc = \"/etc\", \"db.sql\" = { command = [\"pg_dump\", \"app\"] } }";
 }
 
 /// Where a secret comes from.

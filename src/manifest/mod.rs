@@ -44,6 +44,7 @@ pub(crate) use web::Web;
 
 use crate::monitor::printable;
 use crate::platform;
+use crate::store::Login;
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 128;
@@ -163,7 +164,7 @@ impl Manifest {
         folders.into_iter().map(Path::to_path_buf).collect()
     }
 
-    /// The files that a run needs: the manifest, those that secrets come from, the hooks' programs and this program.
+    /// The files that a run needs: the manifest, those that secrets come from, the programs that it starts, and itself.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.path.clone()];
         for secret in self.secrets() {
@@ -176,11 +177,26 @@ impl Manifest {
         }
         for job in &self.jobs {
             files.extend(job.hooks.programs().map(|hook| hook.path.clone()));
+            files.extend(job.sources.commands().iter().flat_map(|command| command.program.paths()));
         }
         if let Ok(executable) = std::env::current_exe() {
             files.push(executable);
         }
         files
+    }
+
+    /// The environment variables that hold a secret of this manifest.
+    pub(crate) fn secret_variables(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for secret in self.secrets() {
+            if let SecretSource::Env(name) = secret {
+                names.push(name.clone());
+            }
+        }
+        if self.repositories.iter().any(|repository| repository.login() == Some(Login::ServicePrincipal)) {
+            names.push("AZURE_CLIENT_SECRET".into());
+        }
+        names
     }
 
     /// What is allowed, but probably not what was meant.

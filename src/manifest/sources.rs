@@ -3,9 +3,9 @@
 use super::error::{FieldError, require};
 use super::paths::BaseFolder;
 use super::wrappers::ShortOr;
-use super::{check_name, document};
+use super::{Program, check_name, document};
 use crate::format::path::stored_name;
-use crate::source::{SourceFolder, Sources};
+use crate::source::{SourceCommand, SourceFolder, Sources};
 
 /// Each folder stays open during a run, and has a thread of its own in a watcher.
 const MAX_SOURCES: usize = 100;
@@ -22,12 +22,21 @@ fn validate_table(document::Sources(table): document::Sources, base: &BaseFolder
         return Err(FieldError::new(format!("the table takes 1 to {MAX_SOURCES} sources")));
     }
     let mut folders = Vec::new();
-    for (name, path) in table {
+    let mut commands = Vec::new();
+    for (name, source) in table {
         check_key(&name)?;
-        let path = base.path(&name, &path)?;
-        folders.push(SourceFolder { top: name.into_bytes().into(), path });
+        match source {
+            ShortOr::Short(path) => {
+                let path = base.path(&name, &path)?;
+                folders.push(SourceFolder { top: name.into_bytes().into(), path });
+            }
+            ShortOr::Table(output) => {
+                let program = Program::validate("command", output.command, base).map_err(|error| error.under(&name))?;
+                commands.push(SourceCommand { name: name.into_bytes().into(), program });
+            }
+        }
     }
-    Ok(Sources::table(folders, Vec::new()))
+    Ok(Sources::table(folders, commands))
 }
 
 /// A key becomes a name at the top of the snapshot, and of each restore.

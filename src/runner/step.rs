@@ -67,7 +67,7 @@ fn archive_options(job_run: &JobRun<'_>, changed_paths: Option<BTreeSet<PathBuf>
         excludes: job.excludes.clone(),
         own_folders: manifest.own_folders(job),
         own_files: manifest.own_files(),
-        secret_variables: Vec::new(),
+        secret_variables: manifest.secret_variables(),
         fast_hash: job.fast_hash,
         rehash_after: job.rehash_after,
         on_disk: job.on_disk,

@@ -126,6 +126,18 @@ fn it_splits_no_file_until_it_is_upgraded_which_uploads_nothing() {
 }
 
 #[test]
+fn it_takes_no_output_of_a_command_until_it_is_upgraded() {
+    let sandbox = unpacked();
+    let repository = PLAN.lines().find(|line| line.starts_with("repository =")).unwrap();
+    let source = "source = { rows = { command = ['sh', '-c', 'touch ran; echo rows'] } }";
+    sandbox.set_manifest(&format!("{PLAN}\n[job.database]\n{source}\n{repository}"));
+    sandbox.run("plan.toml --job database").exits(1).says("arius-run upgrade");
+    assert!(!sandbox.path("ran").exists());
+    sandbox.run("upgrade plan.toml").ok();
+    sandbox.run("plan.toml --job database").ok();
+}
+
+#[test]
 fn its_journal_is_read_and_added_to() {
     let sandbox = unpacked();
     // The journal files runs under the manifest's path, and this manifest has moved.

@@ -1,6 +1,8 @@
 //! A job with a table of sources. Each is a name at the top of the snapshot, and has guards of its own.
 
+mod commands;
 mod folders;
+mod postgresql;
 
 use std::fs;
 
