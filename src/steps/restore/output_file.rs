@@ -7,7 +7,7 @@ use crate::clock::Stopped;
 use crate::monitor::{Counter, Monitor};
 use crate::platform::{self, FileExt, Staged};
 
-const WRITEBACK_EVERY: u64 = 4 << 20;
+pub(super) const WRITEBACK_EVERY: u64 = 4 << 20;
 const COPY_PIECE: usize = 1 << 20;
 const PAGE: usize = 4096;
 

@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::platform::{self, Dir, FileExt, Kind, Staged, Stat};
 use crate::steps::restore::Session;
-use crate::steps::restore::output_file::write_sparse;
+use crate::steps::restore::output_file::{WRITEBACK_EVERY, write_sparse};
 use crate::steps::restore::plan::RestoreItem;
 
 const GROUP_AND_OTHERS: u32 = 0o077;
@@ -17,6 +19,15 @@ pub(super) struct PartialFile {
     layout: Layout,
     /// It may hold other bytes, such as those of another version, where a piece is still to be written.
     is_resumed: bool,
+    unsent: Mutex<Unsent>,
+}
+
+/// What has been written since the disk was last told to start on it.
+#[derive(Default)]
+struct Unsent {
+    bytes: u64,
+    start: u64,
+    end: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -82,7 +93,7 @@ impl PartialFile {
         if !layout.is_sparse && dir.keeps_attributes() {
             platform::reserve(&file, layout.size)?;
         }
-        Ok(Self { file, dir, layout, is_resumed: false })
+        Ok(Self { file, dir, layout, is_resumed: false, unsent: Mutex::default() })
     }
 
     pub(super) fn reopen(
@@ -94,7 +105,7 @@ impl PartialFile {
     ) -> io::Result<Self> {
         match Leftover::find(session, &dir, name) {
             Some(found) if closed.is(&found.stat, &dir) => {
-                Ok(Self { file: found.file, dir, layout, is_resumed: closed.is_resumed })
+                Ok(Self { file: found.file, dir, layout, is_resumed: closed.is_resumed, unsent: Mutex::default() })
             }
             _ => Err(io::Error::other("another program has changed its unfinished file; restore it again")),
         }
@@ -107,8 +118,21 @@ impl PartialFile {
         } else {
             self.file.write_all_at(bytes, offset)?;
         }
-        platform::write_behind(&self.file, offset, length);
+        self.write_behind(offset, length);
         Ok(())
+    }
+
+    /// Sending each small piece to the disk by itself would take half as long again.
+    fn write_behind(&self, offset: u64, length: u64) {
+        let mut unsent = self.unsent.lock();
+        unsent.start = if unsent.bytes == 0 { offset } else { unsent.start.min(offset) };
+        unsent.end = unsent.end.max(offset + length);
+        unsent.bytes += length;
+        if unsent.bytes >= WRITEBACK_EVERY {
+            let Unsent { start, end, .. } = std::mem::take(&mut *unsent);
+            drop(unsent);
+            platform::write_behind(&self.file, start, end - start);
+        }
     }
 
     /// Returns whether the range is now sure to read as zeros.
