@@ -18,13 +18,13 @@ const MEMORY: u64 = 400 << 20;
 const CPU_SECONDS: u64 = 20;
 /// Room for the longest filetree, which is read through a temporary file.
 const LARGEST_FILE: u64 = 1100 << 20;
-const CHECK: &str = "check plan.toml --read-data";
-const RESTORE: &str = "restore plan.toml --to restored";
-const TIME: &str = "2023-11-14T22:13:20.0000000+00:00";
+pub const CHECK: &str = "check plan.toml --read-data";
+pub const RESTORE: &str = "restore plan.toml --to restored";
+pub const TIME: &str = "2023-11-14T22:13:20.0000000+00:00";
 
 /// Past any cap the process dies of a signal, which fails the test.
 #[track_caller]
-fn capped(sandbox: &Sandbox, words: &str) -> RunOutput {
+pub fn capped(sandbox: &Sandbox, words: &str) -> RunOutput {
     let mut command = sandbox.command(words);
     let caps = [(Resource::Data, MEMORY), (Resource::Cpu, CPU_SECONDS), (Resource::Fsize, LARGEST_FILE)];
     let cap = |(resource, most)| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
@@ -45,7 +45,7 @@ fn capped(sandbox: &Sandbox, words: &str) -> RunOutput {
 }
 
 #[track_caller]
-fn every_command_ends(sandbox: &Sandbox) {
+pub fn every_command_ends(sandbox: &Sandbox) {
     let readers = ["snapshots plan.toml", "ls plan.toml", "find plan.toml *", "stats plan.toml", CHECK, RESTORE];
     let writers = ["plan.toml", "diff plan.toml", "cleanup plan.toml", "repair plan.toml --drop-lost", "plan.toml"];
     for words in readers.into_iter().chain(writers) {
@@ -54,7 +54,7 @@ fn every_command_ends(sandbox: &Sandbox) {
 }
 
 /// 2 MB that decode to 64 GiB.
-fn bomb() -> Vec<u8> {
+pub fn bomb() -> Vec<u8> {
     zstd::bulk::compress(&vec![b'a'; 16 << 20], 1).unwrap().repeat(4096)
 }
 
@@ -62,7 +62,7 @@ fn file_line(name: &str) -> String {
     format!("{} F {TIME} {TIME} {name}\n", plain_hash(b"small"))
 }
 
-fn set_root(forge: &Forge, root: String) {
+pub fn set_root(forge: &Forge, root: String) {
     forge.edit_snapshot(|snapshot| snapshot["rootHash"] = root.into());
 }
 

@@ -34,6 +34,7 @@ mod partial_snapshots;
 mod pointers;
 mod power_cuts;
 mod readers;
+mod reading_pieces;
 mod recovery;
 mod reference;
 mod rehydration;

@@ -1,6 +1,7 @@
 //! Random edits, archives, cleanups and repairs from two state folders, against a record of what was archived.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use crate::support::container::Container;
 use crate::support::sandbox::noise;
@@ -9,6 +10,12 @@ use crate::support::vault::{LARGE, Vault};
 
 const JOBS: &str = "keep = { last = 2 }\nfast-hash = true\n\
                     [job.papers]\nsource = 'papers'\nrepository = 'main'\nkeep = { last = 1 }";
+
+/// A few stretches out of a small choice, so that versions and jobs share pieces at other offsets.
+fn spliced(random: &mut fastrand::Rng) -> Vec<u8> {
+    let stretch = |choice| if choice == 0 { vec![0; 100_000] } else { noise(choice, 150_000) };
+    (0..3).flat_map(|_| stretch(random.u64(..6))).collect()
+}
 
 fn play(seed: u64, vault: &Vault) {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -38,6 +45,9 @@ fn play(seed: u64, vault: &Vault) {
                         _ => drop(std::fs::remove_file(path)),
                     }
                 }
+                if random.bool() || !root.join("split").exists() {
+                    std::fs::write(root.join("split"), spliced(&mut random)).unwrap();
+                }
                 let step = vault.run(&format!("plan.toml --json --job {job}")).ok().first_step();
                 let name = step["report"]["snapshot"].as_str().unwrap().to_owned();
                 archived.insert(name, (job, Tree::read(&root).without_folder_times()));
@@ -57,6 +67,9 @@ fn play(seed: u64, vault: &Vault) {
     for (job, keeps) in [("photos", 2), ("papers", 1)] {
         for (name, (_, tree)) in archived.iter().rev().filter(|(_, (own, _))| *own == job).take(keeps) {
             vault.assert_restores(name, tree);
+            // The split file there is another version, if it is not the first.
+            vault.run(&format!("restore plan.toml --snapshot {name} --to over --path split --overwrite")).ok();
+            assert_eq!(Tree::read(&vault.path("over")).0[Path::new("split")], tree.0[Path::new("split")]);
             expected.push(name.clone());
         }
     }
@@ -67,12 +80,12 @@ fn play(seed: u64, vault: &Vault) {
 
 #[test]
 fn every_kept_snapshot_restores_from_a_folder() {
-    play(1, &Vault::in_folder("encrypt = false\ntrash-for = '0s'", JOBS));
+    play(1, &Vault::in_folder("encrypt = false\ntrash-for = '0s'\nsplit-above = '256KiB'", JOBS));
 }
 
 #[test]
 fn every_kept_snapshot_restores_from_a_container_with_thin_chunks() {
     let container = Container::in_memory();
-    let settings = "encrypt = false\ntrash-for = '0s'\ntier = 'hot'\nthin-chunks = true";
+    let settings = "encrypt = false\ntrash-for = '0s'\ntier = 'hot'\nthin-chunks = true\nsplit-above = '256KiB'";
     play(2, &Vault::behind(&container, &container, settings, JOBS));
 }

@@ -30,7 +30,7 @@ fn the_recovery_key_and_a_manifest_with_no_job_restore_from_bodies_alone() {
     Tree::read(&sandbox.source("")).assert_equals(&Tree::read(&sandbox.path("back")));
 }
 
-fn recover(sandbox: &Sandbox, secret: &str, words: &str) -> RunOutput {
+pub fn recover(sandbox: &Sandbox, secret: &str, words: &str) -> RunOutput {
     fs::write(sandbox.path("secret"), secret).unwrap();
     let mut script = Command::new("python3");
     script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/recover.py")).current_dir(sandbox.path(""));

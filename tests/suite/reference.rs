@@ -157,7 +157,7 @@ fn the_sample_chunks_of_every_envelope_and_compression_restore() {
 }
 
 /// The digests that the independent reader finds, by the paths that Arius would show.
-fn read_as_arius(sandbox: &Sandbox, passphrase: &str) -> BTreeMap<PathBuf, String> {
+pub fn read_as_arius(sandbox: &Sandbox, passphrase: &str) -> BTreeMap<PathBuf, String> {
     fs::write(sandbox.path("secret"), passphrase).unwrap();
     let mut reader = Command::new("python3");
     reader.arg(reference("tools/read-arius7")).arg(sandbox.path("vault")).env("PYTHONUTF8", "1");

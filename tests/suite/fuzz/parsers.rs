@@ -9,12 +9,13 @@ use arius_run::format::config::{Config, SecretKind};
 use arius_run::format::envelope::{Keyring, open_cbc};
 use arius_run::format::filetree::{Child, FileLine, stored_time};
 use arius_run::format::key::{RecoveryKey, WrappedKey};
+use arius_run::format::pieces::{ListKind, MAX_FILE, MAX_PIECE, PieceList};
 use arius_run::format::pointer::Pointer;
 use arius_run::format::snapshot::Snapshot;
 use arius_run::format::{ChunkHash, attributes, bundle, compression, shard};
 
 use super::fuzz;
-use crate::support::forge::{with_checksum, without_checksum};
+use crate::support::forge::{plain_hash, with_checksum, without_checksum};
 use crate::support::sandbox::noise;
 
 /// `$a` and `$b` stand for two hashes.
@@ -96,6 +97,7 @@ fn filetree_lines() {
     let lines = [
         "$a F 2023-11-14T22:13:20.1234567+00:00 1969-01-01T00:00:00.5000000+00:00 a photo.jpg\n",
         "$b D caf\u{e9}/\r\n",
+        &format!("$a D disk.img~{}.arius-run/\n", plain_hash(b"pieces/disk.img")),
     ];
     fuzz("filetree", texts(&lines), |line| {
         let Ok((child, name)) = Child::parse(line) else { return false };
@@ -111,6 +113,20 @@ fn filetree_lines() {
         let mut written = Vec::new();
         child.write(name, &mut written);
         assert_eq!(Child::parse(&written), Ok((stored, name)));
+        true
+    });
+}
+
+#[test]
+fn piece_lists() {
+    let piece = "F 2000-01-01T00:00:00.0000000+00:00 2000-01-01T00:00:00.0000000+00:00";
+    let of_pieces = format!("$a {piece} 0000-4194304.p16\n$b {piece} 0001-7.p16\n");
+    fuzz("piece list", texts(&[&of_pieces, "$a D 0000-9000000.p20/\n$b D 0001-99999999999999.p20/\n"]), |text| {
+        let Ok(list) = PieceList::parse(text) else { return false };
+        let longest = if list.kind == ListKind::OfPieces { MAX_PIECE as u64 } else { MAX_FILE };
+        assert!((1..=MAX_FILE).contains(&list.size()));
+        assert!(list.entries.iter().all(|entry| (1..=longest).contains(&entry.size)));
+        assert_eq!(PieceList::parse(&list.write()), Ok(list));
         true
     });
 }

@@ -15,8 +15,8 @@ const SOURCE: &str = "source-disk/photos";
 const VAULT: &str = "repository-disk/vault";
 const TARGET: &str = "target-disk/restored";
 const NEW_PASSPHRASE: &str = "the new passphrase";
-/// What a file in the restore target holds before it is replaced.
-const OLD_VERSION: &[u8] = b"an older version";
+/// A split file, which shares most of its pieces with its earlier versions.
+const IMAGE: &str = "disk.img";
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
@@ -124,7 +124,7 @@ impl Machine {
     fn write_manifest(&self, name: &str, secret: &str, job: &str) {
         let text = format!(
             "state-dir = 'state-disk/state'\n[repository.main]\npath = '{VAULT}'\npassphrase = '{secret}'\n\
-             bundle-below = '8KiB'\ntrash-for = '0s'\nlock-wait = '0s'\n\
+             bundle-below = '8KiB'\nsplit-above = '256KiB'\ntrash-for = '0s'\nlock-wait = '0s'\n\
              [job.photos]\nsource = '{SOURCE}'\nrepository = 'main'\n{job}\n"
         );
         fs::write(self.sandbox.path(name), text).unwrap();
@@ -139,8 +139,8 @@ impl Machine {
                 self.edit_source();
             }
             Step::Restore => {
-                for path in self.files.keys().step_by(3) {
-                    write(self.sandbox.path(TARGET).join(path), OLD_VERSION);
+                for (path, bytes) in self.old_versions() {
+                    write(self.sandbox.path(TARGET).join(path), &bytes);
                 }
                 self.disks["target"].sync();
             }
@@ -161,6 +161,14 @@ impl Machine {
         }
     }
 
+    /// What the restore target holds before it is restored over.
+    fn old_versions(&self) -> Files {
+        let mut old: Files =
+            self.files.keys().step_by(3).map(|path| (path.clone(), b"an older version".into())).collect();
+        old.insert(IMAGE.into(), noise(0, 400_000));
+        old
+    }
+
     fn edit_source(&mut self) {
         let source = self.sandbox.path(SOURCE);
         for path in self.files.keys().step_by(2) {
@@ -173,6 +181,7 @@ impl Machine {
             let seed = self.random.u64(..);
             write(source.join(format!("{number}/{seed:x}")), &noise(seed, size));
         }
+        write(source.join(IMAGE), &[noise(self.random.u64(..), 100_000), noise(0, 600_000)].concat());
         self.files = contents_under(&source);
         self.disks["source"].sync();
         let_files_rest();
@@ -281,10 +290,10 @@ impl Machine {
     fn verify_target(&self, succeeded: bool) -> Result<()> {
         let found = contents_under(self.sandbox.path(TARGET));
         ensure!(!succeeded || found == self.files, "rule 3: the target is not the snapshot: {:?}", found.keys());
-        for (number, (path, bytes)) in self.files.iter().enumerate() {
-            let before = if number % 3 == 0 { Some(OLD_VERSION) } else { None };
-            let now = found.get(path).map(Vec::as_slice);
-            ensure!(now == before || now == Some(bytes), "rule 3: {path:?} is partial or gone");
+        let old_versions = self.old_versions();
+        for (path, bytes) in &self.files {
+            let now = found.get(path);
+            ensure!(now == old_versions.get(path) || now == Some(bytes), "rule 3: {path:?} is partial or gone");
         }
         Ok(())
     }
