@@ -22,6 +22,7 @@ use crate::support::vault::with_metadata;
 
 const KEPT: usize = 2;
 const VAULT: &str = "repository-disk/vault";
+const IMAGE: &str = "disk.img";
 const TARGET: &str = "target-disk/restored";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +69,8 @@ pub struct World {
     thin_chunks: bool,
     /// The source, with the files that pointers stand for.
     source: Tree,
+    /// A split file that gets an insertion at each edit, and so has its pieces in many tars.
+    image: Vec<u8>,
     snapshots: BTreeMap<String, Tree>,
     /// The snapshot that `Step::Undo` takes out of the trash.
     forgotten: String,
@@ -105,6 +108,7 @@ impl World {
             removes_local: random.u8(..3) == 0,
             thin_chunks: random.u8(..4) == 0 && matches!(place, Place::Folder | Place::Azurite),
             source: Tree::default(),
+            image: noise(seed, 600_000),
             snapshots: BTreeMap::new(),
             forgotten: String::new(),
             sandbox,
@@ -134,7 +138,7 @@ impl World {
         for (name, lock_wait) in [("plan", "1m"), ("rival", "0s")] {
             let text = format!(
                 "state-dir = 'state-disk/{name}'\n[repository.main]\n{place}\n{secret}\nbundle-below = '8KiB'\n\
-                 thin-chunks = {}\ntrash-for = '0s'\nlock-wait = '{lock_wait}'\n\
+                 split-above = '256KiB'\n                 thin-chunks = {}\ntrash-for = '0s'\nlock-wait = '{lock_wait}'\n\
                  [job.photos]\nsource = 'source'\nrepository = 'main'\n{job}\n",
                 self.thin_chunks
             );
@@ -153,7 +157,7 @@ impl World {
     pub fn command(&self, step: Step, manifest: &str) -> Command {
         self.sandbox.command(&match step {
             Step::Create | Step::Archive | Step::RemoveLocal => format!("{manifest} --json"),
-            Step::Restore => format!("restore {manifest} --no-pointers --to {TARGET}"),
+            Step::Restore => format!("restore {manifest} --overwrite --no-pointers --to {TARGET}"),
             Step::Repair => format!("repair {manifest}"),
             Step::Cleanup => format!("cleanup {manifest}"),
             Step::Check => format!("check {manifest} --read-data"),
@@ -193,8 +197,21 @@ impl World {
                 self.sandbox.run(&format!("forget plan.toml {} --yes", self.forgotten)).ok();
                 assert!(self.holds_forgotten(layout::TRASH) && !self.holds_forgotten(layout::SNAPSHOTS));
             }
-            Step::Restore | Step::Check => {}
+            Step::Restore => self.put_older_copy_in_target(),
+            Step::Check => {}
         }
+    }
+
+    fn put_older_copy_in_target(&mut self) {
+        if !self.removes_local {
+            let target = self.sandbox.path(TARGET);
+            fs::create_dir(&target).unwrap();
+            fs::write(target.join(IMAGE), self.older_image()).unwrap();
+        }
+    }
+
+    fn older_image(&self) -> &[u8] {
+        &self.image[self.image.len() / 2..]
     }
 
     fn holds_forgotten(&self, prefix: &str) -> bool {
@@ -217,6 +234,11 @@ impl World {
             let seed = self.random.u64(..);
             self.sandbox.write(format!("{folder}/{seed:x}"), noise(seed, size));
         }
+        let position = self.random.usize(..self.image.len());
+        self.image.splice(position..position, noise(self.random.u64(..), 50_000));
+        // A file that has been removed stays as it is, so there each version is a file of its own.
+        let name = if self.removes_local { format!("{}.img", self.image.len()) } else { IMAGE.to_owned() };
+        self.sandbox.write(name, &self.image);
         self.note_source();
     }
 
@@ -281,8 +303,11 @@ impl World {
         if self.sandbox.path(TARGET).exists() {
             for (path, node) in Tree::read(&self.sandbox.path(TARGET)).0 {
                 let wanted = latest.unwrap().0.get(&path);
-                assert!(wanted.is_none_or(|wanted| wanted.content == node.content), "{path:?} is partial");
+                let is_whole = wanted.is_none_or(|wanted| wanted.content == node.content);
+                let is_older_copy = || fs::read(self.sandbox.path(TARGET).join(&path)).unwrap() == self.older_image();
+                assert!(is_whole || is_older_copy(), "{path:?} is partial");
             }
+            assert!(self.removes_local || self.sandbox.path(TARGET).join(IMAGE).exists(), "the older copy is gone");
         }
     }
 
