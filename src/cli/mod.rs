@@ -4,6 +4,7 @@ mod amount;
 mod browse;
 mod console;
 mod context;
+mod copy;
 mod decline_reason;
 mod error;
 mod exit;
@@ -86,6 +87,8 @@ enum Command {
     Find(browse::FindArguments),
     /// Show sizes, growth and costs
     Stats(TargetArguments),
+    /// Copy snapshots from one repository to another
+    Copy(copy::Arguments),
     /// Check that the repository has all that its snapshots need
     Check(maintain::CheckArguments),
     /// Rebuild the index, and restore lost copies of keys, manifests and snapshots
@@ -129,6 +132,7 @@ impl Command {
             Self::Diff(arguments) => browse::diff(context, arguments),
             Self::Find(arguments) => browse::find(context, &arguments),
             Self::Stats(arguments) => browse::stats(context, &arguments),
+            Self::Copy(arguments) => copy::run(context, arguments),
             Self::Check(arguments) => maintain::check(context, &arguments),
             Self::Repair(arguments) => maintain::repair(context, &arguments),
             Self::Cleanup(arguments) => maintain::cleanup(context, &arguments),

@@ -14,9 +14,9 @@ use super::target::TargetArguments;
 use super::text::Text;
 use crate::cost::Priority;
 use crate::monitor::Monitor;
-use crate::repository::Repository;
+use crate::repository::{self, Repository};
 use crate::runner::spending::{CostDecision, SpendingPolicy};
-use crate::steps::restore::{self, ConsentAnswer, Quote, Report};
+use crate::steps::restore::{self, Consent, ConsentAnswer, Quote, Report};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -43,7 +43,7 @@ pub(super) struct Arguments {
     retrieval: RetrievalArguments,
 }
 
-/// What `restore` and `get` may spend, and how long they stay.
+/// What `restore`, `get` and `copy` may spend, and how long they stay.
 #[derive(clap::Args)]
 pub(super) struct RetrievalArguments {
     /// Show what would be restored and what it would cost, and change nothing
@@ -105,14 +105,25 @@ impl RetrievalArguments {
         options: &restore::Options,
         monitor: &Monitor,
     ) -> Result<Report> {
+        self.with_consent(context, "restore", monitor, |consent| restore::run(repository, options, consent, monitor))
+    }
+
+    /// `verb` says what the work does with the chunks that it reads.
+    pub(super) fn with_consent<T>(
+        &self,
+        context: &Context,
+        verb: &str,
+        monitor: &Monitor,
+        work: impl FnOnce(Consent<'_>) -> repository::Result<T>,
+    ) -> Result<T> {
         let policy = SpendingPolicy { max_cost: self.max_cost.map(|amount| amount.value), dry_run: self.dry_run };
         let decline_reason = DeclineReason::default();
         let consent = |quote: &Quote| {
             let is_comparable = self.max_cost.map_or(Ok(()), |amount| amount.require_currency(quote.currency));
-            let consent = is_comparable.and_then(|()| consent_to_cost(context, policy, quote));
+            let consent = is_comparable.and_then(|()| consent_to_cost(context, policy, quote, verb));
             if decline_reason.accepts(consent) { ConsentAnswer::Accepted } else { ConsentAnswer::Declined }
         };
-        let result = context.with_progress("restore", monitor, || restore::run(repository, options, &consent, monitor));
+        let result = context.with_progress(verb, monitor, || work(&consent));
         decline_reason.explain(result)
     }
 }
@@ -124,7 +135,7 @@ pub(super) fn conclude(context: &Context, report: &Report, monitor: &Monitor) ->
 }
 
 /// Shows the quote, and fails unless the policy or the user accepts it.
-fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote) -> anyhow::Result<()> {
+fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote, verb: &str) -> anyhow::Result<()> {
     let console = &context.console;
     if context.output.json {
         console.say_lines(&quote.text());
@@ -132,7 +143,7 @@ fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote) -> 
         console.suspend(|| context.output.text(&quote.text()))?;
     }
     let total = quote.currency.format(quote.total());
-    let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or restored" };
+    let refused = if quote.spent > 0.0 { "nothing more was rehydrated" } else { "nothing was rehydrated or read" };
     match policy.decide(quote) {
         CostDecision::Accepted => Ok(()),
         CostDecision::OverLimit { max_cost } => {
@@ -141,9 +152,9 @@ fn consent_to_cost(context: &Context, policy: SpendingPolicy, quote: &Quote) -> 
         CostDecision::NeedsConsent => {
             ensure!(
                 console.is_interactive(),
-                "rehydrating and restoring costs about {total}; accept that with --max-cost, or run this on a terminal"
+                "rehydrating and reading this costs about {total}; accept that with --max-cost, or run this on a terminal"
             );
-            let agreed = console.confirm(&format!("Rehydrate and restore for about {total}?"))?;
+            let agreed = console.confirm(&format!("Rehydrate and {verb} for about {total}?"))?;
             ensure!(agreed, refused);
             Ok(())
         }

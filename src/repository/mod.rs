@@ -30,7 +30,7 @@ mod writer;
 pub(crate) use blobs::BlobId;
 pub(crate) use error::{Context, Damage, Error, Result, refuse};
 pub(crate) use index::Index;
-pub(crate) use open::{CacheMode, Probe, Repository};
+pub(crate) use open::{CacheMode, Probe, Repository, SiblingKey};
 pub(crate) use options::{Options, Policy, Settings};
 pub(crate) use reader::Reader;
 pub(crate) use writer::{CLOCK_SLACK, Lock, Writer};

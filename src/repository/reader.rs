@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::blobs::{Codec, Plaintext, ReadOnlyStore};
+use super::blobs::{BodyChecksums, Codec, Plaintext, ReadOnlyStore};
 use super::open::Identity;
 use super::state::{Cache, State};
 use super::{BlobId, CacheMode, Damage, Options, Result, Settings};
@@ -25,6 +25,7 @@ pub(crate) struct Reader {
     pub profile: Profile,
     pub state: State,
     pub monitor: Monitor,
+    pub body_checksums: BodyChecksums,
     pub(super) store: ReadOnlyStore,
     pub(super) identity: Identity,
     pub(super) codec: Arc<Codec>,
@@ -59,6 +60,7 @@ impl Reader {
             profile,
             state,
             monitor: monitor.clone(),
+            body_checksums: BodyChecksums::default(),
             store,
             identity,
             codec,

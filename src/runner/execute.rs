@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::removable::{self, Disk};
+use super::removable::{Disk, Disks};
 use super::side_effects::SideEffects;
 use super::step::{self, ChangeTracker};
 use super::{JobRun, OpenRepositories, Runner, WorkError, source_and_repository};
@@ -89,14 +89,15 @@ impl<'a> Execution<'a> {
         mut effects: Option<&mut SideEffects<'_>>,
     ) -> Result<(), WorkError> {
         // This comes after the `before` hook, which may mount the disk.
-        let new_parent = match removable::find_disk(self.job_run).map_err(WorkError::failed)? {
-            Disk::Ready => None,
-            Disk::NeedsFolder(parent) => Some(parent),
-            Disk::Absent { reason } => {
-                self.note_outcome(Outcome::Skipped, Some(reason));
-                return Ok(());
-            }
-        };
+        let new_parent =
+            match Disks::of(self.job_run).find(&self.job_run.job.repositories[0]).map_err(WorkError::failed)? {
+                Disk::Ready => None,
+                Disk::NeedsFolder(parent) => Some(parent),
+                Disk::Absent { reason, .. } => {
+                    self.note_outcome(Outcome::Skipped, Some(reason));
+                    return Ok(());
+                }
+            };
         if let Some(effects) = &effects {
             effects.steps_begin(new_parent.as_deref(), &self.stop).map_err(WorkError::failed)?;
         }

@@ -2,6 +2,7 @@
 //!
 //! It also makes the decisions that every front end needs: which repository is meant, and whether a cost is accepted.
 
+pub(crate) mod copy_route;
 mod error;
 mod execute;
 mod hooks;

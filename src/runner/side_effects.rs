@@ -2,12 +2,11 @@
 //!
 //! A dry run has no [`SideEffects`], and so does none of it.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::ping::Pinger;
 use super::{JobRun, Runner, Ticker, WorkError, hooks, journal_of, metrics, removable};
@@ -58,7 +57,7 @@ impl<'a> SideEffects<'a> {
     /// Makes `new_parent`, the folder that is to hold a new removable repository, and pings the start.
     pub(super) fn steps_begin(&self, new_parent: Option<&Path>, stop: &Stop) -> Result<()> {
         if let Some(parent) = new_parent {
-            fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+            removable::create_parent(parent)?;
         }
         self.ping(Pinger::started, stop);
         Ok(())
@@ -77,11 +76,8 @@ impl<'a> SideEffects<'a> {
         if run.steps.len() < self.job_run.steps().len() {
             self.save(run);
         }
-        if outcome.is_finished()
-            && let Err(error) = removable::remember_disk(self.job_run)
-        {
-            // The backup is made. Without the note, later runs have only the other signs of an absent disk.
-            tracing::warn!(%error, "cannot note where the removable disk is mounted");
+        if outcome.is_finished() {
+            removable::Disks::of(self.job_run).remember(&self.job_run.job.repositories[0]);
         }
     }
 

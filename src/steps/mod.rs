@@ -8,6 +8,7 @@ pub(crate) mod browse;
 pub(crate) mod check;
 mod chosen_snapshot;
 pub(crate) mod cleanup;
+pub(crate) mod copy;
 mod listings;
 mod loose_paths;
 mod marks;

@@ -3,6 +3,7 @@
 mod archive;
 mod check;
 mod cleanup;
+mod copy;
 mod entries;
 mod forget;
 mod quote;

@@ -1,9 +1,11 @@
 //! A blob of any size on its way up: compressed, verified, encrypted and staged in blocks.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::BlobId;
 use super::codec::Envelope;
@@ -74,6 +76,7 @@ impl BodyWriter {
             staged,
             outcome_sender,
             unsent: writer.monitor.unsent(),
+            checksum: writer.body_checksums.is_started().then(Xxh3Default::new),
         };
         let compressor = writer.codec.compressor(writer.settings.compression, size, threads)?;
         Ok(Self { compressor, threads, blocks })
@@ -88,10 +91,29 @@ impl BodyWriter {
     pub(crate) fn finish(mut self) -> Result<Body> {
         self.compressor.finish(Bytes::new(), &mut |piece| self.blocks.push(piece))?;
         self.blocks.finish()?;
-        let BlockWriter { writer, block, staged, unsent, .. } = self.blocks;
-        writer.codec.recycle(self.compressor, self.threads);
-        let memory = block.capacity().saturating_sub(BLOCK_SLACK);
-        Ok(Body { staged, last_block: writer.buffers.lend(block), memory, _unsent: unsent, permit: None })
+        let blocks = self.blocks;
+        blocks.writer.codec.recycle(self.compressor, self.threads);
+        if let Some(checksum) = blocks.checksum_so_far() {
+            blocks.writer.body_checksums.add(BlobId::parse(&blocks.staged.upload.name), checksum);
+        }
+        Ok(blocks.into_body())
+    }
+
+    /// Takes a body that is encoded already, in place of any plaintext.
+    /// `None` unless all of it could be read, and it has this checksum.
+    pub(crate) fn fill_verbatim(self, mut stored: impl Read, checksum: u128) -> Result<Option<Body>> {
+        let mut blocks = self.blocks;
+        blocks.block.clear();
+        blocks.checksum = Some(Xxh3Default::new());
+        loop {
+            blocks.writer.monitor.stop.check()?;
+            match stored.by_ref().take(BLOCK_SLACK as u64).read_to_end(&mut blocks.block) {
+                Ok(0) => break,
+                Ok(_) => blocks.stage_full_blocks()?,
+                Err(_) => return Ok(None),
+            }
+        }
+        Ok(if blocks.checksum_so_far() == Some(checksum) { Some(blocks.into_body()) } else { None })
     }
 }
 
@@ -107,9 +129,23 @@ struct BlockWriter {
     outcome_sender: Sender<store::Result<()>>,
     /// The plaintext that no staged block stands for yet.
     unsent: Unsent,
+    /// Of the staged blocks. `None` where nobody will ask for it.
+    checksum: Option<Xxh3Default>,
 }
 
 impl BlockWriter {
+    fn checksum_so_far(&self) -> Option<u128> {
+        let mut checksum = self.checksum.clone()?;
+        checksum.update(&self.block);
+        Some(checksum.digest128())
+    }
+
+    fn into_body(self) -> Body {
+        let memory = self.block.capacity().saturating_sub(BLOCK_SLACK);
+        let last_block = self.writer.buffers.lend(self.block);
+        Body { staged: self.staged, last_block, memory, _unsent: self.unsent, permit: None }
+    }
+
     fn push(&mut self, compressed: &[u8]) -> Result<()> {
         self.stage_full_blocks()?;
         let envelope = self.envelope.as_mut().expect("nothing is pushed after the end");
@@ -142,6 +178,9 @@ impl BlockWriter {
         if self.staged.count == 0 {
             let Upload { store, name, id } = &*self.staged.upload;
             store.begin_upload(name, *id, &self.options)?;
+        }
+        if let Some(checksum) = &mut self.checksum {
+            checksum.update(&self.block);
         }
         let block = self.writer.buffers.lend(std::mem::take(&mut self.block));
         let place = self.staged.next_place();

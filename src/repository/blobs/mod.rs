@@ -1,6 +1,7 @@
 //! Blobs of any kind: their names, their encoding, and their way to the store and back.
 
 mod body;
+mod body_checksums;
 mod buffers;
 mod codec;
 mod damage_flags;
@@ -14,6 +15,7 @@ mod uploads;
 
 pub(crate) use body::Threads;
 pub(super) use body::{BLOCK_SLACK, Body, BodyWriter};
+pub(super) use body_checksums::BodyChecksums;
 pub(super) use buffers::Buffers;
 pub(super) use codec::Codec;
 pub(crate) use damage_flags::DamageFlags;

@@ -1,13 +1,15 @@
 //! Finds the chunks that are gone or damaged before an archive relies on them, so that it stores their content again.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Chunk, catalog};
+use super::{Chunk, ChunkWriter, Deduplicate, catalog};
 use crate::format::ChunkHash;
 use crate::format::shard::IndexEntry;
-use crate::repository::{Index, Reader, Result};
+use crate::parallel::join;
+use crate::repository::{Index, Reader, Result, Writer};
 
 /// One page of a listing.
 const MANY_THIN_CHUNKS: usize = 5000;
@@ -95,4 +97,38 @@ pub(crate) fn bad_chunks(reader: &Reader, index: &Index, listing: Option<&ChunkL
         listing.note_all_found(reader);
     }
     Ok(bad)
+}
+
+/// A chunk writer that knows which chunks are gone or damaged, so that it stores their contents again.
+pub(crate) struct CheckedWriter {
+    pub chunks: Arc<ChunkWriter>,
+    pub bad_chunks: u64,
+}
+
+pub(crate) fn open_writer(
+    writer: &Arc<Writer>,
+    interval: ListingInterval,
+    deduplicate: Deduplicate,
+) -> Result<CheckedWriter> {
+    let index = Index::open(writer)?;
+    let (listing, loaded) = join(|| ChunkListing::take_if_due(writer, interval), || index.require_all());
+    loaded?;
+    let bad = bad_chunks(writer, &index, listing?.as_ref())?;
+    let chunks = ChunkWriter::new(writer, index, deduplicate)?;
+    for chunk in &bad {
+        chunks.damage_flags.add_for_this_run(*chunk);
+    }
+    Ok(CheckedWriter { chunks, bad_chunks: bad.len() as u64 })
+}
+
+/// A large chunk that was stored again has the name of the damaged one, and is no longer a suspect.
+pub(crate) fn forget_replaced_suspects(chunks: &ChunkWriter) -> Result<()> {
+    let state = &chunks.writer.state;
+    let mut suspects = state.suspect_chunks()?;
+    let count_before = suspects.len();
+    suspects.retain(|chunk| chunks.damage_flags.contains_chunk(*chunk));
+    if suspects.len() < count_before {
+        state.set_suspect_chunks(&suspects)?;
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::commit::ChunkBody;
 use super::{ChunkWriter, catalog, replacement};
 use crate::format::ContentHash;
 use crate::format::layout::ChunkKind;
@@ -53,6 +54,21 @@ pub(crate) fn replace_large<E: From<Error>>(
     size: u64,
     supply: impl FnOnce(Sink<'_>) -> Result<Supplied, E>,
 ) -> Result<Supplied, E> {
+    upload(chunks, content, size, |mut body| {
+        if body.needs_bytes() && supply(&mut |piece| body.write(piece))? == Supplied::Changed {
+            return Ok(None);
+        }
+        Ok(Some(body.finish(&chunks.writer, size)?))
+    })
+}
+
+/// `fill` returns the finished body, or `None` if its bytes were not the right ones.
+pub(super) fn upload<E: From<Error>>(
+    chunks: &Arc<ChunkWriter>,
+    content: ContentHash,
+    size: u64,
+    fill: impl FnOnce(ChunkBody) -> Result<Option<Body>, E>,
+) -> Result<Supplied, E> {
     let mut blob = BlobId::Chunk(content.own_chunk());
     let mut condition = Condition::Absent;
     let tier = chunks.writer.settings.tier;
@@ -73,11 +89,8 @@ pub(crate) fn replace_large<E: From<Error>>(
     }
 
     let kind = ChunkKind::Large { size: Some(size) };
-    let mut body = chunks.committer.begin(blob.clone(), kind, upload_tier, Threads::for_size(size))?;
-    if body.needs_bytes() && supply(&mut |piece| body.write(piece))? == Supplied::Changed {
-        return Ok(Supplied::Changed);
-    }
-    let body = body.finish(&chunks.writer, size)?;
+    let empty_body = chunks.committer.begin(blob.clone(), kind, upload_tier, Threads::for_size(size))?;
+    let Some(body) = fill(empty_body)? else { return Ok(Supplied::Changed) };
     chunks.note_uploading(content, size);
     chunks.committer.count_large_content(size);
 

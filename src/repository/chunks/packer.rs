@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::commit::ChunkBody;
-use super::{ChunkWriter, bundles};
+use super::{ChunkWriter, Supplied, bundles};
 use crate::cost::Tier;
 use crate::format::bundle::{self, Member, TAR_SIZE};
 use crate::format::layout::ChunkKind;
@@ -57,6 +57,23 @@ impl Packer {
         Ok(())
     }
 
+    /// Stores a tar that a sibling has packed. `fill` returns its body, or `None` if that was not the right one.
+    pub(super) fn add_whole_tar(
+        &self,
+        name: ChunkHash,
+        members: Vec<Member>,
+        fill: impl FnOnce(ChunkBody) -> Result<Option<Body>>,
+    ) -> Result<Supplied> {
+        let empty_body = self.chunks.committer.begin(BlobId::Chunk(name), KIND, self.tier, Threads::One)?;
+        let Some(body) = fill(empty_body)? else { return Ok(Supplied::Changed) };
+        for member in &members {
+            self.chunks.note_uploading(member.content, member.size);
+            self.chunks.committer.count_member(member.size);
+        }
+        self.submit(name, members, body)?;
+        Ok(Supplied::AsHashed)
+    }
+
     fn open_tar(&self, threads: Threads) -> Result<Tar> {
         if let Some(tar) = self.open_tars.lock().pop() {
             return Ok(tar);
@@ -68,12 +85,15 @@ impl Packer {
 
     fn upload(&self, tar: Tar) -> Result<()> {
         let Tar { name, mut body, members, size, has_pieces } = tar;
-        let writer = &self.chunks.writer;
         body.write(bundle::tar_end())?;
         if has_pieces {
             body.write(padding())?;
         }
-        let body = body.finish(writer, size)?;
+        self.submit(name, members, body.finish(&self.chunks.writer, size)?)
+    }
+
+    fn submit(&self, name: ChunkHash, members: Vec<Member>, body: Body) -> Result<()> {
+        let writer = &self.chunks.writer;
         let mut memory = members.len() * size_of::<IndexEntry>();
         if writer.settings.thin_chunks {
             // Thin chunks take many requests, so few tars may be at that stage together.
@@ -126,6 +146,14 @@ impl TarWriter<'_> {
         self.add_to(Tar { has_pieces: true, ..tar }, content, vec![bytes])?;
         self.packer.chunks.committer.count_piece();
         Ok(true)
+    }
+
+    /// The same for a content that comes from another repository's tar, and so may be a piece.
+    pub(super) fn add_padded_if_new(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
+        let Some(_guard) = self.packer.chunks.lock_if_new(content)? else { return Ok(()) };
+        let tar = self.take_tar()?;
+        let has_pieces = self.packer.chunks.writer.why_no_splitting().is_none();
+        self.add_to(Tar { has_pieces, ..tar }, content, pieces)
     }
 
     /// Adds a content, whatever the index says.

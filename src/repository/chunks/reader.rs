@@ -59,6 +59,14 @@ pub(crate) struct Content<'a> {
 impl Content<'_> {
     /// Gives `sink` the bytes, and returns whether they have the right hash. More than `limit` bytes are wrong ones.
     pub(crate) fn read_verified(self, limit: u64, mut sink: impl FnMut(&[u8])) -> Result<bool> {
+        self.try_read_verified(limit, |piece| {
+            sink(piece);
+            Ok(())
+        })
+    }
+
+    /// The same, for a sink that can fail.
+    pub(crate) fn try_read_verified(self, limit: u64, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
         let mut hasher = self.reader.hasher().clone();
         let mut total = 0;
         loop {
@@ -72,7 +80,7 @@ impl Content<'_> {
                 return Ok(false);
             }
             hasher.update(&self.buffer[..length]);
-            sink(&self.buffer[..length]);
+            sink(&self.buffer[..length])?;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Finds out which repository a store holds, and proves the passphrase, without writing anything.
 
 use super::key_cache::KeyCache;
-use super::{passphrase, stored_keys};
+use super::{SiblingKey, passphrase, stored_keys};
 use crate::format::config::{Config, SecretKind};
 use crate::format::envelope::is_envelope;
 use crate::format::key::{RecoveryKey, WrappedKey};
@@ -77,16 +77,17 @@ impl Identifier<'_> {
         Ok(Some(self.identify_by_data(had_config)?))
     }
 
-    /// The identity of a repository that is about to be created.
-    pub(super) fn generate(&self) -> Result<Identity> {
+    /// The identity of a repository that is about to be created. It has the key of its `sibling`, if it can.
+    pub(super) fn generate(&self, sibling: Option<&SiblingKey>) -> Result<Identity> {
         let source = ConfigSource::New;
         let Some(passphrase) = &self.options.passphrase else {
             let config = Config::new(random(), SecretKind::None, false, b"");
             return Ok(Identity { config, secret: Secret::new(""), wrapped_key: None, source });
         };
         passphrase::check_new(passphrase)?;
-        if self.options.policy.shared_with_arius == Some(true) {
-            if passphrase.expose().len() > MAX_SHARED_PASSPHRASE_BYTES {
+        let is_shared = self.options.policy.shared_with_arius == Some(true);
+        if is_shared || sibling.is_some_and(|key| key.is_passphrase(passphrase)) {
+            if is_shared && passphrase.expose().len() > MAX_SHARED_PASSPHRASE_BYTES {
                 refuse!(
                     "with shared-with-arius the passphrase may have at most {MAX_SHARED_PASSPHRASE_BYTES} bytes: \
                      in Arius's format, a longer one can be worked out from a blob's name"
@@ -95,7 +96,7 @@ impl Identifier<'_> {
             let config = Config::new(random(), SecretKind::Passphrase, false, passphrase.expose().as_bytes());
             return Ok(Identity { config, secret: passphrase.clone(), wrapped_key: None, source });
         }
-        let key = RecoveryKey::generate();
+        let key = sibling.and_then(SiblingKey::as_recovery_key).unwrap_or_else(RecoveryKey::generate);
         let secret = Secret::new(key.as_str());
         let config = Config::new(random(), SecretKind::Random, false, secret.expose().as_bytes());
         let wrapped = WrappedKey::new(&key, passphrase.expose(), config.clone(), 1)?;

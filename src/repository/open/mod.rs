@@ -5,6 +5,8 @@ mod key_cache;
 pub(crate) mod keys;
 pub(crate) mod passphrase;
 mod probe;
+mod remembered;
+mod sibling_key;
 mod stored_keys;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ use key_cache::KeyCache;
 
 pub(super) use identity::{ConfigSource, Identity};
 pub(crate) use probe::Probe;
+pub(crate) use sibling_key::SiblingKey;
 
 /// How far an operation relies on the state folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

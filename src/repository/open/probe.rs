@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::identity::{ConfigSource, Identifier, Identity};
-use super::{CacheMode, Repository, stored_keys};
+use super::{CacheMode, Repository, SiblingKey, stored_keys};
 use crate::monitor::Monitor;
 use crate::repository::blobs::ReadOnlyStore;
 use crate::repository::state::KnownRepositories;
@@ -19,13 +19,15 @@ pub(crate) struct Probe<'a> {
     known: KnownRepositories,
     /// `None` if the store is empty or does not exist.
     identity: Option<Identity>,
+    /// The key that a new repository is to have.
+    sibling_key: Option<SiblingKey>,
 }
 
 impl<'a> Probe<'a> {
     pub(super) fn new(repository: &'a Repository, store: Arc<dyn Store>, monitor: &Monitor) -> Result<Self> {
         monitor.begin("opening");
         let known = KnownRepositories::load(&repository.options.state_dir, store.location())?;
-        let mut probe = Self { repository, store, monitor: monitor.clone(), known, identity: None };
+        let mut probe = Self { repository, store, monitor: monitor.clone(), known, identity: None, sibling_key: None };
         probe.identity = probe.identifier().identify()?;
         tracing::debug!(config = ?probe.identity.as_ref().map(|identity| identity.source), "probed the store");
         Ok(probe)
@@ -33,6 +35,21 @@ impl<'a> Probe<'a> {
 
     pub(crate) fn exists(&self) -> bool {
         self.identity.is_some()
+    }
+
+    /// `None` if there is no repository yet.
+    pub(crate) fn key(&self) -> Option<SiblingKey> {
+        self.identity.as_ref().map(SiblingKey::of)
+    }
+
+    /// `None` if there is no repository yet.
+    pub(crate) fn id(&self) -> Option<String> {
+        self.identity.as_ref().map(|identity| identity.config.id())
+    }
+
+    /// If the repository has to be created, it gets this key.
+    pub(crate) fn beside(self, sibling_key: Option<SiblingKey>) -> Self {
+        Self { sibling_key, ..self }
     }
 
     /// Whether this machine has written to this very repository, at this location, before.
@@ -74,7 +91,7 @@ impl<'a> Probe<'a> {
     pub(crate) fn lock_or_create(mut self, cache_mode: CacheMode) -> Result<Lock> {
         let mut new_identity = None;
         if !self.exists() {
-            new_identity = Some(self.identifier().generate()?);
+            new_identity = Some(self.identifier().generate(self.sibling_key.as_ref())?);
             self.store.create()?;
         }
         let store_lock = StoreLock::take(&self.store, self.repository.options.policy.lock_wait, &self.monitor)?;

@@ -2,6 +2,7 @@
 
 mod choose;
 mod history;
+mod lineage;
 mod load;
 mod local_copies;
 mod order;
@@ -15,6 +16,7 @@ use crate::format::ContentHash;
 
 pub(crate) use choose::{SnapshotChoice, id_matches};
 pub(crate) use history::{History, StoredSnapshot, UnreadableSnapshot};
+pub(crate) use lineage::Lineage;
 pub(crate) use load::read_from_store;
 pub(crate) use local_copies::LocalCopies;
 pub(crate) use publish::{publish, quarantine, rewrite};

@@ -50,7 +50,7 @@ pub(super) fn copy_body(writer: &Writer, from: &BlobId, to: &BlobId) -> Result<(
     Ok(())
 }
 
-fn write(writer: &Writer, blob: &BlobId, snapshot: &Snapshot, condition: Condition) -> Result<()> {
+pub(super) fn write(writer: &Writer, blob: &BlobId, snapshot: &Snapshot, condition: Condition) -> Result<()> {
     let json = snapshot.to_json();
     if json.len() as u64 > snapshot::LIMIT {
         refuse!("the source has too many mounts for one snapshot");

@@ -11,6 +11,12 @@ const COUNTER_LIMIT: u64 = 64;
 
 /// Takes the number for a snapshot that is about to be published.
 pub(super) fn take_next(writer: &Writer, history: &History, job: &str) -> Result<u64> {
+    let next = highest_taken(writer, history, job)?.saturating_add(1);
+    write_counter(writer, job, next)?;
+    Ok(next)
+}
+
+pub(super) fn highest_taken(writer: &Writer, history: &History, job: &str) -> Result<u64> {
     // Version 0.1.0 wrote no counter, and a counter can be lost, so every snapshot that can be found counts too.
     let trash = load::load(writer, &[SnapshotArea::Trash])?;
     let local_copies = LocalCopies::load(writer);
@@ -23,9 +29,7 @@ pub(super) fn take_next(writer: &Writer, history: &History, job: &str) -> Result
             highest = highest.max(origin.sequence);
         }
     }
-    let next = highest.saturating_add(1);
-    write_counter(writer, job, next)?;
-    Ok(next)
+    Ok(highest)
 }
 
 /// Keeps a snapshot's number taken once the snapshot is gone.

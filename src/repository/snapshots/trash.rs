@@ -42,6 +42,7 @@ pub(crate) fn update_trashed_list(writer: &Writer, change: impl FnOnce(&mut BTre
 
 /// A snapshot that is in both places counts as kept, so a crash between the copy and the delete is safe.
 pub(crate) fn move_to_trash(writer: &Writer, names: &[String]) -> Result<()> {
+    writer.state.forget_holdings_in(names)?;
     in_flight(writer.profile.small_requests, names, |name| {
         copy_body(writer, &BlobId::Snapshot(name.clone()), &BlobId::TrashedSnapshot(name.clone()))
     })?;

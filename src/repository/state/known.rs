@@ -42,6 +42,11 @@ impl KnownRepositories {
         files::write_durably(&self.file, self.ids.join("\n").as_bytes())
     }
 
+    /// This machine's copy of the config of the repository that it last wrote to here.
+    pub(crate) fn latest_config(&self) -> Option<Config> {
+        saved_config(&self.state_dir, self.ids.last()?)
+    }
+
     /// This machine's copies of their configs, the latest first.
     pub(crate) fn saved_configs(&self) -> impl Iterator<Item = Config> {
         self.ids.iter().rev().filter_map(|id| saved_config(&self.state_dir, id))

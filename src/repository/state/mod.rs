@@ -2,6 +2,7 @@
 
 mod cache;
 mod files;
+mod holdings;
 mod known;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use crate::format::{ChunkHash, ContentHash, Hasher};
 
 pub(super) use cache::Cache;
 pub(crate) use files::write_durably;
+pub(crate) use holdings::{FileList, Holdings};
 pub(super) use known::KnownRepositories;
 pub(crate) use known::is_known_folder;
 
@@ -115,6 +117,18 @@ impl State {
     pub(crate) fn suspect_chunks(&self) -> Result<BTreeSet<ChunkHash>> {
         let text = self.read_text(SUSPECTS)?.unwrap_or_default();
         Ok(text.lines().filter_map(ChunkHash::parse).collect())
+    }
+
+    /// Adds to the suspects, so that the next run stores their contents again.
+    pub(crate) fn add_suspect_chunks(&self, chunks: impl IntoIterator<Item = ChunkHash>) -> Result<()> {
+        let mut suspects = self.suspect_chunks()?;
+        let count_before = suspects.len();
+        suspects.extend(chunks);
+        if suspects.len() == count_before {
+            return Ok(());
+        }
+        self.note_damage()?;
+        self.set_suspect_chunks(&suspects)
     }
 
     pub(crate) fn set_suspect_chunks(&self, chunks: &BTreeSet<ChunkHash>) -> Result<()> {

@@ -8,6 +8,7 @@ pub(crate) mod losses;
 mod pieces;
 mod reader;
 mod selection;
+pub(crate) mod transfer;
 mod upload;
 mod usage;
 mod walk;

@@ -33,6 +33,11 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor)
     }
     let mut report = check_until_confirmed(&reader, options.read_data)?;
     report.open_to_deletion = settings.open_to_deletion;
+    if !report.findings.is_empty()
+        && let Err(error) = reader.state.note_damage()
+    {
+        monitor.notice(format!("warning: the job's next run will not know of this damage: {error}"));
+    }
     for finding in &report.findings {
         monitor.problem(Severity::Failure, finding.blob.to_string(), finding.summary());
     }

@@ -115,6 +115,7 @@ impl Repair<'_> {
         new_index.write(&chunks, &mut report)?;
         snapshots::restore_lost(&chunks, &self.local_copies, self.options, &mut report)?;
         if self.options.drop_lost {
+            writer.state.note_damage()?;
             report.lost_paths = snapshots::record_losses(&chunks)?;
             writer.state.set_suspect_chunks(&BTreeSet::new())?;
         }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::backoff::Backoff;
 use super::download_list::{ChunkNumber, DownloadList};
 use super::extract::{self, OnlineChunk};
-use super::quote::prices_for_rehydration;
 use super::{Consent, ConsentAnswer, Quote, Session, own_copies};
 use crate::cost::Retrieval;
 use crate::format::ChunkHash;
@@ -147,28 +146,12 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 
-    /// A store without prices needs no consent, and nothing is rehydrated there.
     fn seek_consent(&self) -> Result<ConsentAnswer> {
-        let reader = &self.session.reader;
-        if reader.options.prices.is_none() && self.in_state(Hydration::Archived).next().is_none() {
+        let availabilities = Vec::from_iter(self.remaining.iter().map(|chunk| chunk.availability));
+        let priority = self.session.options.priority;
+        let Some(mut quote) = Quote::for_chunks(&self.session.reader, &availabilities, &self.raises, priority)? else {
             return Ok(ConsentAnswer::Accepted);
-        }
-        let prices = prices_for_rehydration(&reader.options)?;
-        let copy_tier = reader.options.rehydrate_to;
-        let mut retrieval = Retrieval::default();
-        for RemainingChunk { availability, .. } in &self.remaining {
-            match availability.hydration {
-                Hydration::Missing => {}
-                Hydration::Rehydrating => retrieval.add(copy_tier, availability.size),
-                Hydration::Online | Hydration::Archived => retrieval.add(availability.tier, availability.size),
-            }
-        }
-        let mut quote = Quote::new(prices, &retrieval, copy_tier, self.session.options.priority);
-        quote.online = self.in_state(Hydration::Online).map(|chunk| chunk.availability.size).collect();
-        quote.rehydrating = self.in_state(Hydration::Rehydrating).map(|chunk| chunk.availability.size).collect();
-        quote.add_raises(prices, &self.raises);
-        quote.require_priority()?;
-        quote.add_versioning(reader, prices)?;
+        };
         // The report shows the first quote.
         self.session.report.lock().quote.get_or_insert_with(|| quote.clone());
         quote.spent = self.spent;

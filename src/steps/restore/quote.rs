@@ -5,6 +5,7 @@ use strum::IntoEnumIterator;
 
 use crate::cost::{Currency, Prices, Priority, RestoreCost, Retrieval, Tier, Volume};
 use crate::repository::chunks::PriorityRaise;
+use crate::repository::chunks::hydration::{Availability, Hydration};
 use crate::repository::{self, Error, Reader, Result, refuse};
 
 /// Shows a quote to the user, and returns the answer.
@@ -20,10 +21,10 @@ pub(crate) enum ConsentAnswer {
 }
 
 impl ConsentAnswer {
-    pub(super) fn require_acceptance(self) -> Result<()> {
+    pub(crate) fn require_acceptance(self) -> Result<()> {
         match self {
             Self::Accepted => Ok(()),
-            Self::Declined => Err(Error::Declined("the cost of the restore was not accepted".to_owned())),
+            Self::Declined => Err(Error::Declined("the cost was not accepted".to_owned())),
         }
     }
 }
@@ -105,6 +106,38 @@ impl Quote {
             chunks_prefix: String::new(),
             spent: 0.0,
         }
+    }
+
+    /// What it costs to read these chunks. `None` for a store without prices, where nothing is rehydrated.
+    pub(crate) fn for_chunks(
+        reader: &Reader,
+        chunks: &[Availability],
+        raises: &[PriorityRaise],
+        priority: Priority,
+    ) -> Result<Option<Self>> {
+        let volume_in = |hydration| -> Volume {
+            chunks.iter().filter(|chunk| chunk.hydration == hydration).map(|chunk| chunk.size).collect()
+        };
+        if reader.options.prices.is_none() && volume_in(Hydration::Archived).count == 0 {
+            return Ok(None);
+        }
+        let prices = prices_for_rehydration(&reader.options)?;
+        let copy_tier = reader.options.rehydrate_to;
+        let mut retrieval = Retrieval::default();
+        for chunk in chunks {
+            match chunk.hydration {
+                Hydration::Missing => {}
+                Hydration::Rehydrating => retrieval.add(copy_tier, chunk.size),
+                Hydration::Online | Hydration::Archived => retrieval.add(chunk.tier, chunk.size),
+            }
+        }
+        let mut quote = Self::new(prices, &retrieval, copy_tier, priority);
+        quote.online = volume_in(Hydration::Online);
+        quote.rehydrating = volume_in(Hydration::Rehydrating);
+        quote.add_raises(prices, raises);
+        quote.require_priority()?;
+        quote.add_versioning(reader, prices)?;
+        Ok(Some(quote))
     }
 
     pub(super) fn add_raises(&mut self, prices: &Prices, raises: &[PriorityRaise]) {
