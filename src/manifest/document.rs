@@ -1,6 +1,7 @@
 //! A manifest as it is written. The comments on the fields become the descriptions in the JSON Schema.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -32,6 +33,22 @@ pub(super) struct Document {
     /// The jobs, by name. A job's name is its identity in its repository.
     #[serde(default)]
     pub(super) job: BTreeMap<String, Job>,
+    /// The pages of `arius-run serve`.
+    pub(super) web: Option<Web>,
+}
+
+/// The web interface. With this table, `arius-run systemd` writes a unit for `serve`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, expecting = "a table such as [web]")]
+pub(super) struct Web {
+    /// An IP address and a port. Any address but loopback needs `password`. Default: "127.0.0.1:9797".
+    pub(super) listen: Option<Quoted<SocketAddr>>,
+    /// The password of the pages. Without one, `serve` prints a link that logs you in.
+    pub(super) password: Option<ShortOr<Secret>>,
+    /// More names by which browsers reach the pages, such as that of a reverse proxy.
+    pub(super) hosts: Option<Vec<String>>,
+    /// The folder in which the pages make new folders to restore into. Default: the job's source.
+    pub(super) restore_to: Option<String>,
 }
 
 /// A local folder (`path`), an Azure container (`container`) or an S3 bucket (`bucket`).

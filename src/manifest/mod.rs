@@ -126,7 +126,10 @@ impl Manifest {
             Job::validate(name, table, &repositories, &base)
         })?;
         let metrics_file = base.optional_path("metrics-file", document.metrics_file)?;
-        let web = None;
+        let web = match document.web {
+            Some(table) => Some(Web::validate(table, &base).map_err(|error| error.under("web"))?),
+            None => None,
+        };
         let manifest = Self { path, state_dir, host, metrics_file, repositories, jobs, web };
         conflicts::check(&manifest)?;
         Ok(manifest)

@@ -3,8 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use super::SecretSource;
+use super::error::{FieldError, require};
+use super::paths::BaseFolder;
 use super::values::FromText;
+use super::wrappers::Quoted;
+use super::{SecretSource, document};
 
 const DEFAULT_PORT: u16 = 9797;
 
@@ -25,12 +28,35 @@ impl Default for Web {
 }
 
 impl Web {
+    pub(super) fn validate(table: document::Web, base: &BaseFolder) -> Result<Self, FieldError> {
+        let mut hosts = Vec::new();
+        for name in table.hosts.unwrap_or_default() {
+            hosts.push(host_name(&name)?);
+        }
+        let web = Self {
+            listen: table.listen.map_or(Self::default().listen, |Quoted(address)| address),
+            password: SecretSource::validate("password", table.password, base)?,
+            hosts,
+            restore_to: base.optional_path("restore-to", table.restore_to)?,
+        };
+        web.check_address(web.listen).map_err(|message| FieldError::at("listen", message))?;
+        require(web.hosts.is_empty() || web.password.is_some(), "hosts", "pages behind a proxy need a `password`")?;
+        Ok(web)
+    }
+
     /// Fails if other machines could reach `address`, and there is no password.
     pub(crate) fn check_address(&self, address: SocketAddr) -> Result<(), String> {
         if address.ip().to_canonical().is_loopback() || self.password.is_some() {
             return Ok(());
         }
         Err(format!("other machines can reach {address}, so the [web] table needs a `password`"))
+    }
+}
+
+fn host_name(text: &str) -> Result<String, FieldError> {
+    match url::Host::parse(text.trim().trim_end_matches('.')) {
+        Ok(host) if !text.contains('*') => Ok(host.to_string()),
+        _ => Err(FieldError::at("hosts", "expected names such as \"backup.example.org\", with no scheme, port or `*`")),
     }
 }
 
