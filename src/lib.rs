@@ -1,4 +1,4 @@
-//! A declarative archive runner for Azure Blob Storage and local folders, in the stored format of Arius 7.
+//! A declarative archive runner for Azure Blob Storage, S3 and local folders, in the stored format of Arius 7.
 //!
 //! The modules are listed from the top layer down. Each uses only the groups after its own. What is `pub` is so for
 //! the binary, the tests and the benchmark: this is no library for other programs.

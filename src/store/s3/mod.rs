@@ -95,7 +95,7 @@ impl Store for S3Store {
             lists_rehydration: self.caller.client.is_aws,
             expires_copies: true,
             overwrites_archived: true,
-            small_requests: 64,
+            small_requests: 128,
             large_requests: 8,
         }
     }

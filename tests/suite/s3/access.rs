@@ -58,7 +58,7 @@ fn every_step_works_on_a_bucket_that_the_first_run_creates() {
 
     assert_eq!(vault.report("cleanup plan.toml")["chunks"]["count"], 1);
     assert!(vault.report("stats plan.toml")["cost"].is_null());
-    vault.run("find plan.toml note").ok().says("note.txt");
+    vault.run("find plan.toml note.txt").ok().says("note.txt");
     for shard in vault.names("chunk-index/") {
         vault.delete(&shard);
     }
