@@ -8,11 +8,13 @@ use serde::Serialize;
 use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
-use super::snapshot_choice::SnapshotArguments;
+use super::snapshot_choice::{SnapshotArguments, choice_at};
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::monitor::Monitor;
 use crate::repository;
+use crate::repository::snapshots::SnapshotChoice;
+use crate::steps::browse::diff::Newer;
 use crate::steps::browse::{self, Emit};
 
 pub(super) const LIST_LEGEND: &str = "\
@@ -40,11 +42,17 @@ pub(super) struct ListArguments {
 pub(super) struct DiffArguments {
     #[command(flatten)]
     target: TargetArguments,
-    /// The older snapshot [default: the one before the latest]
+    /// The older snapshot [default: the one before the latest, or with --source the latest]
     from: Option<String>,
     /// The newer snapshot
     #[arg(default_value = "latest")]
     to: String,
+    /// Take the last snapshot up to this local time as the older one
+    #[arg(long, value_name = "TIME", conflicts_with = "from")]
+    at: Option<String>,
+    /// Compare with the job's source as it is now
+    #[arg(long, conflicts_with = "to")]
+    source: bool,
 }
 
 #[derive(clap::Args)]
@@ -83,7 +91,17 @@ pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> 
 
 pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
     let target = arguments.target.resolve_for_reading(context)?;
-    let options = browse::diff::Options { job: target.job_name(), from: arguments.from, to: arguments.to };
+    let from = match &arguments.at {
+        Some(time) => Some(choice_at(time, context.clock)?),
+        None => arguments.from.map(SnapshotChoice::Id),
+    };
+    let to = if arguments.source {
+        let no_job = CommandError::usage("--source needs a job of this manifest; pick one with --job");
+        Newer::Source(Box::new(target.source_options().ok_or(no_job)?))
+    } else {
+        Newer::Snapshot(SnapshotChoice::Id(arguments.to))
+    };
+    let options = browse::diff::Options { job: target.job_name(), from, to };
     let repository = target.repository(context.stop())?;
     stream(context, |monitor, emit| browse::diff::run(&repository, &options, monitor, emit))
 }

@@ -2,6 +2,7 @@
 
 mod amount;
 mod browse;
+mod cat;
 mod console;
 mod context;
 mod copy;
@@ -9,11 +10,13 @@ mod decline_reason;
 mod error;
 mod exit;
 mod generated;
+mod get;
 mod history;
 mod init;
 mod key;
 mod logging;
 mod maintain;
+mod mount;
 mod output;
 mod progress;
 mod restore;
@@ -76,12 +79,18 @@ enum Command {
     Validate(validate::Arguments),
     /// Restore a snapshot, or some of its paths
     Restore(restore::Arguments),
+    /// Bring files, folders or pointers back in place
+    Get(get::Arguments),
+    /// Write one file to stdout, or with --tar a folder
+    Cat(cat::Arguments),
+    /// Show every snapshot as read-only files and folders, until Ctrl-C
+    Mount(mount::Arguments),
     /// List the snapshots of every job, the trash included
     Snapshots(TargetArguments),
     /// List a snapshot's files
     #[command(after_help = browse::LIST_LEGEND)]
     Ls(browse::ListArguments),
-    /// Show what was added, removed or modified between two snapshots
+    /// Show what was added, removed, renamed or modified between two snapshots, or since one
     Diff(browse::DiffArguments),
     /// Search every snapshot for files, and show each version once
     Find(browse::FindArguments),
@@ -127,6 +136,9 @@ impl Command {
             Self::Init(arguments) => init::run(context, *arguments),
             Self::Validate(arguments) => validate::run(context, &arguments),
             Self::Restore(arguments) => restore::run(context, &arguments),
+            Self::Get(arguments) => get::run(context, &arguments),
+            Self::Cat(arguments) => cat::run(context, &arguments),
+            Self::Mount(arguments) => mount::run(context, &arguments),
             Self::Snapshots(arguments) => browse::snapshots(context, &arguments),
             Self::Ls(arguments) => browse::list(context, arguments),
             Self::Diff(arguments) => browse::diff(context, arguments),

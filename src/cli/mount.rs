@@ -40,15 +40,17 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     let options = mount::Options { job: arguments.target.job.clone(), folder };
     let has_hung_up = signals::hangup_flag()?;
     let mount = Mount::new(&repository, &options, &context.monitor())?;
-    context.output.document(&json!({ "mounted": shown }), &format!("mounted at {shown}; Ctrl-C unmounts it"))?;
+    let announced =
+        context.output.document(&json!({ "mounted": shown }), &format!("mounted at {shown}; Ctrl-C unmounts it"));
 
-    while !mount.has_ended() && !has_hung_up.load(Relaxed) {
+    while announced.is_ok() && !mount.has_ended() && !has_hung_up.load(Relaxed) {
         if context.stop().sleep(POLL_INTERVAL).is_err() {
             break;
         }
     }
     // This ends the downloads and the reads that are under way, so that the unmount need not wait for them.
     context.stop().request();
-    drop(mount);
+    mount.unmount()?;
+    announced?;
     Ok(Exit::Done)
 }

@@ -76,14 +76,14 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
              and `arius-run cat PLAN PATH --tar` a folder",
         ));
     }
-    let target = arguments.target.resolve()?;
+    let target = arguments.target.resolve_for_reading(context)?;
     let retrieval = &arguments.retrieval;
     let options = restore::Options {
         job: target.job_name(),
         snapshot: arguments.snapshot.resolve(context.clock)?,
         paths: arguments.paths.clone(),
         excludes: arguments.excludes.clone(),
-        target: arguments.to.clone(),
+        target: restore::Target::Folder(arguments.to.clone()),
         overwrite: arguments.overwrite,
         write_pointers: !arguments.no_pointers && target.job().is_some_and(|job| job.writes_pointers()),
         dry_run: retrieval.dry_run,

@@ -1,6 +1,6 @@
 //! The arguments that choose one repository, and perhaps one job in it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::anyhow;
 
@@ -26,24 +26,30 @@ pub(super) struct TargetArguments {
 
 impl TargetArguments {
     pub(super) fn resolve(&self) -> Result<Target> {
-        self.choose_in(Manifest::load(&self.plan)?)
+        Ok(Target::choose(Manifest::load(&self.plan)?, self.job.as_deref(), self.repository.as_deref())?)
     }
 
     /// On a terminal, this asks for a passphrase that the manifest leaves out.
     pub(super) fn resolve_for_reading(&self, context: &Context) -> Result<Target> {
-        let mut target = self.choose_in(load_for_reading(context, &self.plan)?)?;
+        self.choose_for_reading(context, self.load_for_reading(context)?, self.job.as_deref())
+    }
+
+    pub(super) fn load_for_reading(&self, context: &Context) -> Result<Manifest> {
+        let can_ask = context.console.is_interactive();
+        let omitted = if can_ask { OmittedPassphrase::Allow } else { OmittedPassphrase::Refuse };
+        Ok(Manifest::load_with(&self.plan, omitted)?)
+    }
+
+    pub(super) fn choose_for_reading(
+        &self,
+        context: &Context,
+        manifest: Manifest,
+        job: Option<&str>,
+    ) -> Result<Target> {
+        let mut target = Target::choose(manifest, job, self.repository.as_deref())?;
         ask_for_passphrase(context, &mut target)?;
         Ok(target)
     }
-
-    fn choose_in(&self, manifest: Manifest) -> Result<Target> {
-        Ok(Target::choose(manifest, self.job.as_deref(), self.repository.as_deref())?)
-    }
-}
-
-fn load_for_reading(context: &Context, plan: &Path) -> Result<Manifest> {
-    let omitted = if context.console.is_interactive() { OmittedPassphrase::Allow } else { OmittedPassphrase::Refuse };
-    Ok(Manifest::load_with(plan, omitted)?)
 }
 
 fn ask_for_passphrase(context: &Context, target: &mut Target) -> Result<()> {

@@ -14,10 +14,10 @@ mod tree;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use fuser::{BackgroundSession, Config, MountOption, Session};
+use fuser::{Config, MountOption, Session, SessionUnmounter};
 
 use crate::monitor::Monitor;
 use crate::repository::{CacheMode, Context, Repository, Result, refuse};
@@ -26,6 +26,8 @@ use tree::Tree;
 
 /// A read may wait long for its chunk, and must not hold up the listings meanwhile.
 const THREADS: usize = 8;
+/// How long an unmount waits for the programs that still use the file system.
+const UNMOUNT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Options {
     /// `None` shows every job.
@@ -33,10 +35,9 @@ pub(crate) struct Options {
     pub folder: PathBuf,
 }
 
-/// Dropping it unmounts. Programs that still use the file system get errors once this process has ended.
 pub(crate) struct Mount {
-    _session: BackgroundSession,
-    has_ended: Arc<AtomicBool>,
+    unmounter: SessionUnmounter,
+    session: JoinHandle<io::Result<()>>,
 }
 
 impl Mount {
@@ -56,22 +57,39 @@ impl Mount {
             MountOption::Subtype("arius-run".to_owned()),
         ];
         config.n_threads = Some(THREADS);
-        let has_ended = Arc::new(AtomicBool::new(false));
-        let operations = Operations::new(tree, monitor.clone(), has_ended.clone());
-        match Session::new(operations, folder, &config).and_then(Session::spawn) {
-            Ok(session) => Ok(Self { _session: session, has_ended }),
+        let mut session = match Session::new(Operations::new(tree, monitor.clone()), folder, &config) {
+            Ok(session) => session,
             Err(error) => refuse!(
                 "cannot mount at {}: {}; mounting needs access to /dev/fuse, and either root or the program \
                  fusermount3, while `arius-run cat` and `arius-run restore` need neither",
                 folder.display(),
                 error.to_string().trim_end()
             ),
-        }
+        };
+        let unmounter = session.unmount_callable();
+        let session = thread::Builder::new().spawn(move || session.run()).context("cannot start a thread")?;
+        Ok(Self { unmounter, session })
     }
 
     /// Whether another program has unmounted it.
     pub(crate) fn has_ended(&self) -> bool {
-        self.has_ended.load(Relaxed)
+        self.session.is_finished()
+    }
+
+    /// The folder is free at once. A program that is still inside gets errors when this process has ended.
+    pub(crate) fn unmount(mut self) -> Result<()> {
+        self.unmounter.unmount().context("cannot unmount")?;
+        let start = Instant::now();
+        while !self.has_ended() {
+            if start.elapsed() >= UNMOUNT_PATIENCE {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        match self.session.join() {
+            Ok(outcome) => outcome.context("the mount failed"),
+            Err(panic) => std::panic::resume_unwind(panic),
+        }
     }
 }
 

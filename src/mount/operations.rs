@@ -3,8 +3,6 @@
 use std::ffi::OsStr;
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fuser::{
@@ -28,7 +26,6 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Operations {
     tree: Tree,
     monitor: Monitor,
-    has_ended: Arc<AtomicBool>,
     /// The kernel can do without requests to open a file.
     can_skip_open: bool,
     last_failure: Mutex<Option<Failure>>,
@@ -40,8 +37,8 @@ struct Failure {
 }
 
 impl Operations {
-    pub(super) fn new(tree: Tree, monitor: Monitor, has_ended: Arc<AtomicBool>) -> Self {
-        Self { tree, monitor, has_ended, can_skip_open: false, last_failure: Mutex::default() }
+    pub(super) fn new(tree: Tree, monitor: Monitor) -> Self {
+        Self { tree, monitor, can_skip_open: false, last_failure: Mutex::default() }
     }
 
     fn report(&self, inode: INodeNo, error: Error) -> Errno {
@@ -87,10 +84,6 @@ impl Filesystem for Operations {
         // Reads ahead must leave some threads free for other requests.
         let _ = config.set_max_background(THREADS as u16 - 2);
         Ok(())
-    }
-
-    fn destroy(&self) {
-        self.has_ended.store(true, Relaxed);
     }
 
     fn lookup(&self, _request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {

@@ -5,6 +5,7 @@
 pub(crate) mod copy_route;
 mod error;
 mod execute;
+pub(crate) mod get;
 mod hooks;
 mod metrics;
 mod open_manifest;

@@ -7,6 +7,7 @@ use super::WorkError;
 use crate::clock::Stop;
 use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec, SecretSource, resolved};
 use crate::repository::Repository;
+use crate::steps::browse::diff::SourceOptions;
 use crate::steps::cleanup::RetentionPolicy;
 use crate::store::Secret;
 
@@ -62,6 +63,13 @@ impl Target {
             }
         }
         retention
+    }
+
+    /// What [`Self::job`] archives.
+    pub(crate) fn source_options(&self) -> Option<SourceOptions> {
+        let job = self.job()?;
+        let own_folders = self.manifest.own_folders(job);
+        Some(SourceOptions { sources: job.sources.clone(), excludes: job.excludes.clone(), own_folders })
     }
 
     /// The name of the repository, if the manifest leaves out its passphrase.

@@ -39,6 +39,12 @@ impl PointerFile {
         }
     }
 
+    /// The pointer that stands for a file of this name, unless something has the name itself.
+    pub(crate) fn read_lone(dir: &Dir, file: &[u8]) -> Option<Self> {
+        let is_absent = dir.stat_if_present(file).is_ok_and(|stat| stat.is_none());
+        if is_absent { Self::read(dir, &Self::name_for(file, None)) } else { None }
+    }
+
     pub(crate) fn try_read(dir: &Dir, name: &[u8]) -> io::Result<Self> {
         let invalid = || io::Error::new(io::ErrorKind::InvalidData, "it is damaged");
         let stat = dir.stat(name)?;

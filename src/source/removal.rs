@@ -34,6 +34,7 @@ pub(crate) const MIN_IDLE_WITHOUT_LEASE: Duration = Duration::from_hours(24);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum KeptBecause {
+    BroughtBack,
     Changed,
     ChunkUnconfirmed,
     Failed,
@@ -46,6 +47,7 @@ pub(crate) enum KeptBecause {
 impl KeptBecause {
     pub(crate) fn describe(self) -> &'static str {
         match self {
+            Self::BroughtBack => "brought back by get",
             Self::Changed => "changed",
             Self::ChunkUnconfirmed => "chunk unconfirmed",
             Self::Failed => "failed",

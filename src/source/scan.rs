@@ -31,6 +31,20 @@ impl EntryLocation {
     pub(crate) fn name(&self) -> &[u8] {
         self.path.file_name()
     }
+
+    /// The record of an entry that the scan found to be no folder, as far as it is known without reading the entry.
+    pub(crate) fn record(&self, stat: &Stat) -> io::Result<Record> {
+        let xattrs = self.dir.xattrs_of(self.name())?;
+        let mut record = Record::new(stat.kind, Attributes::new(stat, xattrs));
+        match stat.kind {
+            Kind::File => record.size = stat.size,
+            Kind::Symlink => record.target = self.dir.read_link(self.name())?,
+            Kind::CharacterDevice | Kind::BlockDevice => record.size = stat.rdev,
+            Kind::Folder => return Err(io::Error::other("it became a folder while it was being scanned")),
+            Kind::Fifo | Kind::Socket => {}
+        }
+        Ok(record)
+    }
 }
 
 /// What a scan finds at one path.

@@ -89,6 +89,12 @@ impl Sources {
         Some(&folder.path)
     }
 
+    /// What a hash cache belongs to, beside the job. The sources of a table share one, which so outlasts the coming
+    /// and going of any of them.
+    pub(crate) fn cache_owner(&self) -> &Path {
+        self.single_path().unwrap_or(Path::new(""))
+    }
+
     pub(crate) fn is_table(&self) -> bool {
         self.single_path().is_none()
     }

@@ -5,10 +5,13 @@
 
 pub(crate) mod archive;
 pub(crate) mod browse;
+pub(crate) mod cat;
 pub(crate) mod check;
 mod chosen_snapshot;
 pub(crate) mod cleanup;
 pub(crate) mod copy;
+pub(crate) mod export;
+mod holds;
 mod listings;
 mod loose_paths;
 mod marks;

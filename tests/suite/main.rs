@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access;
 mod attributes;
 mod beside_arius;
 mod browsing;

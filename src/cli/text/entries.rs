@@ -34,7 +34,8 @@ impl Text for diff::Row {
     fn text(&self) -> String {
         let change: &str = self.change.into();
         let slash = if self.kind == Kind::Folder { "/" } else { "" };
-        format!("{change:<10} {}{slash}{}", self.path, mark_suffix(&self.mark))
+        let from = self.from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
+        format!("{change:<10} {from}{}{slash}{}", self.path, mark_suffix(&self.mark))
     }
 }
 

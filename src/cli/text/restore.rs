@@ -1,7 +1,7 @@
 //! The wording of a restore's report.
 
 use super::{Text, tense};
-use crate::cli::wording::{counted, size};
+use crate::cli::wording::{counted, local_time, size};
 use crate::steps::restore::Report;
 
 const LATER: &str = "run the same command again later, or add --wait";
@@ -30,6 +30,9 @@ impl Text for Report {
         }
         if !self.keeps_modes {
             lines.push("the target's file system keeps no modes or owners, so those are as it is mounted".into());
+        }
+        if let Some(until) = self.held_until {
+            lines.push(format!("remove-local leaves these files alone until {}", local_time(until)));
         }
         if self.pending_chunks > 0 {
             let files = counted(self.pending.count, "file");

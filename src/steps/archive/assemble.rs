@@ -16,7 +16,7 @@ use super::recorder::{Recorder, has_recordable_xattrs};
 use super::removal::RETRY_BUSY_AFTER;
 use super::source_guards::Mounts;
 use super::stages::{Batch, HashedFile, Ingested, Steadiness};
-use super::{OnDisk, editor, examine, ingest, outputs, source_error, split_policy};
+use super::{OnDisk, editor, examine, ingest, outputs, split_policy};
 use crate::format::ContentHash;
 use crate::format::attributes::{Mark, Record};
 use crate::format::filetree::{FileLine, Form, stored_time};
@@ -126,7 +126,7 @@ impl<'a> Assembler<'a> {
         }
         outputs::run_commands(context, self.previous.stored)?;
         self.outputs = context.outputs.so_far();
-        let scan = context.source.scan(editor::removal_recovery(context)).map_err(source_error)?;
+        let scan = context.source.scan(editor::removal_recovery(context))?;
         let examined = split_policy::with_last_versions(context, self.previous.stored, examine::batches(context, scan));
         for batch in ingest::batches(context, examined) {
             self.take_batch(batch?)?;

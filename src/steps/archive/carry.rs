@@ -6,7 +6,6 @@ use std::io;
 use super::context::RunContext;
 use super::previous::PreviousSnapshot;
 use super::recorder::Recorder;
-use super::source_error;
 use crate::format::attributes::{Mark, Record};
 use crate::format::path::{PathKey, TreePath};
 use crate::platform::{self, Attributes, FolderCursor, Kind};
@@ -52,7 +51,7 @@ impl CarryOver<'_> {
     /// Keeps the files under a folder that is not scanned, as long as only their pointers are there. `folder` is
     /// its last entry, unless it has been recorded already.
     pub(super) fn keep_lone_pointers(&mut self, location: &EntryLocation, folder: Option<Entry>) -> Result<()> {
-        let mut folders = FolderCursor::new(self.context.source.open().map_err(source_error)?);
+        let mut folders = FolderCursor::new(self.context.source.open()?);
         // The folders above the current entry, each recorded only once a file needs it.
         let mut unrecorded = Vec::from_iter(folder);
         self.for_each_under(location, |carry, entry| {

@@ -1,6 +1,5 @@
 //! What the stages of one run share.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::Options;
@@ -51,9 +50,7 @@ impl RunContext {
             CacheTrust::None
         };
         let now = writer.monitor.clock.now().as_second();
-        // The sources of a table share a cache, which so outlasts the coming and going of any one.
-        let cache_owner = options.sources.single_path().unwrap_or(Path::new(""));
-        let hash_cache_file = writer.state.hash_cache_file(&options.job, cache_owner);
+        let hash_cache_file = writer.state.hash_cache_file(&options.job, options.sources.cache_owner());
         Ok(Self {
             options: options.clone(),
             source,

@@ -101,7 +101,7 @@ fn examine_leaf(
     if stat.kind == Kind::File {
         return examine_file(context, location, leaf, stat, cached);
     }
-    Ok(Examined::Done(match special_record(location, &stat) {
+    Ok(Examined::Done(match location.record(&stat) {
         Ok(record) => Ingested::Special(record),
         Err(error) => unreadable(error),
     }))
@@ -165,16 +165,4 @@ fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>) -> io::Resu
     let xattrs = location.dir.xattrs_of(&name)?;
     let record = Record::new(Kind::File, Attributes::new(&stat, xattrs));
     Ok(Ingested::LonePointer { pointer, stat, record })
-}
-
-fn special_record(location: &EntryLocation, stat: &Stat) -> io::Result<Record> {
-    let xattrs = location.dir.xattrs_of(location.name())?;
-    let mut record = Record::new(stat.kind, Attributes::new(stat, xattrs));
-    match stat.kind {
-        Kind::Symlink => record.target = location.dir.read_link(location.name())?,
-        Kind::CharacterDevice | Kind::BlockDevice => record.size = stat.rdev,
-        Kind::Folder => return Err(io::Error::other("it became a folder while it was being scanned")),
-        _ => {}
-    }
-    Ok(record)
 }

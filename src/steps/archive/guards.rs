@@ -1,6 +1,6 @@
 //! Checks that refuse a snapshot into the wrong repository.
 
-use super::{Options, source_error};
+use super::Options;
 use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::{CacheMode, Probe, Reader, Result, refuse};
 use crate::source::Source;
@@ -19,7 +19,7 @@ pub(super) fn same_repository(probe: &Probe<'_>, source: &Source, options: &Opti
             return Ok(());
         }
     }
-    for (location, entry) in source.scan(None).map_err(source_error)? {
+    for (location, entry) in source.scan(None)? {
         if let ScanEntry::LonePointer(_) = entry {
             refuse!(
                 "{} is only a pointer, into a repository other than this one; check the manifest and the disk, \

@@ -102,7 +102,7 @@ impl Options {
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
     // The signal is this run's own, since it is postponed while a partial snapshot is published.
     let monitor = &monitor.with_stop(monitor.stop.child());
-    let source = Source::new(&options.sources, &options.excludes, &options.own_folders).map_err(source_error)?;
+    let source = Source::new(&options.sources, &options.excludes, &options.own_folders)?;
     let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
     if !options.allow_new_repository {
         guards::same_repository(&probe, &source, options)?;
@@ -125,9 +125,11 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor)
     Ok(report)
 }
 
-fn source_error(error: SourceError) -> Error {
-    match error.source() {
-        Some(cause) => Error::Local(format!("{error}: {cause}")),
-        None => Error::Local(error.to_string()),
+impl From<SourceError> for Error {
+    fn from(error: SourceError) -> Self {
+        match error.source() {
+            Some(cause) => Self::Local(format!("{error}: {cause}")),
+            None => Self::Local(error.to_string()),
+        }
     }
 }

@@ -10,11 +10,11 @@
 
 use std::io;
 
+use super::Report;
 use super::context::RunContext;
 use super::editor::{self, SourceEditor};
 use super::pointer_update::PointerUpdate;
 use super::removal::RemovalPolicy;
-use super::{Report, source_error};
 use crate::monitor::Counter;
 use crate::repository::Result;
 use crate::source::removal::KeptBecause;
@@ -35,7 +35,7 @@ pub(super) fn run(
     let monitor = context.monitor();
     monitor.begin(if context.options.removes_local() { "removing" } else { "writing pointers" });
     monitor.set(Counter::FilesTotal, updates.count());
-    let root = context.source.open().map_err(source_error)?;
+    let root = context.source.open()?;
     let mut policy = RemovalPolicy::new(context, root.clone());
     let mut editor = editor::for_run(context, snapshot, root)?;
     let mut updates = updates.into_items()?;

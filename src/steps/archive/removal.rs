@@ -11,6 +11,7 @@ use crate::platform::{FileTime, FolderCursor, Root, Stat};
 use crate::repository;
 use crate::source::removal::{KeptBecause, MIN_IDLE_WITHOUT_LEASE, NotRemoved};
 use crate::source::secrets::Secrets;
+use crate::steps::holds::Holds;
 use crate::store::Secret;
 
 pub(super) const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
@@ -19,13 +20,15 @@ pub(super) struct RemovalPolicy<'a> {
     context: &'a RunContext,
     folders: FolderCursor,
     secrets: Secrets,
+    holds: Holds,
 }
 
 impl<'a> RemovalPolicy<'a> {
     pub(super) fn new(context: &'a RunContext, root: Root) -> Self {
         let writer = context.writer();
         let secrets = Secrets::new(&context.options.own_files, secrets_of(&writer.options), writer.hasher());
-        Self { context, folders: FolderCursor::new(root), secrets }
+        let holds = Holds::read_only(&writer.options.state_dir, &context.options.job);
+        Self { context, folders: FolderCursor::new(root), holds, secrets }
     }
 
     /// The checks that come before a file's pointer is written. `None` if it passes them.
@@ -39,6 +42,11 @@ impl<'a> RemovalPolicy<'a> {
                 "{path}: not removed, since it is a secret or a file that runs need, or cannot be read to tell"
             ));
             return Some(KeptBecause::OwnFile);
+        }
+        let held_for = self.holds.time_left(&file.path, self.context.monitor().clock.now());
+        if !held_for.is_zero() {
+            report.schedule_removal_in(held_for);
+            return Some(KeptBecause::BroughtBack);
         }
         if let OnDisk::Pointers { remove_after } = self.context.options.on_disk {
             let time_left = remove_after.saturating_sub(quiet_for(self.context, &file.stat));
@@ -88,7 +96,7 @@ impl<'a> RemovalPolicy<'a> {
             KeptBecause::TooRecent => {
                 report.schedule_removal_in(MIN_IDLE_WITHOUT_LEASE.saturating_sub(quiet_for(self.context, &file.stat)));
             }
-            KeptBecause::OwnFile | KeptBecause::Failed => {}
+            KeptBecause::BroughtBack | KeptBecause::OwnFile | KeptBecause::Failed => {}
         }
         self.note_kept(file, reason, report);
     }

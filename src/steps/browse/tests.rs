@@ -71,7 +71,7 @@ fn a_file_that_became_a_folder_is_removed_and_added() {
         }
         ControlFlow::Continue(())
     };
-    let options = diff::Options { job: None, from: None, to: "latest".to_owned() };
+    let options = diff::Options { job: None, from: None, to: diff::Newer::Snapshot("latest".into()) };
     diff::run(&repository, &options, &Monitor::default(), &mut collect).unwrap();
     assert_eq!(changes, [(Change::Removed, Kind::File), (Change::Added, Kind::Folder)]);
 }

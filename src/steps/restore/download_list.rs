@@ -1,7 +1,6 @@
 //! The files and pieces to download, by chunk and content. The list lies on disk.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -14,7 +13,7 @@ use super::split::Placement;
 use crate::cost::Volume;
 use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
-use crate::platform::Dir;
+use crate::platform::Root;
 use crate::repository::trees::BATCH_PATH_BYTES;
 use crate::repository::{Context, Error, Index, Result};
 
@@ -134,7 +133,7 @@ impl DownloadList {
 
     /// Lists the unread contents that a writer has meanwhile moved to other chunks, as a cleanup does when it repacks
     /// a tar. The files of the other unread contents are reported as failures.
-    pub(crate) fn relocate_unread(&self, session: &Session, root: &Arc<Dir>) -> Result<Option<Self>> {
+    pub(crate) fn relocate_unread(&self, session: &Session, root: &Root) -> Result<Option<Self>> {
         let unread = std::mem::take(&mut *self.unread.lock());
         if unread.is_empty() {
             return Ok(None);

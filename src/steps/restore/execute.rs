@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::archived_metadata::ArchivedMetadata;
 use super::download_list::DownloadList;
 use super::fetch::Fetcher;
+use super::hold::Hold;
 use super::limits::FileSystems;
 use super::plan::{self, Plan};
 use super::{
     Consent, Options, Quote, Report, Session, choose_snapshot, existing, folders, hard_links, own_copies, pointers,
-    special_files, target,
+    special_files,
 };
 use crate::monitor::Monitor;
-use crate::platform::Dir;
+use crate::platform::Root;
 use crate::repository::snapshots::History;
 use crate::repository::{CacheMode, Error, Repository, Result};
 use crate::steps::repair;
@@ -62,22 +63,23 @@ fn restore(repository: &Repository, options: &Options, consent: Consent<'_>, mon
     monitor.begin("planning");
     let rehydrator = repository.rehydrator(monitor);
     let session = Arc::new(Session::new(reader, rehydrator, FileSystems::probing(), options, stored));
-    let existing_root = target::find(&options.target)?;
+    let existing_root = options.target.find()?;
     // The plan relies on what earlier restores have left, which another one must not change meanwhile.
-    let locked_root = if existing_root.is_some() { Some(target::create_and_lock(&options.target)?) } else { None };
-    let plan = plan::make(&session, stored, existing_root)?;
+    let locked_root = if existing_root.is_some() { Some(options.target.create_and_lock()?) } else { None };
+    let plan = plan::make(&session, &history, stored, existing_root)?;
     let outcome = carry_out(&session, plan, locked_root, consent);
     session.split_files.announce_unfinished(&session);
     outcome?;
     Ok(session.conclude())
 }
 
-fn carry_out(session: &Session, plan: Plan, locked_root: Option<Arc<Dir>>, consent: Consent<'_>) -> Result<()> {
+fn carry_out(session: &Session, plan: Plan, locked_root: Option<Root>, consent: Consent<'_>) -> Result<()> {
     let fetcher = Fetcher::with_consent(session, &plan.downloads, consent, 0.0)?;
     let root = match locked_root {
         Some(root) => root,
-        None => target::create_and_lock(&session.options.target)?,
+        None => session.options.target.create_and_lock()?,
     };
+    let hold = Hold::begin(session, plan.files)?;
     let prepared_folders = folders::create(session, &root, plan.folders)?;
     let vanished_pieces = plan.local_pieces.write(session, &root)?;
     let spent = fetcher.run(&root)?;
@@ -93,13 +95,16 @@ fn carry_out(session: &Session, plan: Plan, locked_root: Option<Arc<Dir>>, conse
     hard_links::create(session, &root, plan.hard_links)?;
     pointers::write(session, &root, plan.pointers)?;
     folders::finish(session, &root, prepared_folders)?;
+    if let Some(hold) = hold {
+        hold.renew(session)?;
+    }
     own_copies::delete_if_finished(session)
 }
 
 /// Fetches what the accepted quote did not cover. Returns all that the restore has spent.
 fn fetch_unplanned(
     session: &Session,
-    root: &Arc<Dir>,
+    root: &Root,
     mut unplanned: Option<DownloadList>,
     consent: Consent<'_>,
     mut spent: f64,

@@ -7,7 +7,7 @@ use super::Session;
 use super::plan::RestoreItem;
 use super::set_attributes::{attributes_at, set_attributes, set_attributes_at};
 use super::wanted::{Differences, WantedAttributes};
-use crate::platform::{self, Attributes, Dir, FolderCursor, Kind};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Root};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 
@@ -18,7 +18,7 @@ struct Mismatch {
 }
 
 /// Names each difference, or with `--overwrite` puts it right.
-pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
+pub(super) fn reconcile(session: &Session, root: &Root, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     for item in items.into_items()? {
         session.monitor().stop.check()?;
@@ -32,7 +32,7 @@ pub(super) fn reconcile(session: &Session, root: &Arc<Dir>, items: Spool<Restore
 }
 
 /// Reports what `reconcile` would, and changes nothing.
-pub(super) fn compare(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
+pub(super) fn compare(session: &Session, root: &Root, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     for item in items.into_items()? {
         session.monitor().stop.check()?;

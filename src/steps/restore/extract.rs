@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -16,7 +15,7 @@ use crate::cost::Volume;
 use crate::format::pieces::MAX_PIECE;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
-use crate::platform::Dir;
+use crate::platform::Root;
 use crate::repository::chunks::{self, ChunkSource, Content};
 use crate::repository::{Error, Result};
 
@@ -32,7 +31,7 @@ pub(super) struct OnlineChunk {
 /// Returns the chunks that turned out to be archived after all.
 pub(super) fn run(
     session: &Session,
-    root: &Arc<Dir>,
+    root: &Root,
     downloads: &DownloadList,
     online: VecDeque<OnlineChunk>,
 ) -> Result<Vec<ChunkNumber>> {

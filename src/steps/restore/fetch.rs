@@ -3,7 +3,6 @@
 //! It works in rounds. Each asks for copies of the archived chunks, restores the online ones, and looks again.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::sync::Arc;
 
 use super::backoff::Backoff;
 use super::download_list::{ChunkNumber, DownloadList};
@@ -11,7 +10,7 @@ use super::extract::{self, OnlineChunk};
 use super::{Consent, ConsentAnswer, Quote, Session, own_copies};
 use crate::cost::Retrieval;
 use crate::format::ChunkHash;
-use crate::platform::Dir;
+use crate::platform::Root;
 use crate::repository::chunks::hydration::{Availability, Hydration, HydrationLookup};
 use crate::repository::chunks::{ArchivedBlob, ChunkSource, PriorityRaise};
 use crate::repository::{BlobId, Damage, Result};
@@ -67,7 +66,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Returns the estimate of all that the restore has spent so far.
-    pub(crate) fn run(mut self, root: &Arc<Dir>) -> Result<f64> {
+    pub(crate) fn run(mut self, root: &Root) -> Result<f64> {
         let monitor = self.session.monitor();
         let wait = self.session.options.wait;
         self.raise_priorities()?;

@@ -13,7 +13,7 @@ use super::set_attributes::set_attributes;
 use crate::clock::Stopped;
 use crate::format::path::TreePath;
 use crate::monitor::Counter;
-use crate::platform::{self, Dir, FolderCursor, Publisher, Staged};
+use crate::platform::{self, Dir, FolderCursor, Publisher, Root, Staged};
 use crate::repository::{Context, Result};
 
 /// From this size on, a file is sent to the disk at once and then dropped from the page cache.
@@ -25,7 +25,7 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 /// Each thread has its own. Call `publish` at the end, or the files that still wait are removed.
 pub(super) struct FileWriter<'a> {
     pub session: &'a Session,
-    pub root: Arc<Dir>,
+    pub root: Root,
     cursor: FolderCursor,
     publisher: Publisher,
     /// In the publisher's order.
@@ -47,7 +47,7 @@ struct CachedFile {
 }
 
 impl<'a> FileWriter<'a> {
-    pub(crate) fn new(session: &'a Session, root: &Arc<Dir>) -> Self {
+    pub(crate) fn new(session: &'a Session, root: &Root) -> Self {
         Self {
             session,
             root: root.clone(),
@@ -61,11 +61,7 @@ impl<'a> FileWriter<'a> {
     }
 
     /// Lends `work` a writer. The files that are whole get their names, however the work ends.
-    pub(crate) fn scoped(
-        session: &'a Session,
-        root: &Arc<Dir>,
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn scoped(session: &'a Session, root: &Root, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let mut writer = Self::new(session, root);
         let outcome = work(&mut writer);
         let published = writer.publish();

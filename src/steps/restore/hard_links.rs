@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
 
 use super::Session;
 use super::file_writer::FileWriter;
 use super::plan::{LinkItem, RestoreItem};
 use crate::format::path::TreePath;
-use crate::platform::{self, Dir, FolderCursor};
+use crate::platform::{self, FolderCursor, Root};
 use crate::repository::Result;
 use crate::spool::Spool;
 
@@ -18,7 +17,7 @@ enum LinkOutcome {
     NeedsCopyOf(File),
 }
 
-pub(super) fn create(session: &Session, root: &Arc<Dir>, links: Spool<LinkItem>) -> Result<()> {
+pub(super) fn create(session: &Session, root: &Root, links: Spool<LinkItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     let mut writer = FileWriter::new(session, root);
     for link in links.into_items()? {

@@ -13,6 +13,7 @@ mod fetch;
 mod file_writer;
 mod folders;
 mod hard_links;
+mod hold;
 mod limits;
 mod output_file;
 mod own_copies;
@@ -43,6 +44,8 @@ pub(crate) use backoff::Backoff;
 pub(crate) use plan::compile_excludes;
 pub(crate) use quote::{Consent, ConsentAnswer, Quote};
 pub(crate) use report::Report;
+pub(super) use split::comparison::is_identical;
+pub(crate) use target::Target;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -52,7 +55,7 @@ pub(crate) struct Options {
     pub paths: Vec<PathBuf>,
     /// Patterns, as in a job's `exclude`.
     pub excludes: Vec<String>,
-    pub target: PathBuf,
+    pub target: Target,
     pub overwrite: bool,
     pub write_pointers: bool,
     pub dry_run: bool,

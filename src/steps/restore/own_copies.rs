@@ -9,7 +9,7 @@ use crate::repository::chunks::hydration::RehydratedCopies;
 /// The label on this restore's copies. It is the same for every run of one restore, with or without its state folder.
 pub(super) fn owner(session: &Session) -> String {
     let options = &session.options;
-    let target = std::path::absolute(&options.target).unwrap_or_default();
+    let target = options.target.absolute_path();
     let identity = format!("restore {} {target:?} {:?} {:?}", platform::host_name(), options.job, options.paths);
     let hash: ContentHash = session.reader.hasher().hash(identity.as_bytes());
     hex::encode(&hash.0[..16])

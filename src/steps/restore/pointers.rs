@@ -1,20 +1,19 @@
 //! Writes a pointer beside each file that is now in the target.
 
 use std::io;
-use std::sync::Arc;
 
 use super::Session;
 use super::file_writer::is_batch_full;
 use super::plan::PointerItem;
 use super::set_attributes::attributes_at;
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Dir, FolderCursor, Kind};
+use crate::platform::{FolderCursor, Kind, Root};
 use crate::repository::{Context, Result};
 use crate::source::pointers::{PointerFile, PointerWriter};
 use crate::spool::Spool;
 use crate::steps::listings::Listings;
 
-pub(super) fn write(session: &Session, root: &Arc<Dir>, items: Spool<PointerItem>) -> Result<()> {
+pub(super) fn write(session: &Session, root: &Root, items: Spool<PointerItem>) -> Result<()> {
     let mut stager = Stager {
         session,
         cursor: FolderCursor::new(root.clone()),

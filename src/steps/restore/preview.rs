@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::archived_metadata::ArchivedMetadata;
 use super::fetch::Fetcher;
 use super::limits::FileSystems;
-use super::{Consent, Options, Report, Session, choose_snapshot, existing, folders, plan, target};
+use super::{Consent, Options, Report, Session, choose_snapshot, existing, folders, plan};
 use crate::monitor::Monitor;
 use crate::repository::snapshots::History;
 use crate::repository::{CacheMode, Error, Repository, Result};
@@ -49,8 +49,8 @@ fn preview(repository: &Repository, options: &Options, consent: Consent<'_>, mon
     monitor.begin("planning");
     let rehydrator = repository.rehydrator_for_dry_run(monitor);
     let session = Arc::new(Session::new(reader, rehydrator, FileSystems::without_probing(), options, stored));
-    let existing_root = target::find(&options.target)?;
-    let plan = plan::make(&session, stored, existing_root.clone())?;
+    let existing_root = options.target.find()?;
+    let plan = plan::make(&session, &history, stored, existing_root.clone())?;
 
     Fetcher::with_consent(&session, &plan.downloads, consent, 0.0)?;
     if let Some(root) = existing_root {

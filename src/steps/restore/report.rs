@@ -1,5 +1,6 @@
 //! What a restore did, or on a dry run would do.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Quote;
@@ -32,6 +33,8 @@ pub(crate) struct Report {
     /// False if a file system of the target has no modes or owners, as exFAT has none.
     pub keeps_modes: bool,
     pub pointers_written: u64,
+    /// When `remove-local` may take the files of an in-place restore again.
+    pub held_until: Option<Timestamp>,
     /// The files whose chunks are still being rehydrated.
     pub pending: Volume,
     pub pending_chunks: u64,

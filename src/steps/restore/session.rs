@@ -109,7 +109,7 @@ impl Session {
     /// Reports the one path and lets the restore go on, unless nothing more can be written to the disk.
     pub(crate) fn fail_to_write(&self, path: &TreePath, error: io::Error) -> Result<()> {
         if is_disk_unwritable(&error) {
-            return Err(error).with_context(|| format!("cannot write to {}", self.options.target.display()));
+            return Err(error).with_context(|| format!("cannot write to {}", self.options.target));
         }
         match error.kind() {
             io::ErrorKind::AlreadyExists => self.leave_out(
@@ -124,7 +124,7 @@ impl Session {
 
     /// The start of the message for a failed sync.
     pub(crate) fn cannot_sync(&self) -> String {
-        format!("cannot sync {}", self.options.target.display())
+        format!("cannot sync {}", self.options.target)
     }
 
     /// For a path that the target has no place for.

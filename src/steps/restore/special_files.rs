@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::plan::RestoreItem;
 use super::session::{Session, is_disk_unwritable};
 use super::set_attributes::set_attributes_at;
-use crate::platform::{self, Dir, FolderCursor, Kind};
+use crate::platform::{self, Dir, FolderCursor, Kind, Root};
 use crate::repository::Result;
 use crate::spool::Spool;
 
-pub(super) fn create(session: &Session, root: &Arc<Dir>, items: Spool<RestoreItem>) -> Result<()> {
+pub(super) fn create(session: &Session, root: &Root, items: Spool<RestoreItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     for item in items.into_items()? {
         session.monitor().stop.check()?;

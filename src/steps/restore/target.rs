@@ -1,34 +1,102 @@
-//! Opens, and if need be creates, the folder that a restore writes into.
+//! The folder that a restore writes into: opening it, locking it, and if need be creating it.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::TryLockError;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::folders::UNFINISHED_MODE;
-use crate::platform::{self, Dir};
+use crate::platform::{self, Dir, Root};
 use crate::repository::{Context, Result, refuse};
+use crate::source::Sources;
 
-/// `None` if the target does not exist yet.
-pub(super) fn find(target: &Path) -> Result<Option<Arc<Dir>>> {
-    match Dir::open(target) {
-        Ok(root) => Ok(Some(Arc::new(root))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| cannot_open(target)),
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Folder(PathBuf),
+    /// The job's own sources. Their folders keep the attributes that they have now, and a lone pointer decides which
+    /// content its file gets.
+    InPlace {
+        sources: Sources,
+        /// How long `remove-local` is to leave the files alone.
+        keep: Option<Duration>,
+    },
+}
+
+impl Target {
+    /// `None` if the target does not exist yet. Of a table of sources, it has those that exist.
+    pub(super) fn find(&self) -> Result<Option<Root>> {
+        match self {
+            Self::Folder(path) => Ok(open(path)?.map(Root::from)),
+            Self::InPlace { sources, .. } => Ok(Some(sources.open_present())),
+        }
+    }
+
+    /// The lock lasts until the result is dropped.
+    pub(super) fn create_and_lock(&self) -> Result<Root> {
+        let mut dirs = BTreeMap::new();
+        match self {
+            Self::Folder(path) => {
+                if !path.exists() {
+                    create(path).with_context(|| cannot_open(path))?;
+                }
+                let dir = Dir::open(path).with_context(|| cannot_open(path))?;
+                dirs.insert(Vec::new(), lock(Arc::new(dir), path)?);
+            }
+            Self::InPlace { sources, .. } => {
+                // A source that is needed and cannot be opened is refused in the plan.
+                for folder in sources.folders() {
+                    if let Ok(Some(dir)) = open(&folder.path) {
+                        dirs.insert(folder.top.to_vec(), lock(dir, &folder.path)?);
+                    }
+                }
+            }
+        }
+        Ok(Root::of(dirs))
+    }
+
+    /// `None` unless the restore is in place.
+    pub(super) fn sources(&self) -> Option<&Sources> {
+        match self {
+            Self::Folder(_) => None,
+            Self::InPlace { sources, .. } => Some(sources),
+        }
+    }
+
+    /// The same wherever the restore is run from.
+    pub(super) fn absolute_path(&self) -> PathBuf {
+        match self {
+            Self::Folder(path) => std::path::absolute(path).unwrap_or_default(),
+            Self::InPlace { sources, .. } => sources.to_string().into(),
+        }
     }
 }
 
-/// The lock lasts until the folder is closed.
-pub(super) fn create_and_lock(target: &Path) -> Result<Arc<Dir>> {
-    if !target.exists() {
-        create(target).with_context(|| cannot_open(target))?;
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(formatter),
+            Self::InPlace { sources, .. } => sources.fmt(formatter),
+        }
     }
-    let root = Dir::open(target).with_context(|| cannot_open(target))?;
-    // Two restores would use the same temporary names.
-    if let Err(TryLockError::WouldBlock) = root.file().try_lock() {
-        refuse!("another restore is writing to {}", target.display());
+}
+
+fn open(path: &Path) -> Result<Option<Arc<Dir>>> {
+    match Dir::open(path) {
+        Ok(dir) => Ok(Some(Arc::new(dir))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| cannot_open(path)),
     }
-    Ok(Arc::new(root))
+}
+
+/// Two restores would use the same temporary names.
+fn lock(dir: Arc<Dir>, path: &Path) -> Result<Arc<Dir>> {
+    if let Err(TryLockError::WouldBlock) = dir.file().try_lock() {
+        refuse!("another restore is writing to {}", path.display());
+    }
+    Ok(dir)
 }
 
 /// Makes the target and the folders above it, durably.

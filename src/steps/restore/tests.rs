@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{ConsentAnswer, Options, Report, run, target};
+use super::{ConsentAnswer, Options, Report, Target, run};
 use crate::cost::Priority;
 use crate::monitor::Monitor;
 use crate::platform::FileId;
@@ -17,7 +17,7 @@ fn options(fixture: &Fixture) -> Options {
         snapshot: "latest".into(),
         paths: Vec::new(),
         excludes: Vec::new(),
-        target: fixture.path("target"),
+        target: Target::Folder(fixture.path("target")),
         overwrite: false,
         write_pointers: false,
         dry_run: false,
@@ -145,7 +145,7 @@ fn a_target_that_another_restore_holds_is_refused() {
     let fixture = Fixture::new();
     fixture.write("source/photo", "photo");
     let repository = archived(&fixture);
-    let _held = target::create_and_lock(&fixture.path("target")).unwrap();
+    let _held = Target::Folder(fixture.path("target")).create_and_lock().unwrap();
     assert!(matches!(restore(&repository, &options(&fixture)), Err(Error::Refused(_))));
     assert!(fixture.files_in("target").is_empty());
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder};
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Dir, FolderCursor, Stat};
+use crate::platform::{Dir, FolderCursor, Root, Stat};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -15,11 +15,7 @@ use crate::steps::restore::set_attributes::set_attributes;
 use crate::steps::restore::wanted::WantedAttributes;
 
 /// Children go before their parent, whose mode may shut us out.
-pub(in crate::steps::restore) fn finish(
-    session: &Session,
-    root: &Arc<Dir>,
-    folders: Spool<PreparedFolder>,
-) -> Result<()> {
+pub(in crate::steps::restore) fn finish(session: &Session, root: &Root, folders: Spool<PreparedFolder>) -> Result<()> {
     let mut finisher = Finisher {
         session,
         cursor: FolderCursor::new(root.clone()),

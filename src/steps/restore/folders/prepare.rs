@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder, UNFINISHED_MODE};
 use crate::platform::staging::explain_name_error;
-use crate::platform::{self, Attributes, Dir, FolderCursor, Stat};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Root, Stat};
 use crate::repository::Result;
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -18,7 +18,7 @@ const OWNER_BITS: u32 = 0o700;
 
 pub(in crate::steps::restore) fn create(
     session: &Session,
-    root: &Arc<Dir>,
+    root: &Root,
     folders: Spool<FolderItem>,
 ) -> Result<Spool<PreparedFolder>> {
     let mut cursor = FolderCursor::new(root.clone());
@@ -35,7 +35,7 @@ pub(in crate::steps::restore) fn create(
 }
 
 /// Names the existing folders whose attributes a restore would leave wrong, and changes nothing.
-pub(in crate::steps::restore) fn compare(session: &Session, root: &Arc<Dir>, folders: Spool<FolderItem>) -> Result<()> {
+pub(in crate::steps::restore) fn compare(session: &Session, root: &Root, folders: Spool<FolderItem>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
     for folder in folders.into_items()? {
         session.monitor().stop.check()?;
@@ -94,7 +94,10 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderItem) -> io::Result
     if stat.mode & STICKY_AND_ACCESS_BITS == UNFINISHED_MODE {
         return Ok(LastStep::SetAttributes);
     }
-    if item.wanted.record().is_none() {
+    // A folder of the source is newer than any snapshot of it.
+    let is_to_be_overwritten = session.options.overwrite && folder.is_selected;
+    let keeps_own_attributes = session.options.target.sources().is_some() && !is_to_be_overwritten;
+    if item.wanted.record().is_none() || keeps_own_attributes {
         return Ok(LastStep::SyncOnly);
     }
     let mut differences = item.wanted.compare(&found, session.file_systems.limits(dir));

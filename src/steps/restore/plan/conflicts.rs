@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 
 use super::inspect::{ExistingEntry, TargetState};
 use super::link_groups::LinkGroup;
 use crate::format::path::TreePath;
-use crate::platform::{self, Dir, FileId, Kind};
+use crate::platform::{self, FileId, FolderCursor, Kind, Root};
 use crate::repository::trees::Entry;
+use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::restore::Session;
 
@@ -26,13 +26,16 @@ pub(super) struct ConflictResolver<'a> {
     session: &'a Session,
     /// `None` if the target does not exist yet.
     listings: Option<Listings>,
+    /// `None` unless the restore is in place.
+    source_folders: Option<FolderCursor>,
     /// For each inode with several names in the target: the group of the first entry that matched it.
     claimed_inodes: HashMap<FileId, Option<LinkGroup>>,
 }
 
 impl<'a> ConflictResolver<'a> {
-    pub(crate) fn new(session: &'a Session, root: Option<Arc<Dir>>) -> Self {
-        Self { session, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
+    pub(crate) fn new(session: &'a Session, root: Option<Root>) -> Self {
+        let source_folders = session.options.target.sources().and(root.clone()).map(FolderCursor::new);
+        Self { session, source_folders, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
     }
 
     pub(crate) fn decide(&mut self, entry: &Entry, state: TargetState) -> Action {
@@ -44,6 +47,10 @@ impl<'a> ConflictResolver<'a> {
             return Action::Skip;
         }
         if matches!(state, TargetState::Absent) {
+            if !overwrite && self.has_pointer_to_other_content(entry) {
+                session.report_conflict(&entry.path, "its pointer stands for other content; --overwrite replaces that");
+                return Action::Skip;
+            }
             return Action::Create;
         }
         match self.target_has_exact_name(&entry.path) {
@@ -77,6 +84,14 @@ impl<'a> ConflictResolver<'a> {
         };
         session.report_conflict(&entry.path, why);
         Action::Skip
+    }
+
+    /// In a source, a lone pointer is its file. The next run would point it to whatever is put beside it.
+    fn has_pointer_to_other_content(&mut self, entry: &Entry) -> bool {
+        let Some(folders) = &mut self.source_folders else { return false };
+        let Ok((dir, name)) = folders.parent_of(&entry.path) else { return false };
+        let content = entry.file().map(|file| file.content);
+        PointerFile::read_lone(&dir, name).is_some_and(|pointer| Some(pointer.content) != content)
     }
 
     pub(crate) fn target_has_exact_name(&mut self, path: &TreePath) -> io::Result<bool> {

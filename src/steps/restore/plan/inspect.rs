@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::TreeHash;
 use crate::format::filetree::{FileLine, Form};
 use crate::format::shard::IndexEntry;
-use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Stat};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Kind, Root, Stat};
 use crate::repository::trees::{Entry, prefetch_trees};
 use crate::repository::{Damage, Error, Index, Reader, Result};
 use crate::source::reading::{ReadError, SourceFile};
@@ -68,7 +68,7 @@ pub(super) struct Inspector {
     pub reader: Arc<Reader>,
     pub index: Index,
     /// `None` if the target does not exist yet.
-    pub root: Option<Arc<Dir>>,
+    pub root: Option<Root>,
 }
 
 impl Inspector {
@@ -77,7 +77,7 @@ impl Inspector {
         let mut inspected = Vec::with_capacity(batch.len());
         for entry in batch {
             let state = match &mut cursor {
-                Some(cursor) if !entry.key.is_root() => self.target_state(cursor, &entry)?,
+                Some(cursor) if !self.is_top(&entry) => self.target_state(cursor, &entry)?,
                 _ => TargetState::Absent,
             };
             let location = match entry.file() {
@@ -87,6 +87,11 @@ impl Inspector {
             inspected.push(InspectedEntry { entry, state, location });
         }
         Ok(inspected)
+    }
+
+    /// Whether the entry stands for the target itself, or in place for one of a table's sources.
+    pub(crate) fn is_top(&self, entry: &Entry) -> bool {
+        entry.key.is_root() || matches!(&self.root, Some(Root::Named(tops)) if tops.contains_key(entry.path.as_bytes()))
     }
 
     pub(crate) fn locate(&self, file: FileLine) -> Result<ContentLocation> {

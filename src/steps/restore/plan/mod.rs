@@ -4,6 +4,7 @@ mod conflicts;
 mod entries;
 mod inspect;
 mod link_groups;
+mod moved_pointers;
 mod planner;
 
 use std::sync::Arc;
@@ -17,8 +18,8 @@ use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
 use crate::parallel::{OrderedMap, join};
-use crate::platform::{self, Dir};
-use crate::repository::snapshots::StoredSnapshot;
+use crate::platform::{self, Root};
+use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection};
 use crate::repository::{Index, Reader, Result};
 use crate::spool::Spool;
@@ -41,6 +42,8 @@ pub(super) struct Plan {
     pub special_files: Spool<RestoreItem>,
     pub hard_links: Spool<LinkItem>,
     pub pointers: Spool<PointerItem>,
+    /// Every regular file of an in-place restore.
+    pub files: Spool<TreePathBuf>,
 }
 
 /// One path to write.
@@ -85,6 +88,7 @@ impl Plan {
             special_files: Spool::new(scratch),
             hard_links: Spool::new(scratch),
             pointers: Spool::new(scratch),
+            files: Spool::new(scratch),
         })
     }
 
@@ -128,12 +132,19 @@ impl Plan {
 }
 
 /// `root` is `None` if the target does not exist yet.
-pub(super) fn make(session: &Arc<Session>, stored: &StoredSnapshot, root: Option<Arc<Dir>>) -> Result<Plan> {
+pub(super) fn make(
+    session: &Arc<Session>,
+    history: &History,
+    stored: &StoredSnapshot,
+    root: Option<Root>,
+) -> Result<Plan> {
     let reader = &session.reader;
-    let scope = Scope::new(reader, stored, &session.options)?;
+    let mut scope = Scope::new(session, history, stored)?;
     let selection = Selection::of(&scope.paths);
+    let extra_entries = std::mem::take(&mut scope.extra_entries);
     let index = Index::open(reader)?;
-    let (loaded, entries) = join(|| load_if_all_needed(&index, &selection), || Entries::new(reader, stored, &scope));
+    let (loaded, entries) =
+        join(|| load_if_all_needed(&index, &selection), || Entries::new(reader, stored, &scope, extra_entries));
     loaded?;
     let mut entries = entries?;
     let inspector = Arc::new(Inspector { reader: reader.clone(), index, root });

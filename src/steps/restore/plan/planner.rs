@@ -75,6 +75,10 @@ impl<'a> Planner<'a> {
         };
         let group = LinkGroup::of(&entry);
         let file = entry.file();
+        let is_top = self.inspector.is_top(&entry);
+        if file.is_some() && self.session.options.target.sources().is_some() {
+            self.plan.files.push(&entry.path)?;
+        }
         let wanted = self.wanted_attributes(&entry);
         let item = RestoreItem { path: entry.path, wanted, replace: matches!(action, Action::Replace) };
         if let Some(file) = file
@@ -85,7 +89,7 @@ impl<'a> Planner<'a> {
         }
 
         if entry.kind == Kind::Folder {
-            let exists = existing.is_some() || entry.key.is_root();
+            let exists = existing.is_some() || is_top;
             self.plan.folders.push(&FolderItem { item, is_selected, exists })?;
         } else if let Some((file, group)) = file.zip(group) {
             self.link_groups.add(item, file, group, existing)?;

@@ -12,7 +12,7 @@ use super::partial_file::{ClosedFile, Layout, PartialFile};
 use crate::bits::BitSet;
 use crate::cost::Volume;
 use crate::monitor::{Counter, printable};
-use crate::platform::{self, Dir, FolderCursor};
+use crate::platform::{self, FolderCursor, Root};
 use crate::repository::Result;
 use crate::steps::restore::Session;
 use crate::steps::restore::file_writer::FileWriter;
@@ -117,7 +117,7 @@ impl SplitFiles {
     }
 
     /// Gives up the file that needs this piece. Each file is reported once.
-    pub(crate) fn fail(&self, session: &Session, root: &Arc<Dir>, placement: Placement, cause: impl Display) {
+    pub(crate) fn fail(&self, session: &Session, root: &Root, placement: Placement, cause: impl Display) {
         let file = self.get(placement.file);
         if file.discard(session, root) {
             session.fail(&file.item.path, cause);
@@ -229,7 +229,7 @@ impl SplitFile {
     }
 
     /// Returns false if the file had ended already.
-    fn discard(&self, session: &Session, root: &Arc<Dir>) -> bool {
+    fn discard(&self, session: &Session, root: &Root) -> bool {
         if matches!(self.end(), State::Ended) {
             return false;
         }
@@ -242,7 +242,7 @@ impl SplitFile {
         writer.session.fail_to_write(&self.item.path, error)
     }
 
-    fn remove(&self, session: &Session, root: &Arc<Dir>) {
+    fn remove(&self, session: &Session, root: &Root) {
         if let Ok((dir, name)) = session.parent_for_new(&mut FolderCursor::new(root.clone()), &self.item.path) {
             let _ = dir.remove_file(&platform::partial_name(name));
         }

@@ -22,7 +22,7 @@ const BATCH_PIECES: usize = 1024;
 const READ_SIZE: u64 = 256 << 10;
 
 /// Whether the file has exactly the content that the list describes. `size` is the file's.
-pub(in crate::steps::restore) fn is_identical(reader: &Reader, list: TreeHash, file: &File, size: u64) -> Result<bool> {
+pub(in crate::steps) fn is_identical(reader: &Reader, list: TreeHash, file: &File, size: u64) -> Result<bool> {
     if ListSurvey::new(reader).add_file(list, |_content, _size| Ok(()))? != size {
         return Ok(false);
     }

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use super::assembly::{FileNumber, Placement};
 use crate::format::ContentHash;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
-use crate::platform::{self, Dir, FileExt};
+use crate::platform::{self, FileExt, Root};
 use crate::repository::{Error, Index, Result};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -54,7 +53,7 @@ impl LocalPieces {
     }
 
     /// Returns the pieces that have to be downloaded after all.
-    pub(crate) fn write(self, session: &Session, root: &Arc<Dir>) -> Result<Option<DownloadList>> {
+    pub(crate) fn write(self, session: &Session, root: &Root) -> Result<Option<DownloadList>> {
         let Self { pieces, bytes } = self;
         if pieces.count() > 0 {
             session.monitor().begin("reusing local data");
@@ -78,7 +77,7 @@ impl LocalPieces {
     }
 }
 
-fn list_downloads(session: &Session, root: &Arc<Dir>, pieces: Spool<VanishedPiece>) -> Result<Option<DownloadList>> {
+fn list_downloads(session: &Session, root: &Root, pieces: Spool<VanishedPiece>) -> Result<Option<DownloadList>> {
     if pieces.count() == 0 {
         return Ok(None);
     }

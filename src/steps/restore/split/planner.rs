@@ -1,7 +1,5 @@
 //! Decides where each piece of a split file is to come from. It writes nothing in the target.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::assembly::Placement;
@@ -13,7 +11,7 @@ use crate::bits::BitSet;
 use crate::format::TreeHash;
 use crate::format::pieces::{Piece, PieceSize};
 use crate::format::shard::IndexEntry;
-use crate::platform::{Dir, FolderCursor};
+use crate::platform::{FolderCursor, Root};
 use crate::repository::trees::{ListSurvey, Pieces};
 use crate::repository::{BlobId, Damage, Error, Index, Result};
 use crate::spool::Spool;
@@ -25,7 +23,7 @@ pub(in crate::steps::restore) struct SplitPlanner<'a> {
     pub session: &'a Session,
     pub index: &'a Index,
     /// `None` if the target does not exist yet.
-    pub root: Option<&'a Arc<Dir>>,
+    pub root: Option<&'a Root>,
     pub downloads: &'a mut DownloadList,
     pub local_pieces: &'a mut LocalPieces,
 }
