@@ -13,6 +13,7 @@ mod s3_servers;
 mod azure;
 mod corpus;
 mod measure;
+mod output;
 mod peers;
 mod s3;
 mod scale;
@@ -88,6 +89,8 @@ enum Suite {
     History,
     /// One file of 20 GB, first and after a change, beside the peers
     Huge,
+    /// The output of `tar` over each corpus, first and again, beside the peers
+    Output,
 }
 
 fn main() -> Result<()> {
@@ -130,6 +133,11 @@ fn main() -> Result<()> {
             Suite::Scale => scale::million(work)?,
             Suite::History => scale::history(work)?,
             Suite::Huge => peers::huge(work, &arguments.tools())?,
+            Suite::Output => {
+                for corpus in arguments.corpora(work)? {
+                    output::run(work, &corpus, &arguments.tools())?;
+                }
+            }
         }
     }
     Ok(())

@@ -155,6 +155,31 @@ impl Contender {
         self.command(task).context("the task is no archive")
     }
 
+    /// Archives what `producer` prints. `None` for a peer that is not compared in this.
+    pub fn archive_output(&self, producer: &[&str]) -> Result<Option<Command>> {
+        let words = match self.tool {
+            Tool::AriusRun => return Ok(Some(self.our_output_job(producer)?)),
+            Tool::Restic => "backup --stdin",
+            Tool::Rustic => "backup -",
+            Tool::Borg => "create --compression zstd,3 ::{now:%s.%f} -",
+            Tool::Bupstash | Tool::VykarZstd | Tool::VykarLz4 => return Ok(None),
+        };
+        let peer = self.peer(words);
+        let mut pipe = Command::new("bash");
+        pipe.args(["-o", "pipefail", "-c", &format!("\"$@\" | {} {words}", self.tool.program()), "bash"])
+            .args(producer);
+        pipe.envs(peer.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Ok(Some(pipe))
+    }
+
+    fn our_output_job(&self, producer: &[&str]) -> Result<Command> {
+        let plan = fs::read_to_string(self.home.join("plan.toml"))?;
+        let command = toml::Value::from(producer.to_vec());
+        let job = format!("[job.output]\nrepository = 'r'\nsource.output.command = {command}\n");
+        fs::write(self.home.join("output.toml"), plan + &job)?;
+        Ok(Ours { home: self.home.clone() }.command("output.toml --job output"))
+    }
+
     fn words(&self, task: Task) -> Option<&'static str> {
         Some(match (self.tool, task) {
             (Tool::AriusRun, Task::First | Task::Reread) => "plan.toml",

@@ -1,9 +1,11 @@
 //! Each step fails at every store call in turn. Kept snapshots still restore, and a second run finishes the work.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::support::container::Container;
+use crate::support::files::text_of;
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::sandbox::noise;
 use crate::support::tree::Tree;
@@ -110,6 +112,19 @@ fn archive() {
     scene.vault.write("new.txt", "new");
     scene.vault.write("large.bin", noise(3, LARGE));
     scene.sweep("plan.toml", |vault| vault.kept().len() == 3 && vault.tars().len() == 2 && is_whole(vault));
+}
+
+#[test]
+fn archive_of_a_folder_and_a_command() {
+    let scene = Scene::new();
+    let vault = &scene.vault;
+    std::fs::write(vault.path("dump"), noise(4, 400_000)).unwrap();
+    let table = "source = { dump = { command = ['cat', 'dump'] }, photos = 'source' }";
+    vault.set_manifest(&text_of(vault.path("plan.toml")).replace("source = 'source'", table));
+    scene.sweep("plan.toml --allow-moved-source", |vault| {
+        let dump_size = || vault.restored("latest").0[Path::new("dump")].content.map(|(size, _)| size);
+        vault.kept().len() == 3 && dump_size() == Some(400_000) && is_whole(vault)
+    });
 }
 
 #[test]

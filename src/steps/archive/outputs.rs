@@ -68,17 +68,10 @@ impl From<Error> for NoVersion {
 /// Stored whole, output would need a temporary copy, and all of it would be uploaded again after any change.
 pub(super) fn require_splitting(reader: &Reader, options: &Options) -> Result<()> {
     let Some(command) = options.sources.commands().first() else { return Ok(()) };
-    if reader.settings.split_above.is_some() {
-        return Ok(());
-    }
-    let way_out = if reader.settings.shared {
-        "is shared with Arius; use another, or have a `before` hook write the output to a file"
-    } else {
-        "has format 1; `arius-run upgrade PLAN` moves it to format 2, and uploads nothing"
-    };
+    let Some(reason) = reader.why_no_splitting() else { return Ok(()) };
+    let name = command.name.display();
     refuse!(
-        "the output of a command, such as {}, is stored in pieces, and this repository {way_out}",
-        command.name.display()
+        "{name} is a command's output, which needs pieces, but {reason}. A `before` hook can write it to a file instead"
     )
 }
 

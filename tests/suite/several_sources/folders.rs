@@ -237,6 +237,26 @@ fn the_sources_may_lie_on_different_file_systems() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_power_cut_after_a_removal_leaves_a_pointer_on_each_disk() {
+    let sandbox = Sandbox::new();
+    let mut disks = [Disk::new(Format::Ext4, sandbox.source("m")), Disk::new(Format::Xfs, sandbox.source("p"))];
+    set_sources(&sandbox, TWO, "remove-local = true\nremove-after = '0s'");
+    sandbox.write("m/inbox", "a letter");
+    sandbox.write("p/beach.jpg", "a beach");
+    disks.iter().for_each(Disk::sync);
+    let_files_rest();
+    assert_eq!(sandbox.archive()["report"]["removed"]["count"], 2);
+    disks.iter_mut().for_each(Disk::cut_power);
+
+    for pointer in ["m/inbox.pointer.arius", "p/beach.jpg.pointer.arius"] {
+        assert_eq!(text_of(sandbox.source(pointer)).len(), 64);
+    }
+    sandbox.archive();
+    assert_eq!(archived_files(&sandbox), ["mail/inbox", "photos/beach.jpg"]);
+}
+
+#[test]
 fn a_hook_is_told_every_folder() {
     let sandbox = with_sources(TWO, "before = ['sh', '-c', 'printf %s \"$ARIUS_RUN_SOURCE\" > told']");
     sandbox.archive();
