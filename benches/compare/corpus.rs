@@ -54,6 +54,10 @@ impl Corpus {
         })
     }
 
+    pub fn one_big_file(work: &Path) -> Result<Self> {
+        Self::built(work, "big", |path| noise(&path.join("disk.img"), 5000 * MB, &mut fastrand::Rng::with_seed(5)))
+    }
+
     pub fn one_huge_file(work: &Path) -> Result<Self> {
         Self::built(work, "huge", |path| noise(&path.join("disk.img"), 20_000 * MB, &mut fastrand::Rng::with_seed(2)))
     }

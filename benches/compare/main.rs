@@ -13,6 +13,7 @@ mod s3_servers;
 mod azure;
 mod corpus;
 mod measure;
+mod mount;
 mod output;
 mod peers;
 mod s3;
@@ -89,6 +90,10 @@ enum Suite {
     History,
     /// One file of 20 GB, first and after a change, beside the peers
     Huge,
+    /// `find` and `tar` over each corpus when it is mounted, beside restic
+    Mount,
+    /// Random reads in a mounted file of 5 GB, beside restic
+    MountedFile,
     /// The output of `tar` over each corpus, first and again, beside the peers
     Output,
 }
@@ -133,6 +138,14 @@ fn main() -> Result<()> {
             Suite::Scale => scale::million(work)?,
             Suite::History => scale::history(work)?,
             Suite::Huge => peers::huge(work, &arguments.tools())?,
+            Suite::Mount => {
+                for corpus in arguments.corpora(work)? {
+                    mount::run(work, &corpus, arguments.rounds, &arguments.tools())?;
+                }
+            }
+            Suite::MountedFile => {
+                mount::random_reads(work, &Corpus::one_big_file(work)?, arguments.rounds, &arguments.tools())?;
+            }
             Suite::Output => {
                 for corpus in arguments.corpora(work)? {
                     output::run(work, &corpus, &arguments.tools())?;

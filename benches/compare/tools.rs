@@ -172,6 +172,16 @@ impl Contender {
         Ok(Some(pipe))
     }
 
+    /// For arius-run and restic: the command that mounts at `point`, and where under that the latest snapshot is.
+    pub fn mount(&self, point: &Path) -> (Command, &'static str) {
+        let (mut command, latest) = match self.tool {
+            Tool::AriusRun => (Ours { home: self.home.clone() }.command("mount plan.toml"), "j/latest"),
+            _ => (self.peer("mount"), "snapshots/latest"),
+        };
+        command.arg(point);
+        (command, latest)
+    }
+
     fn our_output_job(&self, producer: &[&str]) -> Result<Command> {
         let plan = fs::read_to_string(self.home.join("plan.toml"))?;
         let command = toml::Value::from(producer.to_vec());

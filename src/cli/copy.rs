@@ -6,6 +6,7 @@ use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
 use super::restore::RetrievalArguments;
+use super::snapshot_choice::optional_choice;
 use super::wording::export_key_advice;
 use crate::manifest::Manifest;
 use crate::repository::state::key_awaits_export;
@@ -33,6 +34,9 @@ pub(super) struct Arguments {
     /// Only this snapshot: the start of its name, or `latest`
     #[arg(long, value_name = "ID")]
     snapshot: Option<String>,
+    /// Only the last snapshot up to this local time
+    #[arg(long, value_name = "TIME", conflicts_with = "snapshot")]
+    at: Option<String>,
     /// Create or accept a repository where another was expected
     #[arg(long)]
     allow_new_repository: bool,
@@ -50,7 +54,7 @@ pub(super) fn run(context: &Context, arguments: Arguments) -> Result<Exit> {
     let retrieval = &arguments.retrieval;
     let options = Options {
         job: arguments.job,
-        snapshot: arguments.snapshot,
+        snapshot: optional_choice(arguments.snapshot, arguments.at.as_deref(), context.clock)?,
         priority: retrieval.priority,
         wait: retrieval.wait,
         allow_new_repository: arguments.allow_new_repository,

@@ -25,6 +25,14 @@ impl SnapshotArguments {
     }
 }
 
+/// For a command whose default is not the latest snapshot.
+pub(super) fn optional_choice(id: Option<String>, at: Option<&str>, clock: Clock) -> Result<Option<SnapshotChoice>> {
+    match at {
+        Some(text) => choice_at(text, clock).map(Some),
+        None => Ok(id.map(SnapshotChoice::Id)),
+    }
+}
+
 /// The meaning of `--at`.
 pub(super) fn choice_at(text: &str, clock: Clock) -> Result<SnapshotChoice> {
     let now = clock.now().to_zoned_datetime(TimeZone::system());

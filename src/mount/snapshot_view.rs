@@ -13,6 +13,7 @@ use crate::format::path::TreePathBuf;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
 use crate::repository::{Reader, Result, refuse};
+use crate::steps::unmarked_gaps;
 
 /// After this many walks, some program is probably going through the whole snapshot.
 const WALKS_BEFORE_PREFETCH: u32 = 8;
@@ -55,7 +56,13 @@ impl SnapshotView {
     }
 
     pub(super) fn read_folders(&self, folder: &TreePathBuf) -> Result<Vec<ListedFolder>> {
-        if self.walks.fetch_add(1, Relaxed) == WALKS_BEFORE_PREFETCH {
+        let earlier_walks = self.walks.fetch_add(1, Relaxed);
+        if earlier_walks == 0
+            && let Some(warning) = unmarked_gaps(&self.stored)
+        {
+            self.reader.monitor.notice(format!("warning: {warning}"));
+        }
+        if earlier_walks == WALKS_BEFORE_PREFETCH {
             let reader = self.reader.clone();
             let stored = self.stored.clone();
             let prefetch = move || Walk::new(&reader, &stored.snapshot, Selection::default())?.prefetched().map(drop);

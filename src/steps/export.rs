@@ -1,13 +1,13 @@
 //! Goes through some paths of a snapshot in order, for a caller that sends them on as a stream.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{marks, typed_paths};
 use crate::format::path::TreePathBuf;
 use crate::monitor::Severity;
 use crate::platform::Kind;
-use crate::repository::files::{ContentReader, StoredFile};
+use crate::repository::files::{ContentReader, OnlineCheck, StoredFile};
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
 use crate::repository::{Error, Reader, Result};
@@ -31,19 +31,19 @@ impl<'a> Export<'a> {
         let selection = Selection::of(paths);
         let mut walk = Walk::new(reader, &stored.snapshot, selection.clone())?.prefetched()?;
         let mut unseen_paths: BTreeSet<_> = paths.iter().collect();
-        let mut chunks = HashSet::new();
+        let mut online_check = OnlineCheck::new(contents);
         // Damage is reported later, with each path that it affects.
         while let Some(item) = walk.next_item()? {
             let WalkItem::Entry(entry) = item else { continue };
             unseen_paths.remove(&entry.path);
-            if selection.includes(&entry.key) {
-                contents.add_remote_chunks(&entry, &mut chunks)?;
+            if let Some(file) = entry.file().filter(|_| selection.includes(&entry.key)) {
+                online_check.add(file)?;
             }
         }
         if let Some(path) = unseen_paths.first() {
             return Err(typed_paths::not_found(&walk, stored, path));
         }
-        contents.require_chunks_online(chunks)?;
+        online_check.finish()?;
         Ok(Self { reader, contents, stored, selection })
     }
 

@@ -52,6 +52,8 @@ impl Holds {
         now: Timestamp,
     ) -> Result<()> {
         let written = self.database.with(|database| {
+            // The holds must outlast a power cut that the files do.
+            database.pragma_update(None, "synchronous", "FULL")?;
             let transaction = database.transaction()?;
             transaction.execute("DELETE FROM holds WHERE until <= ?", [now.as_millisecond()])?;
             for path in paths {

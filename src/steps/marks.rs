@@ -65,7 +65,7 @@ pub(super) fn explain(mark: &Mark) -> String {
 }
 
 /// A warning for the gaps that no mark shows: those of a partial snapshot, or of an incomplete one of version 0.1.0.
-pub(super) fn unmarked_gaps(stored: &StoredSnapshot) -> Option<String> {
+pub(crate) fn unmarked_gaps(stored: &StoredSnapshot) -> Option<String> {
     let origin = stored.origin()?;
     if origin.partial {
         return Some(format!(

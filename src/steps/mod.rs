@@ -22,7 +22,7 @@ pub(crate) mod testing;
 mod typed_paths;
 pub(crate) mod upgrade;
 
-pub(crate) use marks::ShownMark;
+pub(crate) use marks::{ShownMark, unmarked_gaps};
 
 /// "1 file", "2 files", for the messages of notices and errors.
 pub(crate) fn counted(count: u64, noun: &str) -> String {

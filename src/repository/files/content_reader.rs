@@ -1,6 +1,6 @@
 //! From a snapshot's entry to the verified bytes of its file.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::StoredFile;
 use super::cache::ChunkCache;
 use super::cached_chunk::CachedChunk;
+use super::online_check::{OnlineCheck, archived};
 use super::oversized::OversizedContent;
 use super::scratch_file::Extent;
 use crate::format::cutting;
@@ -18,7 +19,6 @@ use crate::format::shard::IndexEntry;
 use crate::format::{ChunkHash, ContentHash};
 use crate::platform::{self, Kind};
 use crate::repository::chunks::ChunkSource;
-use crate::repository::chunks::hydration::{Hydration, HydrationLookup};
 use crate::repository::trees::{Entry, Pieces};
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, refuse};
 
@@ -37,8 +37,8 @@ const MAX_OVERSIZED: usize = 4;
 ///
 /// It can be kept for as long as the process runs, since it follows what writers add and move.
 pub(crate) struct ContentReader {
-    reader: Arc<Reader>,
-    index: Index,
+    pub(super) reader: Arc<Reader>,
+    pub(super) index: Index,
     cache: ChunkCache,
     /// A longer content bypasses the cache.
     max_cached_size: u64,
@@ -98,58 +98,13 @@ impl ContentReader {
         }
     }
 
-    /// Adds the chunks of an entry's file, where the store has tiers. Those that damage hides are left out.
-    pub(crate) fn add_remote_chunks(&self, entry: &Entry, chunks: &mut HashSet<ChunkHash>) -> Result<()> {
-        let Some(line) = entry.file().filter(|_| self.reader.profile.remote) else { return Ok(()) };
-        let size = match &entry.record {
-            Some(record) => record.size,
-            None => u64::MAX,
-        };
-        match self.add_chunks(&StoredFile::new(line, size), 0..size, chunks) {
-            Err(Error::Damage(_)) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
-    fn add_chunks(&self, file: &StoredFile, range: Range<u64>, chunks: &mut HashSet<ChunkHash>) -> Result<()> {
-        let mut position = range.start;
-        while position < range.end
-            && let Some(piece) = file.piece_at(&self.reader, position)?
-        {
-            if !self.is_zeros(&piece) {
-                chunks.insert(self.locate(piece.content)?.chunk);
-            }
-            position = piece.offset + piece.size;
-        }
-        Ok(())
-    }
-
-    /// Fails with [`Error::Offline`] if any of the range is archived. It reads no chunk.
+    /// Fails with [`Error::Offline`] if any of the file is archived. It reads no chunk.
     ///
     /// Call it before a long read, which would otherwise fail only on reaching that part.
-    pub(crate) fn require_online(&self, file: &StoredFile, range: Range<u64>) -> Result<()> {
-        let mut chunks = HashSet::new();
-        if self.reader.profile.remote {
-            self.add_chunks(file, range, &mut chunks)?;
-        }
-        self.require_chunks_online(chunks)
-    }
-
-    pub(crate) fn require_chunks_online(&self, chunks: HashSet<ChunkHash>) -> Result<()> {
-        if chunks.is_empty() {
-            return Ok(());
-        }
-        for availability in HydrationLookup::new(&self.reader)?.look_up(&Vec::from_iter(chunks))? {
-            match availability.hydration {
-                Hydration::Archived => return Err(archived()),
-                Hydration::Rehydrating => {
-                    return Err(Error::Offline("its content is being rehydrated, which takes hours".to_owned()));
-                }
-                // A content may have moved since it was located, so the read itself decides what is missing.
-                Hydration::Online | Hydration::Missing => {}
-            }
-        }
-        Ok(())
+    pub(crate) fn require_online(&self, file: &StoredFile) -> Result<()> {
+        let mut check = OnlineCheck::new(self);
+        check.add(file.line)?;
+        check.finish()
     }
 
     /// Verifies the first piece, which is all of a file that is stored whole.
@@ -309,10 +264,6 @@ fn require_size(stored: u64, recorded: u64) -> Result<()> {
         refuse!("its content has {stored} bytes where the snapshot says {recorded}");
     }
     Ok(())
-}
-
-fn archived() -> Error {
-    Error::Offline("its content is archived, and must be rehydrated first".to_owned())
 }
 
 pub(super) fn wrong_hash(chunk: ChunkHash) -> Error {

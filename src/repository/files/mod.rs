@@ -5,6 +5,7 @@
 mod cache;
 mod cached_chunk;
 mod content_reader;
+mod online_check;
 mod oversized;
 mod scratch_file;
 mod stored_file;
@@ -12,4 +13,5 @@ mod stored_file;
 mod tests;
 
 pub(crate) use content_reader::ContentReader;
+pub(crate) use online_check::OnlineCheck;
 pub(crate) use stored_file::StoredFile;

@@ -11,7 +11,7 @@ use crate::repository::{Reader, Result};
 const PIECES_PER_BATCH: usize = 128;
 
 pub(crate) struct StoredFile {
-    line: FileLine,
+    pub(super) line: FileLine,
     size: u64,
     /// The neighbouring pieces that were looked up last. The next read usually needs one of them.
     batch: Mutex<Vec<Piece>>,

@@ -62,7 +62,7 @@ pub(crate) fn run(
         monitor.problem(Severity::Incomplete, &entry.path, marks::explain(mark));
     }
     let file = contents.open(&entry)?;
-    contents.require_online(&file, 0..file.size())?;
+    contents.require_online(&file)?;
     copy(&contents, &file, out)?;
     Ok(out.flush()?)
 }

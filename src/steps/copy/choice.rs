@@ -12,8 +12,8 @@ pub(super) fn asked_for<'a>(
     options: &Options,
 ) -> Result<Vec<&'a StoredSnapshot>> {
     let job = options.job.as_deref();
-    if let Some(id) = &options.snapshot {
-        return Ok(vec![history.select(job, id)?]);
+    if let Some(choice) = &options.snapshot {
+        return Ok(vec![history.choose(job, choice)?]);
     }
     for unreadable in history.unreadable.iter().filter(|unreadable| unreadable.trashed.is_none()) {
         let message = format!("not copied, since it {}", unreadable.damage.problem());

@@ -6,6 +6,7 @@ use crate::format::{ChunkHash, ContentHash};
 use crate::monitor::Severity;
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup, RehydratedCopies};
 use crate::repository::chunks::{ArchivedBlob, PriorityRaise, Rehydrator};
+use crate::repository::snapshots::SnapshotChoice;
 use crate::repository::{BlobId, Reader, Result};
 use crate::steps::counted;
 use crate::steps::restore::{Backoff, Consent, Quote};
@@ -52,7 +53,9 @@ impl<'a> Fetcher<'a> {
             consent(quote).require_acceptance()?;
         }
 
-        let identity = format!("copy {} {:?} {:?}", report.repository_id, options.job, options.snapshot);
+        // A time such as "3 days ago" is another instant whenever the copy is run again.
+        let named = options.snapshot.as_ref().filter(|choice| matches!(choice, SnapshotChoice::Id(_)));
+        let identity = format!("copy {} {:?} {named:?}", report.repository_id, options.job);
         let hash: ContentHash = source.hasher().hash(identity.as_bytes());
         Ok(Self { source, rehydrator, options, owner: hex::encode(&hash.0[..16]), lookup, remaining, raises })
     }

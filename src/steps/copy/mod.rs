@@ -14,7 +14,7 @@ use crate::monitor::{Monitor, Severity};
 use crate::repository::chunks::Deduplicate;
 use crate::repository::chunks::health::{self, ListingInterval};
 use crate::repository::open::keys;
-use crate::repository::snapshots::History;
+use crate::repository::snapshots::{History, SnapshotChoice};
 use crate::repository::trees::transfer::Obstacle;
 use crate::repository::{CacheMode, Index, Lock, Reader, Repository, Result, refuse};
 use fetch::Fetcher;
@@ -28,7 +28,7 @@ pub(crate) struct Options {
     /// `None` takes every job's snapshots.
     pub job: Option<String>,
     /// `latest`, or the start of a name. `None` takes all that are kept.
-    pub snapshot: Option<String>,
+    pub snapshot: Option<SnapshotChoice>,
     pub priority: Priority,
     /// Stay until everything that is being rehydrated has been copied.
     pub wait: bool,

@@ -40,6 +40,11 @@ fn a_time_means_the_last_snapshot_up_to_then_in_the_local_zone() {
     in_los_angeles(&vault, "ls plan.toml", "yesterday").ok().says("16 B");
     in_los_angeles(&vault, "diff plan.toml", "2026-12-28").ok().says("from 2026-12-29T03").says("modified");
 
+    let plan = text_of(vault.path("plan.toml")) + "[repository.usb]\npath = 'usb'\nencrypt = false\n";
+    fs::write(vault.path("both.toml"), plan).unwrap();
+    in_los_angeles(&vault, "copy both.toml --from main --to usb", "2026-12-29").ok();
+    assert_eq!(vault.run("cat both.toml diary --repository usb").ok().stdout, "evening of the 29th");
+
     in_los_angeles(&vault, "ls plan.toml", "2026-12-27").exits(1).says("its first is from 2026-12-28 19:00");
     in_los_angeles(&vault, "ls plan.toml", "12/29/26").exits(2).says("is not a time");
     in_los_angeles(&vault, "ls plan.toml --snapshot 2026", "today").exits(2);

@@ -4,13 +4,14 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use jiff::{SignedDuration, Timestamp};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{MIB, SPLITTING, in_archive_tier};
 use crate::support::container::Container;
 use crate::support::files::{chmod, mode_of, names_in, text_of};
 use crate::support::mounts::{Disk, Format};
-use crate::support::proxy::Operation;
+use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{RunOutput, noise};
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
@@ -161,4 +162,29 @@ fn archived_content_is_rehydrated_only_once_its_cost_is_accepted() {
     assert!(fs::read(vault.source("cold.bin")).unwrap() == noise(1, LARGE));
     let report = archive_in(&vault, 31);
     assert_eq!([&report["removed"]["count"], &report["chunks"]], [1, 0]);
+}
+
+#[test]
+fn a_get_that_is_killed_or_meets_faults_leaves_no_wrong_file_and_is_finished_by_the_next() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, &format!("{SPLITTING}tier = 'hot'"), REMOVING);
+    leave_only_pointers(&vault);
+    let snapshots = vault.kept();
+
+    proxy.inject(|request| {
+        let reads_chunk = request.operation == Operation::Get && request.blob.starts_with("chunks/");
+        reads_chunk.then_some(Fault::Stall)
+    });
+    let running = vault.in_background("get plan.toml source");
+    running.until(|| proxy.fired() > 0);
+    running.end_with(Signal::KILL);
+    proxy.heal();
+    archive_in(&vault, 3);
+    assert_eq!(vault.kept(), snapshots);
+
+    proxy.at_random(1, 0.2, Fault::TRANSIENT);
+    vault.run("get plan.toml source").ok().says("restored 3 files");
+    assert!(fs::read(vault.source("trip/dive.mp4")).unwrap() == noise(1, MIB));
+    assert_eq!(names_in(vault.source("trip")).len(), 4);
 }

@@ -31,11 +31,12 @@ pub enum Step {
     Repair,
     KeyChange,
     RemoveLocal,
+    Get,
 }
 
 impl Step {
     /// In this order, each step gives the next something to do.
-    pub const IN_ORDER: [Self; 9] = [
+    pub const IN_ORDER: [Self; 10] = [
         Self::Create,
         Self::Archive,
         Self::Restore,
@@ -45,6 +46,7 @@ impl Step {
         Self::Repair,
         Self::KeyChange,
         Self::RemoveLocal,
+        Self::Get,
     ];
 
     fn archives(self) -> bool {
@@ -157,7 +159,7 @@ impl Machine {
                 }
                 self.disks["repository"].sync();
             }
-            Step::Undo | Step::KeyChange => {}
+            Step::Undo | Step::Get | Step::KeyChange => {}
         }
     }
 
@@ -191,6 +193,7 @@ impl Machine {
         self.sandbox.command(&match step {
             Step::Create | Step::Archive | Step::RemoveLocal => "plan.toml".to_owned(),
             Step::Restore => format!("restore plan.toml --overwrite --no-pointers --to {TARGET}"),
+            Step::Get => format!("get plan.toml {SOURCE}"),
             Step::Forget => format!("forget plan.toml {}", self.to_forget),
             Step::Undo => format!("forget plan.toml {} --undo", self.to_forget),
             Step::Cleanup => "cleanup plan.toml".to_owned(),
@@ -233,6 +236,7 @@ impl Machine {
         self.verify_source()?;
         match step {
             Step::Restore => self.verify_target(succeeded)?,
+            Step::Get => self.verify_brought_back(succeeded)?,
             Step::KeyChange => {
                 let opens = self.opens_with(NEW_PASSPHRASE) || (!succeeded && self.opens_with(PASSPHRASE));
                 ensure!(opens, "the passphrase does not open the repository");
@@ -295,6 +299,17 @@ impl Machine {
             let now = found.get(path);
             ensure!(now == old_versions.get(path) || now == Some(bytes), "rule 3: {path:?} is partial or gone");
         }
+        Ok(())
+    }
+
+    fn verify_brought_back(&self, succeeded: bool) -> Result<()> {
+        let found = contents_under(self.sandbox.path(SOURCE));
+        for (path, bytes) in &self.files {
+            let is_right = found.get(path).map_or(!succeeded, |now| now == bytes);
+            ensure!(is_right, "rule 3: {path:?} is partial or gone");
+        }
+        let next_run = self.must_succeed(self.sandbox.command("plan.toml --dry-run --json"))?.first_step();
+        ensure!(next_run["report"]["removed"]["count"] == 0, "the next run removes files that have just come back");
         Ok(())
     }
 
