@@ -4,8 +4,8 @@
 Every object that existed then gets that version back: all its later versions and delete markers are deleted. That
 needs no restore from Glacier. Objects that were created later are left alone. docs/s3.md has the whole procedure.
 
-It needs boto3, and takes an administrator's key from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if there is one,
-AWS_SESSION_TOKEN.
+It needs Python 3.11 and boto3, and takes an administrator's key from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if
+there is one, AWS_SESSION_TOKEN.
 """
 
 import argparse
@@ -31,7 +31,7 @@ class Version:
 
 
 def time_with_zone(text: str) -> datetime:
-    time = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    time = datetime.fromisoformat(text)
     if time.tzinfo is None:
         raise argparse.ArgumentTypeError("give the time zone too, as in 2027-01-31T18:00:00Z")
     return time

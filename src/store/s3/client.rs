@@ -157,11 +157,12 @@ impl S3Client {
 fn bucket_url(location: &S3Location) -> Result<Url, String> {
     let S3Location { bucket, region, .. } = location;
     let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    // AWS's certificate covers only one label before its own name, and a host name has no capitals.
+    let fits_host_name = bucket.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
     let text = match &location.endpoint {
         Some(endpoint) => format!("{}/{bucket}", endpoint.as_str().trim_end_matches('/')),
-        // AWS's certificate covers only one label before its own name.
-        None if bucket.contains('.') => format!("https://s3.{region}.{domain}/{bucket}"),
-        None => format!("https://{bucket}.s3.{region}.{domain}"),
+        None if fits_host_name => format!("https://{bucket}.s3.{region}.{domain}"),
+        None => format!("https://s3.{region}.{domain}/{bucket}"),
     };
     Url::parse(&text).map_err(|error| format!("the bucket has no valid URL: {error}"))
 }
@@ -204,9 +205,10 @@ mod tests {
     }
 
     #[test]
-    fn a_bucket_is_in_the_host_name_only_on_aws_and_without_dots() {
+    fn a_bucket_is_in_the_host_name_only_on_aws_and_only_if_it_fits() {
         assert_eq!(url_of("b", "eu-west-1", None), "https://b.s3.eu-west-1.amazonaws.com/my%20photos/a%2Bb");
         assert_eq!(url_of("b.c", "cn-north-1", None), "https://s3.cn-north-1.amazonaws.com.cn/b.c/my%20photos/a%2Bb");
+        assert_eq!(url_of("B", "us-east-1", None), "https://s3.us-east-1.amazonaws.com/B/my%20photos/a%2Bb");
         assert_eq!(url_of("b", "auto", Some("http://127.0.0.1:9/s3/")), "http://127.0.0.1:9/s3/b/my%20photos/a%2Bb");
     }
 }

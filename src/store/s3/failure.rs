@@ -77,6 +77,10 @@ impl Refusal {
 
         let error = match (status, self.code.as_str(), other_region) {
             (_, "NoSuchBucket", _) => about_bucket(ErrorKind::NoContainer, "no such bucket"),
+            (_, "NoSuchKey", _) if request.name.is_none() => about_bucket(
+                ErrorKind::Other,
+                "the server takes the bucket for a key; leave the bucket out of `endpoint`",
+            ),
             (404, "NoSuchKey", _) => about_blob(ErrorKind::NotFound, "no such blob"),
             // Only the answer to a HEAD has no code. Any other such 404 is from something that is not S3.
             (404, "", _) if request.method == reqwest::Method::HEAD => about_blob(ErrorKind::NotFound, "no such blob"),

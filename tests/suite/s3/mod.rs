@@ -4,6 +4,7 @@ mod access;
 mod archive_classes;
 mod conditions;
 mod protection;
+mod siblings;
 mod uploads;
 
 use crate::support::container::Container;
