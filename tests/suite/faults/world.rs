@@ -11,7 +11,7 @@ use arius_run::format::envelope::Keyring;
 use arius_run::format::layout::{self, ChunkKind, ChunkMetadata};
 use arius_run::format::{ChunkHash, ContentHash, bundle, compression};
 use arius_run::store::folder::FolderStore;
-use arius_run::store::{Blob, ETag, ErrorKind, Store};
+use arius_run::store::{Blob, ETag, ErrorKind, Store, WriteOptions};
 
 use super::disks::{Disk, Tmpfs};
 use crate::support::container::{Container, Protocol};
@@ -93,7 +93,7 @@ impl World {
             Place::Folder => None,
             Place::Azurite => Some(Container::on_azurite()),
             Place::Moto => Some(Container::on_moto()),
-            Place::SeaweedFs => Some(Container::on_seaweedfs()),
+            Place::SeaweedFs => Some(warm_seaweedfs_bucket()),
         };
         let mut remote = None;
         if let Some(container) = container {
@@ -401,6 +401,16 @@ impl World {
         compression::decompress(frame).unwrap().read_to_end(&mut text).unwrap();
         bundle::parse_manifest(chunk, &text).unwrap().iter().map(|member| member.content).collect()
     }
+}
+
+/// A bucket's first write waits seconds for new volumes. It could outlast a run that gives up on it, and land in the
+/// next one, since the campaign does not wait for a lease to end.
+fn warm_seaweedfs_bucket() -> Container {
+    let bucket = Container::on_seaweedfs().created();
+    let store = bucket.store();
+    store.put("warm", "warm".into(), &WriteOptions::default()).unwrap();
+    store.delete("warm").unwrap();
+    bucket
 }
 
 fn pointer(file: &Path) -> PathBuf {

@@ -28,7 +28,7 @@ fn a_bucket_in_deep_archive_follows_a_folder_and_is_never_thawed_for_it() {
     set_repositories("['usb', 'cloud']");
     sandbox.write("new.jpg", noise(2, 5000));
     sandbox.run("plan.toml").ok();
-    assert_eq!(sandbox.run("snapshots plan.toml --repository cloud").ok().stdout.matches("photos").count(), 2);
+    assert_eq!(proxy.store().list("snapshots/").count(), 2);
     sandbox.run("check plan.toml --repository cloud").ok();
     assert_eq!(proxy.count(Operation::Restore, ""), 0);
 
