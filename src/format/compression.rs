@@ -16,6 +16,7 @@ const MAX_WINDOW_LOG: u32 = 27;
 const BUFFER_SIZE: usize = 128 * 1024;
 /// What one compression thread takes at a time. Memory in flight is a small multiple of this for each thread.
 const JOB_SIZE: u32 = 1 << 20;
+const WIDE_WINDOW_LOG: u32 = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CompressError {
@@ -50,6 +51,14 @@ pub fn decompress<'a>(mut body: impl BufRead + 'a) -> io::Result<Box<dyn Read + 
     }
 }
 
+/// How far back a frame can refer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    OfLevel,
+    /// At least 4 MiB, and each thread takes that much at a time.
+    Wide,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct FrameOptions {
     pub level: i32,
@@ -57,6 +66,7 @@ pub struct FrameOptions {
     pub size: Option<u64>,
     /// Zero compresses on the calling thread.
     pub threads: u32,
+    pub window: Window,
     pub checksum: bool,
 }
 
@@ -77,17 +87,27 @@ impl Compressor {
     /// Starts a frame, and abandons any that is under way.
     pub(crate) fn begin(&mut self, options: FrameOptions) -> Result<(), CompressError> {
         self.context.reset(ResetDirective::SessionOnly).map_err(zstd_error)?;
+        // Zero leaves it to the level, and from level 10 on that is at least as wide.
+        let window_log = if options.window == Window::Wide && options.level < 10 { WIDE_WINDOW_LOG } else { 0 };
+        let job_size = if options.window == Window::Wide { 1 << WIDE_WINDOW_LOG } else { JOB_SIZE };
         let parameters = [
             CParameter::CompressionLevel(options.level),
             CParameter::ChecksumFlag(options.checksum),
             CParameter::NbWorkers(options.threads),
-            CParameter::JobSize(JOB_SIZE),
+            CParameter::JobSize(job_size),
+            CParameter::WindowLog(window_log),
         ];
         for parameter in parameters {
             self.context.set_parameter(parameter).map_err(zstd_error)?;
         }
         self.context.set_pledged_src_size(options.size).map_err(zstd_error)?;
         self.verifier.reset()
+    }
+
+    /// It holds from the next job on, or for a frame without threads if that has had no input yet.
+    pub(crate) fn set_level(&mut self, level: i32) -> Result<(), CompressError> {
+        self.context.set_parameter(CParameter::CompressionLevel(level)).map_err(zstd_error)?;
+        Ok(())
     }
 
     /// Compresses `input`, and gives `sink` whatever output is ready.
@@ -222,7 +242,8 @@ impl Verifier {
 mod tests {
     use super::*;
 
-    const OPTIONS: FrameOptions = FrameOptions { level: 1, size: None, threads: 0, checksum: false };
+    const OPTIONS: FrameOptions =
+        FrameOptions { level: 1, size: None, threads: 0, window: Window::OfLevel, checksum: false };
 
     #[test]
     fn a_frame_that_decodes_to_other_bytes_never_finishes() {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Step;
+use super::compression::CompressionValue;
 use super::copies::Names;
 use super::values::{Rate, Share};
 use super::wrappers::{Quoted, ShortOr, Shorthand};
@@ -97,9 +98,9 @@ pub(super) struct Repository {
     pub(super) region: Option<String>,
     /// Prices that replace the built-in ones.
     pub(super) prices: Option<Prices>,
-    /// The zstd level.
-    #[schemars(range(min = 1, max = 19))]
-    pub(super) compression: Option<i32>,
+    /// A zstd level, or "auto", which spends idle cores on a higher level while the link or the disk is the limit.
+    /// Default: "auto".
+    pub(super) compression: Option<CompressionValue>,
     /// Smaller files are bundled into tars. At most "64MiB". Default: "16MiB".
     pub(super) bundle_below: Option<Quoted<ByteSize>>,
     /// A file of at least this size is stored in pieces, so that an interrupted upload resumes within it and a change

@@ -1,6 +1,7 @@
 //! From a TOML file to validated repositories and jobs.
 
 mod azure;
+mod compression;
 mod conflicts;
 mod copies;
 mod document;

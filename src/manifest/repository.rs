@@ -278,8 +278,6 @@ fn stale_after(table: &document::Repository) -> Result<Option<Duration>, FieldEr
 }
 
 fn policy(table: &document::Repository) -> Result<Policy, FieldError> {
-    let level_is_valid = table.compression.is_none_or(|level| (1..=19).contains(&level));
-    require(level_is_valid, "compression", "expected a zstd level from 1 to 19")?;
     let split_above = table.split_above.map(|Quoted(size)| size.as_u64());
     require(split_above.is_none_or(|size| size >= 64 << 10), "split-above", "it is at least \"64KiB\"")?;
     let bundle_below = table.bundle_below.map(|Quoted(size)| size.as_u64());
@@ -291,7 +289,7 @@ fn policy(table: &document::Repository) -> Result<Policy, FieldError> {
         require(bundles_as_arius, "bundle-below", "`shared-with-arius` fixes it at \"1MiB\"")?;
     }
     Ok(Policy {
-        compression: table.compression,
+        compression: table.compression.map(|value| value.0).unwrap_or_default(),
         bundle_below,
         split_above,
         thin_chunks: table.thin_chunks,

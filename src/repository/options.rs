@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::blobs::Compression;
 use crate::cost::{Prices, Tier};
 use crate::format::config::{Config, SPLIT_FORMAT};
 use crate::store::{Profile, Secret, StoreOptions};
@@ -10,8 +11,6 @@ use crate::store::{Profile, Secret, StoreOptions};
 const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
 const DEFAULT_SPLIT_ABOVE: u64 = 256 << 20;
 const ARIUS_BUNDLE_BELOW: u64 = 1 << 20;
-/// `docs/performance.md` has the measurements behind this choice.
-const DEFAULT_COMPRESSION: i32 = 1;
 
 /// A repository as a manifest describes it.
 #[derive(Clone, Debug)]
@@ -30,7 +29,7 @@ pub(crate) struct Options {
 /// How a repository is written and pruned, wherever it is. `None` stands for the default.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
-    pub compression: Option<i32>,
+    pub compression: Compression,
     pub bundle_below: Option<u64>,
     pub split_above: Option<u64>,
     pub thin_chunks: Option<bool>,
@@ -43,7 +42,7 @@ pub(crate) struct Policy {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub tier: Tier,
-    pub compression: i32,
+    pub compression: Compression,
     /// A shorter file goes into a tar. Any other gets a chunk of its own.
     pub bundle_below: u64,
     /// A file this long is split. `None` if the repository cannot hold split files.
@@ -66,7 +65,7 @@ impl Settings {
         let has_upload_limit = !options.store.upload_limit.0.is_empty();
         Self {
             tier,
-            compression: policy.compression.unwrap_or(DEFAULT_COMPRESSION),
+            compression: policy.compression,
             bundle_below,
             split_above: if can_split { Some(policy.split_above.unwrap_or(DEFAULT_SPLIT_ABOVE)) } else { None },
             thin_chunks: shared || policy.thin_chunks == Some(true),

@@ -49,7 +49,7 @@ impl Fixture {
             rehydrate_to: Tier::Hot,
             prices: None,
             policy: Policy {
-                compression: None,
+                compression: Default::default(),
                 bundle_below: None,
                 split_above: None,
                 thin_chunks: None,

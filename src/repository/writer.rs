@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 
-use super::blobs::{BLOCK_SLACK, Buffers, Uploads};
+use super::blobs::{BLOCK_SLACK, Buffers, Compression, FASTEST, Uploads};
 use super::open::ConfigSource;
 use super::{BlobId, Reader, Result};
 use crate::format::layout;
@@ -77,7 +77,12 @@ impl Writer {
 
     /// Compresses, encrypts and stores a blob that fits in memory.
     pub(super) fn write_blob(&self, blob: &BlobId, text: impl Into<Bytes>, options: &WriteOptions) -> Result<ETag> {
-        let body = self.codec.encode(text.into(), self.settings.compression)?;
+        let level = match self.settings.compression {
+            Compression::Level(level) => level,
+            // These blobs are mostly hashes, which no level can shrink further.
+            Compression::Auto => FASTEST,
+        };
+        let body = self.codec.encode(text.into(), level)?;
         Ok(self.store()?.put(&blob.to_string(), body, options)?)
     }
 }

@@ -9,9 +9,10 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::BlobId;
 use super::codec::Envelope;
+use super::level::{Compressibility, Compression, FASTEST};
 use super::scheduler::Part;
 use super::uploads::SendPermit;
-use crate::format::compression::Compressor;
+use crate::format::compression::{Compressor, Window};
 use crate::monitor::Unsent;
 use crate::repository::{Error, Result, Writer};
 use crate::store::{self, Block, Store, UploadId, WriteOptions};
@@ -24,6 +25,8 @@ pub(in crate::repository) const BLOCK_SLACK: usize = 160 * 1024;
 const THREADED_FROM: u64 = 256 << 20;
 /// About how much plaintext a compressor with threads can hold before it gives any output.
 const COMPRESSOR_BACKLOG: u64 = 24 << 20;
+/// Under `auto`, the level is chosen again after so much plaintext.
+const BYTES_PER_LEVEL: usize = 1 << 20;
 
 /// How many threads compress one body.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +45,8 @@ impl Threads {
 pub(in crate::repository) struct BodyWriter {
     compressor: Compressor,
     threads: Threads,
+    /// Of the bytes since the level was last chosen. `None` once the level is settled.
+    recent: Option<Compressibility>,
     blocks: BlockWriter,
 }
 
@@ -78,13 +83,33 @@ impl BodyWriter {
             unsent: writer.monitor.unsent(),
             checksum: writer.body_checksums.is_started().then(Xxh3Default::new),
         };
-        let compressor = writer.codec.compressor(writer.settings.compression, size, threads)?;
-        Ok(Self { compressor, threads, blocks })
+        let (level, recent) = match writer.settings.compression {
+            Compression::Level(level) => (level, None),
+            Compression::Auto => (writer.uploads.affordable_level(), Some(Compressibility::default())),
+        };
+        // A wide window saves about 5%, and costs the memory and the cache that a disk's many tars would need.
+        let window = if writer.settings.tars_in_parallel { Window::OfLevel } else { Window::Wide };
+        let compressor = writer.codec.compressor(level, size, threads, window)?;
+        Ok(Self { compressor, threads, recent, blocks })
     }
 
     pub(crate) fn write(&mut self, plaintext: Bytes) -> Result<()> {
         self.blocks.unsent.add(plaintext.len() as u64);
+        self.adapt_level(&plaintext)?;
         self.compressor.write(plaintext, &mut |piece| self.blocks.push(piece))
+    }
+
+    fn adapt_level(&mut self, plaintext: &[u8]) -> Result<()> {
+        let Some(recent) = &mut self.recent else { return Ok(()) };
+        recent.add(plaintext);
+        // Without threads, zstd keeps the level that it has at its first byte. For a tar that is a header's.
+        let is_last_choice = self.threads == Threads::One;
+        if is_last_choice || recent.bytes() >= BYTES_PER_LEVEL {
+            let level = if recent.is_worth_effort() { self.blocks.writer.uploads.affordable_level() } else { FASTEST };
+            self.compressor.set_level(level)?;
+            self.recent = if is_last_choice { None } else { Some(Compressibility::default()) };
+        }
+        Ok(())
     }
 
     /// Succeeds only if the compressed bytes decoded to exactly what was written.

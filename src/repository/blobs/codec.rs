@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::{BlobId, Plaintext, ReadOnlyStore, Threads};
 use crate::format::Hasher;
-use crate::format::compression::{Compressor, FrameOptions};
+use crate::format::compression::{Compressor, FrameOptions, Window};
 use crate::format::cutting::Cutter;
 use crate::format::envelope::{Keyring, Sealer};
 use crate::platform;
@@ -13,6 +13,8 @@ use crate::repository::{Damage, Error, Result};
 use crate::store::ErrorKind;
 
 const MAX_COMPRESSION_THREADS: usize = 8;
+/// Each of these needs about 25 MiB at the highest level of `auto`.
+const MAX_WIDE_THREADS: usize = 4;
 const MAX_IDLE_COMPRESSORS: usize = 16;
 
 /// The keys of one repository, and compressors to use again, since a new one is slow to set up.
@@ -61,7 +63,7 @@ impl Codec {
     pub(crate) fn encode(&self, text: Bytes, level: i32) -> Result<Bytes> {
         let mut body = Vec::with_capacity(text.len() / 2 + 256);
         let mut envelope = self.envelope(&mut body);
-        let mut compressor = self.compressor(level, Some(text.len() as u64), Threads::One)?;
+        let mut compressor = self.compressor(level, Some(text.len() as u64), Threads::One, Window::OfLevel)?;
         compressor.finish(text, &mut |piece| envelope.append(piece, &mut body))?;
         self.recycle(compressor, Threads::One);
         envelope.finish(&mut body)?;
@@ -74,17 +76,24 @@ impl Codec {
     }
 
     /// `size` is the exact length of the plaintext, if that is known.
-    pub(super) fn compressor(&self, level: i32, size: Option<u64>, threads: Threads) -> Result<Compressor> {
+    pub(super) fn compressor(
+        &self,
+        level: i32,
+        size: Option<u64>,
+        threads: Threads,
+        window: Window,
+    ) -> Result<Compressor> {
         let (idle, threads) = match threads {
             // With no thread of its own, it works on the caller's.
             Threads::One => (self.idle_compressors.lock().pop(), 0),
             Threads::All => {
-                (self.idle_threaded_compressor.lock().take(), platform::cores().min(MAX_COMPRESSION_THREADS) as u32)
+                let most = if window == Window::Wide { MAX_WIDE_THREADS } else { MAX_COMPRESSION_THREADS };
+                (self.idle_threaded_compressor.lock().take(), platform::cores().min(most) as u32)
             }
         };
         let mut compressor = idle.unwrap_or_default();
         // Under encryption, the GCM tags already catch all that a checksum would.
-        compressor.begin(FrameOptions { level, size, threads, checksum: !self.is_encrypted() })?;
+        compressor.begin(FrameOptions { level, size, threads, window, checksum: !self.is_encrypted() })?;
         Ok(compressor)
     }
 

@@ -57,6 +57,10 @@ impl UploadScheduler {
         leader.parts_waiting == 0 && beside_leader + part.bytes <= self.spare
     }
 
+    pub(crate) fn bytes_in_flight(&self) -> usize {
+        self.senders.iter().map(|sender| sender.bytes_in_flight).sum()
+    }
+
     pub(crate) fn start(&mut self, part: Part) {
         self.update(part, |sender| {
             sender.parts_waiting -= 1;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::level::LevelTuner;
 use super::scheduler::{Part, UploadScheduler};
 use crate::repository::{Error, Result};
 use crate::store::{Profile, RUNTIME};
@@ -30,6 +31,7 @@ struct Shared {
 struct Queue {
     weight: usize,
     scheduler: UploadScheduler,
+    tuner: LevelTuner,
     /// The first failure, which every later upload fails with.
     failure: Option<Error>,
 }
@@ -52,7 +54,8 @@ impl Uploads {
     pub(crate) fn new(profile: Profile) -> Self {
         let blocks = if profile.remote { REMOTE_BLOCKS } else { LOCAL_BLOCKS };
         let budget = blocks * profile.block_size;
-        let queue = Queue { weight: 0, scheduler: UploadScheduler::new(budget), failure: None };
+        let tuner = LevelTuner::new(profile, Instant::now());
+        let queue = Queue { weight: 0, scheduler: UploadScheduler::new(budget), tuner, failure: None };
         Self {
             budget,
             least_weight: budget / profile.small_requests.max(LOCAL_BLOCKS),
@@ -83,6 +86,8 @@ impl Uploads {
     ) -> Result<()> {
         let weight = memory.clamp(self.least_weight, self.budget);
         let mut queue = self.shared.queue.lock();
+        let bytes_in_flight = queue.scheduler.bytes_in_flight();
+        queue.tuner.begin_wait(Instant::now());
         queue.scheduler.enqueue(part);
         loop {
             if let Err(error) = queue.check() {
@@ -96,12 +101,18 @@ impl Uploads {
         }
         queue.weight += weight;
         queue.scheduler.start(part);
+        queue.tuner.end_wait(bytes_in_flight, Instant::now());
         drop(queue);
         // Others may have been waiting only for this part to go first.
         self.shared.changed.notify_all();
         let permit = SendPermit { shared: self.shared.clone(), part, started: Instant::now() };
         self.spawn(weight, move || upload(permit));
         Ok(())
+    }
+
+    /// The highest level at which the encoders are expected to keep the store busy.
+    pub(super) fn affordable_level(&self) -> i32 {
+        self.shared.queue.lock().tuner.level()
     }
 
     fn spawn(&self, weight: usize, upload: impl FnOnce() -> Result<()> + Send + 'static) {
