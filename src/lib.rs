@@ -24,6 +24,7 @@ pub mod format;
 pub mod store;
 
 mod bits;
+mod buffers;
 pub mod clock;
 pub mod cost;
 mod database;

@@ -98,6 +98,13 @@ pub(crate) fn write_behind(file: &File, offset: u64, length: u64) {
     }
 }
 
+/// Starts to bring a range into the page cache, and does not wait for it.
+pub(crate) fn start_reading(file: &File, offset: u64, length: u64) {
+    if let Some(length) = NonZeroU64::new(length) {
+        let _ = fadvise(file, offset, Some(length), Advice::WillNeed);
+    }
+}
+
 /// Frees the pages of a file that are on disk. Reusing them is faster than filling the cache, and evicts nothing.
 pub(crate) fn uncache(file: &File) {
     let _ = fadvise(file, 0, None, Advice::DontNeed);

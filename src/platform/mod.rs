@@ -35,14 +35,16 @@ pub(crate) use device::DeviceNumber;
 pub(crate) use dir::Dir;
 pub(crate) use file::{
     Extent, FileExt, WRITE_LAG, append_read_at, extent_at, has_holes, is_bad_medium, refresh_file, refresh_folder,
-    uncache, write_behind,
+    start_reading, uncache, write_behind,
 };
 pub(crate) use file_system::{FileSystem, file_system};
 pub(crate) use mounts::mount_points_under;
 pub(crate) use names::{os_name, os_path, path_bytes, split_path};
 pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, set_mode, umask};
 pub(crate) use replacement::Replacement;
-pub(crate) use resources::{cores, free_space, open_file_limit, release_memory};
+pub(crate) use resources::{
+    blocks_read_by_thread, cores, free_space, open_file_limit, prefer_huge_pages, release_memory,
+};
 pub(crate) use space::{punch_hole, reserve};
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use system::{group_id, host_name, random, user_id};

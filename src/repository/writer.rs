@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 
-use super::blobs::{BLOCK_SLACK, Buffers, Compression, FASTEST, Uploads};
+use super::blobs::{BLOCK_SLACK, Compression, FASTEST, Uploads};
 use super::open::ConfigSource;
 use super::{BlobId, Reader, Result};
+use crate::buffers::Buffers;
 use crate::format::layout;
 use crate::monitor::Monitor;
 use crate::parallel::in_flight;

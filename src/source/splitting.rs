@@ -3,13 +3,15 @@
 //! The threads take turns to read and cut a batch. Each then hashes its own, while that is still in its core's cache.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
 use super::reading::{ReadError, SourceFile};
+use crate::buffers::Buffers;
 use crate::format::ContentHash;
-use crate::format::cutting::{self, Cut, Cutter};
+use crate::format::cutting::{self, Cut, Cutter, MIN_ZERO_RUN};
 use crate::format::pieces::{ListBuilder, MAX_FILE, MAX_PIECE, Piece, PieceSize};
 use crate::monitor::{Counter, Monitor};
 use crate::parallel::in_flight;
@@ -45,7 +47,7 @@ pub(crate) fn split<E: From<ReadError> + Send>(
     in_parallel: impl Fn(&[HashedPiece]) -> Result<(), E> + Sync,
     in_order: impl FnMut(&[HashedPiece]) -> Result<(), E> + Send,
 ) -> Result<u64, E> {
-    let mut batches = Batches { input, cutter, piece_size, uncut: Vec::new(), offset: 0, has_ended: false };
+    let mut batches = Batches::new(input, cutter, piece_size);
     let turns = Turns { state: Mutex::new(TurnState { next: Some(0), visit: in_order }), changed: Condvar::new() };
     in_flight(platform::cores().min(MAX_THREADS), batches.by_ref().enumerate(), |(number, batch)| {
         let hashed = batch.map_err(E::from).and_then(|batch| {
@@ -137,6 +139,7 @@ struct Batches<'a> {
     input: &'a mut dyn Input,
     cutter: &'a Cutter,
     piece_size: PieceSize,
+    buffers: Arc<Buffers>,
     /// What has been read past the last cut.
     uncut: Vec<u8>,
     /// Of the last cut.
@@ -144,7 +147,23 @@ struct Batches<'a> {
     has_ended: bool,
 }
 
-impl Batches<'_> {
+/// How much is read for each batch.
+fn read_size(piece_size: PieceSize) -> usize {
+    piece_size.longest().max(MIN_BATCH_BYTES)
+}
+
+/// Room for that, and for what the batch before left uncut.
+fn buffer_size(piece_size: PieceSize) -> usize {
+    read_size(piece_size) + piece_size.longest() + MIN_ZERO_RUN
+}
+
+impl<'a> Batches<'a> {
+    fn new(input: &'a mut dyn Input, cutter: &'a Cutter, piece_size: PieceSize) -> Self {
+        let buffers = Buffers::new(buffer_size(piece_size));
+        let uncut = buffers.take(buffer_size(piece_size));
+        Self { input, cutter, piece_size, buffers, uncut, offset: 0, has_ended: false }
+    }
+
     fn next_batch(&mut self) -> Result<Option<Batch>, ReadError> {
         loop {
             if self.offset > MAX_FILE {
@@ -179,7 +198,7 @@ impl Batches<'_> {
     }
 
     fn read_more(&mut self) -> Result<(), ReadError> {
-        let mut wanted = self.piece_size.longest().max(MIN_BATCH_BYTES);
+        let mut wanted = read_size(self.piece_size);
         self.uncut.reserve_exact(wanted);
         while wanted > 0 && !self.has_ended {
             let length = self.input.append_to(&mut self.uncut, wanted)?;
@@ -200,9 +219,10 @@ impl Batches<'_> {
         if cuts.is_empty() {
             return None;
         }
-        let mut rest = Vec::with_capacity(self.uncut.len() - end + self.piece_size.longest().max(MIN_BATCH_BYTES));
+        let mut rest = self.buffers.take(buffer_size(self.piece_size));
         rest.extend_from_slice(&self.uncut[end..]);
-        let batch = Batch { offset: self.offset, bytes: std::mem::replace(&mut self.uncut, rest).into(), cuts };
+        let bytes = self.buffers.lend(std::mem::replace(&mut self.uncut, rest));
+        let batch = Batch { offset: self.offset, bytes, cuts };
         self.offset += end as u64;
         Some(batch)
     }

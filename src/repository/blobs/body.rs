@@ -99,10 +99,11 @@ impl BodyWriter {
         self.compressor.write(plaintext, &mut |piece| self.blocks.push(piece))
     }
 
-    fn adapt_level(&mut self, plaintext: &[u8]) -> Result<()> {
+    /// Takes these for the bytes that come next.
+    pub(crate) fn adapt_level(&mut self, plaintext: &[u8]) -> Result<()> {
         let Some(recent) = &mut self.recent else { return Ok(()) };
         recent.add(plaintext);
-        // Without threads, zstd keeps the level that it has at its first byte. For a tar that is a header's.
+        // Without threads, zstd keeps the level that it has at its first byte.
         let is_last_choice = self.threads == Threads::One;
         if is_last_choice || recent.bytes() >= BYTES_PER_LEVEL {
             let level = if recent.is_worth_effort() { self.blocks.writer.uploads.affordable_level() } else { FASTEST };

@@ -2,7 +2,6 @@
 
 mod body;
 mod body_checksums;
-mod buffers;
 mod codec;
 mod damage_flags;
 mod id;
@@ -17,7 +16,6 @@ mod uploads;
 pub(crate) use body::Threads;
 pub(super) use body::{BLOCK_SLACK, Body, BodyWriter};
 pub(super) use body_checksums::BodyChecksums;
-pub(super) use buffers::Buffers;
 pub(super) use codec::Codec;
 pub(crate) use damage_flags::DamageFlags;
 pub(super) use damage_flags::damage_flag_of;

@@ -52,6 +52,14 @@ impl ChunkBody {
         }
     }
 
+    /// Shows the body a sample of what it will get, by which it chooses how hard to compress.
+    pub(super) fn preview(&mut self, plaintext: &[u8]) -> Result<()> {
+        match self {
+            Self::Encoded(body) => body.adapt_level(plaintext),
+            Self::Skipped(_) => Ok(()),
+        }
+    }
+
     /// A body that was not encoded is taken to have `estimated_size`.
     pub(super) fn finish(self, writer: &Writer, estimated_size: u64) -> Result<Body> {
         match self {

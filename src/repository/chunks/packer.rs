@@ -173,6 +173,11 @@ impl TarWriter<'_> {
     fn add_to(&mut self, mut tar: Tar, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         let size = pieces.iter().map(|piece| piece.len() as u64).sum();
         let member = Member { content, size };
+        if tar.members.is_empty()
+            && let Some(first) = pieces.first()
+        {
+            tar.body.preview(first)?;
+        }
         tar.body.write(member.header())?;
         for piece in pieces {
             tar.body.write(piece)?;

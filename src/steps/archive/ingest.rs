@@ -1,11 +1,13 @@
 //! The second parallel stage: read and hash the files that need it, and store every new content.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::RunContext;
 use super::file_reader;
 use super::grouping::{self, Group, Groups};
 use super::pack::GroupPacker;
+use super::read_ahead::ReadAhead;
 use super::stages::{Batch, Examined, Ingested};
 use crate::parallel::OrderedMap;
 use crate::repository::Result;
@@ -25,12 +27,15 @@ pub(super) fn batches(
 fn ingest_group(context: &RunContext, group: Group) -> Result<Batch<Ingested>> {
     let mut packer = GroupPacker::new(&context.packer, group.threads, group.ticket);
     let mut items = Vec::with_capacity(group.batch.items.len());
-    for (location, examined) in group.batch.items {
+    let mut remaining = VecDeque::from(group.batch.items);
+    let mut read_ahead = ReadAhead::new();
+    while let Some((location, examined)) = remaining.pop_front() {
         let ingested = match examined {
             Examined::Done(ingested) => ingested,
             Examined::Unread(file) => file_reader::ingest(context, &location, file, &mut packer)?,
         };
         items.push((location, ingested));
+        read_ahead.advance(&remaining);
     }
     packer.finish()?;
     Ok(Batch { items, stale_rows: group.batch.stale_rows })

@@ -1,4 +1,4 @@
-//! Buffers for blocks, used again and again, since fresh pages are slow to fill.
+//! Big buffers that are used again and again, since fresh pages are slow to fill.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 const MAX_SPARE_BYTES: usize = 8 << 20;
 
-pub(in crate::repository) struct Buffers {
+pub(crate) struct Buffers {
     /// Only buffers of this capacity are kept.
     capacity: usize,
     spare: Mutex<Vec<Vec<u8>>>,
@@ -18,7 +18,7 @@ impl Buffers {
         Arc::new(Self { capacity, spare: Mutex::default() })
     }
 
-    pub(super) fn take(&self, capacity: usize) -> Vec<u8> {
+    pub(crate) fn take(&self, capacity: usize) -> Vec<u8> {
         if capacity == self.capacity
             && let Some(buffer) = self.spare.lock().pop()
         {
@@ -28,7 +28,7 @@ impl Buffers {
     }
 
     /// The buffer comes back when the last clone of the result is dropped.
-    pub(super) fn lend(self: &Arc<Self>, buffer: Vec<u8>) -> Bytes {
+    pub(crate) fn lend(self: &Arc<Self>, buffer: Vec<u8>) -> Bytes {
         Bytes::from_owner(LentBuffer { buffer, lender: self.clone() })
     }
 }
