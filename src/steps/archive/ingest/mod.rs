@@ -1,5 +1,7 @@
 //! The second parallel stage: read and hash the files that need it, and store every new content.
 
+mod read_ahead;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -7,10 +9,10 @@ use super::context::RunContext;
 use super::file_reader;
 use super::grouping::{self, Group, Groups};
 use super::pack::GroupPacker;
-use super::read_ahead::ReadAhead;
 use super::stages::{Batch, Examined, Ingested};
 use crate::parallel::OrderedMap;
 use crate::repository::Result;
+use read_ahead::ReadAhead;
 
 /// Reads ahead as far as a budget of memory allows.
 pub(super) fn batches(

@@ -4,9 +4,9 @@
 
 use std::collections::VecDeque;
 
-use super::stages::Examined;
 use crate::platform;
 use crate::source::scan::EntryLocation;
+use crate::steps::archive::stages::Examined;
 
 const MAX_FILES: usize = 64;
 const MAX_BYTES: u64 = 8 << 20;
