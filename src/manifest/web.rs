@@ -1,13 +1,13 @@
 //! A validated `[web]` table.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::error::{FieldError, require};
 use super::paths::BaseFolder;
 use super::values::FromText;
 use super::wrappers::Quoted;
-use super::{SecretSource, document};
+use super::{Manifest, SecretSource, document};
 
 const DEFAULT_PORT: u16 = 9797;
 
@@ -50,6 +50,16 @@ impl Web {
             return Ok(());
         }
         Err(format!("other machines can reach {address}, so the [web] table needs a `password`"))
+    }
+}
+
+impl Manifest {
+    pub(crate) fn web_password(&self) -> Option<&SecretSource> {
+        self.web.as_ref()?.password.as_ref()
+    }
+
+    pub(crate) fn restore_to(&self) -> Option<&Path> {
+        self.web.as_ref()?.restore_to.as_deref()
     }
 }
 

@@ -100,6 +100,22 @@ fn generated_command_lines_run_with_an_empty_environment() {
 }
 
 #[test]
+fn a_manifest_with_pages_gets_one_unit_that_serves_them() {
+    let sandbox = Sandbox::plain_with_a_file("schedule = 'monthly'\n[web]\nlisten = '127.0.0.1:0'");
+    sandbox.run("systemd plan.toml --out units").ok().says("enable --now arius-run-plan.serve.service");
+    let units = files_in(&sandbox.path("units"));
+    let [server] = units.as_slice() else { panic!("{units:?}") };
+    assert_watches(&sandbox, server);
+
+    sandbox.configure(PLAIN_FOLDER, "[web]\npassword = { env = 'PAGES' }");
+    sandbox.run("systemd plan.toml --out units").exits(2).says("the [web] table needs PAGES");
+    sandbox.configure(PLAIN_FOLDER, "[web]\npassword = { credential = 'pages' }");
+    sandbox.run("systemd plan.toml --out units").ok();
+    let text = fs::read_to_string(server).unwrap();
+    assert!(text.contains("LoadCredential=pages:") && text.contains("AF_INET"), "{text}");
+}
+
+#[test]
 fn shipped_command_lines_run_with_an_empty_environment() {
     let sandbox = Sandbox::plain_with_a_file("schedule = 'monthly'\nwatch = true");
     let units = shipped_units(&sandbox);

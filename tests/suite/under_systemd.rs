@@ -246,3 +246,23 @@ fn a_user_unit_gets_its_credential() {
     machine.run(&format!("{as_ann} systemctl --user start {SERVICE} || {{ {explain}; }}")).ok();
     machine.until(&format!("{as_ann} arius-run history {PLAN} | grep ' done '"));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_server_is_confined_to_what_its_pages_write() {
+    let machine = machine_with_a_photo();
+    configure(&machine, PLAIN, "/srv/photos", "schedule = 'daily'\n[web]\nrestore-to = '/home/restored'");
+    install(&machine);
+    until_archived(&machine, "first");
+    let fetch = "import urllib.request; print(urllib.request.urlopen('http://127.0.0.1:9797/').read())";
+    machine.run(&format!("python3 -c \"{fetch}\"")).ok().says("To log in");
+
+    let pid = machine.run("systemctl show --value -p MainPID arius-run-plan.serve.service").ok().stdout;
+    let touch = |path| machine.run(&format!("nsenter --mount --target {} touch {path}", pid.trim()));
+    for path in ["/srv/photos/x", "/etc/arius-run/x", "/home/restored"] {
+        touch(path).ok();
+    }
+    for path in ["/etc/x", "/root/x"] {
+        touch(path).exits(1).says("Read-only");
+    }
+}

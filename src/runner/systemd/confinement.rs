@@ -37,17 +37,22 @@ const MASKED: [&str; 5] = ["/dev", "/proc", "/sys", "/usr/lib/modules", "/lib/mo
 const HOME_FOLDERS: [&str; 3] = ["/home", "/root", "/run/user"];
 const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
-pub(super) fn needs_network(job: &Job) -> bool {
+pub(super) fn needs_network(manifest: &Manifest, jobs: &[&Job]) -> bool {
+    manifest.web.is_some() || jobs.iter().any(|job| uses_network(job))
+}
+
+fn uses_network(job: &Job) -> bool {
     let has_remote_store = job.repositories.iter().any(|repository| repository.folder().is_none());
     has_remote_store || job.ping.is_some() || runs_other_programs(job)
 }
 
 pub(super) fn lines(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Result<Vec<String>> {
-    if jobs.iter().any(|job| runs_other_programs(job)) {
+    let has_password_command = matches!(manifest.web_password(), Some(SecretSource::Command(_)));
+    if has_password_command || jobs.iter().any(|job| runs_other_programs(job)) {
         return Ok(vec!["# Not confined: the job runs other programs, whose needs are unknown.".into()]);
     }
     let mut lines = Vec::from(FILTERS.map(String::from));
-    if jobs.iter().any(|job| needs_network(job)) {
+    if needs_network(manifest, jobs) {
         lines.push("RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK".into());
     } else {
         lines.push("RestrictAddressFamilies=AF_UNIX".into());
@@ -137,6 +142,8 @@ fn runs_other_programs(job: &Job) -> bool {
 fn used_paths(manifest: &Manifest, jobs: &[&Job], options: &Options) -> Vec<PathBuf> {
     let mut paths: Vec<&Path> = vec![&manifest.path, &manifest.state_dir, &options.executable];
     paths.extend(manifest.metrics_file.as_deref());
+    paths.extend(manifest.restore_to());
+    paths.extend(manifest.web_password().and_then(SecretSource::file));
     for job in jobs {
         paths.extend(job.sources.paths());
         paths.extend(job.repositories.iter().filter_map(RepositorySpec::folder));
@@ -161,9 +168,11 @@ fn overlaps(paths: &[PathBuf], folders: &[&str]) -> bool {
 /// systemd mounts each writable path again for the service. If that path lies inside a disk, `umount` succeeds
 /// while the service keeps the disk and goes on writing. So wherever a disk may be, its top folder is used instead.
 fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
-    let mut paths = BTreeSet::new();
+    let mut paths = BTreeSet::from_iter(manifest.restore_to().map(top_folder));
+    // The pages restore into every source, and edit the manifest.
+    let has_pages = manifest.web.is_some();
     for job in jobs {
-        if job.writes_pointers() {
+        if job.writes_pointers() || has_pages {
             paths.extend(job.sources.paths().map(top_folder));
         }
         for folder in job.repositories.iter().filter_map(RepositorySpec::folder) {
@@ -174,7 +183,9 @@ fn writable_paths(manifest: &Manifest, jobs: &[&Job]) -> BTreeSet<PathBuf> {
     }
     let state = manifest.state_dir.ancestors().find(|folder| folder.is_dir());
     let metrics = manifest.metrics_file.as_deref().and_then(Path::parent);
-    for folder in state.into_iter().chain(metrics) {
+    let manifest_file = resolved(&manifest.path);
+    let manifest_folder = manifest_file.parent().filter(|_| has_pages);
+    for folder in state.into_iter().chain(metrics).chain(manifest_folder) {
         let folder = resolved(folder);
         let stays_mounted =
             folder.starts_with("/var/lib") || platform::process::mount_point_of(&folder) == Path::new("/");

@@ -1,4 +1,6 @@
 //! systemd units for a manifest: a service and a timer for each scheduled job, and one service for the watched ones.
+//!
+//! A manifest with a `[web]` table gets one service for all its jobs, which runs `serve`.
 
 mod confinement;
 mod service;
@@ -43,9 +45,9 @@ pub(crate) enum Error {
     #[error(transparent)]
     Plan(#[from] PlanError),
     #[error(
-        "job {job} needs {variables} from the environment, which a unit lacks; pass --env-file, or use a file or a credential"
+        "{user} needs {variables} from the environment, which a unit lacks; pass --env-file, or use a file or a credential"
     )]
-    NeedsEnvFile { job: String, variables: String },
+    NeedsEnvFile { user: String, variables: String },
     /// A unit file cannot hold some name or path.
     #[error(transparent)]
     Unwritable(#[from] anyhow::Error),
@@ -55,6 +57,9 @@ pub(crate) fn units(manifest: &Manifest, options: &Options) -> Result<Vec<Unit>,
     let services = Services { manifest, options };
     let manifest_name = manifest.path.file_stem().unwrap_or_default().to_string_lossy();
     let stem = format!("arius-run-{}", name_part(&manifest_name));
+    if manifest.web.is_some() {
+        return Ok(vec![server_unit(&services, &stem)?]);
+    }
     let mut units = Vec::new();
     let mut watched = Vec::new();
     for job in unattended_jobs(manifest, &[])? {
@@ -77,6 +82,22 @@ pub(crate) fn units(manifest: &Manifest, options: &Options) -> Result<Vec<Unit>,
     Ok(units)
 }
 
+fn server_unit(services: &Services<'_>, stem: &str) -> Result<Unit, Error> {
+    let Services { manifest, options } = services;
+    for job in &manifest.jobs {
+        check_environment(job, options)?;
+    }
+    if let Some(SecretSource::Env(name)) = manifest.web_password()
+        && options.env_file.is_none()
+    {
+        return Err(Error::NeedsEnvFile { user: "the [web] table".into(), variables: name.clone() });
+    }
+    let mut lines = services.server()?;
+    // A watcher's unit may be left from before the manifest had the table.
+    lines.insert(1, format!("Conflicts={stem}.watch.service"));
+    Ok(Unit::new(manifest, format!("{stem}.serve.service"), &lines)?.enabled())
+}
+
 impl Unit {
     fn new(manifest: &Manifest, name: String, lines: &[String]) -> anyhow::Result<Self> {
         ensure!(name.len() <= MAX_NAME_LENGTH, "the unit name {name} is too long; shorten the job's or the manifest's");
@@ -92,7 +113,9 @@ impl Unit {
 /// Fails if the job reads a variable that its unit would not have.
 fn check_environment(job: &Job, options: &Options) -> Result<(), Error> {
     match needed_variables(job) {
-        Some(variables) if options.env_file.is_none() => Err(Error::NeedsEnvFile { job: job.name.clone(), variables }),
+        Some(variables) if options.env_file.is_none() => {
+            Err(Error::NeedsEnvFile { user: format!("job {}", job.name), variables })
+        }
         _ => Ok(()),
     }
 }

@@ -29,6 +29,19 @@ impl Services<'_> {
     }
 
     pub(super) fn watcher(&self, jobs: &[&Job]) -> Result<Vec<String>> {
+        let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
+        self.lasting_service(&format!("arius-run watcher of {}", names.join(", ")), jobs, "watch")
+    }
+
+    pub(super) fn server(&self) -> Result<Vec<String>> {
+        self.lasting_service("arius-run web interface", &Vec::from_iter(&self.manifest.jobs), "serve")
+    }
+
+    fn is_server(&self) -> bool {
+        self.manifest.web.is_some()
+    }
+
+    fn lasting_service(&self, description: &str, jobs: &[&Job], command: &str) -> Result<Vec<String>> {
         let settings = [
             "Type=notify",
             "ExecReload=kill -HUP $MAINPID",
@@ -37,9 +50,7 @@ impl Services<'_> {
             "RestartPreventExitStatus=2",
             "RestartSec=1min",
         ];
-        let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
-        let description = format!("arius-run watcher of {}", names.join(", "));
-        let mut lines = self.service(&description, jobs, &["watch"], &settings)?;
+        let mut lines = self.service(description, jobs, &[command], &settings)?;
         let target = if self.options.user { "default" } else { "multi-user" };
         lines.push(format!("\n[Install]\nWantedBy={target}.target"));
         Ok(lines)
@@ -47,18 +58,20 @@ impl Services<'_> {
 
     fn service(&self, description: &str, jobs: &[&Job], command: &[&str], settings: &[&str]) -> Result<Vec<String>> {
         let mut lines = vec!["[Unit]".into(), format!("Description={}", plain(description))];
-        if !self.options.user && jobs.iter().any(|job| confinement::needs_network(job)) {
+        if !self.options.user && confinement::needs_network(self.manifest, jobs) {
             lines.extend(["Wants=network-online.target".into(), "After=network-online.target".into()]);
         }
         for path in self.required_paths(jobs) {
             lines.push(format!("RequiresMountsFor={}", quoted(path)?));
         }
-        for unit in watched_mounts(jobs) {
+        for unit in mount_units(self.wanted_paths(jobs)) {
             lines.push(format!("Wants={unit}"));
             lines.push(format!("After={unit}"));
         }
         let mut arguments: Vec<OsString> = command.iter().map(OsString::from).collect();
-        arguments.extend(jobs.iter().map(|job| format!("--job={}", job.name).into()));
+        if !self.is_server() {
+            arguments.extend(jobs.iter().map(|job| format!("--job={}", job.name).into()));
+        }
         arguments.push(self.manifest.path.clone().into());
         lines.push(format!("\n[Service]\nExecStart={}", command_line(&self.options.executable, &arguments)?));
         lines.extend(settings.iter().map(ToString::to_string));
@@ -74,6 +87,10 @@ impl Services<'_> {
     /// The paths whose disks the service cannot do without. They are resolved, since systemd follows no symlink here.
     fn required_paths(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
         let mut paths = BTreeSet::from([resolved(&self.manifest.state_dir), resolved(&self.manifest.path)]);
+        // The pages are needed most when a disk is missing.
+        if self.is_server() {
+            return paths;
+        }
         for job in jobs {
             if job.watch.is_none() {
                 paths.extend(job.sources.paths().map(resolved));
@@ -83,6 +100,23 @@ impl Services<'_> {
                 && let Place::Folder { path, removable: false } = &only.place
             {
                 paths.insert(resolved(path));
+            }
+        }
+        paths
+    }
+
+    /// The paths whose disks the service waits for but does not require: systemd would stop it when such a disk is
+    /// pulled out, and not start it again.
+    fn wanted_paths(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        for job in jobs.iter().filter(|job| job.watch.is_some() || self.is_server()) {
+            paths.extend(job.sources.paths().map(resolved));
+        }
+        if self.is_server() {
+            for repository in &self.manifest.repositories {
+                if let Place::Folder { path, removable: false } = &repository.place {
+                    paths.insert(resolved(path));
+                }
             }
         }
         paths
@@ -114,12 +148,10 @@ impl Services<'_> {
 
     fn secrets(&self, jobs: &[&Job]) -> Result<BTreeSet<String>> {
         let mut lines = BTreeSet::new();
-        for job in jobs {
-            for secret in job.secrets() {
-                let SecretSource::Credential(name) = secret else { continue };
-                let file = self.credential_store()?.join(name);
-                lines.insert(format!("LoadCredential={name}:{}", plain(syntax::text_of(file.as_os_str())?)));
-            }
+        for secret in jobs.iter().flat_map(|job| job.secrets()).chain(self.manifest.web_password()) {
+            let SecretSource::Credential(name) = secret else { continue };
+            let file = self.credential_store()?.join(name);
+            lines.insert(format!("LoadCredential={name}:{}", plain(syntax::text_of(file.as_os_str())?)));
         }
         if let Some(path) = &self.options.env_file {
             lines.insert(format!("EnvironmentFile={}", syntax::file_pattern(path)?));
@@ -128,13 +160,11 @@ impl Services<'_> {
     }
 }
 
-/// The mounts that may hold a watched source. The watcher waits for them but does not require them: systemd would
-/// stop it when such a disk is pulled out, and not start it again.
-fn watched_mounts(jobs: &[&Job]) -> BTreeSet<String> {
+/// The mounts that may hold these paths.
+fn mount_units(paths: BTreeSet<PathBuf>) -> BTreeSet<String> {
     let mut units = BTreeSet::new();
-    let watched_jobs = jobs.iter().filter(|job| job.watch.is_some());
-    for source in watched_jobs.flat_map(|job| job.sources.paths()).map(resolved) {
-        let folders = source.ancestors().filter(|folder| folder.parent().is_some());
+    for path in paths {
+        let folders = path.ancestors().filter(|folder| folder.parent().is_some());
         units.extend(folders.map(syntax::mount_unit));
     }
     units.retain(|unit| unit.len() <= MAX_NAME_LENGTH);
