@@ -6,7 +6,7 @@ mod postgresql;
 
 use std::fs;
 
-use crate::support::files::names_in;
+use crate::sources::{archived_files, snapshots};
 use crate::support::sandbox::{PLAIN_FOLDER, Sandbox};
 use crate::support::tree::Tree;
 
@@ -30,15 +30,6 @@ fn with_sources(source: &str, job: &str) -> Sandbox {
     sandbox.write("m/inbox", "a letter");
     sandbox.write("p/2019/beach.jpg", "a beach");
     sandbox
-}
-
-fn snapshots(sandbox: &Sandbox) -> usize {
-    names_in(sandbox.path("vault/snapshots")).len()
-}
-
-fn archived_files(sandbox: &Sandbox) -> Vec<String> {
-    let files = sandbox.restored("latest").0.into_iter().filter(|(_, node)| node.content.is_some());
-    files.map(|(path, _)| path.display().to_string()).collect()
 }
 
 /// Restores the latest snapshot into a new `back`.

@@ -15,11 +15,11 @@ fn plain(job: &str) -> Sandbox {
     Sandbox::with(PLAIN_FOLDER, job)
 }
 
-fn snapshots(sandbox: &Sandbox) -> usize {
+pub fn snapshots(sandbox: &Sandbox) -> usize {
     names_in(sandbox.path("vault/snapshots")).len()
 }
 
-fn archived_files(sandbox: &Sandbox) -> Vec<String> {
+pub fn archived_files(sandbox: &Sandbox) -> Vec<String> {
     let files = sandbox.restored("latest").0.into_iter().filter(|(_, node)| node.content.is_some());
     files.map(|(path, _)| path.display().to_string()).collect()
 }
