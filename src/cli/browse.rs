@@ -67,20 +67,23 @@ pub(super) struct FindArguments {
 }
 
 pub(super) fn snapshots(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve_for_reading(context)?.repository(context.stop())?;
+    let repository =
+        arguments.resolve_cheapest(context, &SnapshotChoice::from("latest"))?.repository(context.stop())?;
     context.report("snapshots", |monitor| browse::snapshots::run(&repository, arguments.job.as_deref(), monitor))
 }
 
 pub(super) fn stats(context: &Context, arguments: &TargetArguments) -> Result<Exit> {
-    let repository = arguments.resolve_for_reading(context)?.repository(context.stop())?;
+    let repository =
+        arguments.resolve_cheapest(context, &SnapshotChoice::from("latest"))?.repository(context.stop())?;
     context.report("stats", |monitor| browse::stats::run(&repository, arguments.job.as_deref(), monitor))
 }
 
 pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> {
-    let target = arguments.target.resolve_for_reading(context)?;
+    let snapshot = arguments.snapshot.resolve(context.clock)?;
+    let target = arguments.target.resolve_cheapest(context, &snapshot)?;
     let options = browse::list::Options {
         job: target.job_name(),
-        snapshot: arguments.snapshot.resolve(context.clock)?,
+        snapshot,
         path: arguments.path,
         depth: arguments.depth.map(Into::into),
         source: target.job().map(|job| job.sources.clone()),
@@ -90,11 +93,13 @@ pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> 
 }
 
 pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
-    let target = arguments.target.resolve_for_reading(context)?;
     let from = match &arguments.at {
         Some(time) => Some(choice_at(time, context.clock)?),
         None => arguments.from.map(SnapshotChoice::Id),
     };
+    // The older snapshot is the one that a sibling is likelier to lack.
+    let wanted = from.clone().unwrap_or_else(|| SnapshotChoice::Id(arguments.to.clone()));
+    let target = arguments.target.resolve_cheapest(context, &wanted)?;
     let to = if arguments.source {
         let no_job = CommandError::usage("--source needs a job of this manifest; pick one with --job");
         Newer::Source(Box::new(target.source_options().ok_or(no_job)?))
@@ -109,7 +114,8 @@ pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> 
 pub(super) fn find(context: &Context, arguments: &FindArguments) -> Result<Exit> {
     let pattern = browse::find::Pattern::new(&arguments.glob, arguments.ignore_case)
         .map_err(|error| CommandError::Usage(error.to_string()))?;
-    let repository = arguments.target.resolve_for_reading(context)?.repository(context.stop())?;
+    let repository =
+        arguments.target.resolve_cheapest(context, &SnapshotChoice::from("latest"))?.repository(context.stop())?;
     let job = arguments.target.job.as_deref();
     let mut found = false;
     let exit = stream(context, |monitor, emit| {

@@ -34,13 +34,10 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     if arguments.tar && io::stdout().is_terminal() {
         return Err(CommandError::usage("a tar is not for a terminal; send it to a file or a pipe"));
     }
-    let target = arguments.target.resolve_for_reading(context)?;
-    let options = cat::Options {
-        job: target.job_name(),
-        snapshot: arguments.snapshot.resolve(context.clock)?,
-        path: arguments.path.clone(),
-        as_tar: arguments.tar,
-    };
+    let snapshot = arguments.snapshot.resolve(context.clock)?;
+    let target = arguments.target.resolve_cheapest(context, &snapshot)?;
+    let options =
+        cat::Options { job: target.job_name(), snapshot, path: arguments.path.clone(), as_tar: arguments.tar };
     let repository = target.repository(context.stop())?;
     let monitor = context.monitor();
     let mut out = BufWriter::with_capacity(BUFFER_SIZE, io::stdout());

@@ -156,10 +156,17 @@ impl FrontEnd for Console {
     }
 
     fn step_ended(&self, job: &str, step: &StepRecord) {
+        // The run's own message says this of a job with one repository.
+        if let Some(error) = &step.error
+            && step.repository.is_some()
+            && step.outcome.is_deferred()
+        {
+            self.say(format!("{job}: {}: {}: {error}", step.title(), step.outcome));
+        }
         let Some(summary) = &step.summary else { return };
         let body: String = summary.lines().map(|line| format!("\n  {line}")).collect();
         // A failed write stays in the buffer, and is reported when the command ends.
-        let _ = self.output.text(&format!("{job}: {}{body}", step.step));
+        let _ = self.output.text(&format!("{job}: {}{body}", step.title()));
     }
 
     fn run_ended(&self, run: &Run) {

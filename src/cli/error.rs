@@ -92,6 +92,10 @@ impl From<TargetError> for CommandError {
             TargetError::UnknownJob(unknown) => {
                 Self::Usage(format!("{unknown} (for a job that is not listed, add --repository)"))
             }
+            TargetError::Siblings { repositories } => Self::Usage(format!(
+                "the job has several repositories; choose one of {} with --repository",
+                repositories.join(", ")
+            )),
             TargetError::Ambiguous { repositories } => {
                 Self::Usage(format!("choose a job with --job, or one of {} with --repository", repositories.join(", ")))
             }

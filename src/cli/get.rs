@@ -46,7 +46,7 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
     options.priority = retrieval.priority;
     options.wait = retrieval.wait;
 
-    let target = arguments.target.choose_for_reading(context, manifest, options.job.as_deref())?;
+    let target = arguments.target.choose_cheapest(context, manifest, options.job.as_deref(), &options.snapshot)?;
     let repository = target.repository(context.stop())?;
     let monitor = context.monitor();
     let report = retrieval.restore(context, &repository, &options, &monitor)?;

@@ -71,7 +71,12 @@ fn row(cells: [&str; 6], job_width: usize) -> String {
 }
 
 fn step_lines(step: &StepRecord) -> Vec<String> {
-    let mut lines = vec![format!("  {}: {} in {}", step.step, step.outcome, duration(step.seconds))];
+    let mut lines = vec![format!("  {}: {} in {}", step.title(), step.outcome, duration(step.seconds))];
+    if let Some(error) = &step.error
+        && step.repository.is_some()
+    {
+        lines.push(format!("    {error}"));
+    }
     for line in step.summary.as_deref().unwrap_or_default().lines() {
         lines.push(format!("    {line}"));
     }

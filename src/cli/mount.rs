@@ -13,6 +13,7 @@ use super::signals;
 use super::target::TargetArguments;
 use crate::monitor::printable;
 use crate::mount::{self, Mount};
+use crate::repository::snapshots::SnapshotChoice;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -26,7 +27,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
-    let target = arguments.target.resolve_for_reading(context)?;
+    let target = arguments.target.resolve_cheapest(context, &SnapshotChoice::from("latest"))?;
     let shown = printable(arguments.folder.as_os_str().as_encoded_bytes());
     let folder = std::path::absolute(&arguments.folder)?;
     if let Some(job) = target.job_that_archives(&folder) {

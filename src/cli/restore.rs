@@ -76,11 +76,12 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
              and `arius-run cat PLAN PATH --tar` a folder",
         ));
     }
-    let target = arguments.target.resolve_for_reading(context)?;
+    let snapshot = arguments.snapshot.resolve(context.clock)?;
+    let target = arguments.target.resolve_cheapest(context, &snapshot)?;
     let retrieval = &arguments.retrieval;
     let options = restore::Options {
         job: target.job_name(),
-        snapshot: arguments.snapshot.resolve(context.clock)?,
+        snapshot,
         paths: arguments.paths.clone(),
         excludes: arguments.excludes.clone(),
         target: restore::Target::Folder(arguments.to.clone()),

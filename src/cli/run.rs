@@ -122,12 +122,16 @@ pub(super) fn report_unattended_run(context: &Context, manifest: &Manifest, path
 fn remind_of_keys(context: &Context, manifest: &Manifest, path: &Path, runs: &[Run]) {
     let mut repositories = BTreeSet::new();
     for run in runs {
-        if let Some(report) = run.archive_report()
-            && report.created_repository
-            && key_awaits_export(&manifest.state_dir, &report.repository_id)
-            && let Ok(job) = manifest.job(&run.job)
-        {
-            repositories.insert(&job.repositories[0].name);
+        let Ok(job) = manifest.job(&run.job) else { continue };
+        for step in &run.steps {
+            // A sibling has the key of the repository beside which it was created.
+            if let Some(report) = step.report.live_archive()
+                && report.created_repository
+                && !report.took_key_of_sibling
+                && key_awaits_export(&manifest.state_dir, &report.repository_id)
+            {
+                repositories.insert(step.repository.as_ref().unwrap_or(&job.repositories[0].name));
+            }
         }
     }
     for name in repositories {

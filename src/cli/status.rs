@@ -10,8 +10,9 @@ use super::error::Result;
 use super::exit::Exit;
 use super::run::JobArguments;
 use super::text::Text;
-use super::wording::{export_key_advice, relative_time};
+use super::wording::{counted, export_key_advice, relative_time};
 use crate::manifest::Manifest;
+use crate::runner::copy_status::CopyStatus;
 use crate::runner::status::{Health, JobStatus};
 
 pub(super) fn run(context: &Context, arguments: &JobArguments) -> Result<Exit> {
@@ -24,13 +25,18 @@ pub(super) fn run(context: &Context, arguments: &JobArguments) -> Result<Exit> {
     let exit = jobs.iter().map(|job| exit_for(job.health)).fold(Exit::Done, Exit::max);
 
     let mut paragraphs: Vec<_> = jobs.iter().map(|job| describe(job, now)).collect();
-    let unexported: BTreeSet<_> = jobs.iter().filter(|job| job.key_awaits_export).map(|job| &job.repository).collect();
+    let unexported: BTreeSet<_> = jobs.iter().filter(|job| job.key_awaits_export).map(repository_with_key).collect();
     paragraphs.extend(unexported.into_iter().map(|repository| export_key_advice(&arguments.plan, repository)));
     if jobs.is_empty() {
         paragraphs.push("The manifest has no job.".into());
     }
     context.output.document(&json!({ "exit_code": exit, "jobs": jobs }), &paragraphs.join("\n\n"))?;
     Ok(exit)
+}
+
+fn repository_with_key(status: &JobStatus) -> &str {
+    let newest = status.copies.iter().rev().max_by_key(|copy| copy.last_archived);
+    newest.map_or(&status.repository, |copy| &copy.repository)
 }
 
 fn exit_for(health: Health) -> Exit {
@@ -69,7 +75,27 @@ fn describe(status: &JobStatus, now: Timestamp) -> String {
     if let Some(is_watched) = status.watched {
         lines.push(row("watcher", if is_watched { "running" } else { "not running" }));
     }
+    for copy in &status.copies {
+        lines.push(row("copy", &describe_copy(copy, now)));
+    }
+    if let Some(short) = status.files_short_of_copies {
+        let files = if short == 0 { "no file".to_owned() } else { counted(short, "file") };
+        lines.push(row("min-copies", &format!("{}; {files} with fewer", status.min_copies)));
+    }
     lines.join("\n")
+}
+
+fn describe_copy(copy: &CopyStatus, now: Timestamp) -> String {
+    let mut text = match copy.last_archived {
+        Some(time) => format!("{}: {}", copy.repository, relative_time(time, now)),
+        None => format!("{}: never archived to", copy.repository),
+    };
+    for (applies, remark) in [(copy.away, ", away"), (copy.stale, ", stale"), (copy.failure.is_some(), ", failing")] {
+        if applies {
+            text += remark;
+        }
+    }
+    text
 }
 
 fn row(label: &str, value: &str) -> String {

@@ -6,9 +6,11 @@ use anyhow::anyhow;
 
 use super::context::Context;
 use super::error::Result;
-use crate::manifest::{Manifest, OmittedPassphrase};
+use crate::manifest::{Manifest, OmittedPassphrase, RepositorySpec};
 use crate::monitor::printable;
+use crate::repository::snapshots::SnapshotChoice;
 use crate::runner::target::Target;
+use crate::runner::{WorkError, cheapest};
 
 #[derive(clap::Args)]
 #[group(id = "target")]
@@ -19,7 +21,7 @@ pub(super) struct TargetArguments {
     /// The job, where there is more than one. It need not be in the manifest
     #[arg(long, value_name = "NAME")]
     pub(super) job: Option<String>,
-    /// The repository, where there is more than one
+    /// The repository, where there is more than one. To read, the default is the cheapest that has the snapshot
     #[arg(long, value_name = "NAME")]
     repository: Option<String>,
 }
@@ -34,18 +36,37 @@ impl TargetArguments {
         self.choose_for_reading(context, self.load_for_reading(context)?, self.job.as_deref())
     }
 
+    /// The same for reading a snapshot. Of a job's several repositories, it takes the cheapest that has it.
+    pub(super) fn resolve_cheapest(&self, context: &Context, wanted: &SnapshotChoice) -> Result<Target> {
+        self.choose_cheapest(context, self.load_for_reading(context)?, self.job.as_deref(), wanted)
+    }
+
+    pub(super) fn choose_cheapest(
+        &self,
+        context: &Context,
+        manifest: Manifest,
+        named_job: Option<&str>,
+        wanted: &SnapshotChoice,
+    ) -> Result<Target> {
+        let Some(job) = Target::job_with_siblings(&manifest, named_job).filter(|_| self.repository.is_none()) else {
+            return self.choose_for_reading(context, manifest, named_job);
+        };
+        let open = |spec: &RepositorySpec| {
+            let mut target = Target::of(&manifest, spec, named_job);
+            ask_for_passphrase(context, &mut target).map_err(|error| WorkError::failed(error.message()))?;
+            target.repository(context.stop())
+        };
+        let cheapest = cheapest::choose(&manifest, job, wanted, open, &context.monitor())?;
+        Ok(Target::of(&manifest, cheapest.spec, named_job).opened_as(cheapest.repository))
+    }
+
     pub(super) fn load_for_reading(&self, context: &Context) -> Result<Manifest> {
         let can_ask = context.console.is_interactive();
         let omitted = if can_ask { OmittedPassphrase::Allow } else { OmittedPassphrase::Refuse };
         Ok(Manifest::load_with(&self.plan, omitted)?)
     }
 
-    pub(super) fn choose_for_reading(
-        &self,
-        context: &Context,
-        manifest: Manifest,
-        job: Option<&str>,
-    ) -> Result<Target> {
+    fn choose_for_reading(&self, context: &Context, manifest: Manifest, job: Option<&str>) -> Result<Target> {
         let mut target = Target::choose(manifest, job, self.repository.as_deref())?;
         ask_for_passphrase(context, &mut target)?;
         Ok(target)

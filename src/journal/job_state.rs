@@ -1,9 +1,11 @@
 //! What must be remembered of a job, however many runs are pruned.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Run, Trigger};
+use super::{CopyState, Outcome, Run, Trigger};
 
 /// One or two runs may meet a lock or be stopped by bad luck.
 const FRUITLESS_RUNS_TO_ALARM: u32 = 3;
@@ -23,6 +25,10 @@ pub(crate) struct JobState {
     pub(crate) maintenance_failure: Option<String>,
     pub(crate) repository_id: Option<String>,
     pub(crate) delay: Option<Delay>,
+    /// By the repository's name. It is empty for a job with one repository.
+    pub(crate) copies: BTreeMap<String, CopyState>,
+    /// How many files had fewer copies than wanted after the last archive.
+    pub(crate) files_short_of_copies: Option<u64>,
     /// The job's source and repository, by which it is known again under another manifest path.
     #[serde(rename = "route")]
     pub(super) source_and_repository: Option<String>,
@@ -76,6 +82,12 @@ impl JobState {
         }
         if let Some(report) = run.archive_report() {
             self.repository_id = Some(report.repository_id.clone());
+            self.files_short_of_copies = report.files_short_of_copies.or(self.files_short_of_copies);
+        }
+        for step in &run.steps {
+            if let Some(name) = &step.repository {
+                self.copies.entry(name.clone()).or_insert_with(|| CopyState::first_tried_in(run)).add(run, step);
+            }
         }
         self.source_and_repository.clone_from(&run.source_and_repository);
         if run.outcome.is_finished() {

@@ -1,6 +1,7 @@
 //! The record of runs, in SQLite in the state folder. Losing it costs history, never data.
 
 mod columns;
+mod copy_state;
 mod database;
 mod job_state;
 mod liveness;
@@ -17,6 +18,7 @@ use rusqlite::Connection;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::platform;
+pub(crate) use copy_state::CopyState;
 use database::Database;
 pub(crate) use database::{NewerJournal, Saved};
 pub(crate) use job_state::JobState;
@@ -253,6 +255,7 @@ mod tests {
         let report = archive::Report { files: 3, stored_bytes: 70, ..Default::default() };
         let mut run = finished_run("photos", Outcome::Done);
         run.steps.push(StepRecord {
+            repository: None,
             step: Step::Archive,
             outcome: Outcome::Done,
             seconds: 1.5,

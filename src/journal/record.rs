@@ -114,13 +114,21 @@ impl Run {
         self.last_archive_step()?.report.archive_totals()
     }
 
+    /// Among siblings, it is the step that read the source for them all, which is the first with a report.
     fn last_archive_step(&self) -> Option<&StepRecord> {
-        self.steps.iter().rfind(|step| step.is_archive())
+        let has_led = |step: &&StepRecord| step.repository.is_some() && step.report.archive_totals().is_some();
+        let mut archive_steps = self.steps.iter().filter(|step| step.is_archive());
+        archive_steps.clone().find(has_led).or(archive_steps.next_back())
+    }
+
+    /// How archiving ended in the worst of the job's repositories.
+    pub(crate) fn archive_outcome(&self) -> Option<Outcome> {
+        self.steps.iter().filter(|step| step.is_archive()).map(|step| step.outcome).max()
     }
 
     /// Whether it stored a chunk or finished its archive step, so that a later run has less to do.
     pub(super) fn made_progress(&self) -> bool {
-        self.chunks_committed > 0 || self.steps.iter().any(|step| step.is_archive() && step.outcome.is_finished())
+        self.chunks_committed > 0 || self.archive_outcome().is_some_and(Outcome::is_finished)
     }
 
     pub(crate) fn seconds(&self) -> Option<f64> {
@@ -139,6 +147,9 @@ pub(super) fn new_id() -> String {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct StepRecord {
     pub(crate) step: Step,
+    /// `None` for a job with one repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) repository: Option<String>,
     pub(crate) outcome: Outcome,
     pub(crate) seconds: f64,
     pub(crate) error: Option<String>,
@@ -152,6 +163,28 @@ pub(crate) struct StepRecord {
 }
 
 impl StepRecord {
+    /// The step, and for a job with several repositories the one that it was taken in.
+    pub(crate) fn title(&self) -> String {
+        match &self.repository {
+            Some(repository) => format!("{} ({repository})", self.step),
+            None => self.step.to_string(),
+        }
+    }
+
+    /// The step's error, or else the first of its worst problems.
+    pub(crate) fn reason(&self) -> Option<String> {
+        if self.error.is_some() {
+            return self.error.clone();
+        }
+        let problems = &self.problems;
+        let first = problems.listed.iter().find(|problem| Some(problem.severity) == problems.worst)?;
+        let mut reason = format!("{}: {}", first.path, first.message);
+        if problems.count > 1 {
+            reason += &format!(" (and {} more)", problems.count - 1);
+        }
+        Some(reason)
+    }
+
     pub(crate) fn is_archive(&self) -> bool {
         self.step == Step::Archive
     }

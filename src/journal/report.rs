@@ -40,7 +40,7 @@ pub(crate) struct ArchiveTotals {
 
 impl RecordedReport {
     /// The whole report of an archive step that ran in this process.
-    pub(super) fn live_archive(&self) -> Option<&archive::Report> {
+    pub(crate) fn live_archive(&self) -> Option<&archive::Report> {
         let Self::Live(report) = self else { return None };
         match &**report {
             StepReport::Archive(report) => Some(report),

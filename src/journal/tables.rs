@@ -24,6 +24,15 @@ pub(super) const SCHEMA: &str = "
     CREATE TABLE jobs (manifest BLOB NOT NULL, job TEXT NOT NULL, standing TEXT NOT NULL, PRIMARY KEY (manifest, job));
 ";
 
+/// Made by the first run of a job with several repositories. A journal without it is whole, and older versions of
+/// this program pass over it.
+const STEP_REPOSITORIES: &str = "
+    CREATE TABLE IF NOT EXISTS step_repositories (
+        run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE, position INTEGER NOT NULL, repository TEXT NOT NULL,
+        PRIMARY KEY (run, position)
+    );
+";
+
 pub(super) const RUNS_PER_JOB: u32 = 500;
 /// This bounds what jobs that no longer exist leave behind.
 const RUNS_IN_ALL: u32 = 20_000;
@@ -52,7 +61,15 @@ fn load_steps(connection: &Connection, run_id: &str) -> Result<Vec<StepRecord>> 
         "SELECT step, outcome, seconds, error, summary, report, counts, problems FROM steps
          WHERE run = ?1 ORDER BY position",
     )?;
-    statement.query_map([run_id], step_from_row)?.collect()
+    let mut steps: Vec<StepRecord> = statement.query_map([run_id], step_from_row)?.collect::<Result<_>>()?;
+    if connection.table_exists(None::<&str>, "step_repositories")? {
+        let mut select =
+            connection.prepare_cached("SELECT repository FROM step_repositories WHERE run = ?1 AND position = ?2")?;
+        for (position, step) in steps.iter_mut().enumerate() {
+            step.repository = select.query_row(params![run_id, position as i64], |row| row.get(0)).optional()?;
+        }
+    }
+    Ok(steps)
 }
 
 fn run_from_row(row: &Row<'_>) -> Result<Run> {
@@ -75,6 +92,7 @@ fn run_from_row(row: &Row<'_>) -> Result<Run> {
 fn step_from_row(row: &Row<'_>) -> Result<StepRecord> {
     Ok(StepRecord {
         step: parsed(row, "step")?,
+        repository: None,
         outcome: parsed(row, "outcome")?,
         seconds: row.get("seconds")?,
         error: row.get("error")?,
@@ -120,6 +138,11 @@ pub(super) fn save_run(connection: &Connection, manifest: &[u8], run: &Run) -> R
                 to_json(&problems)?,
             ],
         )?;
+        if let Some(repository) = &step.repository {
+            connection.execute_batch(STEP_REPOSITORIES)?;
+            let insert = "INSERT OR IGNORE INTO step_repositories VALUES (?1, ?2, ?3)";
+            connection.execute(insert, params![run.id, position as i64, repository])?;
+        }
     }
     Ok(())
 }

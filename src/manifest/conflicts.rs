@@ -78,6 +78,9 @@ fn check_sharing(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
 }
 
 fn check_pointers(manifest: &Manifest, job: &Job) -> Result<(), FieldError> {
+    let encrypted = job.repositories.iter().filter(|repository| repository.passphrase.is_some()).count();
+    let message = "a job that writes pointers needs one key in all its repositories, so encrypt all of them or none";
+    require(encrypted == 0 || encrypted == job.repositories.len(), "repository", message)?;
     for other in &manifest.jobs {
         if other.repositories.iter().all(|repository| job.lists(repository)) {
             continue;

@@ -1,6 +1,7 @@
 //! How running work reports its counts, its progress and the problems that it survives.
 
 mod counters;
+mod held;
 mod printable;
 mod problems;
 
@@ -14,6 +15,7 @@ use crate::clock::{Clock, Stop};
 pub use counters::Counter;
 use counters::Counters;
 pub(crate) use counters::Unsent;
+pub(crate) use held::HeldProblems;
 pub(crate) use printable::printable;
 pub(crate) use problems::Problems;
 pub use problems::{Problem, Severity};
@@ -70,6 +72,11 @@ impl Monitor {
     /// The same operation's monitor, with another stop signal.
     pub(crate) fn with_stop(&self, stop: Stop) -> Self {
         Self { stop, ..self.clone() }
+    }
+
+    /// For a look at another repository on the side, whose counts and phases are not this operation's.
+    pub(crate) fn silent(&self) -> Self {
+        Self::new(Arc::new(Silent), self.clock, self.stop.clone())
     }
 
     pub fn add(&self, counter: Counter, amount: u64) {

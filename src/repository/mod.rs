@@ -15,6 +15,7 @@
 pub(crate) mod blobs;
 pub(crate) mod chunks;
 mod error;
+mod fallbacks;
 pub(crate) mod files;
 pub(crate) mod index;
 pub(crate) mod open;
@@ -29,6 +30,7 @@ mod writer;
 
 pub(crate) use blobs::BlobId;
 pub(crate) use error::{Context, Damage, Error, Result, refuse};
+pub(crate) use fallbacks::Fallback;
 pub(crate) use index::Index;
 pub(crate) use open::{CacheMode, Probe, Repository, SiblingKey};
 pub(crate) use options::{Options, Policy, Settings};

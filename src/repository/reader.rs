@@ -1,12 +1,13 @@
 //! One operation's read-only view of a repository.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::blobs::{BodyChecksums, Codec, Plaintext, ReadOnlyStore};
+use super::fallbacks::FallbackReaders;
 use super::open::Identity;
 use super::state::{Cache, State};
 use super::{BlobId, CacheMode, Damage, Options, Result, Settings};
@@ -30,6 +31,7 @@ pub(crate) struct Reader {
     pub(super) identity: Identity,
     pub(super) codec: Arc<Codec>,
     pub(super) cache: Cache,
+    pub(super) fallbacks: FallbackReaders,
     /// The warnings that have been given. A step may load the history several times.
     warnings: Mutex<HashSet<String>>,
 }
@@ -65,6 +67,7 @@ impl Reader {
             identity,
             codec,
             cache,
+            fallbacks: FallbackReaders::default(),
             warnings: Mutex::default(),
         })
     }
@@ -80,6 +83,18 @@ impl Reader {
     /// Where the repository is, if it is a folder.
     pub(crate) fn folder(&self) -> Option<&Path> {
         self.options.store.location.folder()
+    }
+
+    /// The hash cache that a job's siblings share. A split file has another hash than the same file whole, so those
+    /// that split files have another cache than those that do not.
+    pub(crate) fn shared_hash_cache_file(&self, job: &str, source: &Path, splits_files: bool) -> PathBuf {
+        self.state.shared_hash_cache_file(self.hasher().hash(format!("{job} {source:?} {splits_files}").as_bytes()))
+    }
+
+    /// The hash cache that the job's runs use, whether it has siblings or not.
+    pub(crate) fn find_hash_cache_file(&self, job: &str, source: &Path) -> PathBuf {
+        let own = self.state.hash_cache_file(job, source);
+        if own.exists() { own } else { self.shared_hash_cache_file(job, source, self.settings.split_above.is_some()) }
     }
 
     pub(crate) fn config(&self) -> &Config {

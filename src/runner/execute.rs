@@ -1,16 +1,18 @@
 //! One job from start to end: takes its steps, and works out how the run ended.
 
-use std::time::{Duration, Instant};
-
+use super::reach::{self, Obstacle, Reached};
 use super::removable::{Disk, Disks};
+use super::siblings::SiblingArchive;
 use super::side_effects::SideEffects;
 use super::step::{self, ChangeTracker};
+use super::step_run::StepRun;
 use super::{JobRun, OpenRepositories, Runner, WorkError, source_and_repository};
 use crate::clock::{Stop, Stopped};
-use crate::journal::{Outcome, RecordedReport, Run, StepRecord, StepReport};
+use crate::journal::{Outcome, Run, StepRecord};
 use crate::manifest::Step;
-use crate::monitor::{Counter, Monitor, printable};
+use crate::monitor::{Counter, printable};
 use crate::repository::Repository;
+use crate::steps::archive::siblings::{Sibling, Siblings};
 
 /// Runs one job. Whatever goes wrong is in the result. Only a watched job has `changes`.
 pub(super) fn run<'a>(
@@ -77,7 +79,12 @@ impl<'a> Execution<'a> {
     }
 
     fn take_steps(&mut self, repositories: &mut OpenRepositories, effects: Option<&mut SideEffects<'_>>) {
-        if let Err(error) = self.try_steps(repositories, effects) {
+        let taken = if self.job_run.job.has_siblings() {
+            self.try_steps_in_siblings(repositories, effects)
+        } else {
+            self.try_steps(repositories, effects)
+        };
+        if let Err(error) = taken {
             self.note_error(&error);
         }
     }
@@ -88,85 +95,130 @@ impl<'a> Execution<'a> {
         repositories: &mut OpenRepositories,
         mut effects: Option<&mut SideEffects<'_>>,
     ) -> Result<(), WorkError> {
+        let spec = &self.job_run.job.repositories[0];
         // This comes after the `before` hook, which may mount the disk.
-        let new_parent =
-            match Disks::of(self.job_run).find(&self.job_run.job.repositories[0]).map_err(WorkError::failed)? {
-                Disk::Ready => None,
-                Disk::NeedsFolder(parent) => Some(parent),
-                Disk::Absent { reason, .. } => {
-                    self.note_outcome(Outcome::Skipped, Some(reason));
-                    return Ok(());
-                }
-            };
+        let new_parent = match Disks::of(self.job_run).find(spec).map_err(WorkError::failed)? {
+            Disk::Ready => None,
+            Disk::NeedsFolder(parent) => Some(parent),
+            Disk::Absent { reason, .. } => {
+                self.note_outcome(Outcome::Skipped, Some(reason));
+                return Ok(());
+            }
+        };
         if let Some(effects) = &effects {
             effects.steps_begin(new_parent.as_deref(), &self.stop).map_err(WorkError::failed)?;
         }
-        let repository = repositories.open(self.job_run, &self.stop)?;
-        for &step in self.job_run.steps() {
+        let repository = repositories.open(self.job_run.manifest, spec, &self.stop)?;
+        for (position, &step) in self.job_run.steps().iter().enumerate() {
             self.stop.check()?;
-            let record = self.take_step(step, repository, effects.as_deref());
-            let outcome = record.outcome;
+            let record = self.take_step(step, None, &repository, effects.as_deref());
+            let is_finished = record.outcome.is_finished();
             self.add_step(record);
             if let Some(effects) = &mut effects {
-                effects.step_ended(&self.run, outcome);
+                effects.step_ended(&self.run, position, Vec::from_iter(is_finished.then_some(spec)));
             }
-            if !outcome.is_finished() {
+            if !is_finished {
                 break;
             }
         }
         Ok(())
     }
 
-    fn take_step(&mut self, step: Step, repository: &Repository, effects: Option<&SideEffects<'_>>) -> StepRecord {
-        let _span = tracing::info_span!("step", name = %step).entered();
-        tracing::info!("the step begins");
-        let front_end = &self.runner.front_end;
-        let monitor = Monitor::new(front_end.clone(), self.runner.clock, self.stop.clone());
-        let _display = front_end.clone().show_progress(&self.run.job, &monitor);
-        let _publisher = effects.and_then(|effects| effects.publish_progress(&monitor));
-        let started = Instant::now();
-        let result = step::take(step, self.job_run, &self.run, repository, self.changes.as_deref_mut(), &monitor);
-        self.run.chunks_committed += monitor.get(Counter::ChunksCommitted);
-        let record = self.record_of(step, result, started.elapsed(), &monitor);
-        tracing::info!(outcome = %record.outcome, seconds = record.seconds, "the step has ended");
-        tracing::debug!(counts = ?record.counts);
-        record
-    }
-
-    fn record_of(
-        &self,
-        step: Step,
-        result: Result<StepReport, WorkError>,
-        took: Duration,
-        monitor: &Monitor,
-    ) -> StepRecord {
-        let problems = monitor.problems();
-        let mut record = StepRecord {
-            step,
-            outcome: Outcome::of_problems(&problems),
-            seconds: took.as_secs_f64(),
-            error: None,
-            summary: None,
-            report: RecordedReport::Absent,
-            counts: monitor.counts(),
-            problems,
-        };
-        match result {
-            Ok(report) => {
-                record.summary = Some(self.runner.front_end.describe(&report));
-                record.report = RecordedReport::Live(Box::new(report));
+    /// Each step is taken in every repository that has finished the one before.
+    fn try_steps_in_siblings(
+        &mut self,
+        repositories: &mut OpenRepositories,
+        mut effects: Option<&mut SideEffects<'_>>,
+    ) -> Result<(), WorkError> {
+        let job = self.job_run.job;
+        let (siblings, mut members) = self.reach_siblings(repositories);
+        if members.is_empty() {
+            return Ok(());
+        }
+        if let Some(effects) = &effects {
+            effects.steps_begin(None, &self.stop).map_err(WorkError::failed)?;
+        }
+        for (position, &step) in self.job_run.steps().iter().enumerate() {
+            self.stop.check()?;
+            let records = match step {
+                Step::Archive => self.archive_to_siblings(&siblings, &members, effects.as_deref()),
+                _ => self.take_step_in_each(step, &members, effects.as_deref()),
+            };
+            let has_finished = |name: &String| {
+                records.iter().any(|record| record.repository.as_ref() == Some(name) && record.outcome.is_finished())
+            };
+            members.retain(|member| has_finished(&member.name));
+            let finished = job.repositories.iter().filter(|spec| has_finished(&spec.name)).collect();
+            for record in records {
+                self.add_step(record);
             }
-            Err(error) => {
-                record.outcome = record.outcome.max(error.outcome());
-                record.error = Some(printable(error.message()));
+            if let Some(effects) = &mut effects {
+                effects.step_ended(&self.run, position, finished);
+            }
+            if members.is_empty() {
+                break;
             }
         }
-        record
+        Ok(())
+    }
+
+    /// Returns all the job's repositories, and those in which steps can be taken. Each other gets a record here.
+    fn reach_siblings(&mut self, repositories: &mut OpenRepositories) -> (Siblings, Vec<Sibling>) {
+        let mut all = Vec::new();
+        let mut members = Vec::new();
+        for Reached { spec, sibling, obstacle } in reach::all(self.job_run, repositories, &self.stop) {
+            let step_run = StepRun::new(self.runner, self.job_run.steps()[0], Some(&spec.name), &self.stop);
+            match obstacle {
+                None => members.extend(sibling.clone()),
+                Some(Obstacle::Absent { reason }) => self.add_step(step_run.skip(&reason)),
+                Some(Obstacle::Error(error)) => self.add_step(step_run.end(Err(error))),
+            }
+            all.extend(sibling);
+        }
+        (Siblings::new(all, self.job_run.job.min_copies), members)
+    }
+
+    fn archive_to_siblings(
+        &mut self,
+        siblings: &Siblings,
+        members: &[Sibling],
+        effects: Option<&SideEffects<'_>>,
+    ) -> Vec<StepRecord> {
+        let options = step::archive_options(self.job_run, self.changes.as_deref_mut());
+        SiblingArchive { runner: self.runner, stop: &self.stop, effects, siblings, options: &options }.run(members)
+    }
+
+    fn take_step_in_each(
+        &mut self,
+        step: Step,
+        members: &[Sibling],
+        effects: Option<&SideEffects<'_>>,
+    ) -> Vec<StepRecord> {
+        members.iter().map(|member| self.take_step(step, Some(&member.name), &member.repository, effects)).collect()
+    }
+
+    /// Only a repository that has siblings is given by `name`.
+    fn take_step(
+        &mut self,
+        step: Step,
+        name: Option<&str>,
+        repository: &Repository,
+        effects: Option<&SideEffects<'_>>,
+    ) -> StepRecord {
+        let mut step_run = StepRun::new(self.runner, step, name, &self.stop);
+        let _showing = step_run.show(&self.run.job, effects);
+        let changes = self.changes.as_deref_mut();
+        let result = step_run.timed(|monitor| step::take(step, self.job_run, &self.run, repository, changes, monitor));
+        step_run.end(result)
     }
 
     fn add_step(&mut self, record: StepRecord) {
         self.runner.front_end.step_ended(&self.run.job, &record);
-        let reason = reason_for_outcome(&record).map(|reason| format!("{}: {reason}", record.step));
+        // What a sibling has finished storing says nothing of whether one that is held up is getting anywhere.
+        if record.repository.is_none() || !record.outcome.is_finished() {
+            self.run.chunks_committed += record.counts.get(&Counter::ChunksCommitted.to_string()).unwrap_or(&0);
+        }
+        let reason = record.reason().map(|reason| format!("{}: {reason}", record.title()));
         self.note_outcome(record.outcome, reason);
         self.run.steps.push(record);
     }
@@ -198,18 +250,4 @@ impl<'a> Execution<'a> {
         run.finished = Some(self.runner.clock.now());
         run
     }
-}
-
-/// The step's error, or else the first of its worst problems.
-fn reason_for_outcome(record: &StepRecord) -> Option<String> {
-    if record.error.is_some() {
-        return record.error.clone();
-    }
-    let problems = &record.problems;
-    let first = problems.listed.iter().find(|problem| Some(problem.severity) == problems.worst)?;
-    let mut reason = format!("{}: {}", first.path, first.message);
-    if problems.count > 1 {
-        reason += &format!(" (and {} more)", problems.count - 1);
-    }
-    Some(reason)
 }

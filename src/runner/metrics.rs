@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::copy_status::CopyStatus;
 use super::status::{Health, JobStatus};
 use crate::journal::Outcome;
 use crate::manifest::Manifest;
@@ -15,14 +16,14 @@ use crate::platform;
 /// The start of the name under which the file is written, before it is moved into place.
 pub(super) const TEMPORARY_PREFIX: &str = ".arius-run-metrics";
 
-struct Gauge {
+struct Gauge<Subject> {
     name: &'static str,
     help: &'static str,
-    /// A job for which this is `None` gets no line.
-    value: fn(&JobStatus) -> Option<f64>,
+    /// A job or a copy for which this is `None` gets no line.
+    value: fn(&Subject) -> Option<f64>,
 }
 
-const GAUGES: [Gauge; 10] = [
+const GAUGES: [Gauge<JobStatus>; 11] = [
     Gauge {
         name: "healthy",
         help: "1 if `arius-run status` found nothing wrong when this file was written.",
@@ -73,6 +74,30 @@ const GAUGES: [Gauge; 10] = [
         help: "Bytes in the source at the last run.",
         value: |job| Some(job.last_run.as_ref()?.archive_totals()?.bytes as f64),
     },
+    Gauge {
+        name: "files_short_of_copies",
+        help: "Files that had fewer copies than `min-copies` after the last archive.",
+        value: |job| Some(job.files_short_of_copies? as f64),
+    },
+];
+
+/// For each repository of a job that has several.
+const COPY_GAUGES: [Gauge<CopyStatus>; 3] = [
+    Gauge {
+        name: "copy_last_archived_timestamp_seconds",
+        help: "When the last run began that archived to this repository, or 0.",
+        value: |copy| Some(copy.last_archived.map_or(0.0, unix_seconds)),
+    },
+    Gauge {
+        name: "copy_age_seconds",
+        help: "How old this copy was when this file was written.",
+        value: |copy| Some(copy.age_seconds? as f64),
+    },
+    Gauge {
+        name: "copy_stale",
+        help: "1 if this removable disk has had no archive for longer than its `stale-after`.",
+        value: |copy| Some(one_if(copy.stale)),
+    },
 ];
 
 /// Does nothing for a manifest without `metrics-file`.
@@ -88,17 +113,39 @@ pub(super) fn write(manifest: &Manifest, now: Timestamp) -> Result<()> {
 
 fn render(jobs: &[JobStatus]) -> String {
     let mut text = String::new();
-    for Gauge { name, help, value } in GAUGES {
-        text += &format!("# HELP arius_run_{name} {help}\n# TYPE arius_run_{name} gauge\n");
+    for gauge in GAUGES {
+        text += &gauge.header();
         for status in jobs {
-            let Some(value) = value(status) else { continue };
-            let job = escape_label(&status.job);
-            let repository = escape_label(&status.repository);
-            // The job's label is `name`, since Prometheus keeps the label `job` for itself.
-            text += &format!("arius_run_{name}{{name=\"{job}\",repository=\"{repository}\"}} {value}\n");
+            text += &gauge.line(status, &status.job, &status.repository);
+        }
+    }
+    if jobs.iter().all(|status| status.copies.is_empty()) {
+        return text;
+    }
+    for gauge in COPY_GAUGES {
+        text += &gauge.header();
+        for status in jobs {
+            for copy in &status.copies {
+                text += &gauge.line(copy, &status.job, &copy.repository);
+            }
         }
     }
     text
+}
+
+impl<Subject> Gauge<Subject> {
+    fn header(&self) -> String {
+        let Self { name, help, .. } = self;
+        format!("# HELP arius_run_{name} {help}\n# TYPE arius_run_{name} gauge\n")
+    }
+
+    fn line(&self, subject: &Subject, job: &str, repository: &str) -> String {
+        let Some(value) = (self.value)(subject) else { return String::new() };
+        let job = escape_label(job);
+        let repository = escape_label(repository);
+        // The job's label is `name`, since Prometheus keeps the label `job` for itself.
+        format!("arius_run_{}{{name=\"{job}\",repository=\"{repository}\"}} {value}\n", self.name)
+    }
 }
 
 /// The exporter runs as another user, and must never see half a file.

@@ -2,7 +2,9 @@
 //!
 //! It also makes the decisions that every front end needs: which repository is meant, and whether a cost is accepted.
 
+pub(crate) mod cheapest;
 pub(crate) mod copy_route;
+pub(crate) mod copy_status;
 mod error;
 mod execute;
 pub(crate) mod get;
@@ -11,12 +13,15 @@ mod metrics;
 mod open_manifest;
 mod ping;
 mod plan;
+mod reach;
 mod removable;
 mod repositories;
+mod siblings;
 mod side_effects;
 pub(crate) mod spending;
 pub(crate) mod status;
 mod step;
+mod step_run;
 pub(crate) mod systemd;
 pub(crate) mod target;
 mod ticker;

@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::ping::Pinger;
-use super::{JobRun, Runner, Ticker, WorkError, hooks, journal_of, metrics, removable};
+use super::{JobRun, Runner, Ticker, WorkError, copy_status, hooks, journal_of, metrics, removable};
 use crate::clock::Stop;
 use crate::journal::{JobState, Journal, LivenessFile, Outcome, Progress, Run, Saved};
+use crate::manifest::RepositorySpec;
 use crate::monitor::Monitor;
 
 /// How often `status` is told how far a step has come.
@@ -70,21 +71,23 @@ impl<'a> SideEffects<'a> {
         Some(Ticker::every(PUBLISH_INTERVAL, move || liveness.publish(&Progress::of(&monitor))))
     }
 
-    /// `run` already holds the step that has ended with `outcome`.
-    pub(super) fn step_ended(&mut self, run: &Run, outcome: Outcome) {
+    /// `run` already holds the job's step at `position`, which was taken to its end in the `finished` repositories.
+    pub(super) fn step_ended(&mut self, run: &Run, position: usize, finished: Vec<&RepositorySpec>) {
         // The last step is saved with the end of the run.
-        if run.steps.len() < self.job_run.steps().len() {
+        if position + 1 < self.job_run.steps().len() {
             self.save(run);
         }
-        if outcome.is_finished() {
-            removable::Disks::of(self.job_run).remember(&self.job_run.job.repositories[0]);
+        for repository in finished {
+            removable::Disks::of(self.job_run).remember(repository);
         }
     }
 
     /// Records the finished run, and reports it. If a delay raises an alarm, that becomes the run's message.
     pub(super) fn end(mut self, run: &mut Run) {
         // The state is read before the run is saved, or the run would count twice.
-        let alarm = self.job_state(&run.job).alarm_after(run);
+        let state = self.job_state(&run.job);
+        let stale_alarm = copy_status::stale_alarm(self.job_run.job, &state, run);
+        let alarm = state.alarm_after(run).or(stale_alarm.filter(|_| run.outcome <= Outcome::Done));
         self.save(run);
         if alarm.is_some() {
             run.message = alarm;

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use strum::Display;
 
+use super::copy_status::{self, CopyStatus};
 use super::journal_of;
 use crate::journal::{JobState, Journal, Outcome, Run};
 use crate::manifest::{Job, Manifest};
@@ -31,6 +32,7 @@ pub(crate) enum Health {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct JobStatus {
     pub(crate) job: String,
+    /// With commas between them, if there are several.
     pub(crate) repository: String,
     pub(crate) health: Health,
     /// Why the health is not `Ok`.
@@ -43,6 +45,11 @@ pub(crate) struct JobStatus {
     /// Whether a watcher is alive, for a job with `watch`.
     pub(crate) watched: Option<bool>,
     pub(crate) key_awaits_export: bool,
+    /// Empty for a job with one repository.
+    pub(crate) copies: Vec<CopyStatus>,
+    pub(crate) min_copies: usize,
+    /// How many files had fewer copies than that after the last archive. `None` for a job with one repository.
+    pub(crate) files_short_of_copies: Option<u64>,
 }
 
 impl JobStatus {
@@ -50,8 +57,7 @@ impl JobStatus {
         let history = JobHistory::load(&journal_of(manifest), job, now)?;
         let Diagnosis { health, reason } = history.diagnose();
         let state = &history.state;
-        let key_awaits_export =
-            state.repository_id.as_ref().is_some_and(|id| key_awaits_export(&manifest.state_dir, id));
+        let key_awaits_export = awaits_export(manifest, job, state);
         Ok(Self {
             job: job.name.clone(),
             repository: job.repository_names(),
@@ -62,9 +68,19 @@ impl JobStatus {
             next_run: due_after(job, state.schedule_base(now), now),
             watched: history.watched,
             key_awaits_export,
+            min_copies: job.min_copies,
+            files_short_of_copies: state.files_short_of_copies.filter(|_| job.has_siblings()),
+            copies: history.copies,
             running: history.running,
         })
     }
+}
+
+/// Siblings have one recovery key, so it is enough to export it from any of them.
+fn awaits_export(manifest: &Manifest, job: &Job, state: &JobState) -> bool {
+    let of_copies = job.repositories.iter().filter_map(|repository| state.copies.get(&repository.name));
+    let mut ids = of_copies.filter_map(|copy| copy.repository_id.as_ref()).chain(&state.repository_id).peekable();
+    ids.peek().is_some() && ids.all(|id| key_awaits_export(&manifest.state_dir, id))
 }
 
 fn due_after(job: &Job, last_run: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
@@ -83,6 +99,7 @@ struct JobHistory {
     scheduled: Option<Timestamp>,
     /// Whether a watcher is alive, for a job with `watch`.
     watched: Option<bool>,
+    copies: Vec<CopyStatus>,
 }
 
 struct Diagnosis {
@@ -98,7 +115,8 @@ impl JobHistory {
         runs.retain(|run| run.outcome != Outcome::Running);
         let scheduled = due_after(job, state.last_full_run, now);
         let watched = job.watch.map(|_| journal.is_watched(&job.name));
-        Ok(Self { now, state, running, ended: runs, scheduled, watched })
+        let copies = copy_status::of_job(job, &state, now);
+        Ok(Self { now, state, running, ended: runs, scheduled, watched, copies })
     }
 
     /// The first rule that applies decides.
@@ -116,6 +134,10 @@ impl JobHistory {
         if self.state.maintenance_failure.is_some() {
             return Diagnosis { health: Health::Failing, reason: self.state.maintenance_failure.clone() };
         }
+        if let Some(copy) = self.copies.iter().find(|copy| copy.failure.is_some()) {
+            let reason = copy.failure.as_ref().map(|failure| format!("repository {}: {failure}", copy.repository));
+            return Diagnosis { health: Health::Failing, reason };
+        }
         if let Some(delay) = &self.state.delay
             && delay.alarm.is_some()
         {
@@ -124,6 +146,9 @@ impl JobHistory {
         }
         if let Some(reason) = self.why_overdue() {
             return Diagnosis { health: Health::Overdue, reason: Some(reason.into()) };
+        }
+        if let Some(copy) = self.copies.iter().find(|copy| copy.stale) {
+            return Diagnosis { health: Health::Overdue, reason: Some(copy_status::stale_reason(&copy.repository)) };
         }
         if outcome == Some(Outcome::Incomplete) {
             return Diagnosis { health: Health::Incomplete, reason: message };

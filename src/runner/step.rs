@@ -29,8 +29,7 @@ pub(super) fn take(
     }
     match step {
         Step::Archive => {
-            let changed_paths = changes.map(ChangeTracker::begin_archive);
-            let options = archive_options(job_run, changed_paths);
+            let options = archive_options(job_run, changes);
             Ok(StepReport::Archive(archive::run(repository, &options, monitor)?))
         }
         Step::Cleanup => {
@@ -53,12 +52,19 @@ fn can_dry_run(step: Step, so_far: &Run) -> bool {
     match step {
         Step::Archive => true,
         // A repository that the dry run has only pretended to create is not there to be cleaned.
-        Step::Cleanup => !so_far.archive_report().is_some_and(|report| report.created_repository),
+        Step::Cleanup => {
+            let mut archived = so_far.steps.iter().filter_map(|step| step.report.live_archive());
+            !archived.any(|report| report.created_repository)
+        }
         Step::Repair | Step::Check => false,
     }
 }
 
-fn archive_options(job_run: &JobRun<'_>, changed_paths: Option<BTreeSet<PathBuf>>) -> archive::Options {
+pub(super) fn archive_options(
+    job_run: &JobRun<'_>,
+    changes: Option<&mut (dyn ChangeTracker + '_)>,
+) -> archive::Options {
+    let changed_paths = changes.map(ChangeTracker::begin_archive);
     let JobRun { manifest, job, trigger, allow, dry_run } = *job_run;
     archive::Options {
         job: job.name.clone(),

@@ -16,6 +16,8 @@ pub(crate) struct Target {
     repository: RepositorySpec,
     /// The job that the request named. It need not be in the manifest, since another machine may have written it.
     named_job: Option<String>,
+    /// The repository, if choosing it among its siblings has opened it already.
+    opened: Option<Repository>,
 }
 
 #[derive(Debug)]
@@ -23,6 +25,10 @@ pub(crate) enum TargetError {
     UnknownRepository(InvalidManifest),
     /// The manifest has several repositories, and lacks the job that would have chosen among them.
     UnknownJob(InvalidManifest),
+    /// The job has these repositories, and the request is for exactly one.
+    Siblings {
+        repositories: Vec<String>,
+    },
     /// The manifest has these repositories, and nothing chooses among them.
     Ambiguous {
         repositories: Vec<String>,
@@ -32,7 +38,30 @@ pub(crate) enum TargetError {
 impl Target {
     pub(crate) fn choose(manifest: Manifest, job: Option<&str>, repository: Option<&str>) -> Result<Self, TargetError> {
         let repository = choose_repository(&manifest, job, repository)?.clone();
-        Ok(Self { manifest, repository, named_job: job.map(str::to_owned) })
+        Ok(Self { manifest, repository, named_job: job.map(str::to_owned), opened: None })
+    }
+
+    /// The job that a request without a repository is about, if that job has several.
+    pub(crate) fn job_with_siblings<'m>(manifest: &'m Manifest, job: Option<&str>) -> Option<&'m Job> {
+        let job = match (job, manifest.jobs.as_slice()) {
+            (Some(name), _) => manifest.job(name).ok()?,
+            (None, [only]) => only,
+            (None, _) => return None,
+        };
+        Some(job).filter(|job| job.has_siblings())
+    }
+
+    pub(crate) fn of(manifest: &Manifest, repository: &RepositorySpec, job: Option<&str>) -> Self {
+        Self {
+            manifest: manifest.clone(),
+            repository: repository.clone(),
+            named_job: job.map(str::to_owned),
+            opened: None,
+        }
+    }
+
+    pub(crate) fn opened_as(self, repository: Repository) -> Self {
+        Self { opened: Some(repository), ..self }
     }
 
     /// The job that was named, or else the manifest's only job in this repository.
@@ -92,6 +121,9 @@ impl Target {
 
     /// This fetches the repository's secrets, and makes no request to its store.
     pub(crate) fn repository(&self, stop: &Stop) -> Result<Repository, WorkError> {
+        if let Some(opened) = &self.opened {
+            return Ok(opened.clone());
+        }
         let options = self.repository.options(&self.manifest.state_dir, stop)?;
         Ok(Repository::new(options)?)
     }
@@ -117,9 +149,13 @@ fn choose_repository<'m>(
     if let [only] = manifest.repositories.as_slice() {
         return Ok(only);
     }
+    if let Some(job) = Target::job_with_siblings(manifest, job) {
+        let repositories = job.repositories.iter().map(|repository| repository.name.clone()).collect();
+        return Err(TargetError::Siblings { repositories });
+    }
     if let Some(name) = job {
         let job = manifest.job(name).map_err(TargetError::UnknownJob)?;
-        return Ok(job.cheapest_first()[0]);
+        return Ok(&job.repositories[0]);
     }
     let repositories = manifest.repositories.iter().map(|repository| repository.name.clone()).collect();
     Err(TargetError::Ambiguous { repositories })

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::database::{CacheDatabase, add_checksum, verify_checksum};
 use crate::format::ContentHash;
 use crate::format::path::PathKey;
+use crate::format::pieces::PieceSize;
 use crate::platform::Stat;
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS files (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
@@ -34,6 +35,9 @@ pub struct CacheRow {
     pub sampled: bool,
     pub has_xattrs: bool,
     pub sparse: bool,
+    /// `None` if `content` is the hash of the whole file. It is stored after the row, and older rows lack it.
+    #[serde(skip)]
+    pub piece_size: Option<PieceSize>,
 }
 
 /// The result of [`HashCache::lookup`].
@@ -114,7 +118,7 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
     let mut buffer = [0; MAX_ROW_SIZE];
     for (key, row) in rows {
         if let Some(row) = row
-            && let Ok(bytes) = postcard::to_slice(row, &mut buffer)
+            && let Ok(bytes) = postcard::to_slice(&(row, row.piece_size), &mut buffer)
         {
             replace.execute((&key.0, add_checksum(&key.0, bytes)))?;
         } else {
@@ -127,7 +131,9 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
 /// Returns `None` for a damaged row.
 fn decode_row(key: &[u8], sealed: &[u8]) -> Option<CacheRow> {
     let bytes = verify_checksum(key, sealed)?;
-    postcard::from_bytes(bytes).ok()
+    let (row, rest): (CacheRow, _) = postcard::take_from_bytes(bytes).ok()?;
+    let piece_size = if rest.is_empty() { None } else { postcard::from_bytes(rest).ok()? };
+    Some(CacheRow { piece_size, ..row })
 }
 
 /// The rows of the two keys themselves stay.

@@ -41,6 +41,7 @@ pub(crate) enum KeptBecause {
     InUse,
     NoPointer,
     OwnFile,
+    TooFewCopies,
     TooRecent,
 }
 
@@ -54,6 +55,7 @@ impl KeptBecause {
             Self::InUse => "in use",
             Self::NoPointer => "no pointer",
             Self::OwnFile => "own file",
+            Self::TooFewCopies => "too few copies",
             Self::TooRecent => "too recent",
         }
     }

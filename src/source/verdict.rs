@@ -175,6 +175,7 @@ mod tests {
             sampled: false,
             has_xattrs: false,
             sparse: false,
+            piece_size: None,
         }
     }
 

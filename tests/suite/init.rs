@@ -120,3 +120,19 @@ fn an_existing_repository_without_encryption_gets_no_passphrase() {
     assert!(!sandbox.path("new.pass").exists());
     sandbox.run("snapshots new.toml").ok().says("1 snapshot");
 }
+
+#[test]
+fn it_writes_a_manifest_with_a_second_copy() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "a");
+    let init = "init new.toml --source source --path first --copy-to second --copy-to-removable usb/vault";
+    sandbox.run(init).ok().says("key export new.toml --repository local");
+    let text = fs::read_to_string(sandbox.path("new.toml")).unwrap();
+    fs::write(sandbox.path("new.toml"), format!("state-dir = 'state'\n{text}")).unwrap();
+    sandbox.run("new.toml").ok().says("archive (copy-2)").says("archive (copy-3): skipped");
+    assert!(sandbox.path("first/snapshots").is_dir() && sandbox.path("second/snapshots").is_dir());
+
+    sandbox.run("init other.toml --source source --path third --copy-to second").exits(1).says("wrong passphrase");
+    sandbox.run("init other.toml --source source --path third --copy-to third").exits(2).says("the same place");
+    assert!(!sandbox.path("other.toml").exists());
+}

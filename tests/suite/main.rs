@@ -10,6 +10,7 @@ mod busy_files;
 mod carried_over;
 mod changes;
 mod cleanup;
+mod copies;
 mod costs;
 mod damage;
 mod durability;

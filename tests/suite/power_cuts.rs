@@ -1,7 +1,8 @@
 //! Power cuts on loop disks, at seeded moments of each step that writes. `docs/testing.md` has the method.
 
-mod calls;
+pub mod calls;
 mod machine;
+mod siblings;
 
 use std::collections::BTreeMap;
 

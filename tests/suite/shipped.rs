@@ -68,7 +68,7 @@ fn every_example_is_valid_and_fits_the_schema() {
     let fits_schema = |text: &str| fits(&toml::from_str(text).unwrap(), &schema, &schema);
     let mut examples: Vec<_> = shipped("examples").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     examples.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
-    assert_eq!(examples.len(), 3);
+    assert_eq!(examples.len(), 4);
     for example in examples {
         RunOutput::of(sandbox.command("validate").arg(&example)).ok();
         let text = fs::read_to_string(&example).unwrap();

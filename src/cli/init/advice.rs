@@ -11,7 +11,7 @@ pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &
     let plan = shell_word(&arguments.plan);
     let mut paragraphs = vec![
         format!("See what would be archived, then archive it:\n  arius-run {plan} --dry-run\n  arius-run {plan}"),
-        about_keys(&plan, passphrase_file, found),
+        about_keys(&plan, arguments, passphrase_file, found),
     ];
     if arguments.schedule.is_some() {
         let flags =
@@ -21,13 +21,15 @@ pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &
     paragraphs.join("\n\n")
 }
 
-fn about_keys(plan: &str, passphrase_file: &Path, found: &ExistingRepository) -> String {
+fn about_keys(plan: &str, arguments: &Arguments, passphrase_file: &Path, found: &ExistingRepository) -> String {
     let file = passphrase_file.display();
     let snapshots = format!("See its snapshots, and the names of their jobs:\n  arius-run snapshots {plan}");
+    let which =
+        if arguments.has_copies() { format!(" --repository {}", arguments.repository_name()) } else { String::new() };
     let new = format!(
         "The first run makes a recovery key. The archive opens with that key, or with\n\
          the passphrase in {file}. If both are lost, nobody can read it.\n\
-         Print the key, and keep it away from this machine:\n  arius-run key export {plan}"
+         Print the key, and keep it away from this machine:\n  arius-run key export {plan}{which}"
     );
     match found {
         ExistingRepository::Nothing => new,

@@ -15,6 +15,13 @@ pub(super) struct Draft<'a> {
     pub(super) encrypt: bool,
 }
 
+/// The lines about the job's other repositories.
+struct Copies {
+    tables: String,
+    /// The job's `repository` key.
+    listing: String,
+}
+
 const RETENTION_ADVICE: &str = r#"
 # Every snapshot is kept. To thin them out:
 # steps = ["archive", "cleanup"]
@@ -26,13 +33,10 @@ impl Draft<'_> {
     pub(super) fn render(&self) -> Result<String> {
         let arguments = self.arguments;
         let source = arguments.source.as_deref().context("no source was given")?;
-        let repository = match (&arguments.path, &arguments.bucket) {
-            (Some(_), _) => "local",
-            (None, Some(_)) => "s3",
-            (None, None) => "azure",
-        };
+        let repository = arguments.repository_name();
         let place = self.place()?;
         let encryption = self.encryption()?;
+        let Copies { tables, listing } = self.copies(&encryption)?;
         let job = job_name(source);
         let source = anchored(source)?;
         let schedule = match &arguments.schedule {
@@ -50,11 +54,11 @@ impl Draft<'_> {
 
 [repository.{repository}]
 {place}{encryption}
-
+{tables}
 # The job's name is its identity in the repository: choose it before the first run.
 [job.{job}]
 source = {source}
-repository = "{repository}"
+{listing}
 
 # hourly, daily, weekly, monthly, or five cron fields in local time.
 {schedule}
@@ -72,6 +76,26 @@ remove-local = {remove_local}
 # exclude = ["*.tmp", "cache/"]
 {retention}"#
         ))
+    }
+
+    fn copies(&self, encryption: &str) -> Result<Copies> {
+        let arguments = self.arguments;
+        let mut names = vec![toml_string(arguments.repository_name())];
+        if !arguments.has_copies() {
+            let listing =
+                format!("# For a second copy, add a repository and list both here.\nrepository = {}", names[0]);
+            return Ok(Copies { tables: String::new(), listing });
+        }
+        let fixed = arguments.copy_to.iter().map(|path| (path, ""));
+        let removable = arguments.copy_to_removable.iter().map(|path| (path, "removable = true\n"));
+        let mut tables = String::new();
+        for (path, removable) in fixed.chain(removable) {
+            let name = format!("copy-{}", names.len() + 1);
+            tables += &format!("\n[repository.{name}]\npath = {}\n{removable}{encryption}\n", anchored(path)?);
+            names.push(toml_string(&name));
+        }
+        let listing = format!("# Each gets a copy, and they heal each other.\nrepository = [{}]", names.join(", "));
+        Ok(Copies { tables, listing })
     }
 
     fn encryption(&self) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Looks for a repository where the new manifest points, and tries a passphrase on it. Nothing is written there.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
@@ -61,6 +62,24 @@ fn find_repository(context: &Context, manifest: &Manifest, typed_key: Option<&Se
     let options = spec.options(&manifest.state_dir, &monitor.stop)?;
     let repository = Repository::new(options)?;
     if repository.exists(&monitor)? { Ok(Some(repository)) } else { Ok(None) }
+}
+
+/// Fails if a folder for a second copy holds a repository that the manifest would not open.
+/// `new_passphrase` is one whose file is not written yet.
+pub(super) fn check_copies(context: &Context, manifest: &Manifest, new_passphrase: Option<&Secret>) -> Result<()> {
+    for copy in &manifest.repositories[1..] {
+        if !copy.folder().is_some_and(Path::exists) {
+            continue;
+        }
+        let mut spec = copy.clone();
+        if let Some(passphrase) = new_passphrase {
+            spec.passphrase = Some(SecretSource::Literal(passphrase.clone()));
+        }
+        let monitor = monitor(context, None);
+        let repository = Repository::new(spec.options(&manifest.state_dir, &monitor.stop)?)?;
+        repository.probe(&monitor).with_context(|| format!("{} cannot take the second copy", copy.place))?;
+    }
+    Ok(())
 }
 
 pub(super) fn try_passphrase(

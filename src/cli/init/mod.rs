@@ -62,6 +62,12 @@ pub(super) struct Arguments {
     /// azure-cli, service-principal, workload-identity or managed-identity
     #[arg(long, value_name = "KIND")]
     login: Option<Login>,
+    /// Keep a second copy in this folder. May be repeated
+    #[arg(long, value_name = "DIR")]
+    copy_to: Vec<PathBuf>,
+    /// The same on a disk that is not always plugged in. May be repeated
+    #[arg(long, value_name = "DIR")]
+    copy_to_removable: Vec<PathBuf>,
     /// A file that holds the passphrase. A repository that exists already must open with it
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
@@ -89,6 +95,18 @@ enum OnDiskChoice {
 impl Arguments {
     fn has_sign_in(&self) -> bool {
         self.key_file.is_some() || self.login.is_some()
+    }
+
+    fn has_copies(&self) -> bool {
+        !self.copy_to.is_empty() || !self.copy_to_removable.is_empty()
+    }
+
+    fn repository_name(&self) -> &'static str {
+        match (&self.path, &self.bucket) {
+            (Some(_), _) => "local",
+            (None, Some(_)) => "s3",
+            (None, None) => "azure",
+        }
     }
 
     fn has_s3_server(&self) -> bool {
@@ -139,6 +157,8 @@ pub(super) fn run(context: &Context, mut arguments: Arguments) -> Result<Exit> {
     draft.encrypt = !matches!(found, ExistingRepository::Unencrypted);
     let text = draft.render()?;
     let manifest = Manifest::parse(&text, &plan)?;
+
+    existing::check_copies(context, &manifest, passphrase.as_ref())?;
 
     let mut new_files = Vec::new();
     if let Some(passphrase) = &passphrase {

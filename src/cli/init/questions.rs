@@ -19,6 +19,9 @@ pub(super) fn ask(console: &Console, arguments: &mut Arguments) -> Result<Option
     if arguments.path.is_none() {
         key = ask_destination(console, arguments)?;
     }
+    if !arguments.has_copies() {
+        key = ask_second_copy(console, arguments)?.or(key);
+    }
     if arguments.schedule.is_none() {
         console.say("");
         console.say("A schedule is hourly, daily, weekly, monthly, five cron fields, or none.");
@@ -71,6 +74,40 @@ fn ask_destination(console: &Console, arguments: &mut Arguments) -> Result<Optio
         Destination::Azure => ask_azure(console, arguments),
         Destination::S3 => ask_s3(console, arguments),
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SecondCopy {
+    None,
+    RemovableDisk,
+    Folder,
+    Azure,
+    S3,
+}
+
+/// Returns the cloud's key, if one was typed.
+fn ask_second_copy(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {
+    let mut choices = vec![
+        ("no, one copy is enough for now", SecondCopy::None),
+        ("on a disk that is not always plugged in", SecondCopy::RemovableDisk),
+        ("in a folder that is always there", SecondCopy::Folder),
+    ];
+    if arguments.path.is_some() {
+        choices.push(("in Azure Blob Storage", SecondCopy::Azure));
+        choices.push(("in Amazon S3, or a server like it", SecondCopy::S3));
+    }
+    let ask_folder = || until_valid(console, "Folder for the second copy:", parse_repository_folder);
+    match choose(console, "Keep a second copy? Two copies mend each other, and either restores alone.", &choices)? {
+        SecondCopy::None => {}
+        SecondCopy::RemovableDisk => arguments.copy_to_removable.push(ask_folder()?),
+        SecondCopy::Folder => arguments.copy_to.push(ask_folder()?),
+        // Only the first repository can be a cloud, and it makes no difference which of the two is first.
+        cloud @ (SecondCopy::Azure | SecondCopy::S3) => {
+            arguments.copy_to.extend(arguments.path.take());
+            return if cloud == SecondCopy::Azure { ask_azure(console, arguments) } else { ask_s3(console, arguments) };
+        }
+    }
+    Ok(None)
 }
 
 fn ask_s3(console: &Console, arguments: &mut Arguments) -> Result<Option<Secret>> {

@@ -8,8 +8,31 @@ use crate::steps::archive::Report;
 impl Text for Report {
     fn text(&self) -> String {
         let mut lines = vec![headline(self)];
-        if self.new_files > 0 {
+        if self.took_key_of_sibling {
+            let created = tense(self.dry_run, "created", "would create");
+            lines.push(format!("{created} the repository, with the recovery key of its sibling"));
+        }
+        if self.has_other_key {
+            lines.push("it has another key than the job's first repository, so the two cannot heal each other".into());
+        }
+        if let Some(sibling) = &self.copied_from
+            && self.chunks > 0
+        {
+            let chunks = counted(self.chunks, "chunk");
+            lines.push(format!(
+                "copied {} from {sibling}, in {chunks} of {} in all",
+                size(self.new_bytes),
+                size(self.stored_bytes)
+            ));
+        } else if self.new_files > 0 {
             lines.push(stored(self));
+        }
+        if self.from_siblings.count > 0 {
+            let took = tense(self.dry_run, "took", "would take");
+            lines.push(format!(
+                "{took} {} from a sibling, which it had lost or never had",
+                size(self.from_siblings.bytes)
+            ));
         }
         lines.extend(fast_hash_verdicts(self));
         if self.pointers_written > 0 {
@@ -24,6 +47,9 @@ impl Text for Report {
         for (reason, kept) in &self.kept {
             let files = counted(kept.count, "file");
             lines.push(format!("kept {files}, {}: {}", size(kept.bytes), reason.describe()));
+        }
+        if let Some(short @ 1..) = self.files_short_of_copies {
+            lines.push(format!("{} with fewer copies than `min-copies`", counted(short, "file")));
         }
         if let Some(cost) = self.cost
             && (self.dry_run || self.new_files > 0)

@@ -12,6 +12,10 @@ impl Text for Report {
             return pending_metadata(self);
         }
         let mut lines = vec![headline(self)];
+        for sibling in &self.from_siblings {
+            let files = counted(sibling.files.count, "file");
+            lines.push(format!("took {files}, {}, from the sibling {}", size(sibling.files.bytes), sibling.repository));
+        }
         let counts = [
             ("restored", self.special_files, "symlink or special file", ""),
             (tense(self.dry_run, "skipped", "would skip"), self.identical, "identical file", ""),

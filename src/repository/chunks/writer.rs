@@ -105,6 +105,11 @@ impl ChunkWriter {
         Ok(entry.is_large() || self.verified_tars()?.contains(&entry.chunk))
     }
 
+    /// Whether any content counts as on its way. Once every upload has ended, such a one will never arrive.
+    pub(crate) fn has_uncommitted_contents(&self) -> bool {
+        !self.uploading.lock().is_empty()
+    }
+
     pub(crate) fn uploaded(&self) -> Uploaded {
         self.committer.uploaded()
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use super::blobs::ReadOnlyStore;
 use super::chunks::Rehydrator;
-use super::{Lock, Options, Reader, Result};
+use super::{Fallback, Lock, Options, Reader, Result};
 use crate::monitor::Monitor;
 use crate::store::{Connection, DryRunStore};
 use key_cache::KeyCache;
@@ -39,17 +39,30 @@ pub(crate) enum CacheMode {
 ///
 /// It keeps only what is slow to get and cannot go stale: the connection, and the keys that the passphrase opened.
 /// Each operation reads the config and lists the snapshots afresh, so it sees whatever other writers have done.
+/// Clones share the connection and the keys.
+#[derive(Clone)]
 pub(crate) struct Repository {
     options: Arc<Options>,
-    connection: Connection,
-    keys: KeyCache,
+    connection: Arc<Connection>,
+    keys: Arc<KeyCache>,
+    fallbacks: Vec<Fallback>,
 }
 
 impl Repository {
     /// Makes no request.
     pub(crate) fn new(options: Options) -> Result<Self> {
-        let connection = Connection::new(&options.store)?;
-        Ok(Self { options: Arc::new(options), connection, keys: KeyCache::default() })
+        let connection = Arc::new(Connection::new(&options.store)?);
+        Ok(Self { options: Arc::new(options), connection, keys: Arc::default(), fallbacks: Vec::new() })
+    }
+
+    /// The same repository, for readers that carry on from these siblings where it is damaged. A writer never does.
+    pub(crate) fn falling_back_on(&self, fallbacks: Vec<Fallback>) -> Self {
+        Self { fallbacks, ..self.clone() }
+    }
+
+    /// The cheapest comes first.
+    pub(crate) fn fallbacks(&self) -> &[Fallback] {
+        &self.fallbacks
     }
 
     pub(crate) fn options(&self) -> &Options {

@@ -6,6 +6,7 @@ use super::identity::{ConfigSource, Identifier, Identity};
 use super::{CacheMode, Repository, SiblingKey, stored_keys};
 use crate::monitor::Monitor;
 use crate::repository::blobs::ReadOnlyStore;
+use crate::repository::fallbacks::FallbackReaders;
 use crate::repository::state::KnownRepositories;
 use crate::repository::writer::StoreLock;
 use crate::repository::{Error, Lock, Reader, Result, refuse};
@@ -73,7 +74,8 @@ impl<'a> Probe<'a> {
         let Some(identity) = self.identity.clone() else { return Err(self.no_repository()) };
         // A repository that is not adopted yet gets a new id each time it is opened, so nothing can be cached under that.
         let cache_mode = if identity.source == ConfigSource::Unadopted { CacheMode::Stateless } else { cache_mode };
-        let reader = self.reader(identity, cache_mode)?;
+        let mut reader = self.reader(identity, cache_mode)?;
+        reader.fallbacks = FallbackReaders::new(self.repository.fallbacks());
         // A repair keeps every lookup right at every instant, so a reader is no worse off than before it began.
         warn_of_unfinished_repair(&reader)?;
         Ok(Arc::new(reader))

@@ -22,6 +22,12 @@ impl Repository {
         let config = KnownRepositories::load(&self.options.state_dir, &location)?.latest_config();
         Ok(config.map(|config| Remembered { repository: self, location, config }))
     }
+
+    /// Makes the repository count for nothing while it is out of reach, until a run has seen it whole again.
+    pub(crate) fn forget_holdings(&self) -> Result<()> {
+        let Some(Remembered { config, location, .. }) = self.remembered()? else { return Ok(()) };
+        State::create(&self.options.state_dir, &config, &location)?.forget_holdings()
+    }
 }
 
 impl Remembered<'_> {
@@ -48,9 +54,5 @@ impl Remembered<'_> {
     /// Its changes are discarded.
     pub(crate) fn state(&self) -> State {
         State::read_only(&self.repository.options.state_dir, &self.config, &self.location)
-    }
-
-    pub(crate) fn forget_holdings(&self) -> Result<()> {
-        State::create(&self.repository.options.state_dir, &self.config, &self.location)?.forget_holdings()
     }
 }

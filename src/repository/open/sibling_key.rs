@@ -14,6 +14,10 @@ impl SiblingKey {
         Self(identity.secret.clone())
     }
 
+    pub(crate) fn of_unencrypted() -> Self {
+        Self(Secret::new(""))
+    }
+
     pub(crate) fn encrypts(&self) -> bool {
         !self.0.expose().is_empty()
     }

@@ -30,10 +30,6 @@ impl Holdings {
         self.0.insert(digest(path, content));
     }
 
-    pub(crate) fn remove(&mut self, path: &TreePath, content: ContentHash) {
-        self.0.remove(&digest(path, content));
-    }
-
     pub(crate) fn add_all(&mut self, other: Self) {
         self.0.extend(other.0);
     }

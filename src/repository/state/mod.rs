@@ -82,6 +82,26 @@ impl State {
         self.repository_folder.join(format!("hashes-{}.sqlite", short_hash(owner)))
     }
 
+    pub(super) fn shared_hash_cache_file(&self, name: ContentHash) -> PathBuf {
+        self.repository_folder.with_file_name("siblings").join(format!("hashes-{}.sqlite", short_hash(name.0)))
+    }
+
+    /// If the `shared` hash cache does not exist yet, the first of `earlier` that does becomes it. Returns the one to use.
+    pub(crate) fn adopt_hash_cache(&self, shared: PathBuf, earlier: &[PathBuf]) -> Result<PathBuf> {
+        let earlier = earlier.iter().find(|file| !shared.exists() && file.exists());
+        if self.is_read_only {
+            return Ok(earlier.cloned().unwrap_or(shared));
+        }
+        files::create_folders(shared.parent().expect("a state file lies in a folder"))?;
+        if let Some(earlier) = earlier {
+            for (from, to) in crate::database::files_of(earlier).iter().zip(crate::database::files_of(&shared)) {
+                // A companion may not exist, and a cache that does not move costs only time.
+                let _ = fs::rename(from, to);
+            }
+        }
+        Ok(shared)
+    }
+
     /// Moves the cache aside, so that a repair starts clean and leaves the evidence.
     pub(crate) fn set_cache_aside(&self) -> Result<()> {
         if self.is_read_only {

@@ -144,6 +144,13 @@ pub(super) fn reads_are_slow(reader: &Reader) -> bool {
 
 /// The plaintext of a blob that is named by the hash of that plaintext.
 pub(super) fn read_verified(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Spilled> {
+    match read_own(reader, blob, hash, limit) {
+        Err(Error::Damage(damage)) => reader.read_from_sibling(damage, |sibling| read_own(sibling, blob, hash, limit)),
+        outcome => outcome,
+    }
+}
+
+fn read_own(reader: &Reader, blob: &BlobId, hash: [u8; 32], limit: u64) -> Result<Spilled> {
     reader.monitor.stop.check()?;
     let uses_cache = reads_are_slow(reader);
     if uses_cache && let Some(text) = reader.cache.get(&blob.to_string(), "") {

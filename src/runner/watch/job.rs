@@ -1,4 +1,4 @@
-//! One of a watcher's jobs. It runs when its schedule, a change in its source or a person calls for it.
+//! One of a watcher's jobs. It runs when its schedule, a change in its source, a disk or a person calls for it.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use sd_notify::NotifyState;
 use super::change_detector::ChangeDetector;
 use super::events::MAX_PATHS;
 use super::pacing::{Activity, Pacing};
+use super::plugs::Plugs;
 use super::schedule::Scheduler;
 use super::{RemoteControl, notify_systemd};
 use crate::journal::{LivenessFile, Run, Trigger};
@@ -23,6 +24,7 @@ pub(super) struct UnattendedJob<'a> {
     manifest: &'a Manifest,
     job: &'a Job,
     scheduler: Scheduler<'a>,
+    plugs: Plugs<'a>,
     /// `None` for a job without `watch`.
     source: Option<WatchedSource<'a>>,
 }
@@ -38,7 +40,15 @@ impl<'a> UnattendedJob<'a> {
         if let Some(schedule) = &job.schedule {
             runner.notice(&job.name, format!("scheduled for `{schedule}`"));
         }
-        Self { runner, remote_control, manifest, job, scheduler: Scheduler::new(manifest, job), source }
+        Self {
+            runner,
+            remote_control,
+            manifest,
+            job,
+            scheduler: Scheduler::new(manifest, job),
+            plugs: Plugs::start(manifest, job),
+            source,
+        }
     }
 
     pub(super) fn run_if_ready(&mut self, repositories: &mut OpenRepositories) -> Option<Run> {
@@ -70,7 +80,7 @@ impl<'a> UnattendedJob<'a> {
         if self.scheduler.is_due(self.runner.clock.now()) {
             return Some(Trigger::Schedule);
         }
-        if self.time_until_settled() == Some(Duration::ZERO) {
+        if self.time_until_settled() == Some(Duration::ZERO) || self.plugs.has_arrival() {
             return Some(Trigger::Change);
         }
         None
@@ -93,6 +103,7 @@ impl<'a> UnattendedJob<'a> {
     ) -> Run {
         let job_run = JobRun { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow };
         notify_systemd(NotifyState::Status(&format!("running {}", self.job.name)));
+        self.plugs.begin_run();
         let run = match &mut self.source {
             Some(source) => source.run(runner, &job_run, repositories),
             None => execute::run(runner, &job_run, repositories, None),
@@ -137,7 +148,7 @@ impl<'a> WatchedSource<'a> {
                 self.end_archive(report.pointers_written);
                 self.unarchived.clear();
                 // Only the archive step counts here. A later step's failure is for the schedule to retry.
-                let outcome = run.steps.iter().find(|step| step.is_archive()).map_or(run.outcome, |step| step.outcome);
+                let outcome = run.archive_outcome().unwrap_or(run.outcome);
                 self.pacing.record(started, Instant::now(), outcome, report.next_removal);
             }
             None => {

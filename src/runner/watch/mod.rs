@@ -7,6 +7,7 @@ mod events;
 mod filter;
 mod job;
 mod pacing;
+mod plugs;
 mod remote_control;
 mod schedule;
 

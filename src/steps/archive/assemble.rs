@@ -60,9 +60,12 @@ pub(super) fn run(context: &Arc<RunContext>, previous: Option<&StoredSnapshot>) 
         context.writer().flush()?;
     }
     let unknown = std::mem::replace(&mut assembled.unknown_contents, Spool::new(context.writer().state.scratch()));
-    for content in unknown.into_items()? {
-        // A lone pointer's content was stored after the pointer's folder was written. Scan again to include it.
-        if context.find_restorable(content?, None)?.is_some() {
+    let unknown: Vec<ContentHash> = unknown.into_items()?.collect::<io::Result<_>>()?;
+    context.peers.donors.supply_pointers(&context.chunks, &context.trees, &unknown)?;
+    for content in unknown {
+        // A lone pointer's content was stored after the pointer's folder was written, or came from a sibling.
+        // Scan again to include it.
+        if context.find_restorable(content, None)?.is_some() {
             return Assembler::new(context, previous).run();
         }
     }
@@ -324,8 +327,12 @@ impl<'a> Assembler<'a> {
         let mut line = line_for(pointer.content, form, stat);
         let mut record = Record { size, ..own_record };
         // The removed file's own attributes are better than its pointer's, where the latest snapshot can give them.
-        if let Some(entry) = last.entry
-            && let Some(last_line) = last_line
+        // A repository that was away when the file was archived has them in a sibling's.
+        let context = self.context;
+        let in_sibling =
+            || context.peers.donors.find_file(context.writer(), &context.options.job, &location.key, pointer.content);
+        if let Some(entry) = last.entry.filter(|_| last_line.is_some()).or_else(in_sibling)
+            && let Some(last_line) = entry.file().filter(|last| last.form == form)
         {
             record = entry.record.unwrap_or(record);
             if last_line.modified == stored_time(stat.mtime) {

@@ -59,12 +59,9 @@ impl<'a> Confirmations<'a> {
                 confirmed.insert(entry.content);
             }
         }
+        // The next run then stores their contents again.
         if !damaged_chunks.is_empty() {
-            // The next run then stores their contents again.
-            let state = &self.chunks.writer.state;
-            let mut suspects = state.suspect_chunks()?;
-            suspects.extend(damaged_chunks);
-            state.set_suspect_chunks(&suspects)?;
+            self.chunks.writer.state.add_suspect_chunks(damaged_chunks)?;
         }
         Ok(confirmed)
     }

@@ -6,6 +6,7 @@ use super::Options;
 use super::entry_log::EntryLog;
 use super::hard_links::LinkedReads;
 use super::outputs::Outputs;
+use super::siblings::Peers;
 use super::split_policy::SplitPolicy;
 use super::splitter::Splitter;
 use crate::format::filetree::Form;
@@ -32,6 +33,7 @@ pub(super) struct RunContext {
     pub hash_cache: HashCache,
     pub reuse_policy: ReusePolicy,
     pub linked_reads: LinkedReads,
+    pub peers: Peers,
 }
 
 impl RunContext {
@@ -40,17 +42,18 @@ impl RunContext {
         options: &Options,
         source: Source,
         previous: Option<&StoredSnapshot>,
+        peers: Peers,
     ) -> Result<Self> {
         let writer = &chunks.writer;
         let cache_trust = if options.fast_hash {
             CacheTrust::FastHash
-        } else if options.watched_changes.is_some() {
+        } else if options.watched_changes.is_some() || peers.has_hashed_for(writer, options)? {
             CacheTrust::Signals
         } else {
             CacheTrust::None
         };
         let now = writer.monitor.clock.now().as_second();
-        let hash_cache_file = writer.state.hash_cache_file(&options.job, options.sources.cache_owner());
+        let hash_cache_file = peers.hash_cache_file(writer, options)?;
         Ok(Self {
             options: options.clone(),
             source,
@@ -60,9 +63,10 @@ impl RunContext {
             linked_reads: LinkedReads::default(),
             trees: TreeUploader::new(&chunks)?,
             splitter: Splitter::default(),
-            split_policy: SplitPolicy::new(writer, previous),
+            split_policy: SplitPolicy::new(peers.split_above(writer, options)?, previous),
             entry_log: Arc::new(EntryLog::new(writer.state.scratch())),
             outputs: Outputs::default(),
+            peers,
             chunks,
         })
     }

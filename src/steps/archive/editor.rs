@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::io;
 
-use super::confirm::Confirmations;
 use super::context::RunContext;
 use super::pointer_update::{ArchivedFile, PointerUpdate};
+use super::proof::Proof;
 use super::removal::quiet_for;
-use super::snapshot_check::SnapshotCheck;
 use crate::format::path::TreePathBuf;
-use crate::format::{ContentHash, pointer};
+use crate::format::pointer;
 use crate::monitor::Severity;
 use crate::parallel::map_in_flight;
 use crate::platform::{self, FolderCursor, Root};
@@ -43,9 +42,7 @@ pub(super) fn for_run<'a>(
     if context.options.dry_run {
         return Ok(Box::new(DryRunEditor));
     }
-    let confirmations = Confirmations::new(&context.chunks);
-    let snapshot_check = SnapshotCheck::new(&context.chunks, snapshot)?;
-    Ok(Box::new(RealEditor { context, root, confirmations, snapshot_check }))
+    Ok(Box::new(RealEditor { context, root, proof: Proof::new(&context.chunks, snapshot)? }))
 }
 
 /// Lets the scan rename back the files that a killed run had renamed for deletion. `None` on a dry run.
@@ -54,14 +51,6 @@ pub(super) fn removal_recovery(context: &RunContext) -> Option<RemovalRecovery> 
         return None;
     }
     Some(RemovalRecovery { hasher: context.writer().hasher().clone(), monitor: context.monitor().clone() })
-}
-
-/// What the store has shown of a batch of files.
-struct StoreFindings {
-    /// The contents that are in whole chunks.
-    confirmed_contents: HashSet<ContentHash>,
-    /// The files that the snapshot does not lead to.
-    unrestorable: HashSet<TreePathBuf>,
 }
 
 struct DryRunEditor;
@@ -79,8 +68,7 @@ impl SourceEditor for DryRunEditor {
 struct RealEditor<'a> {
     context: &'a RunContext,
     root: Root,
-    confirmations: Confirmations<'a>,
-    snapshot_check: SnapshotCheck<'a>,
+    proof: Proof<'a>,
 }
 
 impl SourceEditor for RealEditor<'_> {
@@ -106,22 +94,13 @@ impl SourceEditor for RealEditor<'_> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let (split, whole): (Vec<&ArchivedFile>, Vec<_>) = files.iter().partition(|file| file.piece_size.is_some());
-        let mut confirmed_contents = self.confirmations.confirm(whole.iter().map(|file| file.content))?;
-        for file in split {
-            if !confirmed_contents.contains(&file.content) && self.confirm_pieces(file)? {
-                confirmed_contents.insert(file.content);
-            }
-        }
-        let findings = StoreFindings { confirmed_contents, unrestorable: self.snapshot_check.unrestorable(&files)? };
-        // While we hold the lock, no cleanup can take the chunks away.
-        self.context.writer().confirm_lock()?;
+        let unproven = self.proof.unproven(&files)?;
 
         let (mut linked, single): (Vec<&ArchivedFile>, Vec<_>) =
             files.into_iter().partition(|file| file.stat.links > 1);
         let threads = platform::cores().max(2);
         let most_files = (platform::open_file_limit() / (DESCRIPTOR_SHARE * threads)).clamp(1, GROUP_FILES);
-        let remove_group = |group| self.remove_group(group, &findings);
+        let remove_group = |group| self.remove_group(group, &unproven);
         let mut removals = map_in_flight(threads, groups(&single, most_files), remove_group)?;
         // The links to one file go one after another, since removing one changes the others.
         linked.sort_by_key(|file| (file.stat.device, file.stat.inode));
@@ -133,12 +112,6 @@ impl SourceEditor for RealEditor<'_> {
 }
 
 impl RealEditor<'_> {
-    /// Whether the store has each of a split file's lists, and confirms each piece.
-    fn confirm_pieces(&mut self, file: &ArchivedFile) -> Result<bool> {
-        self.snapshot_check
-            .all_pieces(file, |pieces| Ok(self.confirmations.confirm(pieces.iter().copied())? == *pieces))
-    }
-
     fn report_unwritten(&self, pointer_path: &[u8], error: &io::Error) {
         let cause = match error.kind() {
             io::ErrorKind::AlreadyExists => "another file has that name, perhaps in other letter case".to_owned(),
@@ -149,11 +122,15 @@ impl RealEditor<'_> {
         self.context.monitor().problem(Severity::Incomplete, file, message);
     }
 
-    fn remove_group<'f>(&self, files: &[&'f ArchivedFile], findings: &StoreFindings) -> Result<Vec<Removal<'f>>> {
+    fn remove_group<'f>(
+        &self,
+        files: &[&'f ArchivedFile],
+        unproven: &HashSet<TreePathBuf>,
+    ) -> Result<Vec<Removal<'f>>> {
         let mut folders = FolderCursor::new(self.root.clone());
         let mut candidates = Vec::new();
         for file in files {
-            candidates.push(self.candidate(&mut folders, file, findings));
+            candidates.push(self.candidate(&mut folders, file, unproven));
         }
         let outcomes = removal::remove(candidates, self.context.writer().cutter(), self.context.monitor())?;
         Ok(files.iter().copied().zip(outcomes).collect())
@@ -163,9 +140,9 @@ impl RealEditor<'_> {
         &self,
         folders: &mut FolderCursor,
         file: &'f ArchivedFile,
-        findings: &StoreFindings,
+        unproven: &HashSet<TreePathBuf>,
     ) -> Result<Candidate<'f>, NotRemoved> {
-        if !findings.confirmed_contents.contains(&file.content) || findings.unrestorable.contains(&file.path) {
+        if unproven.contains(&file.path) {
             return Err(NotRemoved::Kept(KeptBecause::ChunkUnconfirmed));
         }
         let (dir, name) = folders.parent_of(&file.path)?;

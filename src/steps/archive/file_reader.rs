@@ -198,6 +198,7 @@ impl FileReader<'_> {
             sampled: false,
             has_xattrs,
             sparse,
+            piece_size: stored.piece_size,
         };
         let mut file = HashedFile::from_cache(row, stored.piece_size, xattrs, self.verdict);
         file.record.size = stored.length;
@@ -207,6 +208,13 @@ impl FileReader<'_> {
 
     fn method(&self, source: &SourceFile<'_>) -> Result<Method> {
         let policy = &self.context.split_policy;
+        if let Some(cached) = &self.cached
+            && self.context.peers.any()
+            && !self.seems_stored
+            && cached.stat.same_signals(&self.stat)
+        {
+            return Ok(policy.as_cached(cached));
+        }
         match self.cached_piece_size {
             Some(piece_size) if policy.may_split(self.length) => Ok(Method::Split(piece_size)),
             _ if self.seems_stored => Ok(Method::Whole),
@@ -225,7 +233,9 @@ impl FileReader<'_> {
     fn is_cached_whole(&self) -> bool {
         let Some(cached) = self.cached else { return false };
         let is_known_whole = self.seems_stored || !self.context.split_policy.may_split(cached.stat.size);
-        is_known_whole && !self.context.trees.has(&BlobId::Tree(TreeHash(cached.content.0)))
+        is_known_whole
+            && cached.piece_size.is_none()
+            && !self.context.trees.has(&BlobId::Tree(TreeHash(cached.content.0)))
     }
 
     /// With `split_if_new`, the file is split after all if the repository has never had it whole.

@@ -7,7 +7,13 @@ use crate::source::Source;
 use crate::source::scan::ScanEntry;
 
 /// Pointers in the source lead into one repository. Starting afresh in another would leave them leading nowhere.
-pub(super) fn same_repository(probe: &Probe<'_>, source: &Source, options: &Options) -> Result<()> {
+/// A sibling of that one can take their contents from it.
+pub(super) fn same_repository(
+    probe: &Probe<'_>,
+    source: &Source,
+    leads_to_sibling: impl Fn() -> bool,
+    options: &Options,
+) -> Result<()> {
     probe.refuse_replacement()?;
     if !options.removes_local() || probe.is_known() {
         return Ok(());
@@ -21,6 +27,9 @@ pub(super) fn same_repository(probe: &Probe<'_>, source: &Source, options: &Opti
     }
     for (location, entry) in source.scan(None)? {
         if let ScanEntry::LonePointer(_) = entry {
+            if leads_to_sibling() {
+                break;
+            }
             refuse!(
                 "{} is only a pointer, into a repository other than this one; check the manifest and the disk, \
                  or archive once with --allow-new-repository",

@@ -30,14 +30,17 @@ mod ingest;
 mod outputs;
 mod pack;
 mod partial;
+mod pass;
 mod pointer_update;
 mod post_commit;
 mod previous;
 mod progress;
+mod proof;
 mod recorder;
 mod removal;
 mod report;
 mod run;
+pub(crate) mod siblings;
 mod snapshot_check;
 mod source_guards;
 mod source_totals;
@@ -53,9 +56,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::monitor::Monitor;
-use crate::repository::open::keys;
-use crate::repository::{CacheMode, Error, Repository, Result};
+use crate::repository::{Error, Repository, Result};
 use crate::source::{Excludes, Source, SourceError, Sources};
+use pass::Pass;
+use siblings::{Peers, Quorum};
 
 pub(crate) use report::Report;
 
@@ -100,29 +104,16 @@ impl Options {
 
 /// A dry run takes every step of a real one, over a store and an editor of the source that change nothing.
 pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor) -> Result<Report> {
-    // The signal is this run's own, since it is postponed while a partial snapshot is published.
-    let monitor = &monitor.with_stop(monitor.stop.child());
-    let source = Source::new(&options.sources, &options.excludes, &options.own_folders)?;
-    let probe = if options.dry_run { repository.probe_for_dry_run(monitor)? } else { repository.probe(monitor)? };
-    if !options.allow_new_repository {
-        guards::same_repository(&probe, &source, options)?;
-    }
-    let lock = probe.lock_or_create(CacheMode::Cached)?;
-    if lock.lacks_config() {
-        keys::mend(&lock)?;
-    }
-    super::repair::finish_interrupted(&lock)?;
-    let mut report = run::archive(&lock, options, source)?;
-    lock.confirm_lock()?;
+    let source = open_source(options)?;
+    let peers = Peers::default();
+    let opened = pass::open(repository, &source, &peers, options, monitor)?;
+    let mut pass = Pass::archive(opened, source, peers, options)?;
+    pass.finish(Quorum::alone())?;
+    Ok(pass.report)
+}
 
-    report.created_repository = lock.created_repository();
-    report.dry_run = options.dry_run;
-    if options.dry_run {
-        report.snapshot = None;
-    } else {
-        report.repository_id = lock.config().id();
-    }
-    Ok(report)
+fn open_source(options: &Options) -> Result<Source> {
+    Source::new(&options.sources, &options.excludes, &options.own_folders).map_err(Error::from)
 }
 
 impl From<SourceError> for Error {

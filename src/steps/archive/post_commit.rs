@@ -4,8 +4,9 @@
 //!
 //! 1. `removal.rs` finds that it is no secret of ours, and has been quiet for `remove-after`.
 //! 2. `editor.rs` writes its pointer durably.
-//! 3. `confirm.rs` has the store confirm its chunk, and `snapshot_check.rs` reads its path back from the snapshot.
-//! 4. `editor.rs` confirms the lock and reads the pointer back.
+//! 3. `siblings/quorum.rs` finds that enough of the job's repositories hold it, if it has several.
+//! 4. `proof.rs` has the store confirm its chunks, reads its path back from the snapshot, and confirms the lock.
+//!    `editor.rs` reads the pointer back.
 //! 5. `source::removal` finds that nobody is writing to it, hashes it once more, and deletes it.
 
 use std::io;
@@ -15,6 +16,7 @@ use super::context::RunContext;
 use super::editor::{self, SourceEditor};
 use super::pointer_update::PointerUpdate;
 use super::removal::RemovalPolicy;
+use super::siblings::{Candidate, Quorum, Screened};
 use crate::monitor::Counter;
 use crate::repository::Result;
 use crate::source::removal::KeptBecause;
@@ -27,11 +29,27 @@ pub(super) fn run(
     context: &RunContext,
     snapshot: &str,
     updates: Spool<PointerUpdate>,
+    mut quorum: Quorum<'_>,
     report: &mut Report,
 ) -> Result<()> {
     if updates.count() == 0 {
         return Ok(());
     }
+    let outcome = run_batches(context, snapshot, updates, &mut quorum, report);
+    if report.kept.contains_key(&KeptBecause::ChunkUnconfirmed) {
+        quorum.note_damage_in_leader();
+    }
+    let saved = quorum.save(&outcome);
+    outcome.and(saved)
+}
+
+fn run_batches(
+    context: &RunContext,
+    snapshot: &str,
+    updates: Spool<PointerUpdate>,
+    quorum: &mut Quorum<'_>,
+    report: &mut Report,
+) -> Result<()> {
     let monitor = context.monitor();
     monitor.begin(if context.options.removes_local() { "removing" } else { "writing pointers" });
     monitor.set(Counter::FilesTotal, updates.count());
@@ -45,7 +63,7 @@ pub(super) fn run(
         if batch.is_empty() {
             return Ok(());
         }
-        run_batch(&batch, &mut policy, &mut *editor, report)?;
+        run_batch(&batch, &mut policy, &mut *editor, quorum, report)?;
         monitor.add(Counter::FilesDone, batch.len() as u64);
     }
 }
@@ -54,10 +72,11 @@ fn run_batch(
     batch: &[PointerUpdate],
     policy: &mut RemovalPolicy<'_>,
     editor: &mut dyn SourceEditor,
+    quorum: &mut Quorum<'_>,
     report: &mut Report,
 ) -> Result<()> {
     let mut pointers_to_write = Vec::new();
-    let mut due = Vec::new();
+    let mut candidates = Vec::new();
     for update in batch {
         if !update.can_have_pointer() {
             if let Some(file) = &update.to_remove {
@@ -70,31 +89,38 @@ fn run_batch(
             pointers_to_write.push(update);
             continue;
         };
-        if let Some(reason) = policy.reason_to_keep(file, report) {
+        let too_few_copies = (!quorum.can_be_met(file)).then_some(KeptBecause::TooFewCopies);
+        if let Some(reason) = policy.reason_to_keep(file, report).or(too_few_copies) {
             policy.note_kept(file, reason, report);
             if update.is_pointer_stale && reason != KeptBecause::OwnFile {
                 pointers_to_write.push(update);
+            }
+            if matches!(reason, KeptBecause::TooRecent | KeptBecause::TooFewCopies) {
+                candidates.push((update, Candidate { file, is_due: false }));
             }
             continue;
         }
         // Even a current pointer is written again: it gets the file's latest attributes, and one that a killed run
         // left may not be durable.
         pointers_to_write.push(update);
-        due.push((update, file));
+        candidates.push((update, Candidate { file, is_due: true }));
     }
 
     let unwritten = editor.write_pointers(&pointers_to_write)?;
     report.pointers_written += (pointers_to_write.len() - unwritten.len()) as u64;
-    let mut files = Vec::new();
-    for (update, file) in due {
-        if unwritten.contains(&update.pointer_path) {
-            policy.note_kept(file, KeptBecause::NoPointer, report);
+    let mut screened = Vec::new();
+    for (update, candidate) in candidates {
+        if candidate.is_due && unwritten.contains(&update.pointer_path) {
+            policy.note_kept(candidate.file, KeptBecause::NoPointer, report);
         } else {
-            files.push(file);
+            screened.push(candidate);
         }
     }
-
-    for (file, outcome) in editor.remove(files)? {
+    let Screened { held, short } = quorum.screen(&screened)?;
+    for file in short {
+        policy.note_kept(file, KeptBecause::TooFewCopies, report);
+    }
+    for (file, outcome) in editor.remove(held)? {
         match outcome {
             Ok(()) => policy.note_removed(file, report),
             Err(refusal) => policy.note_refusal(file, refusal, report),

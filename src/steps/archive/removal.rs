@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::context::RunContext;
 use super::pointer_update::ArchivedFile;
+use super::siblings::Peers;
 use super::{OnDisk, Report};
 use crate::format::path::PathKey;
 use crate::monitor::Severity;
@@ -26,7 +27,8 @@ pub(super) struct RemovalPolicy<'a> {
 impl<'a> RemovalPolicy<'a> {
     pub(super) fn new(context: &'a RunContext, root: Root) -> Self {
         let writer = context.writer();
-        let secrets = Secrets::new(&context.options.own_files, secrets_of(&writer.options), writer.hasher());
+        let secrets =
+            Secrets::new(&context.options.own_files, secrets_of(&writer.options, &context.peers), writer.hasher());
         let holds = Holds::read_only(&writer.options.state_dir, &context.options.job);
         Self { context, folders: FolderCursor::new(root), holds, secrets }
     }
@@ -96,7 +98,7 @@ impl<'a> RemovalPolicy<'a> {
             KeptBecause::TooRecent => {
                 report.schedule_removal_in(MIN_IDLE_WITHOUT_LEASE.saturating_sub(quiet_for(self.context, &file.stat)));
             }
-            KeptBecause::BroughtBack | KeptBecause::OwnFile | KeptBecause::Failed => {}
+            KeptBecause::BroughtBack | KeptBecause::OwnFile | KeptBecause::Failed | KeptBecause::TooFewCopies => {}
         }
         self.note_kept(file, reason, report);
     }
@@ -110,9 +112,10 @@ pub(super) fn quiet_for(context: &RunContext, stat: &Stat) -> Duration {
     Duration::from_nanos(nanos.clamp(0, u64::MAX.into()) as u64)
 }
 
-/// Whatever opens this repository. A file that holds one of them must stay, or nothing could be restored.
-fn secrets_of(options: &repository::Options) -> Vec<Secret> {
+/// Whatever opens this repository or a sibling. A file that holds one of them must stay, or nothing could be restored.
+fn secrets_of(options: &repository::Options, peers: &Peers) -> Vec<Secret> {
     let mut secrets = Vec::from_iter(options.passphrase.clone());
     secrets.extend(options.store.location.secrets().into_iter().cloned());
+    secrets.extend(peers.secrets().cloned());
     secrets
 }

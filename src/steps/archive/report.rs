@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::RunContext;
 use crate::cost::{UploadCost, Volume};
 use crate::repository::Reader;
-use crate::repository::chunks::Uploaded;
+use crate::repository::chunks::{ChunkWriter, Uploaded};
 use crate::source::removal::KeptBecause;
 use crate::source::verdict::Verdict;
 
@@ -19,6 +18,9 @@ pub(crate) struct Report {
     pub created_repository: bool,
     /// `None` if nothing changed, and on a dry run.
     pub snapshot: Option<String>,
+    /// The snapshot that holds the source as it was scanned, be it new or not.
+    #[serde(skip)]
+    pub held_by: Option<String>,
     pub changed: bool,
     pub complete: bool,
     pub files: u64,
@@ -52,9 +54,38 @@ pub(crate) struct Report {
     /// When some of those can be removed.
     pub next_removal: Option<Duration>,
     pub cost: Option<UploadCost>,
+    /// The repository was created in this run, with the key of a sibling.
+    pub took_key_of_sibling: bool,
+    /// Its key is not that of the repository that was archived to first, so the two cannot heal each other.
+    pub has_other_key: bool,
+    /// The sibling whose snapshot this one is a copy of. Nothing was then read from the source for it.
+    pub copied_from: Option<String>,
+    /// The contents that it had lost, or that only pointers name, and that came from a sibling.
+    pub from_siblings: Volume,
+    /// Only the report of the first of several repositories has this.
+    pub files_short_of_copies: Option<u64>,
 }
 
 impl Report {
+    /// For a sibling that has a copy of the snapshot that `original` is about. `new` is its name, if it lacked it.
+    pub(super) fn of_copy(original: &Self, new: Option<String>, from: &str) -> Self {
+        Self {
+            changed: new.is_some(),
+            snapshot: new,
+            held_by: original.held_by.clone(),
+            complete: original.complete,
+            files: original.files,
+            bytes: original.bytes,
+            folders: original.folders,
+            symlinks: original.symlinks,
+            special_files: original.special_files,
+            pointer_only: original.pointer_only,
+            split_files: original.split_files,
+            copied_from: Some(from.to_owned()),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn count_verdict(&mut self, verdict: Verdict) {
         if verdict.reuses() {
             self.reused += 1;
@@ -74,12 +105,11 @@ impl Report {
         }
     }
 
-    /// Call this once `changed` is known.
-    pub(super) fn count_uploads(&mut self, context: &RunContext) {
-        let reader = context.writer();
-        let uploaded = context.chunks.uploaded();
-        let trees = context.trees.blobs_stored();
-        self.new_files = uploaded.contents.count - uploaded.pieces + context.splitter.new_contents();
+    /// `trees` counts the filetrees and attribute segments that were stored. Call this once `changed` is known.
+    pub(super) fn count_uploads(&mut self, chunks: &ChunkWriter, trees: u64) {
+        let reader = &chunks.writer;
+        let uploaded = chunks.uploaded();
+        self.new_files = uploaded.contents.count - uploaded.pieces;
         self.new_bytes = uploaded.contents.bytes;
         self.chunks = uploaded.chunks.count;
         self.stored_bytes = uploaded.chunks.bytes;

@@ -6,36 +6,49 @@ use std::sync::Arc;
 use super::assemble::{self, Assembled};
 use super::context::RunContext;
 use super::partial::PartialSnapshots;
+use super::pointer_update::PointerUpdate;
 use super::recorder::Recorder;
+use super::siblings::{self, Healed, Peers};
 use super::source_guards::Mounts;
-use super::{Options, Report, guards, outputs, post_commit, source_guards};
+use super::{Options, Report, guards, outputs, pass, source_guards};
 use crate::format::path::TreePathBuf;
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
-use crate::parallel::join;
-use crate::repository::chunks::health::{self, ChunkListing, ListingInterval};
-use crate::repository::chunks::{ChunkWriter, Deduplicate, Placement};
+use crate::repository::chunks::health;
+use crate::repository::chunks::{ChunkWriter, Placement};
 use crate::repository::snapshots::{self, History, StoredSnapshot};
 use crate::repository::trees::losses::{self, Loss, LostPart};
 use crate::repository::trees::{self, TreeRoots, TreeUploader};
-use crate::repository::{BlobId, Damage, Error, Index, Result, Writer};
+use crate::repository::{BlobId, Damage, Error, Result, Writer};
 use crate::source::Source;
-use crate::steps::{cleanup, counted};
+use crate::spool::Spool;
+use crate::steps::cleanup;
 use crate::store::ErrorKind;
 
-pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -> Result<Report> {
+/// What is left to do in the source is in `updates`.
+pub(super) struct Committed {
+    pub context: Arc<RunContext>,
+    pub updates: Spool<PointerUpdate>,
+    pub report: Report,
+}
+
+pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, peers: Peers) -> Result<Committed> {
     let monitor = &writer.monitor;
-    let history = History::load(writer)?;
-    let previous = history.latest(&options.job);
-    let previous_origin = history.latest_origin(&options.job);
+    let mut history = History::load(writer)?;
     guards::single_job_if_shared(writer, &history, options)?;
     outputs::require_splitting(writer, options)?;
-    source_guards::same_sources(previous_origin, options)?;
+    source_guards::same_sources(peers.baseline_origin().or(history.latest_origin(&options.job)), options)?;
+    let checked = pass::open_chunk_writer(writer, &peers, options)?;
+    if siblings::heal(&checked, &peers.donors)? == Healed::Snapshots {
+        history = History::load(writer)?;
+    }
     for unreadable in &history.unreadable {
         monitor.notice(format!("{}; `arius-run check` says how to mend it", unreadable.damage));
     }
-    let chunks = open_chunk_writer(writer, options)?;
-    let context = Arc::new(RunContext::new(chunks.clone(), options, source, previous)?);
+    let previous = history.latest(&options.job);
+    let previous_origin = history.latest_origin(&options.job);
+    let chunks = checked.chunks;
+    let context = Arc::new(RunContext::new(chunks.clone(), options, source, previous, peers)?);
     source_guards::forget_hashes_of_moved(&context, previous_origin);
     let previous_segments = attribute_segments(&chunks, previous)?;
     let known_losses = losses::read(writer, &options.job)?;
@@ -49,6 +62,9 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     if let Some(origin) = &mut snapshot.arius_run {
         origin.mounts = assembled.mounts.for_snapshot(previous_origin, options);
         origin.protects.extend(assembled.protects.take());
+        if context.peers.leader_saw_silent_change() {
+            origin.protects.extend(previous.map(|stored| stored.name.clone()));
+        }
         origin.only_copy |= options.removes_local();
     }
     let Assembled { recorder, cache_updates, updates, .. } = assembled;
@@ -72,7 +88,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
     writer.wait_for_uploads()?;
     monitor.begin("saving");
     chunks.save_index()?;
-    forget_replaced_suspects(&chunks)?;
+    health::forget_replaced_suspects(&chunks)?;
     if writer.settings.shared
         && let Some(origin) = &mut snapshot.arius_run
     {
@@ -94,16 +110,15 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source) -
         report_lasting_losses(&chunks, &context.trees, &known_losses)?;
         losses::delete(writer, &options.job)?;
     }
-    report.count_uploads(&context);
+    report.count_uploads(&chunks, context.trees.blobs_stored());
+    report.new_files += context.splitter.new_contents();
+    report.from_siblings = context.peers.donors.taken();
     if !options.dry_run && history_now.of_job(&options.job).iter().any(|stored| stored.is_partial()) {
         expire_partial_snapshots(writer, &options.job)?;
     }
     // An unchanged source is held by the previous snapshot.
-    let holder = report.snapshot.as_ref().or(previous.map(|stored| &stored.name));
-    if let Some(holder) = holder.cloned() {
-        post_commit::run(&context, &holder, updates, &mut report)?;
-    }
-    Ok(report)
+    report.held_by = report.snapshot.clone().or(previous.map(|stored| stored.name.clone()));
+    Ok(Committed { context, updates, report })
 }
 
 /// Returns once every new chunk is committed.
@@ -112,8 +127,8 @@ fn store_source(context: &Arc<RunContext>, history: &History) -> Result<(Assembl
     let monitor = context.monitor();
     let mut assembled = assemble::run(context, history.latest(&options.job))?;
     assembled.recorder.warnings.show(monitor)?;
-    let compared = history.latest_finished(&options.job);
-    let origin = history.latest_origin(&options.job);
+    let compared = context.peers.baseline().or(history.latest_finished(&options.job));
+    let origin = context.peers.baseline_origin().or(history.latest_origin(&options.job));
     source_guards::not_shrunk(compared, origin, &assembled.recorder, &assembled.mounts, options)?;
     // The bar goes on while the last uploads end, and its totals are now exact.
     monitor.set(Counter::FilesTotal, assembled.recorder.report.files);
@@ -133,28 +148,6 @@ fn expire_partial_snapshots(writer: &Arc<Writer>, job: &str) -> Result<()> {
         Err(error) => return Err(error),
     }
     Ok(())
-}
-
-/// The chunk writer is told which chunks are gone or damaged, so that the run stores their contents again.
-fn open_chunk_writer(writer: &Arc<Writer>, options: &Options) -> Result<Arc<ChunkWriter>> {
-    let index = Index::open(writer)?;
-    let interval = if options.watched_changes.is_some() { ListingInterval::Weekly } else { ListingInterval::EveryRun };
-    let (listing, loaded) = join(|| ChunkListing::take_if_due(writer, interval), || index.require_all());
-    loaded?;
-    let bad_chunks = health::bad_chunks(writer, &index, listing?.as_ref())?;
-    if !bad_chunks.is_empty() {
-        writer.monitor.notice(format!(
-            "{} gone or damaged; what the source still has is stored again, and `arius-run check` names the rest",
-            counted(bad_chunks.len() as u64, "chunk")
-        ));
-    }
-    let deduplicate =
-        if options.removes_local() { Deduplicate::AgainstVerifiedChunks } else { Deduplicate::AgainstAnyChunk };
-    let chunks = ChunkWriter::new(writer, index, deduplicate)?;
-    for chunk in bad_chunks {
-        chunks.damage_flags.add_for_this_run(chunk);
-    }
-    Ok(chunks)
 }
 
 /// The blobs that hold a snapshot's attributes, as far as they can be named.
@@ -229,18 +222,6 @@ fn has_changes(snapshot: &Snapshot, previous: Option<&StoredSnapshot>) -> bool {
         || old.partial
         || (new.only_copy && !old.only_copy)
         || (new.index_checksum.is_some() && new.index_checksum != old.index_checksum)
-}
-
-/// A large chunk that was stored again has the name of the damaged one, and is no longer a suspect.
-fn forget_replaced_suspects(chunks: &ChunkWriter) -> Result<()> {
-    let state = &chunks.writer.state;
-    let mut suspects = state.suspect_chunks()?;
-    let count_before = suspects.len();
-    suspects.retain(|chunk| chunks.damage_flags.contains_chunk(*chunk));
-    if suspects.len() < count_before {
-        state.set_suspect_chunks(&suspects)?;
-    }
-    Ok(())
 }
 
 /// Names what a repair found lost, and this run could not store again.

@@ -37,6 +37,7 @@ impl<'a> SnapshotCheck<'a> {
             Ok(snapshot) => snapshot,
             Err(Error::Damage(damage)) => {
                 self.reader.monitor.notice(format!("{damage}; `arius-run repair` may restore it"));
+                self.chunks.writer.state.note_damage()?;
                 return Ok(paths.into_iter().collect());
             }
             Err(error) => return Err(error),
@@ -87,6 +88,7 @@ impl<'a> SnapshotCheck<'a> {
     }
 
     fn flag(&self, damage: &Damage) -> Result<()> {
+        self.chunks.writer.state.note_damage()?;
         let damage_flags = &self.chunks.damage_flags;
         if !damage_flags.contains(damage.blob()) {
             self.reader.monitor.notice(format!("{damage}; the next run stores it again"));

@@ -16,6 +16,7 @@ use crate::format::pieces::PieceSize;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Pieces, Selection, Walk, WalkItem};
 use crate::repository::{Error, Reader, Result};
+use crate::source::hash_cache::CacheRow;
 use crate::source::reading::SourceFile;
 use crate::source::scan::EntryLocation;
 
@@ -63,12 +64,20 @@ pub(super) struct SplitPolicy {
 }
 
 impl SplitPolicy {
-    pub(super) fn new(reader: &Reader, previous: Option<&StoredSnapshot>) -> Self {
+    pub(super) fn new(split_above: Option<u64>, previous: Option<&StoredSnapshot>) -> Self {
         Self {
-            split_above: reader.settings.split_above,
+            split_above,
             previous: previous.cloned(),
             split_files_by_size: Mutex::default(),
             whole_sizes: Mutex::default(),
+        }
+    }
+
+    /// The form in which the hash cache has a file. Siblings store it in that one, so that it has one hash in all.
+    pub(super) fn as_cached(&self, cached: &CacheRow) -> Method {
+        match cached.piece_size {
+            Some(piece_size) if self.split_above.is_some() => Method::Split(piece_size),
+            _ => Method::Whole,
         }
     }
 

@@ -18,21 +18,24 @@ use crate::repository::snapshots::History;
 use crate::repository::{CacheMode, Error, Repository, Result};
 use crate::steps::repair;
 
+/// The snapshot is chosen from `history`, which may be a sibling's, or else from the repository's own.
 pub(super) fn run(
     repository: &Repository,
+    history: Option<&History>,
     options: &Options,
     consent: Consent<'_>,
     monitor: &Monitor,
 ) -> Result<Report> {
     // A restore deals with archived chunks itself, so this error means that metadata is archived.
-    match restore(repository, options, consent, monitor) {
-        Err(Error::Offline(_)) => rehydrate_metadata_and_restore(repository, options, consent, monitor),
+    match restore(repository, history, options, consent, monitor) {
+        Err(Error::Offline(_)) => rehydrate_metadata_and_restore(repository, history, options, consent, monitor),
         outcome => outcome,
     }
 }
 
 fn rehydrate_metadata_and_restore(
     repository: &Repository,
+    history: Option<&History>,
     options: &Options,
     consent: Consent<'_>,
     monitor: &Monitor,
@@ -51,13 +54,22 @@ fn rehydrate_metadata_and_restore(
     }
     let spent = quote.map_or(0.0, |quote| quote.total());
     let consent_with_spent = |quote: &Quote| consent(&Quote { spent: spent + quote.spent, ..quote.clone() });
-    restore(repository, options, &consent_with_spent, monitor)
+    restore(repository, history, options, &consent_with_spent, monitor)
 }
 
-fn restore(repository: &Repository, options: &Options, consent: Consent<'_>, monitor: &Monitor) -> Result<Report> {
+fn restore(
+    repository: &Repository,
+    history: Option<&History>,
+    options: &Options,
+    consent: Consent<'_>,
+    monitor: &Monitor,
+) -> Result<Report> {
     let reader = repository.read(CacheMode::Cached, monitor)?;
-    let history = History::load_with_trash(&reader)?;
-    let stored = choose_snapshot(&history, options, monitor)?;
+    let history = match history {
+        Some(history) => history,
+        None => &History::load_with_trash(&reader)?,
+    };
+    let stored = choose_snapshot(history, options, monitor)?;
     repair::finish_for_restore(repository, &reader, stored)?;
 
     monitor.begin("planning");

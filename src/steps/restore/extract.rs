@@ -17,7 +17,7 @@ use crate::monitor::Counter;
 use crate::parallel::in_flight;
 use crate::platform::Root;
 use crate::repository::chunks::{self, ChunkSource, Content};
-use crate::repository::{Error, Result};
+use crate::repository::{Damage, Error, Result};
 
 /// A content up to this size is verified in memory before any file is made.
 const MAX_IN_MEMORY: u64 = 1 << 20;
@@ -98,6 +98,10 @@ impl<'a> Extractor<'a, '_> {
             // The target or the plan has failed, and not the chunk.
             Err(error @ Error::Local(_)) => return Err(error),
             Err(error) if error.is_fatal() => return Err(error),
+            Err(error @ Error::Damage(Damage::Corrupt { .. })) => {
+                self.note_damaged(chunk);
+                error.to_string()
+            }
             Err(error) => error.to_string(),
         };
         self.downloads.note_unread(chunk.number, unread, cause);
@@ -178,10 +182,18 @@ impl<'a> Extractor<'a, '_> {
     }
 
     fn fail_all_for_wrong_hash(&self, chunk: OnlineChunk, mut items: RestoreItems<'_>) -> Result<()> {
+        self.note_damaged(chunk);
         while let Some(item) = items.next_item()? {
             self.fail_for_wrong_hash(chunk, &item);
         }
         Ok(())
+    }
+
+    fn note_damaged(&self, chunk: OnlineChunk) {
+        // A rehydrated copy says nothing certain about its chunk.
+        if !chunk.source.from_copy {
+            self.session.report.lock().damaged_chunks.insert(chunk.source.hash);
+        }
     }
 
     fn fail_for_wrong_hash(&self, chunk: OnlineChunk, item: &RestoreItem) {

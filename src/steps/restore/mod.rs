@@ -24,6 +24,7 @@ mod quote;
 mod report;
 mod session;
 mod set_attributes;
+mod siblings;
 mod special_files;
 mod split;
 mod target;
@@ -72,8 +73,10 @@ pub(crate) fn run(
 ) -> Result<Report> {
     if options.dry_run {
         preview::run(repository, options, consent, monitor)
+    } else if repository.fallbacks().is_empty() {
+        execute::run(repository, None, options, consent, monitor)
     } else {
-        execute::run(repository, options, consent, monitor)
+        siblings::run(repository, options, consent, monitor)
     }
 }
 

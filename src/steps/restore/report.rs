@@ -1,10 +1,13 @@
 //! What a restore did, or on a dry run would do.
 
 use jiff::Timestamp;
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::Quote;
 use crate::cost::Volume;
+use crate::format::ChunkHash;
 use crate::monitor::Problems;
 use crate::steps::browse::ShownPath;
 use crate::steps::marks::ShownMark;
@@ -28,6 +31,13 @@ pub(crate) struct Report {
     /// Paths whose name or kind the target's file system refuses, or whose folder could not be made.
     pub left_out: u64,
     pub failed: u64,
+    /// Those of the failed paths that the target would not take. The others could not be read.
+    #[serde(skip)]
+    pub unwritable: u64,
+    #[serde(skip)]
+    pub damaged_chunks: BTreeSet<ChunkHash>,
+    /// The restored files that damage kept from coming out of the chosen repository.
+    pub from_siblings: Vec<FromSibling>,
     /// Paths that lack an owner, group or extended attribute that only root can give.
     pub without_owner: u64,
     /// False if a file system of the target has no modes or owners, as exFAT has none.
@@ -45,6 +55,12 @@ pub(crate) struct Report {
     /// `None` for a store without prices.
     pub quote: Option<Quote>,
     pub problems: Problems,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct FromSibling {
+    pub repository: String,
+    pub files: Volume,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -117,7 +117,10 @@ impl Session {
                 "something took its name during the restore, or a name that this file system cannot tell from it",
             ),
             io::ErrorKind::InvalidFilename => self.leave_out(path, error),
-            _ => self.fail(path, error),
+            _ => {
+                self.report.lock().unwritable += 1;
+                self.fail(path, error);
+            }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod disks;
 mod inject;
 mod named;
+mod siblings;
 mod world;
 
 use std::collections::BTreeMap;

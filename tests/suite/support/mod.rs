@@ -14,5 +14,6 @@ pub mod proxy;
 pub mod s3_servers;
 pub mod sandbox;
 pub mod scale;
+pub mod siblings;
 pub mod tree;
 pub mod vault;

@@ -58,7 +58,7 @@ impl LiveSource {
             reader: reader.clone(),
             scan: source.scan(None)?,
             folders: FolderCursor::new(source.open()?),
-            hash_cache: HashCache::open(&reader.state.hash_cache_file(job, options.sources.cache_owner()), true),
+            hash_cache: HashCache::open(&reader.find_hash_cache_file(job, options.sources.cache_owner()), true),
             previous_key: PathKey::default(),
             sources: options.sources.clone(),
             excludes: options.excludes.clone(),
