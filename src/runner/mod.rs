@@ -16,6 +16,7 @@ mod plan;
 mod reach;
 mod removable;
 mod repositories;
+pub(crate) mod restores;
 mod siblings;
 mod side_effects;
 pub(crate) mod spending;

@@ -1,15 +1,15 @@
 //! A manifest whose repositories stay open, for a front end that serves many requests at once.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::WorkError;
+use super::removable::{Disk, Disks};
 use crate::clock::Stop;
-use crate::manifest::{Manifest, RepositorySpec};
-use crate::repository::Repository;
+use crate::manifest::{Job, Manifest, RepositorySpec};
+use crate::repository::{Fallback, Repository};
 
 /// After this long a repository is opened anew, in case one of its secrets has changed.
 const MAX_AGE: Duration = Duration::from_mins(10);
@@ -21,7 +21,7 @@ pub(crate) struct OpenManifest {
 }
 
 struct OpenRepository {
-    repository: Arc<Repository>,
+    repository: Repository,
     opened: Instant,
 }
 
@@ -30,16 +30,35 @@ impl OpenManifest {
         Self { manifest, repositories: Mutex::default() }
     }
 
-    pub(crate) fn repository(&self, spec: &RepositorySpec, stop: &Stop) -> Result<Arc<Repository>, WorkError> {
+    pub(crate) fn repository(&self, spec: &RepositorySpec, stop: &Stop) -> Result<Repository, WorkError> {
         let mut repositories = self.repositories.lock();
         if let Some(open) = repositories.get(&spec.name)
             && open.opened.elapsed() < MAX_AGE
         {
             return Ok(open.repository.clone());
         }
-        let repository = Arc::new(Repository::new(spec.options(&self.manifest.state_dir, stop)?)?);
+        let repository = Repository::new(spec.options(&self.manifest.state_dir, stop)?)?;
         repositories
             .insert(spec.name.clone(), OpenRepository { repository: repository.clone(), opened: Instant::now() });
         Ok(repository)
+    }
+
+    /// The same, for reading contents. Where it is damaged, readers carry on from the job's other repositories.
+    pub(crate) fn repository_with_fallbacks(
+        &self,
+        job: &Job,
+        spec: &RepositorySpec,
+        stop: &Stop,
+    ) -> Result<Repository, WorkError> {
+        let disks = Disks { manifest: &self.manifest, job: Some(job), allow_new_repository: false };
+        let mut fallbacks = Vec::new();
+        for sibling in job.cheapest_first().into_iter().filter(|sibling| sibling.name != spec.name) {
+            if !matches!(disks.find(sibling), Ok(Disk::Absent { .. }))
+                && let Ok(repository) = self.repository(sibling, stop)
+            {
+                fallbacks.push(Fallback { name: sibling.name.clone(), repository, is_announced: true });
+            }
+        }
+        Ok(self.repository(spec, stop)?.falling_back_on(fallbacks))
     }
 }

@@ -13,10 +13,12 @@ use super::dry_run::DryRuns;
 use super::login::Login;
 use super::pages::usage::UsageCache;
 use super::progress::RateMeters;
+use super::stored::ContentReaders;
 use crate::clock::{Clock, Stop};
 use crate::manifest::Manifest;
 use crate::manifest::edit::{Edit, SaveError};
-use crate::monitor::{Event, printable};
+use crate::monitor::{Event, Monitor, Observer, printable};
+use crate::runner::restores::Restores;
 use crate::runner::watch::RemoteControl;
 use crate::runner::{FrontEnd, OpenManifest};
 use crate::store::Secret;
@@ -33,7 +35,9 @@ pub(super) struct App {
     pub(super) removal_previews: DryRuns,
     pub(super) rates: RateMeters,
     pub(super) usage: UsageCache,
-    manifest: RwLock<Arc<OpenManifest>>,
+    pub(super) content_readers: ContentReaders,
+    pub(super) restores: Restores,
+    manifest: Arc<RwLock<Arc<OpenManifest>>>,
     reload: Arc<AtomicBool>,
     /// Held while the manifest is written.
     saving: Mutex<()>,
@@ -42,8 +46,12 @@ pub(super) struct App {
 impl App {
     pub(super) fn new(options: Options, port: u16) -> Result<Self> {
         let Options { manifest, clock, stop, console, reload, .. } = options;
+        let login = Login::new(password_of(&manifest, &stop)?, port);
+        let manifest = Arc::new(RwLock::new(Arc::new(OpenManifest::new(manifest))));
         Ok(Self {
-            login: Login::new(password_of(&manifest, &stop)?, port),
+            login,
+            restores: Restores::resume(manifest.clone(), clock, stop.clone(), console.clone())?,
+            content_readers: ContentReaders::new(),
             clock,
             stop,
             console,
@@ -53,7 +61,7 @@ impl App {
             removal_previews: DryRuns::default(),
             rates: RateMeters::default(),
             usage: UsageCache::default(),
-            manifest: RwLock::new(Arc::new(OpenManifest::new(manifest))),
+            manifest,
             reload,
             saving: Mutex::default(),
         })
@@ -82,12 +90,23 @@ impl App {
         Ok(())
     }
 
+    pub(super) fn monitor(&self, stop: Stop) -> Monitor {
+        Monitor::new(Arc::new(Unobserved), self.clock, stop)
+    }
+
     pub(super) fn notice(&self, message: impl Display) {
         self.console.observe(Event::Notice(&printable(format!("web: {message}"))));
     }
 }
 
+/// Pages show the problems that their monitor has gathered, so nothing needs to hear of them sooner.
+struct Unobserved;
+
+impl Observer for Unobserved {
+    fn observe(&self, _: Event<'_>) {}
+}
+
 fn password_of(manifest: &Manifest, stop: &Stop) -> Result<Option<Secret>> {
-    let Some(source) = manifest.web.as_ref().and_then(|web| web.password.as_ref()) else { return Ok(None) };
+    let Some(source) = manifest.web_password() else { return Ok(None) };
     Ok(Some(source.fetch(stop).context("cannot get the password of the pages")?))
 }

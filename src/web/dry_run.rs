@@ -16,6 +16,7 @@ use crate::manifest::edit::Edit;
 use crate::monitor::{Event, Monitor, Observer};
 use crate::platform;
 use crate::runner::{FrontEnd, Plan, Request, Runner, Ticker};
+use crate::steps::archive;
 
 const MAX_REMOVALS_LISTED: usize = 200;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -96,7 +97,7 @@ impl DryRun {
 
 impl Observer for DryRun {
     fn observe(&self, event: Event<'_>) {
-        if let Event::Explanation { path, verdict: "replaced by its pointer" } = event {
+        if let Event::Explanation { path, verdict: archive::REPLACED_BY_POINTER } = event {
             let mut removals = self.removals.lock();
             if removals.len() < MAX_REMOVALS_LISTED {
                 removals.push(path.to_owned());

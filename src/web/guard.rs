@@ -59,11 +59,17 @@ fn check_host_and_origin(app: &App, request: &Request) -> Result<()> {
         Some(origin) => origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host)),
         None => only_reads && !request.headers().contains_key(ORIGIN),
     };
-    if !is_allowed {
+    if !is_allowed || is_embedded_elsewhere(request.headers()) {
         let advice = "Nothing was changed. If a proxy stands in front of this server, it must pass on the Host header.";
         return Err(PageError::new(StatusCode::FORBIDDEN, "That request came from another site", advice));
     }
     Ok(())
+}
+
+/// Another site may link to a page, but not load one as an image or in a frame. Such requests have no `Origin`.
+fn is_embedded_elsewhere(headers: &HeaderMap) -> bool {
+    let is_foreign = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site");
+    is_foreign && headers.get("sec-fetch-dest").is_some_and(|destination| destination != "document")
 }
 
 pub(super) fn origin_of(headers: &HeaderMap) -> Option<&str> {

@@ -5,6 +5,7 @@
 mod app;
 mod assets;
 mod attempts;
+mod backup;
 mod dry_run;
 mod error;
 mod guard;
@@ -14,7 +15,11 @@ mod pages;
 mod progress;
 mod request;
 mod routes;
+mod stored;
+mod stream;
+mod thumbnail;
 mod words;
+mod zip;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -95,5 +100,6 @@ impl Drop for Server {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
+        self.app.restores.join();
     }
 }

@@ -11,8 +11,9 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use super::app::App;
 use super::error::{PageError, Result};
 use crate::clock::Stop;
+use crate::format::path::{TreePath, TreePathBuf, unescape};
 use crate::manifest::Job;
-use crate::monitor::{Event, Monitor, Observer};
+use crate::monitor::Monitor;
 use crate::runner::OpenManifest;
 
 /// Room for a whole page of selected files with long paths.
@@ -55,11 +56,31 @@ impl Request {
         self.open.manifest.job(name).map_err(|_| PageError::not_found(format!("there is no backup named “{name}”")))
     }
 
+    /// A path in a snapshot. Without one, the request is about the root.
+    pub(super) fn path(&self) -> TreePathBuf {
+        tree_path(self.optional("path").unwrap_or_default())
+    }
+
+    /// The paths that were ticked, or else the folder that they could have been ticked in.
+    pub(super) fn selection(&self) -> Vec<TreePathBuf> {
+        let ticked: Vec<_> = self.values("path").map(tree_path).collect();
+        if ticked.is_empty() { vec![tree_path(self.optional("folder").unwrap_or_default())] } else { ticked }
+    }
+
     /// The same request, for work that goes on after its handler has returned.
     pub(super) fn detached(&self) -> (Self, StopOnDrop) {
         let (monitor, stopper) = new_monitor(&self.app);
         (Self { monitor, ..self.clone() }, stopper)
     }
+}
+
+/// A field holds a path percent-encoded, since its names may be any bytes.
+fn tree_path(field: &str) -> TreePathBuf {
+    let mut path = TreePathBuf::default();
+    for name in TreePath::new(&unescape(field)).components().filter(|name| name != b".") {
+        path.push(name);
+    }
+    path
 }
 
 pub(super) struct StopOnDrop(Stop);
@@ -70,16 +91,9 @@ impl Drop for StopOnDrop {
     }
 }
 
-/// Pages show the problems that their monitor has gathered, so nothing needs to hear of them sooner.
-struct Unobserved;
-
-impl Observer for Unobserved {
-    fn observe(&self, _: Event<'_>) {}
-}
-
 fn new_monitor(app: &App) -> (Monitor, StopOnDrop) {
     let stop = app.stop.child();
-    (Monitor::new(Arc::new(Unobserved), app.clock, stop.clone()), StopOnDrop(stop))
+    (app.monitor(stop.clone()), StopOnDrop(stop))
 }
 
 pub(super) async fn answer(

@@ -11,7 +11,10 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use super::app::App;
 use super::assets::ASSETS;
 use super::error::PageError;
-use super::pages::{dry_run, job, key, login, overview, removal, run, settings, usage};
+use super::pages::{
+    changes, download, dry_run, file, files, job, key, login, overview, preview, removal, restore, restores, run,
+    search, settings, tree, usage,
+};
 use super::request::Handler;
 use super::{guard, request};
 
@@ -29,6 +32,19 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .route("/job/settings", get(settings::show).merge(post(settings::save)))
         .route("/job/removal", get(removal::show).merge(post(removal::confirm)))
         .route("/job/removal/cancel", post(removal::cancel))
+        .route("/files", get(files::show))
+        .route("/tree", get(tree::show))
+        .route("/file", get(file::show))
+        .route("/versions", get(file::versions))
+        .route("/thumbnail", get(preview::image))
+        .route("/text", get(preview::text))
+        .route("/search", get(search::show))
+        .route("/changes", get(changes::show))
+        // These two take a POST as well, since a selection can be too long for an address.
+        .route("/download", get(download::send).merge(post(download::send)))
+        .route("/restore", get(restore::ask).merge(post(restore::ask)))
+        .route("/restores", get(restores::show).merge(post(restore::start)))
+        .route("/restores/cancel", post(restores::cancel))
         .route("/logout", post(login::log_out))
         .fallback(async || PageError::not_found("there is no such page"))
         .layer(from_fn_with_state(app.clone(), guard::require_login))

@@ -61,3 +61,4 @@ mod systemd;
 mod unattended;
 mod under_systemd;
 mod watch;
+mod web;

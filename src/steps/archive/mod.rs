@@ -61,6 +61,7 @@ use crate::source::{Excludes, Source, SourceError, Sources};
 use pass::Pass;
 use siblings::{Peers, Quorum};
 
+pub(crate) use removal::REPLACED_BY_POINTER;
 pub(crate) use report::Report;
 
 #[derive(Clone, Debug)]

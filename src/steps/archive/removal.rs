@@ -15,6 +15,8 @@ use crate::source::secrets::Secrets;
 use crate::steps::holds::Holds;
 use crate::store::Secret;
 
+/// The explanation for each file that is removed, or that a dry run would remove.
+pub(crate) const REPLACED_BY_POINTER: &str = "replaced by its pointer";
 pub(super) const RETRY_BUSY_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) struct RemovalPolicy<'a> {
@@ -62,7 +64,7 @@ impl<'a> RemovalPolicy<'a> {
 
     pub(super) fn note_removed(&self, file: &ArchivedFile, report: &mut Report) {
         report.removed.add(file.length);
-        self.context.monitor().explain(&file.path, "replaced by its pointer");
+        self.context.monitor().explain(&file.path, REPLACED_BY_POINTER);
     }
 
     pub(super) fn note_kept(&self, file: &ArchivedFile, reason: KeptBecause, report: &mut Report) {

@@ -12,7 +12,7 @@ const FOCUSABLE = "a[href], button, summary, [tabindex]";
  * @returns {T[]}
  */
 function all(selector, type, root = document) {
-  return [...root.querySelectorAll(selector)].filter((element) => element instanceof type);
+  return [...root.querySelectorAll(selector)].flatMap((element) => (element instanceof type ? [element] : []));
 }
 
 /**
@@ -52,10 +52,12 @@ async function load(element) {
   element.replaceChildren(failure);
 }
 
-/** Loads each fragment that is not hidden in a closed `<details>`. */
+/** Loads each fragment that is not folded away or hidden. */
 function loadFragments() {
   for (const element of all("[data-load]:not(details:not([open]) *)", HTMLElement)) {
-    void load(element).then(loadFragments);
+    if (element.offsetParent !== null) {
+      void load(element).then(loadFragments);
+    }
   }
 }
 
@@ -124,6 +126,56 @@ function enable(selector, action) {
   }
 }
 
+/**
+ * Says how many entries are ticked, and lets one box tick them all.
+ * @param {HTMLFormElement} form
+ */
+function trackSelection(form) {
+  const boxes = all("input[name=path]", HTMLInputElement, form);
+  const [selectAll] = all("[data-select-all]", HTMLInputElement, form);
+  const [label] = all("[data-count]", HTMLElement, form);
+  if (!selectAll || !label || boxes.length === 0) {
+    return;
+  }
+  const show = () => {
+    const count = boxes.filter((box) => box.checked).length;
+    label.textContent = count === 0 ? "Select all" : `${count} selected`;
+    selectAll.checked = count === boxes.length;
+    selectAll.indeterminate = count > 0 && count < boxes.length;
+  };
+  selectAll.hidden = false;
+  selectAll.addEventListener("change", () => {
+    for (const box of boxes) {
+      box.checked = selectAll.checked;
+    }
+  });
+  form.addEventListener("change", show);
+  window.addEventListener("pageshow", show);
+  show();
+}
+
+/**
+ * A picture that failed makes way for what lies behind it.
+ * @param {EventTarget | null} image
+ */
+function settleImage(image) {
+  if (!(image instanceof HTMLImageElement) || !image.complete) {
+    return;
+  }
+  if (image.naturalWidth > 0) {
+    image.dataset.loaded = "";
+  } else {
+    image.remove();
+  }
+}
+
+/** @param {EventTarget | null} clicked */
+function closeMenus(clicked) {
+  for (const menu of all(".menu[open]", HTMLDetailsElement)) {
+    menu.open = clicked instanceof Node && menu.contains(clicked);
+  }
+}
+
 // The button of a form that is on its way shows so, and the form cannot be sent twice.
 document.addEventListener("submit", (event) => {
   if (event.target instanceof HTMLFormElement && event.target.querySelector("[aria-busy]")) {
@@ -140,6 +192,19 @@ window.addEventListener("pageshow", () => {
   }
 });
 
+document.addEventListener("click", (event) => closeMenus(event.target));
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    all(".menu[open] > summary", HTMLElement)[0]?.focus();
+    closeMenus(null);
+  }
+});
+for (const type of ["load", "error"]) {
+  document.addEventListener(type, (event) => settleImage(event.target), { capture: true });
+}
+all("img", HTMLImageElement).forEach(settleImage);
+all("[data-selection]", HTMLFormElement).forEach(trackSelection);
+window.addEventListener("resize", loadFragments);
 document.addEventListener("toggle", loadFragments, { capture: true });
 enable("[data-print]", () => window.print());
 enable("[data-back]", () => history.back());

@@ -8,7 +8,7 @@ use crate::runner::status::Health;
 const SHRUNK: &str = "has shrunk from";
 
 /// The first whose words are in the message applies.
-const BY_MESSAGE: [(&str, &str); 12] = [
+const BY_MESSAGE: [(&str, &str); 13] = [
     (SHRUNK, "Many files have gone since the last backup. If you did not delete them, bring them back under Files."),
     (
         "--allow-shrink",
@@ -22,6 +22,7 @@ const BY_MESSAGE: [(&str, &str); 12] = [
         "--allow-new-repository",
         "The storage is missing, or is not the usual one. Connect the right disk, and run the backup again.",
     ),
+    ("plug its disk in", "One of the backup disks has been away for too long. Plug it in, and run the backup."),
     ("No space left", "A disk is full. Make room on it, and run the backup again."),
     ("hook", "A command that belongs to this backup failed. Show the message below to whoever set it up."),
     ("passphrase", "The storage could not be unlocked. Whoever set up the backup should check its passphrase."),

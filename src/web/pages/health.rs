@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::advice::Advice;
 use super::schedule::ScheduleChoice;
 use super::{Badge, Tone};
-use crate::manifest::Job;
+use crate::manifest::{Job, RepositorySpec};
 use crate::runner::status::{Health, JobStatus};
 use crate::runner::watch::JobActivity;
 use crate::web::error::Result;
@@ -22,12 +22,14 @@ pub(super) struct JobHealth {
     pub(super) last_backup: String,
     pub(super) next_run: String,
     pub(super) copies: Vec<CopyHealth>,
+    /// How many files have fewer copies than are wanted, if any do.
+    pub(super) short_of_copies: Option<String>,
     /// `None` unless a run is under way, or waits its turn.
     pub(super) progress: Option<ProgressView>,
     /// A run of another process is not ours to stop.
     pub(super) can_stop: bool,
-    /// The repositories whose recovery key has not been saved.
-    pub(super) unsaved_keys: Vec<String>,
+    /// A repository whose recovery key has not been saved.
+    pub(super) unsaved_key: Option<String>,
 }
 
 pub(super) struct CopyHealth {
@@ -62,10 +64,14 @@ impl JobHealth {
                 &status.last_success.map_or("never".into(), |time| words::moment(time, now)),
             ),
             next_run: next_run(job, &status, now),
-            copies: copies(job, &status, now),
+            copies: job.repositories.iter().map(|spec| CopyHealth::of(spec, &status, now)).collect(),
+            short_of_copies: status
+                .files_short_of_copies
+                .filter(|count| *count > 0)
+                .map(|count| words::counted(count, "file")),
             progress,
             can_stop: matches!(activity, JobActivity::Queued | JobActivity::Running),
-            unsaved_keys: if status.key_awaits_export { vec![status.repository] } else { Vec::new() },
+            unsaved_key: unsaved_key(job, &status),
         })
     }
 }
@@ -90,15 +96,29 @@ fn next_run(job: &Job, status: &JobStatus, now: Timestamp) -> String {
     }
 }
 
-fn copies(job: &Job, status: &JobStatus, now: Timestamp) -> Vec<CopyHealth> {
-    job.repositories
-        .iter()
-        .map(|spec| CopyHealth {
-            name: spec.name.clone(),
-            place: spec.place.to_string(),
-            icon: if spec.folder().is_some() { "disk" } else { "cloud" },
-            tone: Tone::Neutral,
-            age: status.last_success.map_or("empty".into(), |time| words::ago(time, now)),
-        })
-        .collect()
+impl CopyHealth {
+    fn of(spec: &RepositorySpec, status: &JobStatus, now: Timestamp) -> Self {
+        // A job with one repository has no list of copies, and stands as that repository does.
+        let copy = status.copies.iter().find(|copy| copy.repository == spec.name);
+        let last_archived = copy.map_or(status.last_success, |copy| copy.last_archived);
+        let age = last_archived.map_or("no backup yet".to_owned(), |time| words::ago(time, now));
+        let (tone, age) = match copy {
+            Some(copy) if copy.failure.is_some() => (Tone::Bad, format!("failing · {age}")),
+            Some(copy) if copy.stale => (Tone::Warning, format!("plug it in · {age}")),
+            Some(copy) if copy.away => (Tone::Neutral, format!("away · {age}")),
+            _ => (Tone::Neutral, age),
+        };
+        let icon = if spec.folder().is_some() { "disk" } else { "cloud" };
+        Self { name: spec.name.clone(), place: spec.place.to_string(), icon, tone, age }
+    }
+}
+
+/// Siblings have one key, which is easiest to get from one that is there.
+fn unsaved_key(job: &Job, status: &JobStatus) -> Option<String> {
+    let is_usable = |spec: &&RepositorySpec| {
+        let copy = status.copies.iter().find(|copy| copy.repository == spec.name);
+        spec.passphrase.is_some() && copy.is_none_or(|copy| !copy.away && copy.failure.is_none())
+    };
+    let spec = job.repositories.iter().find(is_usable).or(job.repositories.first())?;
+    status.key_awaits_export.then(|| spec.name.clone())
 }

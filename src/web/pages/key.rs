@@ -28,6 +28,7 @@ struct Sheet<'a> {
     repository: &'a str,
     place: String,
     host: &'a str,
+    jobs: String,
     date: String,
     key: &'a str,
 }
@@ -51,7 +52,9 @@ pub(in crate::web) fn show(request: &Request) -> Result<Response> {
         reader => keys::export(&*reader?)?,
     };
     request.app.attempts.forgive(attempt);
+    let jobs = manifest.jobs.iter().filter(|job| job.repositories.iter().any(|listed| listed.name == spec.name));
     page(&Sheet {
+        jobs: jobs.map(|job| format!("“{}”", job.name)).collect::<Vec<_>>().join(", "),
         repository: &spec.name,
         place: spec.place.to_string(),
         host: &manifest.host,

@@ -36,7 +36,7 @@ pub(in crate::web) fn show(request: &Request) -> Result<Response> {
     }
     page(&Overview {
         verdict: Verdict::of(&jobs, request.app.clock.now()),
-        unsaved_keys: jobs.iter().flat_map(|job| job.unsaved_keys.clone()).collect(),
+        unsaved_keys: jobs.iter().filter_map(|job| job.unsaved_key.clone()).collect(),
         jobs,
         repositories: &manifest.repositories,
     })
@@ -60,7 +60,7 @@ impl Verdict {
             Some(time) if tone == Tone::Good && jobs.len() == 1 => {
                 format!("The last backup ran {}.", words::ago(time, now))
             }
-            Some(time) if tone == Tone::Good => format!("The least recent backup ran {}.", words::ago(time, now)),
+            Some(time) if tone == Tone::Good => format!("All have run since {}.", words::moment(time, now)),
             _ if unsafe_jobs.iter().all(|job| job.progress.is_some()) => "A run is under way.".to_owned(),
             _ => "What to do is shown below.".to_owned(),
         };

@@ -27,8 +27,10 @@ pub(super) fn ask(request: &Request, edit: Edit) -> Result<Response> {
     let name = &request.job()?.name;
     let mut manifest = edit.edited.manifest.clone();
     for job in manifest.jobs.iter_mut().filter(|job| job.name == *name) {
-        // Files that were written a moment ago would go too, only later. Finding them takes no reading.
+        // Files that were written a moment ago, or that wait for a disk that is away, would go too, only later.
+        job.min_copies = 1;
         job.on_disk = OnDisk::Pointers { remove_after: Duration::ZERO };
+        // The list needs no file to be read again.
         job.fast_hash = true;
     }
     request.app.removal_previews.start(&request.app, manifest, name, Some(edit))?;

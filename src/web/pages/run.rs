@@ -78,7 +78,7 @@ impl RunDetails {
         for step in &run.steps {
             problems.count += step.problems.count;
             problems.listed.extend_from_slice(&step.problems.listed);
-            reports += &format!("{}: {}\n", step.step, step.outcome);
+            reports += &format!("{}: {}\n", step.title(), step.outcome);
             for line in step.summary.iter().chain(&step.error).flat_map(|text| text.lines()) {
                 reports += &format!("  {line}\n");
             }
@@ -104,6 +104,7 @@ fn summary(run: &Run) -> String {
     if let Some(totals) = run.archive_totals() {
         parts.push(words::counted(totals.files, "file"));
         parts.push(match totals.snapshot {
+            Some(_) if totals.stored_bytes == 0 => "no new content".to_owned(),
             Some(_) => format!("{} added", words::size(totals.stored_bytes)),
             None => "nothing had changed".to_owned(),
         });
