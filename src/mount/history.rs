@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use percent_encoding::percent_encode_byte;
@@ -24,6 +24,8 @@ pub(super) struct MountedHistory {
 struct Listed {
     at: Instant,
     jobs: Arc<Jobs>,
+    /// When a listing last showed something new.
+    changed_at: SystemTime,
 }
 
 impl MountedHistory {
@@ -35,7 +37,8 @@ impl MountedHistory {
         for unreadable in &history.unreadable {
             reader.monitor.notice(format!("warning: {}, so it is not shown", unreadable.damage));
         }
-        let listed = Listed { at: Instant::now(), jobs: Arc::new(jobs_of(&history, only_job.as_deref())) };
+        let jobs = Arc::new(jobs_of(&history, only_job.as_deref()));
+        let listed = Listed { at: Instant::now(), jobs, changed_at: SystemTime::now() };
         Ok(Self { reader: reader.clone(), only_job, listed: Mutex::new(listed) })
     }
 
@@ -44,7 +47,7 @@ impl MountedHistory {
         let mut listed = self.listed.lock();
         if listed.at.elapsed() >= max_age {
             match History::load(&self.reader) {
-                Ok(history) => listed.jobs = Arc::new(jobs_of(&history, self.only_job.as_deref())),
+                Ok(history) => listed.replace(jobs_of(&history, self.only_job.as_deref())),
                 // What is in the caches can still be read.
                 Err(error) => self.reader.monitor.notice(format!("warning: cannot look for new snapshots: {error}")),
             }
@@ -52,6 +55,24 @@ impl MountedHistory {
         }
         listed.jobs.clone()
     }
+
+    /// The time of the upper folders. The kernel keeps its copy of a listing until the folder's time moves.
+    pub(super) fn changed_at(&self) -> SystemTime {
+        self.listed.lock().changed_at
+    }
+}
+
+impl Listed {
+    fn replace(&mut self, jobs: Jobs) {
+        if !snapshot_names(&jobs).eq(snapshot_names(&self.jobs)) {
+            self.changed_at = SystemTime::now();
+        }
+        self.jobs = Arc::new(jobs);
+    }
+}
+
+fn snapshot_names(jobs: &Jobs) -> impl Iterator<Item = &String> {
+    jobs.values().flat_map(BTreeMap::values).map(|stored| &stored.name)
 }
 
 fn jobs_of(history: &History, only_job: Option<&str>) -> Jobs {

@@ -11,7 +11,7 @@ use fuser::{
 };
 use parking_lot::Mutex;
 
-use super::tree::{Child, Lookup, SNAPSHOT_LIFETIME, Tree};
+use super::tree::{Child, Lookup, Status, Tree};
 use super::{THREADS, attributes};
 use crate::monitor::{Monitor, Severity};
 use crate::platform::os_name;
@@ -28,6 +28,8 @@ pub(super) struct Operations {
     monitor: Monitor,
     /// The kernel can do without requests to open a file.
     can_skip_open: bool,
+    /// Likewise for a folder. It then keeps each listing, and must be able to notice that one has changed.
+    can_skip_opendir: bool,
     last_failure: Mutex<Option<Failure>>,
 }
 
@@ -38,7 +40,7 @@ struct Failure {
 
 impl Operations {
     pub(super) fn new(tree: Tree, monitor: Monitor) -> Self {
-        Self { tree, monitor, can_skip_open: false, last_failure: Mutex::default() }
+        Self { tree, monitor, can_skip_open: false, can_skip_opendir: false, last_failure: Mutex::default() }
     }
 
     fn report(&self, inode: INodeNo, error: Error) -> Errno {
@@ -63,8 +65,9 @@ impl Operations {
         for dots in DOTS.iter().skip(offset as usize) {
             // The kernel resolves these two names itself, and ignores their attributes.
             let attributes = attributes::of_upper_folder(inode, std::time::UNIX_EPOCH);
+            let status = Status { attributes, lifetime: Duration::ZERO };
             next += 1;
-            if add(&os_name(dots), Child { attributes, lifetime: Duration::ZERO }, next) {
+            if add(&os_name(dots), Child { status, name_lifetime: Duration::ZERO }, next) {
                 return Ok(());
             }
         }
@@ -78,9 +81,14 @@ impl Operations {
 impl Filesystem for Operations {
     fn init(&mut self, _request: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // Each of these only saves requests, so a kernel may lack any.
-        let wanted = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_PARALLEL_DIROPS | InitFlags::FUSE_CACHE_SYMLINKS;
+        let wanted = InitFlags::FUSE_DO_READDIRPLUS
+            | InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_CACHE_SYMLINKS
+            | InitFlags::FUSE_AUTO_INVAL_DATA;
         let _ = config.add_capabilities(wanted & config.capabilities());
         self.can_skip_open = config.capabilities().contains(InitFlags::FUSE_NO_OPEN_SUPPORT);
+        self.can_skip_opendir =
+            config.capabilities().contains(InitFlags::FUSE_NO_OPENDIR_SUPPORT | InitFlags::FUSE_AUTO_INVAL_DATA);
         // Reads ahead must leave some threads free for other requests.
         let _ = config.set_max_background(THREADS as u16 - 2);
         Ok(())
@@ -88,7 +96,9 @@ impl Filesystem for Operations {
 
     fn lookup(&self, _request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         match self.tree.look_up(parent, name.as_encoded_bytes()) {
-            Ok(Lookup::Found(child)) => reply.entry(&child.lifetime, &child.attributes, GENERATION),
+            Ok(Lookup::Found(Child { status, name_lifetime })) => {
+                reply.entry_with_ttls(&status.lifetime, &name_lifetime, &status.attributes, GENERATION);
+            }
             // The inode zero lets the kernel remember that the name is absent.
             Ok(Lookup::Absent { lifetime }) => {
                 reply.entry(&lifetime, &attributes::of_upper_folder(INodeNo(0), std::time::UNIX_EPOCH), GENERATION);
@@ -98,8 +108,8 @@ impl Filesystem for Operations {
     }
 
     fn getattr(&self, _request: &Request, inode: INodeNo, _handle: Option<FileHandle>, reply: ReplyAttr) {
-        match self.tree.attributes(inode) {
-            Ok(attributes) => reply.attr(&SNAPSHOT_LIFETIME, &attributes),
+        match self.tree.current_status(inode) {
+            Ok(status) => reply.attr(&status.lifetime, &status.attributes),
             Err(error) => reply.error(self.report(inode, error)),
         }
     }
@@ -121,6 +131,14 @@ impl Filesystem for Operations {
         }
     }
 
+    fn opendir(&self, _request: &Request, _inode: INodeNo, _flags: OpenFlags, reply: ReplyOpen) {
+        if self.can_skip_opendir {
+            reply.error(Errno::ENOSYS);
+        } else {
+            reply.opened(FileHandle(0), FopenFlags::empty());
+        }
+    }
+
     fn read(
         &self,
         _request: &Request,
@@ -139,7 +157,10 @@ impl Filesystem for Operations {
     }
 
     fn readdir(&self, _request: &Request, inode: INodeNo, _handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        let add = |name: &OsStr, child: Child, next| reply.add(child.attributes.ino, next, child.attributes.kind, name);
+        let add = |name: &OsStr, child: Child, next| {
+            let attributes = child.status.attributes;
+            reply.add(attributes.ino, next, attributes.kind, name)
+        };
         match self.list(inode, offset, add) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(self.report(inode, error)),
@@ -154,8 +175,9 @@ impl Filesystem for Operations {
         offset: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
-        let add =
-            |name: &OsStr, child: Child, next| reply.add(next, name, &child.lifetime, &child.attributes, GENERATION);
+        let add = |name: &OsStr, Child { status, name_lifetime }, next| {
+            reply.add_with_ttls(next, name, &status.lifetime, &name_lifetime, &status.attributes, GENERATION)
+        };
         match self.list(inode, offset, add) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(self.report(inode, error)),

@@ -8,10 +8,9 @@ use fuser::INodeNo;
 use parking_lot::Mutex;
 
 use super::listing::{self, ListedFolder, Node};
-use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
+use crate::repository::trees::{Entry, LinkGroup, Selection, Walk, WalkItem};
 use crate::repository::{Reader, Result, refuse};
 use crate::steps::unmarked_gaps;
 
@@ -26,10 +25,10 @@ pub(super) struct SnapshotView {
     link_groups: Mutex<Option<LinkGroups>>,
 }
 
-type LinkGroups = HashMap<(u128, ContentHash), LinkGroup>;
+type LinkGroups = HashMap<LinkGroup, SharedFile>;
 
 #[derive(Default)]
-struct LinkGroup {
+struct SharedFile {
     count: u32,
     /// That of the link which was looked at first.
     inode: Option<INodeNo>,

@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use fuser::{FileAttr, INodeNo};
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use crate::repository::{Error, Reader, Result, refuse};
 /// How long the jobs and their snapshots are taken to stay the same, by us and then by the kernel.
 const HISTORY_LIFETIME: Duration = Duration::from_millis(500);
 /// Nothing in a snapshot ever changes.
-pub(super) const SNAPSHOT_LIFETIME: Duration = Duration::from_hours(24);
+const SNAPSHOT_LIFETIME: Duration = Duration::from_hours(24);
 
 pub(super) struct Tree {
     reader: Arc<Reader>,
@@ -32,14 +32,19 @@ pub(super) struct Tree {
     listings: Mutex<ListingCache>,
     /// It is held during a walk. Two at once would often list the same folders.
     walking: Mutex<()>,
-    mounted_at: SystemTime,
+}
+
+/// An inode's attributes, and how long the kernel may remember them.
+pub(super) struct Status {
+    pub attributes: FileAttr,
+    pub lifetime: Duration,
 }
 
 /// What a name in a folder leads to.
 pub(super) struct Child {
-    pub attributes: FileAttr,
-    /// How long the kernel may remember it.
-    pub lifetime: Duration,
+    pub status: Status,
+    /// How long the kernel may remember that the name leads there.
+    pub name_lifetime: Duration,
 }
 
 pub(super) enum Lookup {
@@ -63,17 +68,15 @@ impl Tree {
             inodes: Mutex::new(Inodes::new()),
             listings: Mutex::default(),
             walking: Mutex::default(),
-            mounted_at: SystemTime::now(),
         })
     }
 
-    pub(super) fn attributes(&self, inode: INodeNo) -> Result<FileAttr> {
-        match self.place(inode)? {
-            Place::Upper(UpperNode::Root | UpperNode::Job(_)) => {
-                Ok(attributes::of_upper_folder(inode, self.mounted_at))
-            }
-            _ => self.with_node(inode, |view, node| self.attributes_of(view, node, inode)),
+    /// The kernel asks for this before it lists an upper folder, so that is when we look for new snapshots.
+    pub(super) fn current_status(&self, inode: INodeNo) -> Result<Status> {
+        if let Place::Upper(UpperNode::Root | UpperNode::Job(_)) = self.place(inode)? {
+            self.history.jobs(Duration::ZERO);
         }
+        self.status(inode)
     }
 
     pub(super) fn look_up(&self, parent: INodeNo, name: &[u8]) -> Result<Lookup> {
@@ -177,6 +180,14 @@ impl Tree {
         path.unwrap_or_else(|_| b".".to_vec())
     }
 
+    fn status(&self, inode: INodeNo) -> Result<Status> {
+        if let Place::Upper(UpperNode::Root | UpperNode::Job(_)) = self.place(inode)? {
+            let attributes = attributes::of_upper_folder(inode, self.history.changed_at());
+            return Ok(Status { attributes, lifetime: Duration::ZERO });
+        }
+        self.with_node(inode, |view, node| self.status_of(view, node, inode))
+    }
+
     fn place(&self, inode: INodeNo) -> Result<Place> {
         self.inodes.lock().place(inode).ok_or_else(unknown_inode)
     }
@@ -219,7 +230,7 @@ impl Tree {
     fn job_child(&self, job: &str) -> Result<Child> {
         let name = UpperName { parent: INodeNo::ROOT, name: job.to_owned(), snapshot: None };
         let inode = self.inodes.lock().add_upper(name, UpperNode::Job(job.to_owned()));
-        Ok(Child { attributes: self.attributes(inode)?, lifetime: HISTORY_LIFETIME })
+        Ok(Child { status: self.status(inode)?, name_lifetime: HISTORY_LIFETIME })
     }
 
     fn snapshot_child(&self, parent: INodeNo, name: &str, stored: Arc<StoredSnapshot>) -> Result<Child> {
@@ -233,18 +244,19 @@ impl Tree {
                 self.inodes.lock().add_upper(name, UpperNode::Snapshot { view, root })
             }
         };
-        Ok(Child { attributes: self.attributes(inode)?, lifetime: HISTORY_LIFETIME })
+        Ok(Child { status: self.status(inode)?, name_lifetime: HISTORY_LIFETIME })
     }
 
     fn entry_child(&self, folder: &Folder, listing: &Listing, position: usize) -> Result<Child> {
-        let attributes = self.attributes_of(&folder.view, &listing.nodes[position], folder.inode_of(position))?;
-        Ok(Child { attributes, lifetime: SNAPSHOT_LIFETIME })
+        let status = self.status_of(&folder.view, &listing.nodes[position], folder.inode_of(position))?;
+        Ok(Child { status, name_lifetime: SNAPSHOT_LIFETIME })
     }
 
-    fn attributes_of(&self, view: &SnapshotView, node: &Node, inode: INodeNo) -> Result<FileAttr> {
+    fn status_of(&self, view: &SnapshotView, node: &Node, inode: INodeNo) -> Result<Status> {
         let links = view.links(&node.entry, inode)?;
         let size = if node.entry.kind == Kind::File { self.listed_size(node)? } else { 0 };
-        Ok(attributes::of_entry(&node.entry, links, size, view.stored.snapshot.timestamp))
+        let attributes = attributes::of_entry(&node.entry, links, size, view.stored.snapshot.timestamp);
+        Ok(Status { attributes, lifetime: SNAPSHOT_LIFETIME })
     }
 
     fn listed_size(&self, node: &Node) -> Result<u64> {

@@ -7,6 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::Selection;
 use super::expansion::ExpansionGuard;
@@ -38,6 +39,13 @@ pub(crate) struct Entry {
     pub record: Option<Record>,
 }
 
+/// What the hard links to one file have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct LinkGroup {
+    id: u128,
+    content: ContentHash,
+}
+
 impl Entry {
     pub(crate) fn file(&self) -> Option<FileLine> {
         match self.child {
@@ -61,9 +69,10 @@ impl Entry {
         }
     }
 
-    /// What the hard links to one file have in common.
-    pub(crate) fn link_group(&self) -> Option<(u128, ContentHash)> {
-        Some((self.record.as_ref()?.link?, self.file()?.content))
+    pub(crate) fn link_group(&self) -> Option<LinkGroup> {
+        let id = self.record.as_ref()?.link?;
+        let content = self.file()?.content;
+        Some(LinkGroup { id, content })
     }
 
     pub(crate) fn mark(&self) -> Option<&Mark> {

@@ -6,13 +6,12 @@ use std::io::{self, Write};
 use tar::{Builder, EntryType, Header};
 
 use super::{Error, copy};
-use crate::format::ContentHash;
 use crate::format::attributes::Record;
 use crate::format::path::TreePathBuf;
 use crate::monitor::{Monitor, Severity};
 use crate::platform::{self, FileTime, Kind};
 use crate::repository::files::{ContentReader, StoredFile};
-use crate::repository::trees::Entry;
+use crate::repository::trees::{Entry, LinkGroup};
 
 const RECORD_SIZE: u64 = 512;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
@@ -22,7 +21,7 @@ pub(super) struct TarWriter<'a> {
     monitor: &'a Monitor,
     out: &'a mut dyn Write,
     /// The first path of each set of hard links.
-    originals: HashMap<(u128, ContentHash), TreePathBuf>,
+    originals: HashMap<LinkGroup, TreePathBuf>,
 }
 
 /// A header, with the pax records that go before it.

@@ -47,10 +47,13 @@ fn snapshots_are_as_they_were_archived_and_new_ones_appear() {
     assert_eq!(fs::write(latest.join("new"), "").unwrap_err().kind(), ErrorKind::ReadOnlyFilesystem);
     assert!(!latest.join("new").exists());
 
+    assert_eq!(names_in(vault.path("mnt/photos")), [first.as_str(), "latest"]);
     vault.write("new", "new");
     let second = vault.snapshot();
-    assert_eq!(text_of(vault.path(format!("mnt/photos/{second}/new"))), "new");
     assert_eq!(names_in(vault.path("mnt/photos")), [first.as_str(), second.as_str(), "latest"]);
+    vault.write("new", "newer");
+    let third = vault.snapshot();
+    assert_eq!(text_of(vault.path(format!("mnt/photos/{third}/new"))), "newer");
     running.until(|| latest.join("new").exists());
     archived.assert_equals(&Tree::read(&vault.path("mnt/photos").join(first)));
     assert_eq!(running.end_with(Signal::INT).ok().stderr, "");

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::io;
 
 use super::inspect::{ExistingEntry, TargetState};
-use super::link_groups::LinkGroup;
 use crate::format::path::TreePath;
 use crate::platform::{self, FileId, FolderCursor, Kind, Root};
-use crate::repository::trees::Entry;
+use crate::repository::trees::{Entry, LinkGroup};
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
 use crate::steps::restore::Session;
@@ -106,7 +105,7 @@ impl<'a> ConflictResolver<'a> {
         if entry.kind != Kind::File || existing.stat.links < 2 || entry.record.is_none() {
             return true;
         }
-        let group = LinkGroup::of(entry);
+        let group = entry.link_group();
         // Mending its attributes in place would change a file outside the target.
         if group.is_none() && !existing.has_same_attributes && self.session.options.overwrite {
             return false;

@@ -8,30 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::conflicts::ConflictResolver;
 use super::inspect::{ExistingEntry, Inspector, TargetState};
 use super::{LinkItem, Plan, RestoreItem};
-use crate::format::ContentHash;
 use crate::format::filetree::FileLine;
 use crate::format::path::TreePathBuf;
 use crate::platform::{FileId, FolderCursor};
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
+use crate::repository::trees::{LinkGroup, Selection, Walk, WalkItem};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
-
-/// What the hard links to one file have in common.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct LinkGroup {
-    id: u128,
-    content: ContentHash,
-}
-
-impl LinkGroup {
-    pub(crate) fn of(entry: &Entry) -> Option<Self> {
-        let id = entry.record.as_ref()?.link?;
-        let content = entry.file()?.content;
-        Some(Self { id, content })
-    }
-}
 
 /// The file that the others of its group link to.
 struct Original {
@@ -100,7 +84,7 @@ impl LinkGroups {
                 walk.skip_folder();
                 continue;
             }
-            let Some(group) = LinkGroup::of(&entry) else { continue };
+            let Some(group) = entry.link_group() else { continue };
             let Some(original) = self.originals.get_mut(&group) else { continue };
             if original.is_none()
                 && let TargetState::Matching(existing) = inspector.target_state(&mut cursor, &entry)?

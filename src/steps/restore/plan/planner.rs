@@ -2,7 +2,7 @@
 
 use super::conflicts::{Action, ConflictResolver};
 use super::inspect::{InspectedEntry, Inspector};
-use super::link_groups::{LinkGroup, LinkGroups};
+use super::link_groups::LinkGroups;
 use super::{FolderItem, Plan, PointerItem, RestoreItem};
 use crate::format::path::PathKey;
 use crate::platform::Kind;
@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
                 return Ok(());
             }
         };
-        let group = LinkGroup::of(&entry);
+        let group = entry.link_group();
         let file = entry.file();
         let is_top = self.inspector.is_top(&entry);
         if file.is_some() && self.session.options.target.sources().is_some() {
