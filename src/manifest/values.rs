@@ -130,7 +130,7 @@ impl FromText for Schedule {
 pub(super) fn endpoint(text: &str, advice: &str) -> Result<Url, FieldError> {
     let url = Url::from_text(text).map_err(|message| FieldError::at("endpoint", message))?;
     let is_bare = url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
-    require(is_bare, "endpoint", &format!("the URL must hold no query or password; {advice}"))?;
+    require(is_bare, "endpoint", format!("the URL must hold no query or password; {advice}"))?;
     Ok(url)
 }
 
