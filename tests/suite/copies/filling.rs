@@ -39,7 +39,7 @@ fn the_source_is_read_once_and_each_repository_restores_alone() {
 }
 
 #[test]
-fn asecond_cloud_reads_from_the_source_only_what_it_lacks() {
+fn a_second_cloud_reads_from_the_source_only_what_it_lacks() {
     let first = Container::in_memory();
     let proxy = first.proxy();
     let second = Container::in_memory();

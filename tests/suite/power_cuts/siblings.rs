@@ -35,6 +35,8 @@ fn siblings_and_copies_lose_nothing() {
             let (ran, calls) = run_until(&mut scene.command(words), moment, Syncs::Real);
             assert!(matches!(ran.code, None | Some(0)), "{ran:#?}");
             length.get_or_insert(calls);
+            // The worst case: the removals have reached their disk, and in the repositories only what was synced.
+            disks[0].sync();
             disks.iter_mut().for_each(Disk::cut_power);
 
             println!("{words}: cut at call {calls}");
