@@ -90,6 +90,8 @@ enum Suite {
     History,
     /// One file of 20 GB, first and after a change, beside the peers
     Huge,
+    /// Restoring that file, beside the peers
+    HugeRestore,
     /// `find` and `tar` over each corpus when it is mounted, beside restic
     Mount,
     /// Random reads in a mounted file of 5 GB, beside restic
@@ -137,6 +139,7 @@ fn main() -> Result<()> {
             }
             Suite::Scale => scale::million(work)?,
             Suite::History => scale::history(work)?,
+            Suite::HugeRestore => peers::huge_restore(work, &arguments.tools())?,
             Suite::Huge => peers::huge(work, &arguments.tools())?,
             Suite::Mount => {
                 for corpus in arguments.corpora(work)? {

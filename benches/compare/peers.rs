@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use strum::IntoEnumIterator;
 
 use crate::corpus::Corpus;
@@ -113,6 +113,34 @@ pub fn huge(work: &Path, tools: &[Tool]) -> Result<()> {
         timings.stored_bytes[tool] = bytes_under(&contender.repository())?;
     }
     timings.print("One file of 20 GB");
+    Ok(())
+}
+
+/// The file is deleted before each restore, so that 40 GB of disk are enough.
+pub fn huge_restore(work: &Path, tools: &[Tool]) -> Result<()> {
+    let checksum_in = |folder: &Path| -> Result<Vec<u8>> {
+        let output = Command::new("cksum").stdin(File::open(folder.join("disk.img"))?).output()?;
+        ensure!(output.status.success(), "cksum failed");
+        Ok(output.stdout)
+    };
+    let mut timings = Timings::new(tools);
+    for tool in 0..tools.len() {
+        let corpus = Corpus::one_huge_file(work)?;
+        let scratch = Scratch::new(work)?;
+        let contender = Contender::prepare(tools[tool], scratch.path(), &corpus.path)?;
+        let Some(restore) = contender.command(Task::Restore) else { continue };
+        // Borg restores the archive that has the name which this task gives.
+        let archive = if tools[tool] == Tool::Borg { Task::Reread } else { Task::First };
+        succeed(&mut contender.archive(archive)?)?;
+        timings.stored_bytes[tool] = bytes_under(&contender.repository())?;
+        let checksum = checksum_in(&corpus.path)?;
+        std::fs::remove_dir_all(&corpus.path)?;
+
+        evict(&contender.repository())?;
+        timings.time(Task::Restore, tool, &restore)?;
+        ensure!(checksum_in(&contender.restored())? == checksum, "{} restored other bytes", tools[tool]);
+    }
+    timings.print("Restoring one file of 20 GB, not cached");
     Ok(())
 }
 
