@@ -15,7 +15,7 @@ const RECOVERY_KEY: &str = include_str!("../fixtures/format-1/recovery-key");
 const SNAPSHOTS: [(&str, &str); 4] =
     [("2026-01-03", "photos"), ("2026-01-05", "photos"), ("2026-01-07", "scans"), ("2026-01-08", "scans")];
 
-fn untar(archive: &Path, folder: &Path) {
+pub fn untar(archive: &Path, folder: &Path) {
     fs::create_dir_all(folder).unwrap();
     let mut tar = Command::new("tar");
     RunOutput::of(tar.args(["--xattrs", "--xattrs-include=*", "-xpf"]).arg(archive).arg("-C").arg(folder)).ok();
@@ -30,7 +30,7 @@ fn unpacked() -> Sandbox {
 
 /// The fixture's files belong to root. Anyone else gets them as their own, and is told so.
 #[track_caller]
-fn restore(sandbox: &Sandbox, words: &str) {
+pub fn restore(sandbox: &Sandbox, words: &str) {
     let output = sandbox.run(&format!("restore plan.toml {words}"));
     if is_root() {
         output.ok();

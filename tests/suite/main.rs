@@ -19,6 +19,7 @@ mod fast_hash;
 mod faults;
 mod file_systems;
 mod format_1;
+mod format_2;
 mod fuzz;
 mod healing;
 mod init;
