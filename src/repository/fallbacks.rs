@@ -24,6 +24,10 @@ impl FallbackReaders {
 }
 
 impl Reader {
+    pub(crate) fn has_siblings(&self) -> bool {
+        !self.fallbacks.0.is_empty()
+    }
+
     /// Gets from a sibling a blob that is named by its hash. If none can give it, the result is the `damage`.
     pub(super) fn read_from_sibling<T>(&self, damage: Damage, read: impl Fn(&Reader) -> Result<T>) -> Result<T> {
         for (fallback, opened) in &self.fallbacks.0 {

@@ -25,7 +25,7 @@ pub(crate) use catalog::Chunk;
 pub(crate) use commit::Uploaded;
 pub(crate) use large::{Sink, Supplied, replace_large, store_large};
 pub(crate) use packer::{Packer, TarWriter};
-pub(crate) use reader::{ChunkSource, Content, read, read_back};
+pub(crate) use reader::{ChunkSource, Content, read, read_back, uncache};
 pub(crate) use rehydrator::{ArchivedBlob, PriorityRaise, Rehydrator};
 pub(crate) use renaming::Renaming;
 pub(crate) use repack::copy_members;

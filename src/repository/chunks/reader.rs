@@ -127,6 +127,13 @@ pub(crate) fn read(
     Ok(())
 }
 
+/// Drops a chunk from the page cache, if the repository is a folder. This is a hint, so it cannot fail.
+pub(crate) fn uncache(reader: &Reader, source: ChunkSource) {
+    if let Some(folder) = reader.folder() {
+        let _ = store::folder::drop_from_page_cache(folder, &source.blob().to_string());
+    }
+}
+
 /// Reads a chunk of the repository at `folder` from the disk itself, and returns the contents that have the right
 /// hash. A chunk with damage anywhere gives none. `None` if the chunk could not be dropped from the page cache.
 pub(crate) fn read_back(reader: &Reader, folder: &Path, source: ChunkSource) -> Result<Option<HashSet<ContentHash>>> {

@@ -10,7 +10,7 @@ use super::download_list::{ChunkNumber, DownloadList, RestoreItems, Rows};
 use super::file_writer::FileWriter;
 use super::output_file::OutputFile;
 use super::plan::RestoreItem;
-use super::split::Placement;
+use super::split::{self, Placement};
 use crate::cost::Volume;
 use crate::format::pieces::MAX_PIECE;
 use crate::monitor::Counter;
@@ -21,6 +21,8 @@ use crate::repository::{Damage, Error, Result};
 
 /// A content up to this size is verified in memory before any file is made.
 const MAX_IN_MEMORY: u64 = 1 << 20;
+/// A restore of this size frees the page cache behind it. It would push everything else out, and reusing is quicker.
+const UNCACHE_FROM: u64 = 8 << 30;
 
 #[derive(Clone, Copy)]
 pub(super) struct OnlineChunk {
@@ -45,12 +47,17 @@ pub(super) fn run(
     monitor.set(Counter::FilesTotal, total.count + session.split_files.unfinished().count);
     monitor.set(Counter::BytesTotal, total.bytes);
 
-    let threads = session.reader.profile.large_requests.min(online.len());
+    let mut threads = session.reader.profile.large_requests.min(online.len());
+    if online.iter().any(|chunk| downloads.chunks[chunk.number].piece_bytes > 0) {
+        threads = threads.min(split::MAX_THREADS);
+    }
+    let uncaches = total.bytes >= UNCACHE_FROM;
     let queue = Mutex::new(online);
     let offline = Mutex::new(Vec::new());
     in_flight(threads, 0..threads, |_thread| {
         FileWriter::scoped(session, root, |writer| {
-            let mut extractor = Extractor { session, downloads, offline: &offline, writer, buffer: Vec::new() };
+            let mut extractor =
+                Extractor { session, downloads, offline: &offline, writer, uncaches, buffer: Vec::new() };
             let extracted = extractor.extract_all(&queue);
             if extracted.is_err() {
                 queue.lock().clear();
@@ -67,6 +74,7 @@ struct Extractor<'a, 'w> {
     downloads: &'a DownloadList,
     offline: &'a Mutex<Vec<ChunkNumber>>,
     writer: &'w mut FileWriter<'a>,
+    uncaches: bool,
     buffer: Vec<u8>,
 }
 
@@ -75,6 +83,9 @@ impl<'a> Extractor<'a, '_> {
         loop {
             let Some(chunk) = queue.lock().pop_front() else { return Ok(()) };
             self.extract_chunk(chunk)?;
+            if self.uncaches {
+                chunks::uncache(&self.session.reader, chunk.source);
+            }
         }
     }
 

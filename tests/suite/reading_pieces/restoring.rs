@@ -9,7 +9,9 @@ use super::{
 };
 use crate::changes::{before, is_about_chunk};
 use crate::support::container::Container;
-use crate::support::files::{chmod, flip_byte, mtime_of, names_in, peak_memory, run_script, set_mtime, set_xattr};
+use crate::support::files::{
+    chmod, flip_byte, mtime_of, names_in, peak_memory, run_script, set_mtime, set_xattr, text_of,
+};
 use crate::support::proxy::{LoggedRequest, Operation};
 use crate::support::sandbox::{RunOutput, noise};
 use crate::support::tree::Tree;
@@ -187,4 +189,19 @@ fn more_unfinished_files_than_can_be_open_are_all_restored() {
     vault.snapshot();
     peak_memory(&vault, RESTORE, Some(150));
     Tree::read(&vault.source("")).assert_equals(&Tree::read(&vault.path("out")));
+}
+
+#[test]
+fn a_sibling_is_asked_only_for_the_pieces_that_are_lost() {
+    let proxy = Container::in_memory().proxy();
+    let vault = Vault::in_folder(SPLIT, "");
+    let manifest = text_of(vault.path("plan.toml")).replace("repository = 'main'", "repository = ['main', 'cloud']");
+    vault.set_manifest(&format!("{manifest}[repository.cloud]\n{}{SPLIT}tier = 'hot'", proxy.toml()));
+    let [_, second, third] = grow_image(&vault);
+    vault.flip_bit(&second.tar);
+    take_downloads(&proxy);
+
+    vault.run(RESTORE).ok().says("carrying on from the sibling cloud");
+    assert_target_has(&vault, &third.bytes);
+    assert_eq!(take_downloads(&proxy).len(), 1);
 }

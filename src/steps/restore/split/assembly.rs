@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,8 @@ pub(super) struct SplitFile {
     pub item: RestoreItem,
     layout: Layout,
     progress: Mutex<Progress>,
+    /// A piece could not be read, which has been reported.
+    lacks_a_piece: AtomicBool,
     /// Writing a piece takes only the read lock.
     state: RwLock<State>,
 }
@@ -59,7 +62,7 @@ enum State {
     NotCreated,
     Closed(ClosedFile),
     Open(PartialFile),
-    /// It is whole, or has been reported as a failure.
+    /// It is whole, or has been removed.
     Ended,
 }
 
@@ -72,7 +75,13 @@ impl SplitFiles {
     pub(super) fn add(&self, item: RestoreItem, layout: Layout, missing: u64, leftover: Option<ClosedFile>) {
         let progress = Mutex::new(Progress { missing, written: BitSet::default() });
         let state = RwLock::new(leftover.map_or(State::NotCreated, State::Closed));
-        self.files.write().push(Arc::new(SplitFile { item, layout, progress, state }));
+        self.files.write().push(Arc::new(SplitFile {
+            item,
+            layout,
+            progress,
+            lacks_a_piece: AtomicBool::new(false),
+            state,
+        }));
     }
 
     pub(super) fn get(&self, number: FileNumber) -> Arc<SplitFile> {
@@ -116,18 +125,24 @@ impl SplitFiles {
         Ok(())
     }
 
-    /// Gives up the file that needs this piece. Each file is reported once.
+    /// Fails the file that needs this piece. Each file is reported once.
     pub(crate) fn fail(&self, session: &Session, root: &Root, placement: Placement, cause: impl Display) {
         let file = self.get(placement.file);
-        if file.discard(session, root) {
-            session.fail(&file.item.path, cause);
+        if file.has_ended() || file.lacks_a_piece.swap(true, Relaxed) {
+            return;
         }
+        // A sibling may have the piece. The restore then resumes from there, and downloads only what is lacking.
+        if !session.reader.has_siblings() {
+            file.end();
+            file.remove(session, root);
+        }
+        session.fail(&file.item.path, cause);
     }
 
     /// The files that are neither whole nor given up.
     pub(crate) fn unfinished(&self) -> Volume {
         let files = self.files.read();
-        let unfinished = files.iter().filter(|file| !matches!(*file.state.read(), State::Ended));
+        let unfinished = files.iter().filter(|file| !file.has_ended() && !file.lacks_a_piece.load(Relaxed));
         unfinished.map(|file| file.layout.size).collect()
     }
 
@@ -216,6 +231,10 @@ impl SplitFile {
         Ok(())
     }
 
+    fn has_ended(&self) -> bool {
+        matches!(*self.state.read(), State::Ended)
+    }
+
     /// Returns the state that it had. Only the one thread that gets another than `Ended` may finish or fail the file.
     fn end(&self) -> State {
         std::mem::replace(&mut *self.state.write(), State::Ended)
@@ -226,15 +245,6 @@ impl SplitFile {
             return Ok(());
         }
         self.remove_and_report(writer, error)
-    }
-
-    /// Returns false if the file had ended already.
-    fn discard(&self, session: &Session, root: &Root) -> bool {
-        if matches!(self.end(), State::Ended) {
-            return false;
-        }
-        self.remove(session, root);
-        true
     }
 
     fn remove_and_report(&self, writer: &FileWriter<'_>, error: io::Error) -> Result<()> {

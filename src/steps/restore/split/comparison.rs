@@ -1,4 +1,4 @@
-//! Compares a file in the target with a piece list, on all cores and without reading its holes.
+//! Compares a file in the target with a piece list, on several cores and without reading its holes.
 
 use std::fs::File;
 use std::io;
@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use parking_lot::Mutex;
 
+use super::MAX_THREADS;
 use crate::bits::BitSet;
 use crate::format::cutting::MIN_ZERO_RUN;
 use crate::format::pieces::Piece;
@@ -70,7 +71,7 @@ fn compare(
     let mut pieces = Pieces::open(reader, list)?;
     let mut next_number = 0;
     let batches = std::iter::from_fn(|| next_batch(reader, &mut pieces, &mut next_number).transpose());
-    let outcome = in_flight(platform::cores(), batches, |batch| {
+    let outcome = in_flight(platform::cores().min(MAX_THREADS), batches, |batch| {
         let Batch { first_number, pieces } = batch.map_err(EarlyEnd::Failed)?;
         let mut buffer = Vec::new();
         let mut extent = Extent { is_hole: false, end: 0 };

@@ -7,6 +7,7 @@ use std::path::Path;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_THREADS;
 use super::assembly::{FileNumber, Placement};
 use crate::format::ContentHash;
 use crate::monitor::Counter;
@@ -59,7 +60,7 @@ impl LocalPieces {
             session.monitor().begin("reusing local data");
             session.monitor().set(Counter::BytesTotal, bytes);
         }
-        let threads = platform::cores().min(pieces.count() as usize);
+        let threads = platform::cores().min(MAX_THREADS).min(pieces.count() as usize);
         let queue = Mutex::new(pieces.into_items()?);
         let vanished = Mutex::new(Spool::new(session.reader.state.scratch()));
         in_flight(threads, 0..threads, |_thread| {

@@ -14,3 +14,6 @@ mod planner;
 pub(super) use assembly::{Placement, SplitFiles};
 pub(super) use local_pieces::LocalPieces;
 pub(super) use planner::SplitPlanner;
+
+/// Each thread may hold a piece of 4 MiB, and writes to one file take turns anyway.
+pub(super) const MAX_THREADS: usize = 8;
