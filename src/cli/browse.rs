@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
-use super::snapshot_choice::{SnapshotArguments, choice_at};
+use super::snapshot_choice::{SnapshotArguments, optional_choice};
 use super::target::TargetArguments;
 use super::text::Text;
 use crate::monitor::Monitor;
@@ -93,10 +93,7 @@ pub(super) fn list(context: &Context, arguments: ListArguments) -> Result<Exit> 
 }
 
 pub(super) fn diff(context: &Context, arguments: DiffArguments) -> Result<Exit> {
-    let from = match &arguments.at {
-        Some(time) => Some(choice_at(time, context.clock)?),
-        None => arguments.from.map(SnapshotChoice::Id),
-    };
+    let from = optional_choice(arguments.from, arguments.at.as_deref(), context.clock)?;
     // The older snapshot is the one that a sibling is likelier to lack.
     let wanted = from.clone().unwrap_or_else(|| SnapshotChoice::Id(arguments.to.clone()));
     let target = arguments.target.resolve_cheapest(context, &wanted)?;

@@ -33,8 +33,7 @@ pub(super) fn optional_choice(id: Option<String>, at: Option<&str>, clock: Clock
     }
 }
 
-/// The meaning of `--at`.
-pub(super) fn choice_at(text: &str, clock: Clock) -> Result<SnapshotChoice> {
+fn choice_at(text: &str, clock: Clock) -> Result<SnapshotChoice> {
     let now = clock.now().to_zoned_datetime(TimeZone::system());
     let moment = parse_moment(text, &now).map_err(CommandError::usage)?;
     Ok(SnapshotChoice::At(moment))

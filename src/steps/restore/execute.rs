@@ -78,7 +78,7 @@ fn restore(
     let existing_root = options.target.find()?;
     // The plan relies on what earlier restores have left, which another one must not change meanwhile.
     let locked_root = if existing_root.is_some() { Some(options.target.create_and_lock()?) } else { None };
-    let plan = plan::make(&session, &history, stored, existing_root)?;
+    let plan = plan::make(&session, history, stored, existing_root)?;
     let outcome = carry_out(&session, plan, locked_root, consent);
     session.split_files.announce_unfinished(&session);
     outcome?;

@@ -146,13 +146,18 @@ fn no_byte_of_a_damaged_file_is_served() {
 fn a_file_that_a_cleanup_has_repacked_is_still_read() {
     let vault = Vault::in_folder(&format!("{PLAIN}trash-for = '0s'"), "keep = { last = 1 }");
     vault.write("stays", "stays");
-    vault.write("empty", "");
     vault.write("goes", noise(1, LARGE - 1));
     vault.snapshot();
     fs::remove_file(vault.source("goes")).unwrap();
     vault.snapshot();
     let old_tars = vault.tars();
     let running = mount(&vault);
+    // A read that fails makes the mount learn where the file is, and cache nothing of it.
+    let tar = vault.path("vault").join(&old_tars[0]);
+    fs::rename(&tar, vault.path("aside")).unwrap();
+    fs::read(vault.path("mnt/photos/latest/stays")).unwrap_err();
+    fs::rename(vault.path("aside"), &tar).unwrap();
+
     vault.age("", DAY);
     vault.run("cleanup plan.toml").ok();
     vault.run("cleanup plan.toml").ok();
