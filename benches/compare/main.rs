@@ -20,6 +20,7 @@ mod s3;
 mod scale;
 mod slow_link;
 mod tools;
+mod web;
 
 use std::path::{Path, PathBuf};
 
@@ -86,6 +87,8 @@ enum Suite {
     Commands,
     /// 100,000 and 1,000,000 files, and a million in one folder
     Scale,
+    /// The web interface, on 100,000 files in one folder and on 1,000,000 files
+    Web,
     /// 1,000 snapshots
     History,
     /// One file of 20 GB, first and after a change, beside the peers
@@ -138,6 +141,7 @@ fn main() -> Result<()> {
                 scale::commands(work, &corpora)?;
             }
             Suite::Scale => scale::million(work)?,
+            Suite::Web => web::run(work)?,
             Suite::History => scale::history(work)?,
             Suite::HugeRestore => peers::huge_restore(work, &arguments.tools())?,
             Suite::Huge => peers::huge(work, &arguments.tools())?,

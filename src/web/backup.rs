@@ -87,7 +87,7 @@ impl Timeline {
     fn in_repository(request: &Request, job: &Job, spec: &RepositorySpec) -> Result<Option<Self>> {
         let monitor = &request.monitor;
         let repository = request.open.repository(spec, &monitor.stop)?;
-        if !repository.exists(monitor)? {
+        if !request.finds(&repository)? {
             return Ok(None);
         }
         let snapshots = snapshots::run(&repository, Some(&job.name), monitor)?.snapshots;

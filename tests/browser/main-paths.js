@@ -102,7 +102,7 @@ async function travelAndDownload(page) {
 
   await page.getByLabel("Select all on this page").check();
   await see(page, "2 selected");
-  await press(page, "Restore…");
+  await press(page, "Restore");
   await press(page, "Into a new folder");
   await page.getByLabel("Name of the new folder").fill("for grandma");
   await page.getByRole("button", { name: "Restore", exact: true }).click();

@@ -84,7 +84,7 @@ fn every_manifest_snippet_of_the_manual_is_valid() {
     let sandbox = Sandbox::new();
     let mut snippets = 0;
     let pages = shipped("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([shipped("README.md")]);
-    for page in pages {
+    for page in pages.filter(|page| page.is_file()) {
         for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let snippet = block.split("```").next().unwrap();
             // A whole manifest, or lines of a repository, or lines of a job.

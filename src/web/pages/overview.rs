@@ -60,7 +60,7 @@ impl Verdict {
             Some(time) if tone == Tone::Good && jobs.len() == 1 => {
                 format!("The last backup ran {}.", words::ago(time, now))
             }
-            Some(time) if tone == Tone::Good => format!("All have run since {}.", words::moment(time, now)),
+            Some(time) if tone == Tone::Good => format!("Each last ran {} or later.", words::moment(time, now)),
             _ if unsafe_jobs.iter().all(|job| job.progress.is_some()) => "A run is under way.".to_owned(),
             _ => "What to do is shown below.".to_owned(),
         };

@@ -9,8 +9,10 @@ use std::os::unix::fs::symlink;
 use image::ImageFormat;
 use rustix::fs::FileType;
 
-use super::site::{Reply, Site, between, picture};
+use super::site::{Reply, SERVE, Site, between, picture};
+use crate::support::container::Container;
 use crate::support::files::make_node;
+use crate::support::proxy::Fault;
 use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
@@ -145,6 +147,15 @@ fn damage_is_never_downloaded() {
     site.get(&site.about("/download", "bad.bin")).is(502).says("damaged");
     let zip = unzipped(&site.get(&site.about("/download", "")));
     assert_eq!(Vec::from_iter(zip.keys()), ["READ ME - some files are missing.txt", "good.bin"]);
+}
+
+#[test]
+fn a_page_gives_up_on_a_store_long_before_a_run_would() {
+    let proxy = Container::in_memory().proxy();
+    let sandbox = Sandbox::with(&format!("{}encrypt = false", proxy.toml()), "");
+    proxy.inject(|_| Some(Fault::Stall));
+    let site = Site::logged_in(sandbox.command(SERVE).env("ARIUS_RUN_PATIENCE", "1h"));
+    site.get("/files").is(504).says("cannot be reached");
 }
 
 #[test]
