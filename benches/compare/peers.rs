@@ -124,21 +124,21 @@ pub fn huge_restore(work: &Path, tools: &[Tool]) -> Result<()> {
         Ok(output.stdout)
     };
     let mut timings = Timings::new(tools);
-    for tool in 0..tools.len() {
+    for (position, &tool) in tools.iter().enumerate() {
         let corpus = Corpus::one_huge_file(work)?;
         let scratch = Scratch::new(work)?;
-        let contender = Contender::prepare(tools[tool], scratch.path(), &corpus.path)?;
+        let contender = Contender::prepare(tool, scratch.path(), &corpus.path)?;
         let Some(restore) = contender.command(Task::Restore) else { continue };
         // Borg restores the archive that has the name which this task gives.
-        let archive = if tools[tool] == Tool::Borg { Task::Reread } else { Task::First };
+        let archive = if tool == Tool::Borg { Task::Reread } else { Task::First };
         succeed(&mut contender.archive(archive)?)?;
-        timings.stored_bytes[tool] = bytes_under(&contender.repository())?;
+        timings.stored_bytes[position] = bytes_under(&contender.repository())?;
         let checksum = checksum_in(&corpus.path)?;
         std::fs::remove_dir_all(&corpus.path)?;
 
         evict(&contender.repository())?;
-        timings.time(Task::Restore, tool, &restore)?;
-        ensure!(checksum_in(&contender.restored())? == checksum, "{} restored other bytes", tools[tool]);
+        timings.time(Task::Restore, position, &restore)?;
+        ensure!(checksum_in(&contender.restored())? == checksum, "{tool} restored other bytes");
     }
     timings.print("Restoring one file of 20 GB, not cached");
     Ok(())

@@ -151,6 +151,11 @@ impl TarWriter<'_> {
     /// The same for a content that comes from another repository's tar, and so may be a piece.
     pub(super) fn add_padded_if_new(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         let Some(_guard) = self.packer.chunks.lock_if_new(content)? else { return Ok(()) };
+        self.add_padded(content, pieces)
+    }
+
+    /// Adds a member of another tar, whatever the index says. It may be a piece, whose length must not show.
+    pub(super) fn add_padded(&mut self, content: ContentHash, pieces: Vec<Bytes>) -> Result<()> {
         let tar = self.take_tar()?;
         let has_pieces = self.packer.chunks.writer.why_no_splitting().is_none();
         self.add_to(Tar { has_pieces, ..tar }, content, pieces)

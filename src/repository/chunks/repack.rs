@@ -35,7 +35,7 @@ pub(crate) fn copy_members(
         }
         let mut bytes = Vec::with_capacity(size as usize);
         if member.read_verified(size, |piece| bytes.extend_from_slice(piece))? {
-            tar_writer.add(hash, vec![bytes.into()])?;
+            tar_writer.add_padded(hash, vec![bytes.into()])?;
             copied.insert(hash);
         }
         Ok(ControlFlow::Continue(()))

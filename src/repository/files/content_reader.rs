@@ -80,7 +80,7 @@ impl ContentReader {
         let Some(line) = entry.file() else { refuse!("its filetree is damaged; `arius-run check` says more") };
         let recorded_size = entry.record.as_ref().map(|record| record.size);
         let size = match (line.piece_list(), recorded_size) {
-            (Some(top_list), _) => Pieces::open(&self.reader, top_list)?.size(),
+            (Some(top_list), _) => Pieces::open_for_all(&self.reader, top_list)?.size(),
             (None, Some(size)) => size,
             (None, None) => self.verify(line.content)?.size(),
         };

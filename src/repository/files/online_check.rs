@@ -59,7 +59,7 @@ impl<'a> OnlineCheck<'a> {
     fn add_contents(&mut self, file: FileLine) -> Result<()> {
         let Some(top_list) = file.piece_list() else { return self.add_content(file.content) };
         let reader = &self.contents.reader;
-        let mut pieces = Pieces::open(reader, top_list)?;
+        let mut pieces = Pieces::open_for_all(reader, top_list)?;
         while let Some(piece) = pieces.next_piece()? {
             if !reader.cutter().is_zeros(&piece) {
                 self.add_content(piece.content)?;

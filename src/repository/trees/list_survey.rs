@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::pieces::read_list;
+use super::pieces::{Pieces, TOO_SHORT, read_list};
 use super::prefetch_trees;
 use crate::format::pieces::{ListEntry, ListKind, MAX_LEVELS, MAX_PIECE, MIN_PAIR};
 use crate::format::{ContentHash, TreeHash};
@@ -88,11 +88,23 @@ impl<'a> ListSurvey<'a> {
             parts.push(part);
         }
         if parts.windows(2).any(|pair| pair[0].last_piece_size + pair[1].first_piece_size < MIN_PAIR) {
-            return Err(damage(hash, "its pieces are shorter than any that an archive makes"));
+            return Err(damage(hash, TOO_SHORT));
         }
         let summary = Summary::of_list(&parts);
         self.summaries.insert(hash, summary);
         Ok(summary)
+    }
+}
+
+impl<'a> Pieces<'a> {
+    /// For a caller that may go through every piece, which a forged list could make take for ever.
+    pub(crate) fn open_for_all(reader: &'a Reader, top_list: TreeHash) -> Result<Self> {
+        let pieces = Self::open(reader, top_list)?;
+        let most_pieces = 2 * pieces.size() / MIN_PAIR + 1;
+        if most_pieces > PIECES_ALWAYS_ALLOWED {
+            ListSurvey::new(reader).add_file(top_list, |_piece, _size| Ok(()))?;
+        }
+        Ok(pieces)
     }
 }
 

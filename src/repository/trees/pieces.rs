@@ -7,6 +7,8 @@ use crate::format::pieces::{self, ListEntry, ListKind, MAX_LEVELS, MIN_PAIR, Pie
 use crate::format::{ContentHash, TreeHash};
 use crate::repository::{BlobId, Damage, Reader, Result};
 
+pub(super) const TOO_SHORT: &str = "its pieces are shorter than any that an archive makes";
+
 /// The pieces of one file, in order. A list that is missing, malformed or at odds with its parent is damage.
 pub(crate) struct Pieces<'a> {
     reader: &'a Reader,
@@ -89,7 +91,7 @@ impl<'a> Pieces<'a> {
 
     fn take_piece(&mut self, entry: ListEntry) -> Result<Piece> {
         if self.previous_size.is_some_and(|previous| previous + entry.size < MIN_PAIR) {
-            return Err(self.damage("its pieces are shorter than any that an archive makes").into());
+            return Err(self.damage(TOO_SHORT).into());
         }
         let piece = Piece { content: ContentHash(entry.hash), offset: self.offset, size: entry.size };
         self.advance();
@@ -126,5 +128,10 @@ pub(super) fn read_list(reader: &Reader, hash: TreeHash) -> Result<PieceList> {
     let blob = BlobId::Tree(hash);
     let mut text = Vec::new();
     read_verified(reader, &blob, hash.0, pieces::LIMIT)?.into_reader().read_to_end(&mut text)?;
-    PieceList::parse(&text).map_err(|error| Damage::corrupt(blob, error).into())
+    let list = PieceList::parse(&text).map_err(|error| Damage::corrupt(blob.clone(), error))?;
+    // A reader that seeks never sees two pieces in a row, so what can be told from one list is checked here.
+    if list.entries.windows(2).any(|pair| pair[0].size + pair[1].size < MIN_PAIR) {
+        return Err(Damage::corrupt(blob, TOO_SHORT).into());
+    }
+    Ok(list)
 }

@@ -112,7 +112,7 @@ impl TreeUploader {
         top_list: TreeHash,
         is_present: impl Fn(ContentHash) -> Result<bool>,
     ) -> Result<Option<SplitFile>> {
-        let mut pieces = Pieces::open(&self.chunks.writer, top_list)?;
+        let mut pieces = Pieces::open_for_all(&self.chunks.writer, top_list)?;
         let mut checked_list = None;
         while let Some(piece) = pieces.next_piece()? {
             // A list may have been read from the cache, which does not show that the store still has it.

@@ -41,6 +41,9 @@ fn assert_refused(cause: &str, forge_list: impl Fn(&Forge) -> List) {
     capped(&forge.0, RESTORE).exits(1).says("file: not restored").says(cause);
     assert_eq!(names_in(forge.0.path("restored")), [""; 0]);
     capped(&forge.0, CHECK).exits(1);
+    capped(&forge.0, "cat plan.toml file").exits(1);
+    // A lone pointer makes an archive follow the list too.
+    forge.0.write("file.pointer.arius", &hash);
     every_command_ends(&forge.0);
 }
 
