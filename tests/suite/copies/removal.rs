@@ -3,12 +3,14 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use rustix::process::Signal;
+
 use super::{ALLOW, SPLIT_LENGTH, SPLITTING, cloud, write_files};
 use crate::support::container::Container;
 use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::{RunOutput, noise};
 use crate::support::siblings::{REMOVABLE, REMOVING, Siblings, flip_bit};
-use crate::support::vault::PLAIN;
+use crate::support::vault::{LARGE, PLAIN};
 
 fn removed(ran: &RunOutput) -> u64 {
     let steps = ran.json()["jobs"][0]["steps"].as_array().unwrap().clone();
@@ -46,6 +48,26 @@ fn a_file_stays_until_every_repository_holds_it() {
     assert_eq!(removed(&scene.run_job()), 4);
     scene.run_job();
     scene.assert_each_holds("a c", &tree);
+}
+
+#[test]
+fn a_partial_snapshot_in_a_sibling_is_no_copy() {
+    let (quick, slow) = (Container::in_memory(), Container::in_memory());
+    let proxy = slow.proxy();
+    let limited = format!("{}upload-limit = '200 kB/s'", cloud(&proxy, "hot"));
+    let scene = Siblings::new().table("a", &cloud(&quick, "hot")).table("b", &limited).listing("a b", REMOVING);
+    scene.write("first", noise(1, 2 * LARGE));
+    scene.write("never-finishes", noise(2, 15 << 20));
+    let tree = scene.source_tree();
+
+    let running = scene.in_background("plan.toml");
+    running.until(|| proxy.count(Operation::Put, "chunks/") > 0);
+    running.end_with(Signal::TERM).exits(75).says("published partial snapshot");
+    tree.assert_equals(&scene.source_tree());
+
+    let scene = scene.table("b", &cloud(&proxy, "hot")).listing("a b", REMOVING);
+    assert_eq!(removed(&scene.run_job()), 2);
+    scene.assert_each_holds("a b", &tree);
 }
 
 #[test]
