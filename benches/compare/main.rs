@@ -11,6 +11,7 @@ mod mock_azure;
 mod s3_servers;
 
 mod azure;
+mod copies;
 mod corpus;
 mod measure;
 mod mount;
@@ -89,6 +90,8 @@ enum Suite {
     Scale,
     /// The web interface, on 100,000 files in one folder and on 1,000,000 files
     Web,
+    /// A first archive to two folders, beside one to a single folder
+    Copies,
     /// 1,000 snapshots
     History,
     /// One file of 20 GB, first and after a change, beside the peers
@@ -142,6 +145,7 @@ fn main() -> Result<()> {
             }
             Suite::Scale => scale::million(work)?,
             Suite::Web => web::run(work)?,
+            Suite::Copies => copies::run(work, &arguments.corpora(work)?, arguments.rounds)?,
             Suite::History => scale::history(work)?,
             Suite::HugeRestore => peers::huge_restore(work, &arguments.tools())?,
             Suite::Huge => peers::huge(work, &arguments.tools())?,
