@@ -87,7 +87,7 @@ impl Timeline {
     fn in_repository(request: &Request, job: &Job, spec: &RepositorySpec) -> Result<Option<Self>> {
         let monitor = &request.monitor;
         let repository = request.open.repository(spec, &monitor.stop)?;
-        if !request.finds(&repository)? {
+        if !repository.exists(monitor)? {
             return Ok(None);
         }
         let snapshots = snapshots::run(&repository, Some(&job.name), monitor)?.snapshots;

@@ -3,7 +3,6 @@
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use askama::Template;
 use axum::http::{HeaderMap, StatusCode};
@@ -15,13 +14,10 @@ use crate::clock::Stop;
 use crate::format::path::{TreePath, TreePathBuf, unescape};
 use crate::manifest::Job;
 use crate::monitor::Monitor;
-use crate::repository::{self, Repository};
 use crate::runner::OpenManifest;
 
 /// Room for a whole page of selected files with long paths.
 const MAX_FORM_BYTES: usize = 4 << 20;
-/// A run waits many minutes for a store that does not answer. A person does not.
-const MAX_WAIT_FOR_STORE: Duration = Duration::from_secs(10);
 
 pub(super) type Handler = fn(&Request) -> Result<Response>;
 
@@ -69,17 +65,6 @@ impl Request {
     pub(super) fn selection(&self) -> Vec<TreePathBuf> {
         let ticked: Vec<_> = self.values("path").map(tree_path).collect();
         if ticked.is_empty() { vec![tree_path(self.optional("folder").unwrap_or_default())] } else { ticked }
-    }
-
-    /// Whether the store holds a repository. Call it first, since it soon gives up on a store that does not answer.
-    pub(super) fn finds(&self, repository: &Repository) -> Result<bool> {
-        match repository.exists(&self.app.monitor(self.monitor.stop.with_timeout(Some(MAX_WAIT_FOR_STORE)))) {
-            Err(repository::Error::Stopped(_)) => {
-                let advice = "It does not answer. Check the network, and try again.";
-                Err(PageError::new(StatusCode::GATEWAY_TIMEOUT, "The storage cannot be reached", advice))
-            }
-            answer => Ok(answer?),
-        }
     }
 
     /// The same request, for work that goes on after its handler has returned.

@@ -18,6 +18,9 @@ use crate::web::request::Request;
 use crate::web::stored::OpenBackup;
 use crate::web::{stream, zip};
 
+const IN_COLD_STORAGE: &str =
+    "Files in cold storage cannot be downloaded. Go back and choose Restore, which shows the price and the wait.";
+
 pub(in crate::web) fn send(request: &Request) -> Result<Response> {
     let backup = Backup::of(request)?;
     let paths = request.selection();
@@ -31,9 +34,6 @@ pub(in crate::web) fn send(request: &Request) -> Result<Response> {
         _ => error,
     })
 }
-
-const IN_COLD_STORAGE: &str =
-    "Files in cold storage cannot be downloaded. Go back and choose Restore, which shows the price and the wait.";
 
 fn one_file(request: &Request, open: OpenBackup, entry: &Entry) -> Result<Response> {
     let file = open.contents.open(entry)?;

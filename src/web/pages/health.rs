@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::advice::Advice;
-use super::schedule::ScheduleChoice;
 use super::{Badge, Tone};
 use crate::manifest::{Job, RepositorySpec};
 use crate::runner::status::{Health, JobStatus};
@@ -92,7 +91,7 @@ fn next_run(job: &Job, status: &JobStatus, now: Timestamp) -> String {
         (Some(time), Some(_)) => format!("When files change, and {time}"),
         (Some(time), None) => words::capitalized(&time),
         (None, Some(_)) => "When files change".to_owned(),
-        (None, None) => ScheduleChoice::NEVER.to_owned(),
+        (None, None) => "Only when you run it".to_owned(),
     }
 }
 

@@ -25,7 +25,7 @@ struct RestorePage {
     what: String,
     moment: String,
     back_link: String,
-    place: Place,
+    place: DestinationChoice,
     source: String,
     /// `None` if no new folder is on offer.
     new_folder_parent: Option<String>,
@@ -36,7 +36,7 @@ struct RestorePage {
 /// A [`Destination`] as the form names it.
 #[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
-enum Place {
+enum DestinationChoice {
     InPlace,
     Replacing,
     NewFolder,
@@ -67,7 +67,7 @@ pub(in crate::web) fn ask(request: &Request) -> Result<Response> {
     let backup = Backup::of(request)?;
     let job = request.job()?;
     let now = request.app.clock.now();
-    let place = if request.optional("place").is_some() { request.parsed("place")? } else { Place::InPlace };
+    let place = if request.optional("place").is_some() { request.parsed("place")? } else { DestinationChoice::InPlace };
     let suggested_name = TimeZone::system().to_datetime(now).strftime("Restored %F %H.%M.%S").to_string();
     let folder_name = request.optional("name").map_or(suggested_name, str::to_owned);
     let order = order_of(request, place, &folder_name, Priority::Standard)?;
@@ -100,12 +100,12 @@ pub(in crate::web) fn start(request: &Request) -> Result<Response> {
     redirect("/restores")
 }
 
-fn order_of(request: &Request, place: Place, folder_name: &str, priority: Priority) -> Result<Order> {
+fn order_of(request: &Request, place: DestinationChoice, folder_name: &str, priority: Priority) -> Result<Order> {
     let Backup { job, repository, snapshot } = Backup::of(request)?;
     let destination = match place {
-        Place::InPlace => Destination::InPlace,
-        Place::Replacing => Destination::Replacing,
-        Place::NewFolder => Destination::NewFolder { name: folder_name.to_owned() },
+        DestinationChoice::InPlace => Destination::InPlace,
+        DestinationChoice::Replacing => Destination::Replacing,
+        DestinationChoice::NewFolder => Destination::NewFolder { name: folder_name.to_owned() },
     };
     Ok(Order { job, repository, snapshot, paths: request.selection(), destination, priority })
 }
@@ -116,15 +116,15 @@ pub(super) fn fields_of(order: &Order) -> Vec<(&'static str, String)> {
     let mut fields = vec![("job", job), ("repository", repository), ("snapshot", snapshot)];
     fields.extend(order.paths.iter().map(|path| ("path", escape(path).into_owned())));
     if let Destination::NewFolder { name } = &order.destination {
-        fields.extend([("place", Place::NewFolder.to_string()), ("name", name.clone())]);
+        fields.extend([("place", DestinationChoice::NewFolder.to_string()), ("name", name.clone())]);
     }
     fields
 }
 
 impl Plan {
-    fn of(report: &Report, place: Place) -> Result<Self> {
+    fn of(report: &Report, place: DestinationChoice) -> Result<Self> {
         let quote = report.quote.as_ref();
-        if place == Place::Replacing && quote.is_some_and(restores::needs_waiting) {
+        if place == DestinationChoice::Replacing && quote.is_some_and(restores::needs_waiting) {
             return Err(PageError::bad_request(
                 "files from cold storage take hours to come, and you might edit yours meanwhile, so they replace none; \
                  restore them into a new folder",

@@ -29,7 +29,6 @@ pub(super) struct ScheduleChoice {
 }
 
 impl ScheduleChoice {
-    pub(super) const NEVER: &str = "Only when you run it";
     pub(super) const FREQUENCIES: [(Frequency, &str); 6] = [
         (Frequency::Never, "No schedule"),
         (Frequency::Hourly, "Every hour"),

@@ -65,7 +65,13 @@ fn pattern_for(query: &str) -> Result<Pattern> {
     let glob = if query.contains(['*', '?']) {
         query.to_owned()
     } else {
-        let literal: String = query.trim_matches('/').chars().flat_map(|character| ['\\', character]).collect();
+        let mut literal = String::new();
+        for character in query.trim_matches('/').chars() {
+            if character.is_ascii_punctuation() {
+                literal.push('\\');
+            }
+            literal.push(character);
+        }
         format!("{{**/*{literal}*,**/*{literal}*/**}}")
     };
     Pattern::new(&glob, true).map_err(PageError::bad_request)

@@ -70,7 +70,7 @@ fn measure(request: &Request, spec: &RepositorySpec) -> Result<Usage> {
     let monitor = &request.monitor;
     let repository = request.open.repository(spec, &monitor.stop)?;
     let report =
-        if request.finds(&repository)? { stats::run(&repository, None, monitor)? } else { stats::Report::default() };
+        if repository.exists(monitor)? { stats::run(&repository, None, monitor)? } else { stats::Report::default() };
     let chunk_bytes: u64 = report.stored.values().map(|volume| volume.bytes).sum();
     let bill = report.cost.as_ref().map(|cost| Bill {
         monthly: cost.currency.format(cost.monthly),

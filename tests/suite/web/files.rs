@@ -9,7 +9,7 @@ use std::os::unix::fs::symlink;
 use image::ImageFormat;
 use rustix::fs::FileType;
 
-use super::site::{Reply, SERVE, Site, between, picture};
+use super::site::{Reply, Site, between, picture};
 use crate::support::container::Container;
 use crate::support::files::make_node;
 use crate::support::proxy::Fault;
@@ -150,12 +150,13 @@ fn damage_is_never_downloaded() {
 }
 
 #[test]
-fn a_page_gives_up_on_a_store_long_before_a_run_would() {
+fn a_store_that_refuses_is_not_taken_for_an_empty_one() {
     let proxy = Container::in_memory().proxy();
     let sandbox = Sandbox::with(&format!("{}encrypt = false", proxy.toml()), "");
-    proxy.inject(|_| Some(Fault::Stall));
-    let site = Site::logged_in(sandbox.command(SERVE).env("ARIUS_RUN_PATIENCE", "1h"));
-    site.get("/files").is(504).says("cannot be reached");
+    let site = Site::of(&sandbox);
+    site.get("/files").is(200).says("No backup to show");
+    proxy.inject(|_| Some(Fault::Answer(403, "AuthenticationFailed")));
+    site.get("/files").is(502).says("The storage cannot be reached");
 }
 
 #[test]
