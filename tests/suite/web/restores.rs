@@ -168,3 +168,41 @@ fn a_failed_copy_is_not_paid_for_again_unasked_and_a_cancelled_restore_stays_so(
     proxy.release(COPIES);
     Site::of(&vault).get("/restores").says("Cancelled").lacks("You can close this page");
 }
+
+#[test]
+#[ignore = "needs moto"]
+fn a_bucket_offers_its_own_priorities_in_its_own_currency() {
+    let bucket = Container::on_moto();
+    let vault = Vault::behind(&bucket, &bucket, &format!("{PLAIN}\ntier = 'deep-archive'"), "");
+    vault.write("a.jpg", noise(1, LARGE));
+    vault.snapshot();
+    fs::remove_file(vault.source("a.jpg")).unwrap();
+    let site = Site::of(&vault);
+    site.get("/usage?repository=main").says("<dt>Cost a month</dt><dd>USD");
+    let question = ask(&site, "a.jpg", "in-place").says("Up to 48 hours").says("USD 0.").lacks("Express");
+    site.submit(&question, "/restores", &[("priority", "bulk")]);
+    site.until("/restores", "Done</span>");
+    assert_eq!(fs::read(vault.source("a.jpg")).unwrap(), noise(1, LARGE));
+}
+
+#[test]
+fn each_of_several_sources_gets_its_own_files_back() {
+    let sandbox = Sandbox::new();
+    sandbox.set_manifest(
+        "state-dir = 'state'\nrepository.main = { path = 'vault', encrypt = false }\n\
+         [job.photos]\nrepository = 'main'\n\
+         source = { one = 'source/a', two = 'source/b', 'dump.sql' = { command = ['echo', 'rows'] } }",
+    );
+    sandbox.write("a/first", "first");
+    sandbox.write("b/second", "second");
+    sandbox.archive();
+    fs::remove_file(sandbox.source("b/second")).unwrap();
+    let site = Site::of(&sandbox);
+    site.get(&site.get(&site.about("/file", "dump.sql")).link("/text?")).says("rows");
+    site.submit(&ask(&site, "two", "in-place").lacks("Into a new folder"), "/restores", &[]);
+    site.until("/restores", "Done</span>");
+    assert_eq!(text_of(sandbox.source("b/second")), "second");
+    assert_eq!(names_in(sandbox.source("")), ["a", "b"]);
+    // A command's output has no place on the disk.
+    ask(&site, "dump.sql", "in-place").lacks("This brings back");
+}
