@@ -95,9 +95,9 @@ pub fn huge(work: &Path, tools: &[Tool]) -> Result<()> {
     let file = File::options().write(true).open(corpus.path.join("disk.img"))?;
     let size = file.metadata()?.len();
     let mut timings = Timings::new(tools);
-    for tool in 0..tools.len() {
+    for (tool, program) in tools.iter().enumerate() {
         let scratch = Scratch::new(work)?;
-        let contender = Contender::prepare(tools[tool], scratch.path(), &corpus.path)?;
+        let contender = Contender::prepare(*program, scratch.path(), &corpus.path)?;
         evict(&corpus.path)?;
         timings.time(Task::First, tool, &contender.archive(Task::First)?)?;
 

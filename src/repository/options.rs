@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::blobs::Compression;
 use crate::cost::{Prices, Tier};
-use crate::format::config::{Config, SPLIT_FORMAT};
+use crate::format::config::{Config, SPLIT_FORMAT, SecretKind};
 use crate::store::{Profile, Secret, StoreOptions};
 
 const DEFAULT_BUNDLE_BELOW: u64 = 16 << 20;
@@ -38,6 +38,21 @@ pub(crate) struct Policy {
     pub lock_wait: Duration,
 }
 
+impl Policy {
+    /// Why a repository cannot hold split files, and the way out. `None` if it can.
+    pub(crate) fn why_no_splitting(&self, config: &Config) -> Option<&'static str> {
+        if self.shared_with_arius.unwrap_or(config.arius_first) {
+            Some("a repository that is shared with Arius never splits a file")
+        } else if config.format < SPLIT_FORMAT {
+            Some("the repository has format 1, and `arius-run upgrade` moves it to format 2")
+        } else if self.thin_chunks == Some(true) && config.secret != SecretKind::None {
+            Some("with `thin-chunks` no file is split, since a thin chunk would show each piece's length")
+        } else {
+            None
+        }
+    }
+}
+
 /// The options whose defaults depend on what the repository turns out to be.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -61,7 +76,7 @@ impl Settings {
         let tier = if profile.remote { options.tier } else { profile.warmest_tier };
         let bundle_below =
             if shared { ARIUS_BUNDLE_BELOW } else { policy.bundle_below.unwrap_or(DEFAULT_BUNDLE_BELOW) };
-        let can_split = config.format >= SPLIT_FORMAT && !shared;
+        let can_split = policy.why_no_splitting(config).is_none();
         let has_upload_limit = !options.store.upload_limit.0.is_empty();
         Self {
             tier,

@@ -107,13 +107,7 @@ impl Reader {
 
     /// Why the repository cannot hold split files, and the way out. `None` if it can.
     pub(crate) fn why_no_splitting(&self) -> Option<&'static str> {
-        if self.settings.split_above.is_some() {
-            None
-        } else if self.settings.shared {
-            Some("a repository that is shared with Arius never splits a file")
-        } else {
-            Some("the repository has format 1, and `arius-run upgrade` moves it to format 2")
-        }
+        self.options.policy.why_no_splitting(self.config())
     }
 
     pub(crate) fn cutter(&self) -> &Cutter {

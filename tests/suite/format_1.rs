@@ -21,7 +21,7 @@ pub fn untar(archive: &Path, folder: &Path) {
     RunOutput::of(tar.args(["--xattrs", "--xattrs-include=*", "-xpf"]).arg(archive).arg("-C").arg(folder)).ok();
 }
 
-fn unpacked() -> Sandbox {
+pub fn unpacked() -> Sandbox {
     let sandbox = Sandbox::new();
     untar(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/files.tar.gz"), &sandbox.path(""));
     sandbox.set_manifest(PLAN);

@@ -7,7 +7,6 @@ use rustix::process::Signal;
 use crate::support::background::Background;
 use crate::support::container::Container;
 use crate::support::files::{contents_under, let_files_rest, names_in};
-use crate::support::mock_azure::wire::Operation;
 use crate::support::proxy::Fault;
 use crate::support::sandbox::noise;
 use crate::support::vault::{LARGE, PLAIN, Vault};
@@ -74,7 +73,9 @@ fn a_long_run_publishes_as_it_goes_and_survives_a_kill() {
     let proxy = container.proxy();
     let vault = Vault::behind(&proxy, &container, "encrypt = false\ntier = 'hot'", "");
     change_source(&vault);
-    proxy.times(usize::MAX, Fault::Stall, |seen| seen.operation == Operation::PutBlock);
+    // As a split file it would leave a tar open, which could never be sent past the stalled blobs.
+    vault.write("z/unreached", noise(5, 3 << 20));
+    proxy.times(usize::MAX, Fault::Stall, |seen| seen.bytes_up > 1 << 20);
     let mut command = vault.command("plan.toml");
     let running = Background::start(command.env("ARIUS_RUN_PARTIAL_EVERY", "100ms").env_remove("ARIUS_RUN_PATIENCE"));
     running.until(|| vault.run("ls plan.toml a --json").stdout.matches(&format!("\"size\":{LARGE}")).count() == 3);

@@ -1,6 +1,7 @@
 //! Power cuts on loop disks, at seeded moments of each step that writes. `docs/testing.md` has the method.
 
 pub mod calls;
+mod format_2;
 mod machine;
 mod siblings;
 

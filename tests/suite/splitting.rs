@@ -166,10 +166,14 @@ fn a_split_file_stays_while_a_piece_or_a_list_has_rotted() {
 }
 
 #[test]
-fn a_repository_shared_with_arius_splits_nothing() {
-    let vault = Vault::in_folder("encrypt = false\nshared-with-arius = true", "");
-    vault.write("file", "small at first");
-    vault.snapshot();
-    vault.write("file", noise(1, 4 * MIB));
-    assert_eq!(number(&vault.archive(), "split_files"), 0);
+fn nothing_is_split_beside_arius_or_where_thin_chunks_would_show_the_lengths() {
+    for settings in ["encrypt = false\nshared-with-arius = true", "thin-chunks = true"] {
+        let vault = Vault::in_folder(settings, "");
+        vault.write("file", "small at first");
+        vault.snapshot();
+        vault.write("file", noise(1, 4 * MIB));
+        assert_eq!(number(&vault.archive(), "split_files"), 0);
+        vault.set(&format!("{settings}\nsplit-above = '1MiB'"), "");
+        vault.run("plan.toml").exits(2).says("no file is split");
+    }
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use super::donors::{Donor, Donors};
 use super::{Presence, Sibling};
-use crate::format::config::{Config, SPLIT_FORMAT};
 use crate::format::snapshot::Origin;
 use crate::monitor::Monitor;
 use crate::repository::snapshots::StoredSnapshot;
@@ -149,9 +148,12 @@ impl Peers {
     /// Whether every other repository could hold a split file, as far as this machine knows them.
     fn all_hold_split_files(&self) -> Result<bool> {
         for other in &self.others {
-            let is_shared = other.repository.options().policy.shared_with_arius;
-            let cannot = |config: &Config| config.format < SPLIT_FORMAT || is_shared.unwrap_or(config.arius_first);
-            if is_shared == Some(true) || other.repository.remembered()?.is_some_and(|known| cannot(&known.config)) {
+            let policy = &other.repository.options().policy;
+            let cannot = match other.repository.remembered()? {
+                Some(known) => policy.why_no_splitting(&known.config).is_some(),
+                None => policy.shared_with_arius == Some(true) || policy.thin_chunks == Some(true),
+            };
+            if cannot {
                 return Ok(false);
             }
         }
