@@ -86,6 +86,7 @@ pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
         excludes: arguments.excludes.clone(),
         target: restore::Target::Folder(arguments.to.clone()),
         overwrite: arguments.overwrite,
+        overwrite_agreed_at: None,
         write_pointers: !arguments.no_pointers && target.job().is_some_and(|job| job.writes_pointers()),
         dry_run: retrieval.dry_run,
         priority: retrieval.priority,

@@ -1,5 +1,6 @@
 //! What the file system holds, by inode.
 
+use std::collections::HashSet;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,9 @@ use super::inodes::{Folder, Inodes, Place, UpperName, UpperNode};
 use super::listing::{self, Listing, Node};
 use super::listing_cache::ListingCache;
 use super::snapshot_view::SnapshotView;
+use crate::format::ContentHash;
 use crate::format::attributes::Record;
+use crate::format::filetree::FileLine;
 use crate::platform::Kind;
 use crate::repository::files::ContentReader;
 use crate::repository::snapshots::StoredSnapshot;
@@ -23,6 +26,8 @@ use crate::repository::{Error, Reader, Result, refuse};
 const HISTORY_LIFETIME: Duration = Duration::from_millis(500);
 /// Nothing in a snapshot ever changes.
 const SNAPSHOT_LIFETIME: Duration = Duration::from_hours(24);
+/// For a file whose size is not known. The kernel would pass on no read of an empty one, so none could fail.
+const STAND_IN_SIZE: u64 = 1;
 
 pub(super) struct Tree {
     reader: Arc<Reader>,
@@ -32,6 +37,8 @@ pub(super) struct Tree {
     listings: Mutex<ListingCache>,
     /// It is held during a walk. Two at once would often list the same folders.
     walking: Mutex<()>,
+    /// The contents that were listed with the stand-in size. The kernel keeps that, even if the index is mended.
+    sizeless: Mutex<HashSet<ContentHash>>,
 }
 
 /// An inode's attributes, and how long the kernel may remember them.
@@ -68,6 +75,7 @@ impl Tree {
             inodes: Mutex::new(Inodes::new()),
             listings: Mutex::default(),
             walking: Mutex::default(),
+            sizeless: Mutex::default(),
         })
     }
 
@@ -262,8 +270,22 @@ impl Tree {
     fn listed_size(&self, node: &Node) -> Result<u64> {
         match (&node.entry.record, node.entry.file()) {
             (Some(record), _) => Ok(record.size),
-            (None, Some(line)) => self.contents.indexed_size(line),
+            (None, Some(line)) => self.unrecorded_size(line),
             (None, None) => Ok(0),
+        }
+    }
+
+    fn unrecorded_size(&self, line: FileLine) -> Result<u64> {
+        if self.sizeless.lock().contains(&line.content) {
+            return Ok(STAND_IN_SIZE);
+        }
+        match self.contents.indexed_size(line) {
+            Ok(0) if line.content == self.reader.hasher().clone().finish() => Ok(0),
+            Ok(0) | Err(Error::Damage(_)) => {
+                self.sizeless.lock().insert(line.content);
+                Ok(STAND_IN_SIZE)
+            }
+            outcome => outcome,
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Writes part of a snapshot as a zip. Nothing is compressed, since photos and videos would gain nothing.
 
-use std::io::{BufWriter, Write};
+use std::cell::Cell;
+use std::io::{self, BufWriter, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use zip::result::ZipError;
-use zip::write::SimpleFileOptions;
+use zip::write::{SimpleFileOptions, StreamWriter};
 use zip::{DateTime, ZipWriter};
 
 use super::error::{PageError, Result};
@@ -19,11 +20,44 @@ use crate::steps::export::Export;
 const NOTE_NAME: &str = "READ ME - some files are missing.txt";
 const BUFFER_BYTES: usize = 256 << 10;
 
+type GatedZip<'a, W> = ZipWriter<StreamWriter<BufWriter<Gate<'a, W>>>>;
+
+/// Drops all output once it is closed.
+struct Gate<'a, W> {
+    out: W,
+    is_closed: &'a Cell<bool>,
+}
+
+impl<W: Write> Write for Gate<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_closed.get() { Ok(bytes.len()) } else { self.out.write(bytes) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.is_closed.get() { Ok(()) } else { self.out.flush() }
+    }
+}
+
 /// Names in the zip start below `base`. Whatever cannot go in is named in a note at the top of the zip.
 pub(super) fn write(backup: &OpenBackup, paths: &[TreePathBuf], base: &TreePath, out: impl Write) -> Result<()> {
+    finish_if_filled(out, |zip| fill(zip, backup, paths, base))
+}
+
+fn finish_if_filled<W: Write>(out: W, fill: impl FnOnce(&mut GatedZip<'_, W>) -> Result<()>) -> Result<()> {
+    let is_closed = Cell::new(false);
+    let gate = Gate { out, is_closed: &is_closed };
+    let mut zip = ZipWriter::new_stream(BufWriter::with_capacity(BUFFER_BYTES, gate));
+    if let Err(error) = fill(&mut zip) {
+        // A writer that is dropped finishes its zip, in which a file that was cut short would pass for whole.
+        is_closed.set(true);
+        return Err(error);
+    }
+    Ok(zip.finish()?.flush()?)
+}
+
+fn fill(zip: &mut GatedZip<'_, impl Write>, backup: &OpenBackup, paths: &[TreePathBuf], base: &TreePath) -> Result<()> {
     let monitor = &backup.reader.monitor;
     let leave_out = |entry: &Entry, why| monitor.problem(Severity::Incomplete, &entry.path, why);
-    let mut zip = ZipWriter::new_stream(BufWriter::with_capacity(BUFFER_BYTES, out));
     Export::new(&backup.reader, &backup.contents, &backup.stored, paths)?.for_each(|entry, file| {
         let name = name_in_zip(&entry.path, base);
         let options = options_for(entry);
@@ -46,7 +80,7 @@ pub(super) fn write(backup: &OpenBackup, paths: &[TreePathBuf], base: &TreePath,
         zip.start_file(NOTE_NAME, SimpleFileOptions::default())?;
         zip.write_all(note(&problems).as_bytes())?;
     }
-    Ok(zip.finish()?.flush()?)
+    Ok(())
 }
 
 /// A stray byte is written as `%FF`. So is a backslash, which Windows would take for a way into another folder.
@@ -91,5 +125,23 @@ fn note(problems: &Problems) -> String {
 impl From<ZipError> for PageError {
     fn from(error: ZipError) -> Self {
         Self::failed(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zip_that_breaks_off_within_a_file_cannot_be_opened() {
+        let mut sent = Vec::new();
+        let outcome = finish_if_filled(&mut sent, |zip| {
+            zip.start_file("film", SimpleFileOptions::default())?;
+            zip.write_all(&vec![1; 2 * BUFFER_BYTES])?;
+            Err(PageError::failed("a tar is missing"))
+        });
+        assert!(outcome.is_err());
+        assert!(sent.starts_with(b"PK"));
+        assert!(zip::ZipArchive::new(io::Cursor::new(sent)).is_err());
     }
 }

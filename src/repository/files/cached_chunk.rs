@@ -125,6 +125,8 @@ fn decode(reader: &Reader, indexed: IndexEntry, scratch: &ScratchFile, target: &
     let mut appender = scratch.appender();
     let mut is_intact = true;
     from_chunk_or_copy(ChunkSource::of(&indexed), |source| {
+        // An earlier try may have broken off within a content, whose bytes must not become the start of the next.
+        appender.end_content()?;
         chunks::read(reader, source, |content| {
             let hash = content.hash;
             let limit = content.size.unwrap_or(indexed.size_bound().min(TAR_LIMIT));

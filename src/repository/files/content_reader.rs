@@ -30,7 +30,7 @@ const MAX_CACHE_BYTES: u64 = 2 << 30;
 const STEP: u64 = 1 << 20;
 /// How far a long read looks ahead for the next chunk to download.
 const READ_AHEAD_BYTES: u64 = 64 << 20;
-/// Each holds about ten megabytes of memory.
+/// Each holds about ten megabytes of memory for every place at which it is being read.
 const MAX_OVERSIZED: usize = 4;
 
 /// Reads the files of any snapshot, from any number of threads. It takes no lock and rehydrates nothing.

@@ -21,12 +21,15 @@ use crate::repository::{Context, Error, Reader, Result};
 const WINDOW_SIZE: u64 = 2 << 20;
 /// The kernel's reads ahead can arrive a little out of order, and going back any further starts a new pass.
 const WINDOWS_KEPT: usize = 3;
+/// Readers at different places each need a pass, or they would keep starting over. Each holds about ten megabytes.
+const MAX_PASSES: usize = 4;
 
 pub(super) struct OversizedContent {
     reader: Arc<Reader>,
     pub indexed: IndexEntry,
     checkpoints: Mutex<Option<Arc<Checkpoints>>>,
-    pass: Mutex<Option<Pass>>,
+    /// The one that was used last comes first.
+    passes: Mutex<VecDeque<Pass>>,
 }
 
 struct Checkpoints {
@@ -52,7 +55,7 @@ struct Pass {
 
 impl OversizedContent {
     pub(super) fn new(reader: &Arc<Reader>, indexed: IndexEntry) -> Self {
-        Self { reader: reader.clone(), indexed, checkpoints: Mutex::default(), pass: Mutex::default() }
+        Self { reader: reader.clone(), indexed, checkpoints: Mutex::default(), passes: Mutex::default() }
     }
 
     /// Makes the first pass, unless that has been done.
@@ -63,19 +66,20 @@ impl OversizedContent {
     /// Appends a range of the content to `out`. The range must lie within the content.
     pub(super) fn read(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
         let checkpoints = self.checkpoints()?;
-        let mut current = self.pass.lock();
+        let mut passes = self.passes.lock();
         for number in range.start / WINDOW_SIZE..range.end.div_ceil(WINDOW_SIZE) {
             // A pass that fails is not put back, so the next read starts afresh.
-            let mut pass = match current.take() {
-                Some(pass) if pass.first_kept <= number as usize => pass,
-                _ => self.start_pass()?,
+            let mut pass = match take_nearest_before(&mut passes, number as usize) {
+                Some(pass) => pass,
+                None => self.start_pass()?,
             };
             let window = self.advance(&mut pass, &checkpoints, number as usize)?;
             let window_start = number * WINDOW_SIZE;
             let start = range.start.saturating_sub(window_start) as usize;
             let end = (range.end - window_start).min(WINDOW_SIZE) as usize;
             out.extend_from_slice(&window[start..end]);
-            *current = Some(pass);
+            passes.push_front(pass);
+            passes.truncate(MAX_PASSES);
         }
         Ok(())
     }
@@ -126,6 +130,13 @@ impl OversizedContent {
         }
         Ok(&pass.kept[number - pass.first_kept])
     }
+}
+
+/// Takes out the pass that has the least to download before it can give this window.
+fn take_nearest_before(passes: &mut VecDeque<Pass>, window: usize) -> Option<Pass> {
+    let usable = passes.iter().enumerate().filter(|(_, pass)| pass.first_kept <= window);
+    let (position, _) = usable.max_by_key(|(_, pass)| pass.first_kept + pass.kept.len())?;
+    passes.remove(position)
 }
 
 /// Downloads the content. Its windows are not verified.

@@ -93,6 +93,19 @@ fn a_content_that_outgrows_the_cache_is_read_in_any_order() {
 }
 
 #[test]
+fn two_readers_of_a_content_that_outgrows_the_cache_each_keep_their_download() {
+    let fixture = Fixture::new();
+    let parts = [noise(1, 14 * MIB)];
+    let reader = store(&fixture, &without_tars(&fixture), &parts);
+    let contents = ContentReader::with_capacity(&reader, MIB as u64).unwrap();
+    let file = file_of(&reader, &parts[0]);
+    for start in [8, 0, 10, 2, 12, 4].map(|mebibytes| mebibytes * MIB) {
+        assert!(read(&contents, &file, start..start + 10).unwrap() == parts[0][start..start + 10]);
+    }
+    assert_eq!(reader.monitor.get(Counter::ChunksRead), 3);
+}
+
+#[test]
 fn no_byte_of_a_swapped_chunk_is_given_out() {
     for capacity in [1000, 1_000_000] {
         let fixture = Fixture::new();

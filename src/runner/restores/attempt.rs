@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Destination, Order, order};
 use crate::manifest::{FromText, Job};
 use crate::monitor::Monitor;
-use crate::platform;
-use crate::repository::{Error, Result};
+use crate::platform::{self, FileTime};
+use crate::repository::{Error, Result, refuse};
 use crate::runner::{OpenManifest, get};
 use crate::steps::restore::{self, Consent, ConsentAnswer, Quote, Report, Target};
 
@@ -16,8 +16,21 @@ pub(crate) fn preview(open: &OpenManifest, order: &Order, monitor: &Monitor) -> 
     run(open, order, &options, &|_| ConsentAnswer::Accepted, monitor)
 }
 
-pub(super) fn carry_out(open: &OpenManifest, order: &Order, consent: Consent<'_>, monitor: &Monitor) -> Result<Report> {
-    run(open, order, &options(open, order)?, consent, monitor)
+pub(super) fn carry_out(
+    open: &OpenManifest,
+    order: &Order,
+    ordered_at: FileTime,
+    consent: Consent<'_>,
+    monitor: &Monitor,
+) -> Result<Report> {
+    let options = restore::Options { overwrite_agreed_at: Some(ordered_at), ..options(open, order)? };
+    // It was made with the order. The step would make it again, and with it a source whose disk is not mounted.
+    if let Target::Folder(folder) = &options.target
+        && !folder.exists()
+    {
+        refuse!("the folder {} is gone; its disk may not be mounted", folder.display());
+    }
+    run(open, order, &options, consent, monitor)
 }
 
 /// Whether some of the content will come only after a rehydration.

@@ -84,11 +84,12 @@ impl Restores {
             return Err(Error::Refused(format!("{MAX_UNDER_WAY} restores are under way; wait for one to finish")));
         }
         let is_repeat = tasks.iter().any(|old| old.task.record().order.has_same_files_and_place(&order));
-        if let Destination::NewFolder { name } = &order.destination
-            && !is_repeat
-        {
+        if let Destination::NewFolder { name } = &order.destination {
             let open = self.shared.manifest.read().clone();
-            order::create_new_folder(&open.manifest, attempt::job_of(&open, &order)?, name)?;
+            let job = attempt::job_of(&open, &order)?;
+            if !is_repeat || !order::new_folder(&open.manifest, job, name)?.exists() {
+                order::create_new_folder(&open.manifest, job, name)?;
+            }
         }
         let record = Record::new(hex::encode(platform::random::<12>()), order, self.shared.clock.now(), accepted_cost);
         self.shared.folder.save(&record)?;

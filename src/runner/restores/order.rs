@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cost::Priority;
 use crate::format::path::TreePathBuf;
+use crate::format::pointer;
+use crate::format::unicode::composed_text;
 use crate::manifest::{Job, Manifest, resolved};
 use crate::monitor::printable;
 use crate::platform;
@@ -89,10 +91,21 @@ pub(super) fn create_new_folder(manifest: &Manifest, job: &Job, name: &str) -> R
 
 /// An older version of the manifest, a secret or a hook would change what this program runs.
 pub(super) fn refuse_replacing_own_files(manifest: &Manifest, job: &Job, paths: &[TreePathBuf]) -> Result<()> {
+    let mut chosen = Vec::new();
+    for path in paths {
+        // The restore would tidy such a path, or take it for one on the disk.
+        if !path.is_root() && path.split(|byte| *byte == b'/').any(|name| matches!(name, b"" | b"." | b"..")) {
+            refuse!("{} is not a path as a backup has it", path.display());
+        }
+        chosen.push(folded(path));
+        // To a restore, the name of a pointer stands for its file.
+        chosen.extend(pointer::target_name(path).map(folded));
+    }
     for own in manifest.own_files().into_iter().chain(manifest.own_folders(job)) {
         for spelling in [resolved(&own), own] {
             let Some(place) = job.sources.snapshot_path(&spelling) else { continue };
-            if paths.iter().any(|path| place.starts_with(path) || path.starts_with(&place)) {
+            let place = folded(&place);
+            if chosen.iter().any(|path| place.starts_with(path) || path.starts_with(&place)) {
                 refuse!(
                     "{} belongs to the backup program, and cannot be replaced from here; leave it out of your choice",
                     spelling.display()
@@ -101,4 +114,9 @@ pub(super) fn refuse_replacing_own_files(manifest: &Manifest, job: &Job, paths: 
         }
     }
     Ok(())
+}
+
+/// The same for every spelling that a restore or a file system may take for this path.
+fn folded(path: &[u8]) -> TreePathBuf {
+    composed_text(&String::from_utf8_lossy(path)).to_lowercase().into_bytes().into()
 }

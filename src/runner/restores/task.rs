@@ -10,6 +10,7 @@ use super::{Destination, Record, RestoreStatus, Shared, State, attempt};
 use crate::clock::Stop;
 use crate::journal::Progress;
 use crate::monitor::Monitor;
+use crate::platform::FileTime;
 use crate::repository::{Error, Result};
 use crate::runner::spending::{CostDecision, SpendingPolicy};
 use crate::steps::restore::{Backoff, ConsentAnswer, Quote, Report};
@@ -25,13 +26,21 @@ pub(super) struct Task {
     /// It fires when the process stops, and when this restore is cancelled.
     stop: Stop,
     record: Mutex<Record>,
+    /// For an order to replace files this is when it was given, since none is taken up again after a restart.
+    created: FileTime,
     /// That of the attempt under way.
     monitor: Mutex<Option<Monitor>>,
 }
 
 impl Task {
     pub(super) fn new(shared: Arc<Shared>, record: Record) -> Self {
-        Self { stop: shared.stop.child(), shared, record: Mutex::new(record), monitor: Mutex::default() }
+        Self {
+            stop: shared.stop.child(),
+            shared,
+            record: Mutex::new(record),
+            created: FileTime::now(),
+            monitor: Mutex::default(),
+        }
     }
 
     pub(super) fn record(&self) -> Record {
@@ -80,7 +89,7 @@ impl Task {
             turn = self.shared.in_place.try_lock_for(TURN_POLL);
         }
         let open = self.shared.manifest.read().clone();
-        attempt::carry_out(&open, &order, &|quote| self.consent(quote), monitor)
+        attempt::carry_out(&open, &order, self.created, &|quote| self.consent(quote), monitor)
     }
 
     fn consent(&self, quote: &Quote) -> ConsentAnswer {

@@ -26,9 +26,10 @@ pub(super) fn run(
     consent: Consent<'_>,
     monitor: &Monitor,
 ) -> Result<Report> {
+    let later = options.for_later();
     // A restore deals with archived chunks itself, so this error means that metadata is archived.
     match restore(repository, history, options, consent, monitor) {
-        Err(Error::Offline(_)) => rehydrate_metadata_and_restore(repository, history, options, consent, monitor),
+        Err(Error::Offline(_)) => rehydrate_metadata_and_restore(repository, history, &later, consent, monitor),
         outcome => outcome,
     }
 }

@@ -37,6 +37,7 @@ use std::path::PathBuf;
 use super::chosen_snapshot;
 use crate::cost::Priority;
 use crate::monitor::Monitor;
+use crate::platform::FileTime;
 use crate::repository::snapshots::{History, SnapshotChoice, StoredSnapshot};
 use crate::repository::{Repository, Result};
 use session::Session;
@@ -58,11 +59,20 @@ pub(crate) struct Options {
     pub excludes: Vec<String>,
     pub target: Target,
     pub overwrite: bool,
+    /// What has changed since then is not replaced. `None` where the plan follows the agreement at once.
+    pub overwrite_agreed_at: Option<FileTime>,
     pub write_pointers: bool,
     pub dry_run: bool,
     pub priority: Priority,
     /// Stay until everything that is being rehydrated has been restored.
     pub wait: bool,
+}
+
+impl Options {
+    /// For an attempt that may begin long after now.
+    fn for_later(&self) -> Self {
+        Self { overwrite_agreed_at: Some(self.overwrite_agreed_at.unwrap_or_else(FileTime::now)), ..self.clone() }
+    }
 }
 
 pub(crate) fn run(

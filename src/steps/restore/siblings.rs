@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::report::FromSibling;
-use super::{Consent, Options, Quote, Report, execute};
+use super::{Consent, ConsentAnswer, Options, Quote, Report, execute};
 use crate::monitor::{HeldProblems, Monitor};
 use crate::repository::snapshots::History;
 use crate::repository::{CacheMode, Error, Fallback, Reader, Repository, Result};
@@ -22,8 +24,10 @@ struct Restore<'a> {
     reader: Arc<Reader>,
     /// The snapshot is chosen from this in every attempt.
     history: History,
-    options: &'a Options,
+    options_for_siblings: Options,
     consent: Consent<'a>,
+    /// The cost that has been accepted in all attempts. One that ends in an error may have spent its share too.
+    accepted: Mutex<f64>,
     monitor: &'a Monitor,
 }
 
@@ -33,12 +37,15 @@ pub(super) fn run(
     consent: Consent<'_>,
     monitor: &Monitor,
 ) -> Result<Report> {
+    let options_for_siblings = options.for_later();
     let reader = repository.read(CacheMode::Cached, monitor)?;
     let history = History::load_with_trash(&reader)?;
-    let restore = Restore { repository, reader, history, options, consent, monitor };
+    let restore =
+        Restore { repository, reader, history, options_for_siblings, consent, accepted: Mutex::new(0.0), monitor };
 
     let problems = HeldProblems::new(monitor);
-    let outcome = execute::run(repository, Some(&restore.history), options, consent, &problems.monitor);
+    let consent = |quote: &Quote| restore.seek_consent(quote, 0.0);
+    let outcome = execute::run(repository, Some(&restore.history), options, &consent, &problems.monitor);
     let mut best = Attempt { outcome, problems };
     if let Ok(report) = &best.outcome
         && best.shortfall().is_some()
@@ -75,6 +82,17 @@ impl Attempt {
 }
 
 impl Restore<'_> {
+    /// `spent` is what the earlier attempts have had accepted.
+    fn seek_consent(&self, quote: &Quote, spent: f64) -> ConsentAnswer {
+        let quote = Quote { spent: spent + quote.spent, ..quote.clone() };
+        let answer = (self.consent)(&quote);
+        if answer == ConsentAnswer::Accepted {
+            let mut accepted = self.accepted.lock();
+            *accepted = accepted.max(quote.total());
+        }
+        answer
+    }
+
     fn carry_on(&self, sibling: &Fallback, earlier: &Attempt, shortfall: &str) -> Result<Attempt> {
         let reader = sibling.repository.read(CacheMode::Cached, self.monitor)?;
         if reader.key() != self.reader.key() {
@@ -89,10 +107,11 @@ impl Restore<'_> {
 
         let nothing_yet = Report::default();
         let before = earlier.outcome.as_ref().unwrap_or(&nothing_yet);
-        let spent = before.quote.as_ref().map_or(0.0, Quote::total);
-        let consent = |quote: &Quote| (self.consent)(&Quote { spent: spent + quote.spent, ..quote.clone() });
+        let spent = *self.accepted.lock();
+        let consent = |quote: &Quote| self.seek_consent(quote, spent);
         let problems = HeldProblems::new(self.monitor);
-        let mut report = execute::run(&repository, Some(&self.history), self.options, &consent, &problems.monitor)?;
+        let mut report =
+            execute::run(&repository, Some(&self.history), &self.options_for_siblings, &consent, &problems.monitor)?;
         if !report.damaged_chunks.is_empty() {
             note_damage(&reader, &report);
         }
@@ -106,6 +125,13 @@ impl Restore<'_> {
         report.restored = report.restored.plus(before.restored);
         report.special_files += before.special_files;
         report.pointers_written += before.pointers_written;
+        report.requested_chunks += before.requested_chunks;
+        // The files that this sibling lacks may be those whose rehydration has been paid for elsewhere.
+        if report.failed > report.unwritable && !report.is_pending() {
+            report.pending = before.pending;
+            report.pending_chunks = before.pending_chunks;
+            report.pending_metadata = before.pending_metadata;
+        }
         if let Some(quote) = &mut report.quote {
             quote.spent = spent;
         } else {

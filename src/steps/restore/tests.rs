@@ -19,6 +19,7 @@ fn options(fixture: &Fixture) -> Options {
         excludes: Vec::new(),
         target: Target::Folder(fixture.path("target")),
         overwrite: false,
+        overwrite_agreed_at: None,
         write_pointers: false,
         dry_run: false,
         priority: Priority::Standard,

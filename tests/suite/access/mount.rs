@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::process::Command;
 
+use arius_run::store::Tier;
 use rustix::process::Signal;
 
 use super::{MIB, SPLITTING, in_archive_tier, write_every_kind};
@@ -185,4 +186,24 @@ fn a_folder_that_is_in_use_or_in_a_source_is_refused() {
     vault.run("mount plan.toml vault").exits(1).says("not empty");
     vault.run("mount plan.toml source/mnt").exits(2).says("lies in the source of job photos");
     vault.run("mount plan.toml mnt --job other").exits(1).says("has no snapshot here");
+}
+
+#[test]
+#[ignore = "needs root and /dev/fuse"]
+fn a_file_whose_size_the_index_lacks_is_listed_and_cannot_be_read() {
+    let sandbox = Sandbox::new();
+    let arius = AriusWriter::in_vault(&sandbox, PASSPHRASE);
+    let mut index = arius.tar(&[("", "")]);
+    index.push(arius.large(b"sizeless", Tier::Hot).replacen(" 8 ", " 0 ", 1));
+    arius.index(&index);
+    let lines = [arius.file_line("empty", ""), arius.file_line("lost", "lost"), arius.file_line("zero", "sizeless")];
+    arius.snapshot(2024, &arius.tree(&lines.concat()));
+    let running = mount(&sandbox);
+    let folder = sandbox.path("mnt/arius/latest");
+    assert_eq!(names_in(&folder), ["empty", "lost", "zero"]);
+    assert_eq!(text_of(folder.join("empty")), "");
+    for name in ["lost", "zero"] {
+        assert_eq!(fs::read(folder.join(name)).unwrap_err().raw_os_error(), Some(libc::EIO), "{name}");
+    }
+    running.end_with(Signal::INT).says("the index has another size");
 }

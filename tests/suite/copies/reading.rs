@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{ALLOW, SPLIT_LENGTH, SPLITTING, cloud, write_files};
 use crate::support::container::Container;
-use crate::support::proxy::Operation;
+use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::noise;
 use crate::support::siblings::{REMOVABLE, Siblings, flip_bit};
 use crate::support::tree::Tree;
@@ -116,4 +116,49 @@ fn carrying_on_from_the_archive_tier_needs_its_cost_accepted() {
     assert_eq!(proxy.release("chunks-rehydrated/"), 1);
     scene.run("restore plan.toml --to out").ok();
     scene.source_tree().assert_equals(&restored(&scene));
+}
+
+#[test]
+fn carrying_on_overwrites_nothing_that_was_edited_meanwhile() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let scene = Siblings::new().folder("a", PLAIN).table("c", &cloud(&proxy, "hot")).listing("a c", "");
+    write_files(&scene, 1);
+    scene.run(ALLOW).ok();
+    let large = scene.chunks("a").into_iter().max_by_key(|chunk| chunk.metadata().unwrap().len());
+    fs::remove_file(large.unwrap()).unwrap();
+    fs::create_dir(scene.path("out")).unwrap();
+    fs::write(scene.path("out/large-1"), "to be replaced").unwrap();
+
+    // The sibling gets its first request once the first attempt is over.
+    let mut to_edit = Some(scene.path("out/small/first-1"));
+    proxy.inject(move |_| {
+        fs::write(to_edit.take()?, "edited").unwrap();
+        None
+    });
+    scene.run("restore plan.toml --to out --overwrite").exits(3).says("has changed since the restore was asked for");
+    assert_eq!(fs::read(scene.path("out/small/first-1")).unwrap(), b"edited");
+    assert_eq!(fs::read(scene.path("out/large-1")).unwrap(), fs::read(scene.source("large-1")).unwrap());
+}
+
+#[test]
+fn an_attempt_that_fails_counts_towards_the_accepted_cost() {
+    let containers = [Container::in_memory(), Container::in_memory()];
+    let proxies = containers.each_ref().map(Container::proxy);
+    let scene = Siblings::new().table("c", &cloud(&proxies[0], "hot")).table("d", &cloud(&proxies[1], "hot"));
+    scene.set_job("c d", "");
+    write_files(&scene, 1);
+    scene.run(ALLOW).ok();
+    let preview = scene.run("restore plan.toml --to out --dry-run --json").ok().json();
+    let limit = 1.5 * preview["quote"]["standard"]["total"].as_f64().unwrap();
+
+    for proxy in &proxies {
+        proxy.forget_requests();
+        proxy.inject(|seen| {
+            (seen.operation == Operation::Get && seen.blob.starts_with("chunks/")).then_some(Fault::REFUSED)
+        });
+    }
+    let ran = scene.run(&format!("restore plan.toml --to out --max-cost {limit:.12}"));
+    ran.says("did not carry on from the sibling");
+    assert_eq!(proxies.iter().filter(|proxy| proxy.count(Operation::Get, "chunks/") > 0).count(), 1);
 }

@@ -92,12 +92,46 @@ fn an_old_manifest_cannot_be_put_in_place_of_the_current_one() {
     sandbox.run("source/plan.toml").ok();
     sandbox.write("plan.toml", manifest);
     let site = Site::logged_in(&mut sandbox.command(&SERVE.replace("plan", "source/plan")));
-    for path in ["plan.toml", ""] {
+    for path in ["plan.toml", "", "plan.toml.pointer.arius", "plan.toml.POINTER.arius", "Plan.toml"] {
         ask(&site, path, "replacing").says("belongs to the backup program").lacks("Overwrite and restore");
     }
     site.submit(&ask(&site, "plan.toml", "in-place"), "/restores", &[("place", "replacing")]);
     site.until("/restores", "belongs to the backup program");
     assert_eq!(text_of(sandbox.source("plan.toml")), manifest);
+}
+
+#[test]
+fn a_manifest_is_not_replaced_under_another_spelling_of_its_accents() {
+    let sandbox = Sandbox::plain_with_a_file("");
+    let manifest = "state-dir = '../state'\nrepository.main = { path = '../vault', encrypt = false }\n\
+                    [job.photos]\nsource = '.'\nrepository = 'main'\n";
+    sandbox.write("caf\u{e9}.toml", manifest);
+    sandbox.run("source/caf\u{e9}.toml").ok();
+    let site = Site::logged_in(&mut sandbox.command(&SERVE.replace("plan", "source/caf\u{e9}")));
+    ask(&site, "cafe\u{301}.toml", "replacing").says("belongs to the backup program");
+}
+
+#[test]
+fn a_restore_into_a_new_folder_waits_for_its_disk() {
+    let (proxy, vault) = archived();
+    let site = Site::of(&vault);
+    let fields = [("name", "mine"), ("priority", "standard")];
+    site.submit(&ask(&site, "cold", "new-folder"), "/restores", &fields).is(303);
+    site.until("/restores", "Waiting for 2 files");
+    site.server.end_with(Signal::TERM).ok();
+
+    fs::rename(vault.path("source"), vault.path("unplugged")).unwrap();
+    proxy.release(COPIES);
+    let site = Site::of(&vault);
+    site.until("/restores", "may not be mounted");
+    assert!(!vault.path("source").exists());
+    fs::rename(vault.path("unplugged"), vault.path("source")).unwrap();
+    site.until("/restores", "Brought back 2 files");
+
+    // The same order again makes the folder again.
+    fs::remove_dir_all(vault.source("mine")).unwrap();
+    site.submit(&ask(&site, "cold", "new-folder"), "/restores", &fields).is(303);
+    assert!(vault.source("mine").is_dir());
 }
 
 #[test]

@@ -25,16 +25,16 @@ pub(super) struct ConflictResolver<'a> {
     session: &'a Session,
     /// `None` if the target does not exist yet.
     listings: Option<Listings>,
-    /// `None` unless the restore is in place.
-    source_folders: Option<FolderCursor>,
+    /// `None` if the target does not exist yet.
+    folders: Option<FolderCursor>,
     /// For each inode with several names in the target: the group of the first entry that matched it.
     claimed_inodes: HashMap<FileId, Option<LinkGroup>>,
 }
 
 impl<'a> ConflictResolver<'a> {
     pub(crate) fn new(session: &'a Session, root: Option<Root>) -> Self {
-        let source_folders = session.options.target.sources().and(root.clone()).map(FolderCursor::new);
-        Self { session, source_folders, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
+        let folders = root.clone().map(FolderCursor::new);
+        Self { session, folders, listings: root.map(Listings::new), claimed_inodes: HashMap::new() }
     }
 
     pub(crate) fn decide(&mut self, entry: &Entry, state: TargetState) -> Action {
@@ -76,6 +76,11 @@ impl<'a> ConflictResolver<'a> {
             TargetState::Unreadable(error) if is_folder || !overwrite => {
                 &format!("what is there cannot be read: {error}")
             }
+            TargetState::Different(_) | TargetState::Unreadable(_)
+                if overwrite && self.has_changed_since_agreed(entry) =>
+            {
+                "it has changed since the restore was asked for"
+            }
             _ if overwrite => return Action::Replace,
             TargetState::Matching(_) => "it is a hard link to another file of the snapshot; --overwrite separates them",
             _ if is_folder => "it is not a folder, so nothing under it is restored; --overwrite replaces it with one",
@@ -85,9 +90,19 @@ impl<'a> ConflictResolver<'a> {
         Action::Skip
     }
 
+    fn has_changed_since_agreed(&mut self, entry: &Entry) -> bool {
+        let Some(agreed_at) = self.session.options.overwrite_agreed_at else { return false };
+        let Some(folders) = &mut self.folders else { return false };
+        let Ok((dir, name)) = folders.parent_of(&entry.path) else { return false };
+        dir.stat(name).is_ok_and(|stat| stat.ctime > agreed_at)
+    }
+
     /// In a source, a lone pointer is its file. The next run would point it to whatever is put beside it.
     fn has_pointer_to_other_content(&mut self, entry: &Entry) -> bool {
-        let Some(folders) = &mut self.source_folders else { return false };
+        if self.session.options.target.sources().is_none() {
+            return false;
+        }
+        let Some(folders) = &mut self.folders else { return false };
         let Ok((dir, name)) = folders.parent_of(&entry.path) else { return false };
         let content = entry.file().map(|file| file.content);
         PointerFile::read_lone(&dir, name).is_some_and(|pointer| Some(pointer.content) != content)
