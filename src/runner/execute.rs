@@ -185,7 +185,13 @@ impl<'a> Execution<'a> {
         effects: Option<&SideEffects<'_>>,
     ) -> Vec<StepRecord> {
         let options = step::archive_options(self.job_run, self.changes.as_deref_mut());
-        SiblingArchive { runner: self.runner, stop: &self.stop, effects, siblings, options: &options }.run(members)
+        // A new folder has nothing to carry forward, so it follows one that has. The sort keeps the order otherwise.
+        let mut members = members.to_vec();
+        members.sort_by_key(|member| {
+            let is_remote = member.repository.options().store.location.folder().is_none();
+            (is_remote, !matches!(member.repository.remembered(), Ok(Some(_))))
+        });
+        SiblingArchive { runner: self.runner, stop: &self.stop, effects, siblings, options: &options }.run(&members)
     }
 
     fn take_step_in_each(

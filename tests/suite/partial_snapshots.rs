@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::support::background::Background;
 use crate::support::container::Container;
 use crate::support::files::{contents_under, let_files_rest, names_in};
-use crate::support::proxy::Fault;
+use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::noise;
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
@@ -68,7 +68,7 @@ fn a_stopped_run_publishes_what_it_has_removes_nothing_and_is_superseded() {
 }
 
 #[test]
-fn a_long_run_publishes_as_it_goes_and_survives_a_kill() {
+fn a_long_run_publishes_as_it_goes_and_survives_a_failed_try_and_a_kill() {
     let container = Container::in_memory();
     let proxy = container.proxy();
     let vault = Vault::behind(&proxy, &container, "encrypt = false\ntier = 'hot'", "");
@@ -76,6 +76,15 @@ fn a_long_run_publishes_as_it_goes_and_survives_a_kill() {
     // As a split file it would leave a tar open, which could never be sent past the stalled blobs.
     vault.write("z/unreached", noise(5, 3 << 20));
     proxy.times(usize::MAX, Fault::Stall, |seen| seen.bytes_up > 1 << 20);
+    // The first try fails half way through saving the index.
+    let mut shard_writes = 0;
+    proxy.inject(move |seen| {
+        if seen.operation == Operation::Put && seen.blob.starts_with("chunk-index/") {
+            shard_writes += 1;
+            return (shard_writes == 2).then_some(Fault::REFUSED);
+        }
+        None
+    });
     let mut command = vault.command("plan.toml");
     let running = Background::start(command.env("ARIUS_RUN_PARTIAL_EVERY", "100ms").env_remove("ARIUS_RUN_PATIENCE"));
     running.until(|| vault.run("ls plan.toml a --json").stdout.matches(&format!("\"size\":{LARGE}")).count() == 3);

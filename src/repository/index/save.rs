@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use parking_lot::Mutex;
+
 use super::shards::{self, Listing, Shards};
 use super::{Index, needs_repair};
 use crate::format::shard::{self, IndexEntry};
-use crate::parallel::map_in_flight;
+use crate::parallel::{in_flight, map_in_flight};
 use crate::repository::{BlobId, Error, Result, Writer};
 use crate::store::{Condition, WriteOptions};
 
@@ -113,10 +115,21 @@ fn rewrite_shards(
     if additions.is_empty() {
         return Ok(ShardChanges::default());
     }
-    let rewrites = map_in_flight(shards_in_flight(writer), additions, |(prefix, slots)| {
-        rewrite_shard(writer, shards, &prefix, &slots, keep)
-    })?;
-    finish(writer, shards, Rewrite::merge(rewrites))
+    let rewrites = Mutex::new(Vec::new());
+    let outcome = in_flight(shards_in_flight(writer), additions, |(prefix, slots)| -> Result<()> {
+        let rewrite = rewrite_shard(writer, shards, &prefix, &slots, keep)?;
+        rewrites.lock().push(rewrite);
+        Ok(())
+    });
+    let rewrite = Rewrite::merge(rewrites.into_inner());
+    if let Err(error) = outcome {
+        // The entries stay unsaved. A later save writes these shards again, on condition of the ETags that they now have.
+        if writer.flush().is_ok() {
+            shards.etags.extend(rewrite.written);
+        }
+        return Err(error);
+    }
+    finish(writer, shards, rewrite)
 }
 
 fn rewrite_shard(writer: &Writer, shards: &Shards, prefix: &str, added: &[u32], keep: Filter<'_>) -> Result<Rewrite> {

@@ -28,6 +28,12 @@ impl Repository {
         let Some(Remembered { config, location, .. }) = self.remembered()? else { return Ok(()) };
         State::create(&self.options.state_dir, &config, &location)?.forget_holdings()
     }
+
+    /// Leaves word, for the job's next archive here, that a file in the source seems damaged.
+    pub(crate) fn note_silent_change(&self, job: &str) -> Result<()> {
+        let Some(Remembered { config, location, .. }) = self.remembered()? else { return Ok(()) };
+        State::create(&self.options.state_dir, &config, &location)?.note_silent_change(job)
+    }
 }
 
 impl Remembered<'_> {

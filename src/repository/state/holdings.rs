@@ -117,6 +117,21 @@ impl State {
         files::remove_durably(&self.location_folder.join(DAMAGE_FOUND))
     }
 
+    pub(crate) fn note_silent_change(&self, job: &str) -> Result<()> {
+        self.write(&self.location_folder.join(silent_change_name(job)), b"")
+    }
+
+    pub(crate) fn has_silent_change(&self, job: &str) -> Result<bool> {
+        Ok(self.read_text(&silent_change_name(job))?.is_some())
+    }
+
+    pub(crate) fn clear_silent_change(&self, job: &str) -> Result<()> {
+        if self.is_read_only {
+            return Ok(());
+        }
+        files::remove_durably(&self.location_folder.join(silent_change_name(job)))
+    }
+
     /// One that is missing or damaged is empty.
     fn read_record(&self, kind: RecordKind, job: &str) -> Result<Record> {
         for name in self.record_names()? {
@@ -165,6 +180,10 @@ impl State {
         let entries = listed.with_context(|| format!("cannot list {}", folder.display()))?;
         Ok(entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect())
     }
+}
+
+fn silent_change_name(job: &str) -> String {
+    format!("silent-change-{}", short_hash(job))
 }
 
 fn prefix(kind: RecordKind, job: &str) -> String {

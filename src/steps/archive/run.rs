@@ -52,6 +52,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, p
     source_guards::forget_hashes_of_moved(&context, previous_origin);
     let previous_segments = attribute_segments(&chunks, previous)?;
     let known_losses = losses::read(writer, &options.job)?;
+    let sibling_saw_silent_change = writer.state.has_silent_change(&options.job)?;
 
     // Scan the source, and wait until all that is new is stored.
     let partial_snapshots = PartialSnapshots::new(&context, previous);
@@ -62,8 +63,8 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, p
     if let Some(origin) = &mut snapshot.arius_run {
         origin.mounts = assembled.mounts.for_snapshot(previous_origin, options);
         origin.protects.extend(assembled.protects.take());
-        if context.peers.leader_saw_silent_change() {
-            origin.protects.extend(previous.map(|stored| stored.name.clone()));
+        if sibling_saw_silent_change {
+            origin.protects.extend(history.latest_finished(&options.job).map(|stored| stored.name.clone()));
         }
         origin.only_copy |= options.removes_local();
     }
@@ -105,6 +106,12 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, p
     }
     writer.confirm_lock()?;
 
+    if sibling_saw_silent_change {
+        writer.state.clear_silent_change(&options.job)?;
+    }
+    if report.possibly_damaged > 0 && !options.dry_run {
+        context.peers.note_silent_change(&options.job)?;
+    }
     cache_updates.finish()?;
     if let Some(known_losses) = known_losses {
         report_lasting_losses(&chunks, &context.trees, &known_losses)?;
@@ -128,6 +135,7 @@ fn store_source(context: &Arc<RunContext>, history: &History) -> Result<(Assembl
     let mut assembled = assemble::run(context, history.latest(&options.job))?;
     assembled.recorder.warnings.show(monitor)?;
     let compared = context.peers.baseline().or(history.latest_finished(&options.job));
+    let compared = compared.or_else(|| context.peers.latest_of_sibling(context.writer(), &options.job));
     let origin = context.peers.baseline_origin().or(history.latest_origin(&options.job));
     source_guards::not_shrunk(compared, origin, &assembled.recorder, &assembled.mounts, options)?;
     // The bar goes on while the last uploads end, and its totals are now exact.

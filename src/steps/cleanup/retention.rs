@@ -103,6 +103,9 @@ pub(super) fn decide(
             vec![Reason::MadeByArius]
         } else if stored.snapshot.timestamp > present {
             vec![Reason::InTheFuture]
+        } else if stored.is_partial() {
+            // It will expire by itself, so it must not take the place of one that would stay.
+            Vec::new()
         } else {
             let among_all = rules_for_all.apply(stored, zone);
             if is_complete(stored) { rules_for_complete.apply(stored, zone) } else { among_all }
@@ -262,6 +265,16 @@ mod tests {
         let snapshots = ["2027-01-01T12:00Z", "2037-01-01T12:00Z"].map(complete);
         let policy = RetentionPolicy { last: 1, ..RetentionPolicy::default() };
         assert_eq!(reasons(&snapshots, policy, &TimeZone::UTC), ["last", "dated in the future, newest"]);
+    }
+
+    #[test]
+    fn a_partial_snapshot_takes_no_place() {
+        let mut snapshots = ["2027-01-01T10:00Z", "2027-01-01T11:00Z", "2027-01-01T12:00Z"].map(incomplete);
+        for stored in &mut snapshots[1..] {
+            stored.snapshot.arius_run.as_mut().unwrap().partial = true;
+        }
+        let policy = RetentionPolicy { daily: 7, ..RetentionPolicy::default() };
+        assert_eq!(reasons(&snapshots, policy, &TimeZone::UTC), ["daily", "incomplete", "newest"]);
     }
 
     #[test]

@@ -250,3 +250,34 @@ fn real_disks_take_turns_and_an_empty_mount_point_is_no_copy() {
     second.mount();
     assert_eq!(scene.run_job().step_in("b")["report"]["removed"]["count"], 0);
 }
+
+#[test]
+fn a_new_sibling_refuses_a_source_that_has_shrunk_since_the_others_saw_it() {
+    let scene = Siblings::new().folder("a", PLAIN).folder("b", PLAIN).listing("a", "");
+    for number in 0..300 {
+        scene.write(format!("folder/{number}"), "the same");
+    }
+    scene.write("stays", "stays");
+    scene.run_job().ok();
+    fs::remove_dir_all(scene.source("folder")).unwrap();
+    scene.set_job("b a", "");
+    scene.run("plan.toml").exits(1).says("has shrunk");
+    assert_eq!((scene.snapshots("a").len(), scene.snapshots("b").len()), (1, 0));
+}
+
+#[test]
+fn a_history_that_was_copied_in_later_does_not_pass_for_the_leaders_own() {
+    let scene = Siblings::new().folder("a", PLAIN).folder("b", PLAIN).listing("a", "");
+    for number in 0..300 {
+        scene.write(format!("folder/{number}"), "the same");
+    }
+    scene.write("stays", "stays");
+    scene.run_job().ok();
+    fs::remove_dir_all(scene.source("folder")).unwrap();
+    scene.set_job("b", "");
+    scene.run_job().ok();
+    scene.set_job("b a", "");
+    scene.run("copy plan.toml --from a --to b").ok();
+    scene.run("plan.toml").exits(1).says("has shrunk");
+    assert_eq!(scene.snapshots("a").len(), 1);
+}

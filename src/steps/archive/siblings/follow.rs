@@ -28,8 +28,7 @@ pub(super) fn run(
     let key = leader.pass.context.writer().key();
     let context = &leader.pass.context;
     let splits_files = context.peers.split_above(context.writer(), options)?.is_some();
-    let saw_silent_change = leader.pass.report.possibly_damaged > 0;
-    peers.leader = Some(LeaderFacts { key, splits_files, baseline: None, saw_silent_change });
+    peers.leader = Some(LeaderFacts { key, splits_files, baseline: None });
     let opened = pass::open(&sibling.repository, &source, &peers, options, monitor)?;
 
     let history = History::load_with_trash(&opened.lock)?;
@@ -64,13 +63,18 @@ fn descends_from(leader: &Leader, snapshot: &StoredSnapshot, latest: Option<&Sto
     if leader.purged.contains(&latest.name) {
         return latest.name < snapshot.name;
     }
-    for ancestor in leader.history.of_job(leader.history.job_of(snapshot)) {
+    // `copy` can put snapshots into a history that its later ones were not built on, so only the links count.
+    let mut ancestor = snapshot;
+    for _ in 0..leader.history.snapshots.len() {
         let is_twin = ancestor.holds_same_as(latest) && latest.name < snapshot.name;
         if ancestor.name == latest.name || is_twin {
             return true;
         }
-        if ancestor.name == snapshot.name {
-            break;
+        let Some(previous) = ancestor.origin().and_then(|origin| origin.previous.as_ref()) else { return false };
+        match leader.history.named(previous) {
+            Some(earlier) => ancestor = earlier,
+            // The link has been purged, so the order of the names is all that is left.
+            None => return leader.history.named(&latest.name).is_some() && latest.name <= *previous,
         }
     }
     false
@@ -90,8 +94,11 @@ fn may_copy(
     // One that has been forgotten there does not come back under its old name.
     let is_forgotten = history.named(&snapshot.name).is_some_and(|copy| !copy.is_live())
         || trash::read_purged_list(follower).is_ok_and(|purged| purged.contains(&snapshot.name));
-    // These have more to do than a copy does: announce the index to Arius, and name what is lost for good.
-    let needs_own_run = follower.settings.shared || losses::read(follower, &options.job)?.is_some();
+    // These have more to do than a copy does: announce the index to Arius, name what is lost for good, and pin the
+    // snapshot with the good bytes of a damaged file.
+    let needs_own_run = follower.settings.shared
+        || losses::read(follower, &options.job)?.is_some()
+        || follower.state.has_silent_change(&options.job)?;
     Ok(is_free && is_whole && !is_forgotten && !needs_own_run && !options.dry_run)
 }
 

@@ -25,8 +25,6 @@ pub(in crate::steps::archive) struct LeaderFacts {
     pub splits_files: bool,
     /// The leader's snapshot, if its guards have seen every change since the follower's latest.
     pub baseline: Option<StoredSnapshot>,
-    /// The leader found a file that seems damaged, so the follower must keep its earlier snapshot too.
-    pub saw_silent_change: bool,
 }
 
 impl Peers {
@@ -48,8 +46,18 @@ impl Peers {
         self.baseline()?.origin()
     }
 
-    pub(crate) fn leader_saw_silent_change(&self) -> bool {
-        self.leader.as_ref().is_some_and(|leader| leader.saw_silent_change)
+    /// What the guards compare the source with in a repository that has no snapshot of the job yet.
+    pub(crate) fn latest_of_sibling(&self, own: &Reader, job: &str) -> Option<&StoredSnapshot> {
+        self.donors.with_key(own.key()).find_map(|donor| donor.latest(job))
+    }
+
+    /// The shared hash cache is about to forget a damaged file's good bytes, which another repository may be the only
+    /// one to hold. Each pins its latest snapshot at its next archive, however long it is away.
+    pub(crate) fn note_silent_change(&self, job: &str) -> Result<()> {
+        for other in &self.others {
+            other.repository.note_silent_change(job)?;
+        }
+        Ok(())
     }
 
     /// Whether the leader has just brought the hash cache that this repository uses up to date.
