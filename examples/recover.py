@@ -204,8 +204,8 @@ class Repository:
         if is_large:
             yield chunk, plain
         else:
-            tar = tarfile.open(fileobj=plain, mode="r|")
-            yield from ((member.name, data) for member in tar if (data := tar.extractfile(member)))
+            with tarfile.open(fileobj=plain, mode="r|") as tar:
+                yield from ((member.name, data) for member in tar if (data := tar.extractfile(member)))
 
     def write(self, content: str, data: IO[bytes], places: Places, scratch: Path) -> bool:
         """Says whether the bytes had their hash. If not, no file gets them."""
