@@ -2,7 +2,7 @@
 
 use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::{Aes256Gcm, KeyInit};
-use argon2::{Algorithm, Argon2, Block, Params, Version};
+use argon2::{Algorithm, Argon2, Params, Version};
 use data_encoding::BASE32_NOPAD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use super::config::Config;
 use super::{Malformed, checked_json};
-use crate::platform::{prefer_huge_pages, random};
+use crate::platform::random;
 
 const SECRET_SIZE: usize = 32;
 /// The checksum catches a typing mistake.
@@ -90,14 +90,7 @@ impl Argon2Cost {
     fn cipher(self, passphrase: &str, salt: &[u8]) -> Result<Aes256Gcm, Malformed> {
         let mut key = Zeroizing::new([0; 32]);
         let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, self.params()?);
-        let blocks = argon2.params().block_count();
-        let mut memory = Vec::new();
-        memory.try_reserve_exact(blocks).map_err(Malformed::new)?;
-        prefer_huge_pages(memory.spare_capacity_mut());
-        memory.resize(blocks, Block::new());
-        argon2
-            .hash_password_into_with_memory(passphrase.as_bytes(), salt, &mut *key, memory)
-            .map_err(Malformed::new)?;
+        argon2.hash_password_into(passphrase.as_bytes(), salt, &mut *key).map_err(Malformed::new)?;
         Ok(Aes256Gcm::new(&(*key).into()))
     }
 }

@@ -42,9 +42,7 @@ pub(crate) use mounts::mount_points_under;
 pub(crate) use names::{os_name, os_path, path_bytes, split_path};
 pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, set_mode, umask};
 pub(crate) use replacement::Replacement;
-pub(crate) use resources::{
-    blocks_read_by_thread, cores, free_space, open_file_limit, prefer_huge_pages, release_memory,
-};
+pub(crate) use resources::{blocks_read_by_thread, cores, free_space, open_file_limit, release_memory};
 pub(crate) use space::{punch_hole, reserve};
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use system::{group_id, host_name, random, user_id};

@@ -1,7 +1,6 @@
 //! The descriptors, memory, disk space and cores that this process may use.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -55,16 +54,6 @@ pub(crate) fn release_memory() {
     unsafe {
         libc::malloc_trim(0)
     };
-}
-
-/// Makes a big new allocation quicker to fill and to reach at random, where the system has huge pages.
-pub(crate) fn prefer_huge_pages<T>(memory: &mut [MaybeUninit<T>]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = memory.as_mut_ptr().cast::<u8>();
-    let skipped = start.align_offset(HUGE_PAGE).min(size_of_val(memory));
-    let length = (size_of_val(memory) - skipped) / HUGE_PAGE * HUGE_PAGE;
-    // SAFETY: the range lies within the slice, and this advice changes no byte of it.
-    unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
 }
 
 /// A count that grows whenever a read by this thread is not served from the page cache.

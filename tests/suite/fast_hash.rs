@@ -260,6 +260,18 @@ fn the_audit_soon_finds_what_a_fingerprint_missed() {
 }
 
 #[test]
+fn a_change_with_no_sign_is_noticed_in_a_split_file_and_in_one_that_it_makes_split() {
+    for repository in [PLAIN_FOLDER.to_owned(), format!("{PLAIN_FOLDER}split-above = '1MiB'")] {
+        let sandbox = Sandbox::with(&repository, "");
+        sandbox.write("photo", noise(1, 5 << 20));
+        let_files_rest();
+        sandbox.archive();
+        change_without_a_sign(&sandbox, 2500);
+        sandbox.run("plan.toml").exits(3).says("possible disk damage").says("holds the earlier bytes");
+    }
+}
+
+#[test]
 fn content_that_changed_with_no_sign_is_called_damage_and_its_earlier_bytes_are_kept() {
     let sandbox = warmed_with(5000);
     let good = names_in(sandbox.path("vault/snapshots")).remove(0);

@@ -7,17 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use crate::format::attributes::Record;
 use crate::format::filetree::FileLine;
 use crate::format::path::{PathKey, TreePath, TreePathBuf};
-use crate::platform::FileExt;
+use crate::platform::{FileExt, Kind};
 use crate::spool::scratch_error;
 
 const BLOCK_SIZE: usize = 1 << 20;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone)]
 pub(super) struct LoggedEntry {
     pub key: PathKey,
     pub path: TreePathBuf,
@@ -43,15 +42,11 @@ impl EntryLog {
         Self { scratch: scratch.to_owned(), blocks: Mutex::default() }
     }
 
-    pub(super) fn add(
-        &self,
-        key: &PathKey,
-        path: &TreePath,
-        record: &Record,
-        file: Option<FileLine>,
-    ) -> io::Result<()> {
+    pub(super) fn add(&self, path: &TreePath, record: &Record, file: Option<FileLine>) -> io::Result<()> {
         let mut blocks = self.blocks.lock();
-        postcard::to_io(&(key, path.as_bytes(), record, file), &mut blocks.last).map_err(io::Error::other)?;
+        // Serde would take the path a byte at a time, and every run logs every entry.
+        postcard::to_io(&(path.len(), record, file), &mut blocks.last).map_err(io::Error::other)?;
+        blocks.last.extend_from_slice(path);
         if blocks.last.len() >= BLOCK_SIZE {
             blocks.write_last(&self.scratch).map_err(scratch_error)?;
         }
@@ -93,9 +88,12 @@ impl LogReader {
         if self.block.is_empty() {
             return Ok(None);
         }
-        let (entry, rest) = postcard::take_from_bytes(&self.block[self.position..]).map_err(io::Error::other)?;
+        let ((path_length, record, file), rest): ((usize, Record, _), _) =
+            postcard::take_from_bytes(&self.block[self.position..]).map_err(io::Error::other)?;
+        let (path, rest) = rest.split_at_checked(path_length).ok_or(io::ErrorKind::UnexpectedEof)?;
         self.position = self.block.len() - rest.len();
-        Ok(Some(entry))
+        let key = PathKey::of(path, record.kind == Kind::Folder);
+        Ok(Some(LoggedEntry { key, path: path.to_vec().into(), record, file }))
     }
 
     fn read_block(&mut self) -> io::Result<()> {
@@ -107,5 +105,25 @@ impl LogReader {
         self.next_block += 1;
         self.block.resize((range.end - range.start) as usize, 0);
         file.read_exact_at(&mut self.block, range.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_gets_the_entries_so_far_across_blocks() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = EntryLog::new(folder.path());
+        let record = Record::new(Kind::Folder, Default::default());
+        let paths: Vec<Vec<u8>> = (0..3000).map(|number| format!("{number:01000}").into_bytes()).collect();
+        for path in &paths {
+            log.add(TreePath::new(path), &record, None).unwrap();
+        }
+        let mut reader = log.read();
+        log.add(TreePath::new(b"later"), &record, None).unwrap();
+        let read = std::iter::from_fn(|| reader.next_entry().unwrap());
+        assert!(read.map(|entry| entry.path.into_bytes()).eq(paths));
     }
 }

@@ -85,7 +85,7 @@ impl Recorder {
         file: Option<FileLine>,
     ) -> Result<()> {
         if let Some(log) = &self.log {
-            log.add(key, path, record, file)?;
+            log.add(path, record, file)?;
         }
         if file.is_some_and(|file| file.form == Form::Split) {
             self.report.split_files += 1;

@@ -3,7 +3,9 @@
 use std::fs;
 
 use super::{ALLOW, SPLIT_LENGTH, SPLITTING, cloud, write_files};
+use crate::fast_hash::change_without_a_sign;
 use crate::support::container::Container;
+use crate::support::files::let_files_rest;
 use crate::support::mounts::{Disk, Format};
 use crate::support::proxy::{Fault, Operation};
 use crate::support::sandbox::noise;
@@ -280,4 +282,22 @@ fn a_history_that_was_copied_in_later_does_not_pass_for_the_leaders_own() {
     scene.run("copy plan.toml --from a --to b").ok();
     scene.run("plan.toml").exits(1).says("has shrunk");
     assert_eq!(scene.snapshots("a").len(), 1);
+}
+
+#[test]
+fn a_disk_that_was_away_when_a_file_rotted_still_pins_its_good_bytes() {
+    let job = "steps = ['archive']\nkeep = { last = 1 }";
+    let scene = Siblings::new().folder("nas", PLAIN).folder("usb", REMOVABLE).listing("nas usb", job);
+    scene.write("photo", noise(1, 5000));
+    let_files_rest();
+    scene.run(ALLOW).ok();
+    scene.unplug("usb");
+    change_without_a_sign(&scene, 2500);
+    scene.run("plan.toml").exits(3).says("possible disk damage");
+
+    // From here on the disk is on its own, so no snapshot of the leader brings it the pin.
+    scene.plug_in("usb");
+    scene.set_job("usb", job);
+    scene.run_job().ok();
+    scene.run("cleanup plan.toml --repository usb").ok().says("holds the last good bytes");
 }
