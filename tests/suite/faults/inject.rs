@@ -121,7 +121,7 @@ pub fn spawn(command: &mut Command) -> Child {
 }
 
 /// Returns once so many requests have passed, or the process has ended.
-fn spawn_until_request(command: &mut Command, proxy: &Proxy, mut count: usize) -> Child {
+pub fn spawn_until_request(command: &mut Command, proxy: &Proxy, mut count: usize) -> Child {
     let (reached, wait) = mpsc::channel();
     proxy.inject(move |_| {
         if count == 0 {

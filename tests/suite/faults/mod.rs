@@ -4,6 +4,7 @@ mod disks;
 mod inject;
 mod named;
 mod siblings;
+mod stops;
 mod world;
 
 use std::collections::BTreeMap;
