@@ -280,9 +280,6 @@ fn stale_after(table: &document::Repository) -> Result<Option<Duration>, FieldEr
 fn policy(table: &document::Repository) -> Result<Policy, FieldError> {
     let split_above = table.split_above.map(|Quoted(size)| size.as_u64());
     require(split_above.is_none_or(|size| size >= 64 << 10), "split-above", "it is at least \"64KiB\"")?;
-    let would_show_lengths = table.thin_chunks == Some(true) && table.encrypt != Some(false);
-    let reason = "with `thin-chunks` no file is split, since a thin chunk would show each piece's length";
-    require(split_above.is_none() || !would_show_lengths, "split-above", reason)?;
     let bundle_below = table.bundle_below.map(|Quoted(size)| size.as_u64());
     require(bundle_below.is_none_or(|size| size <= 64 * MIB), "bundle-below", "it is at most \"64MiB\"")?;
     if table.shared_with_arius == Some(true) {

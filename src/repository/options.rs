@@ -45,8 +45,10 @@ impl Policy {
             Some("a repository that is shared with Arius never splits a file")
         } else if config.format < SPLIT_FORMAT {
             Some("the repository has format 1, and `arius-run upgrade` moves it to format 2")
-        } else if self.thin_chunks == Some(true) && config.secret != SecretKind::None {
-            Some("with `thin-chunks` no file is split, since a thin chunk would show each piece's length")
+        } else if self.thin_chunks == Some(true) && config.secret == SecretKind::Passphrase {
+            Some(
+                "with `thin-chunks`, a repository of Arius splits no file: its thin chunks would show the pieces' lengths",
+            )
         } else {
             None
         }

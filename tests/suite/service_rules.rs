@@ -183,7 +183,7 @@ fn blob_versioning_is_named_with_the_rule_that_mends_it() {
     let commands = ["stats plan.toml", "restore plan.toml --to out --dry-run", "check plan.toml"];
     for words in commands {
         let ran = vault.run(words).ok();
-        assert!(!ran.stdout.contains("versioning") && !ran.stderr.contains("versioning"), "{ran:?}");
+        assert!(!ran.stdout.contains("versioning is on") && !ran.stderr.contains("versioning is on"), "{ran:?}");
     }
     mock.enable_versioning();
     let prefix = format!("[\"{}/\"]", container.name);

@@ -166,14 +166,28 @@ fn a_split_file_stays_while_a_piece_or_a_list_has_rotted() {
 }
 
 #[test]
-fn nothing_is_split_beside_arius_or_where_thin_chunks_would_show_the_lengths() {
-    for settings in ["encrypt = false\nshared-with-arius = true", "thin-chunks = true"] {
-        let vault = Vault::in_folder(settings, "");
-        vault.write("file", "small at first");
-        vault.snapshot();
-        vault.write("file", noise(1, 4 * MIB));
-        assert_eq!(number(&vault.archive(), "split_files"), 0);
-        vault.set(&format!("{settings}\nsplit-above = '1MiB'"), "");
-        vault.run("plan.toml").exits(2).says("no file is split");
+fn a_repository_shared_with_arius_splits_nothing() {
+    let vault = Vault::in_folder("encrypt = false\nshared-with-arius = true", "");
+    vault.write("file", "small at first");
+    vault.snapshot();
+    vault.write("file", noise(1, 4 * MIB));
+    assert_eq!(number(&vault.archive(), "split_files"), 0);
+}
+
+#[test]
+fn thin_chunks_show_no_length_of_a_piece_and_still_rebuild_the_index() {
+    let vault = Vault::in_folder("thin-chunks = true\nsplit-above = '1MiB'", "");
+    vault.write("file", noise(1, MIB));
+    vault.snapshot();
+    let chunks = vault.blobs("chunks/");
+    let sizes: Vec<u64> = chunks.iter().filter_map(|blob| blob.metadata.get("original_size")?.parse().ok()).collect();
+    assert!(sizes.len() > 3 && sizes.iter().all(|size| *size > 1 << 61), "{sizes:?}");
+
+    for name in [vault.names("chunk-index/"), vault.names("arius-run/bundles/")].concat() {
+        vault.delete(&name);
     }
+    vault.lose_state();
+    vault.run("repair plan.toml").ok();
+    vault.assert_whole();
+    vault.assert_restores_source();
 }

@@ -6,12 +6,15 @@
 use bytes::Bytes;
 
 use super::catalog;
-use crate::format::config::SecretKind;
+use crate::format::config::{SPLIT_FORMAT, SecretKind};
 use crate::format::layout::{self, ChunkKind, ChunkMetadata};
 use crate::format::shard::IndexEntry;
+use crate::format::{ContentHash, Hasher};
 use crate::repository::{BlobId, Reader, Result, Writer};
 use crate::store::{Condition, ErrorKind, WriteOptions};
 
+/// This bit is set in a masked length, and in no true one.
+const MASKED: u64 = 1 << 62;
 /// Arius's repair stops at a large chunk that states no size.
 const MARKER_KIND: ChunkKind = ChunkKind::Large { size: None };
 
@@ -20,7 +23,7 @@ pub(crate) fn write_thin_chunk(writer: &Writer, entry: &IndexEntry) -> Result<bo
     let store = writer.store()?;
     let hash = entry.content.own_chunk();
     let name = BlobId::Chunk(hash).to_string();
-    let kind = ChunkKind::Thin { parent: entry.chunk, size: entry.size };
+    let kind = ChunkKind::Thin { parent: entry.chunk, size: stated_size(writer, entry) };
     let mut options = WriteOptions { deferred: true, ..empty_blob(kind, Some(entry.stored_size)) };
     match store.put(&name, Bytes::new(), &options) {
         Ok(_) => return Ok(true),
@@ -36,6 +39,27 @@ pub(crate) fn write_thin_chunk(writer: &Writer, entry: &IndexEntry) -> Result<bo
     }
     store.put(&name, Bytes::new(), &options)?;
     Ok(true)
+}
+
+/// Metadata is not encrypted, and any content may be a piece, whose length must not be seen. So the length is masked
+/// where there can be pieces. Arius's repair would need it, but a recovery key keeps that out anyway.
+fn stated_size(reader: &Reader, entry: &IndexEntry) -> u64 {
+    let config = reader.config();
+    if config.format < SPLIT_FORMAT || config.secret != SecretKind::Random {
+        return entry.size;
+    }
+    entry.size ^ size_mask(reader, entry.content)
+}
+
+/// The length of a content, from what its thin chunk states.
+pub(crate) fn true_size(reader: &Reader, content: ContentHash, stated: u64) -> u64 {
+    if stated & MASKED == 0 { stated } else { stated ^ size_mask(reader, content) }
+}
+
+fn size_mask(reader: &Reader, content: ContentHash) -> u64 {
+    let hash: [u8; 32] = Hasher::new(&content.0).hash(reader.identity.secret.expose().as_bytes());
+    let random = u64::from_le_bytes(*hash.first_chunk().expect("a hash has 32 bytes"));
+    MASKED | (random % MASKED)
 }
 
 /// Without thin chunks, or without the key, Arius's own repair would ruin the index.

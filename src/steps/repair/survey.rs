@@ -8,7 +8,7 @@ use super::hints::{HintTable, LocationHint};
 use crate::format::ChunkHash;
 use crate::format::layout::ChunkKind;
 use crate::parallel::in_flight;
-use crate::repository::chunks::{Chunk, ChunkWriter, bundles, catalog};
+use crate::repository::chunks::{Chunk, ChunkWriter, bundles, catalog, for_arius};
 use crate::repository::{Error, Reader, Result};
 
 const MAX_MANIFESTS_IN_FLIGHT: usize = 16;
@@ -41,7 +41,7 @@ impl Survey {
             empty_chunks: 0,
         };
         for chunk in catalog::list_with_metadata(&chunks.writer, &chunks.index)? {
-            survey.add_chunk(chunk?)?;
+            survey.add_chunk(&chunks.writer, chunk?)?;
         }
         survey.add_old_index(chunks)?;
         tracing::debug!(survey.listed_chunks, wrong_length = survey.wrong_length.len(), "surveyed the chunks");
@@ -81,7 +81,7 @@ impl Survey {
         skipped
     }
 
-    fn add_chunk(&mut self, chunk: Chunk) -> Result<()> {
+    fn add_chunk(&mut self, reader: &Reader, chunk: Chunk) -> Result<()> {
         self.listed_chunks += 1;
         if chunk.holds_data() && chunk.has_wrong_length() {
             self.wrong_length.insert(chunk.hash);
@@ -89,6 +89,7 @@ impl Survey {
         let content = chunk.hash.own_content();
         match chunk.kind() {
             Some(ChunkKind::Thin { parent, size }) => {
+                let size = for_arius::true_size(reader, content, size);
                 self.hints.add(content, LocationHint::ThinChunk { tar: parent, size })?;
             }
             _ if !chunk.holds_data() => self.empty_chunks += 1,

@@ -138,9 +138,9 @@ impl World {
         for (name, lock_wait) in [("plan", "1m"), ("rival", "0s")] {
             let text = format!(
                 "state-dir = 'state-disk/{name}'\n[repository.main]\n{place}\n{secret}\nbundle-below = '8KiB'\n\
-                 {}\ntrash-for = '0s'\nlock-wait = '{lock_wait}'\n\
+                 split-above = '256KiB'\nthin-chunks = {}\ntrash-for = '0s'\nlock-wait = '{lock_wait}'\n\
                  [job.photos]\nsource = 'source'\nrepository = 'main'\n{job}\n",
-                if self.thin_chunks { "thin-chunks = true" } else { "split-above = '256KiB'" }
+                self.thin_chunks
             );
             fs::write(self.sandbox.path(format!("{name}.toml")), text).unwrap();
         }

@@ -159,7 +159,7 @@ impl Peers {
             let policy = &other.repository.options().policy;
             let cannot = match other.repository.remembered()? {
                 Some(known) => policy.why_no_splitting(&known.config).is_some(),
-                None => policy.shared_with_arius == Some(true) || policy.thin_chunks == Some(true),
+                None => policy.shared_with_arius == Some(true),
             };
             if cannot {
                 return Ok(false);
