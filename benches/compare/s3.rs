@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::azure::{BITS_PER_SECOND, LATENCY};
 use crate::corpus::Corpus;
-use crate::measure::{Scratch, measure, print_table, row, warm};
+use crate::measure::{Scratch, measure, print_table, row, succeed, warm};
 use crate::s3_servers::{ACCESS_KEY, S3Server, SECRET_KEY};
 use crate::slow_link::SlowLink;
 use crate::tools::Ours;
@@ -20,7 +20,12 @@ pub fn over_slow_link(work: &Path, corpus: &Corpus) -> Result<()> {
     let endpoint = &link.origin;
     let place =
         format!("bucket = 'bench'\nendpoint = '{endpoint}'\naccess-key = '{ACCESS_KEY}'\nsecret-key = '{SECRET_KEY}'");
-    let ours = Ours::new(scratch.path(), &corpus.path, &place)?;
+    // SeaweedFS holds its first write until it has started up, which takes some 20 s.
+    let tiny = Corpus::small_files(work, 20, 10)?;
+    let warm_up = Ours::new(&scratch.path().join("warm-up"), &tiny.path, &format!("{place}\nprefix = 'warm-up'"))?;
+    succeed(&mut warm_up.command("plan.toml"))?;
+    link.take_bytes();
+    let ours = Ours::new(scratch.path(), &corpus.path, &format!("{place}\nprefix = 'timed'"))?;
 
     let mut rows = vec![row("Task", ["Time", "Link in use"])];
     let mut time = |task: &str, command: Command| -> Result<()> {

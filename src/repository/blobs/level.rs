@@ -7,8 +7,8 @@ use crate::store::Profile;
 pub(in crate::repository) const FASTEST: i32 = 1;
 /// Higher levels need several times the memory, and save another 2% or so.
 const HIGHEST: i32 = 9;
-/// A link is seldom faster than two cores at this level, and its first blocks are queued before it shows its speed.
-const FIRST_FOR_LINKS: i32 = 5;
+/// The first blocks are queued before a link shows its speed, and most links are slower than two cores at this level.
+const FIRST_FOR_LINKS: i32 = 7;
 const STEP: i32 = 2;
 /// A level must have had this long to show its effect.
 const MIN_PERIOD: Duration = Duration::from_millis(250);

@@ -9,6 +9,7 @@ use super::commit::ChunkBody;
 use super::{ChunkSource, ChunkWriter, Packer, Supplied, bundles, large};
 use crate::cost::Volume;
 use crate::repository::{Error, Reader, Result};
+use crate::store::folder::drop_from_page_cache;
 
 /// Returns whether the chunk's `wanted` contents are now stored or on their way. If not, nothing has been stored.
 pub(super) fn copy(
@@ -29,7 +30,12 @@ pub(super) fn copy(
         let ChunkBody::Encoded(body) = body else { return Ok(None) };
         // Reading the chunk the ordinary way then shows what is wrong with it.
         let Ok(download) = source.store.read(&chunk.blob().to_string()) else { return Ok(None) };
-        body.fill_verbatim(download.body, checksum)
+        let filled = body.fill_verbatim(download.body, checksum);
+        if let Some(folder) = source.folder() {
+            // Pages that are used again are quicker to fill than new ones, and evict nothing.
+            let _ = drop_from_page_cache(folder, &chunk.blob().to_string());
+        }
+        filled
     };
     let supplied = if chunk.is_large {
         large::upload(target, chunk.hash.own_content(), wanted.bytes, fill)?
