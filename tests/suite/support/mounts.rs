@@ -184,6 +184,11 @@ impl Disk {
                 break;
             }
         }
+        // Writing back can release blocks that were only reserved, so take those too.
+        for _ in 0..3 {
+            let _ = rustix::fs::syncfs(&file);
+            while file.write_all(&[1; 1024]).is_ok() {}
+        }
     }
 }
 
