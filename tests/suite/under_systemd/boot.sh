@@ -1,4 +1,5 @@
 # Becomes systemd, as PID 1 of new namespaces. Its root is empty but for a read-only /usr.
+# shellcheck shell=sh
 # Arguments: an empty folder for the root, and the arius-run binary.
 set -eu
 root=$1
