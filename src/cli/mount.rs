@@ -9,10 +9,10 @@ use serde_json::json;
 use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
-use super::signals;
 use super::target::TargetArguments;
 use crate::monitor::printable;
 use crate::mount::{self, Mount};
+use crate::platform::signals;
 use crate::repository::snapshots::SnapshotChoice;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

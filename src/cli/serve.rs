@@ -9,8 +9,8 @@ use super::context::Context;
 use super::error::{CommandError, Result};
 use super::exit::Exit;
 use super::run::report_unattended_run;
-use super::signals;
 use crate::manifest::{FromText, Manifest};
+use crate::platform::signals;
 use crate::runner::watch::Watcher;
 use crate::web::{self, Server};
 

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use rustix::io::Errno;
-
-use super::{Dir, split_path};
+use super::{Dir, split_path, sys};
 
 /// How many folders one [`FolderCursor`] keeps open.
 const MAX_OPEN: usize = 8;
@@ -74,7 +72,7 @@ impl FolderCursor {
             Root::Folder(dir) => dir,
             Root::Named(children) => {
                 let name = names.clone().next().unwrap_or_default();
-                let child = children.get(name).ok_or(Errno::NOENT)?;
+                let child = children.get(name).ok_or_else(sys::not_found)?;
                 if self.trail.first().is_none_or(|first| first.name != name) {
                     self.trail = vec![TrailFolder { name: name.to_vec(), dir: None }];
                 }
@@ -109,15 +107,10 @@ impl FolderCursor {
     }
 }
 
-/// Whether an error of [`FolderCursor`] says that no real folder leads there.
-pub(crate) fn is_absence(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
-}
-
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
-    use crate::platform::Stat;
+    use crate::platform::{Stat, is_absence};
 
     #[test]
     fn folders_are_found_in_any_order_and_never_through_a_symlink() {

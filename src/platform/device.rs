@@ -6,9 +6,3 @@ pub(crate) struct DeviceNumber {
     pub major: u32,
     pub minor: u32,
 }
-
-impl From<u64> for DeviceNumber {
-    fn from(number: u64) -> Self {
-        Self { major: rustix::fs::major(number), minor: rustix::fs::minor(number) }
-    }
-}

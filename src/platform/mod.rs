@@ -1,4 +1,7 @@
-//! Every call that is particular to the operating system, which is Linux. No other module uses `std::os` or `libc`.
+//! Every call that is particular to the operating system. No other module uses `std::os` or a system's own crates.
+//!
+//! The files here hold the types and the logic that all systems share. Each system's folder holds its calls, under the
+//! same names, and is known here as `sys`.
 //!
 //! Names, and paths under an open folder, are bytes here, as they are in a snapshot.
 
@@ -8,42 +11,38 @@ mod device;
 mod dir;
 mod file;
 mod file_system;
-mod mounts;
 mod names;
 pub(crate) mod owner;
-mod permissions;
 pub(crate) mod process;
 mod replacement;
-mod resources;
-mod set_attributes;
-mod space;
 pub(crate) mod staging;
 mod stat;
 mod system;
 mod temporary;
-pub(crate) mod writers;
+#[cfg(unix)]
+mod unix;
 mod xattr;
 
-pub use attributes::{Attributes, UnixAttributes};
-pub use resources::prepare_process;
-pub use stat::{FileId, FileTime, Kind, Stat};
-pub use system::{is_root, since_boot};
-pub use xattr::{Xattr, xattrs_of};
+#[cfg(unix)]
+use unix as sys;
 
-pub(crate) use cursor::{FolderCursor, Root, is_absence};
+pub use attributes::{Attributes, UnixAttributes};
+pub use stat::{FileId, FileTime, Kind, Stat};
+pub use sys::{is_root, prepare_process, since_boot, xattrs_of};
+pub use xattr::Xattr;
+
+pub(crate) use cursor::{FolderCursor, Root};
 pub(crate) use device::DeviceNumber;
-pub(crate) use dir::Dir;
-pub(crate) use file::{
-    Extent, FileExt, WRITE_LAG, append_read_at, extent_at, has_holes, is_bad_medium, refresh_file, refresh_folder,
-    start_reading, uncache, write_behind,
-};
-pub(crate) use file_system::{FileSystem, file_system};
-pub(crate) use mounts::mount_points_under;
-pub(crate) use names::{os_name, os_path, path_bytes, split_path};
-pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, set_mode, umask};
+pub(crate) use file::{Extent, FileExt, WRITE_LAG};
+pub(crate) use file_system::FileSystem;
+pub(crate) use names::split_path;
 pub(crate) use replacement::Replacement;
-pub(crate) use resources::{blocks_read_by_thread, cores, free_space, open_file_limit, release_memory};
-pub(crate) use space::{punch_hole, reserve};
 pub(crate) use staging::{Publisher, Staged};
-pub(crate) use system::{group_id, host_name, random, user_id};
+pub(crate) use sys::{
+    Dir, append_read_at, blocks_read_by_thread, create_file_with_mode, create_folder_with_mode, create_private_file,
+    extent_at, file_system, free_space, group_id, has_holes, host_name, is_absence, is_bad_medium, mount_points_under,
+    open_file_limit, os_name, os_path, path_bytes, punch_hole, refresh_file, refresh_folder, release_memory, reserve,
+    service, set_mode, signals, start_reading, umask, uncache, user_id, write_behind, writers,
+};
+pub(crate) use system::{cores, random};
 pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

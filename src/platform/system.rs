@@ -1,47 +1,11 @@
-//! What identifies this machine and our user, and the system's clock and randomness.
+//! The machine's cores and its randomness.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::LazyLock;
 
-pub(crate) fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-/// Text that stays the same for as long as this system is installed.
-pub(crate) fn machine_id() -> Option<String> {
-    std::fs::read_to_string("/etc/machine-id").ok()
-}
-
-/// Text that is new at each boot.
-pub(crate) fn boot_id() -> Option<String> {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
-}
-
-pub(crate) fn user_id() -> u32 {
-    rustix::process::geteuid().as_raw()
-}
-
-pub(crate) fn group_id() -> u32 {
-    rustix::process::getegid().as_raw()
-}
-
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-/// Where systemd 258 looks for the credentials of a user's units.
-pub(crate) fn user_credential_store() -> Option<PathBuf> {
-    let config = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
-        Some(folder) if folder.is_absolute() => folder,
-        _ => std::env::home_dir()?.join(".config"),
-    };
-    Some(config.join("credstore"))
-}
-
-/// A clock that never steps, and that goes on through suspend.
-pub fn since_boot() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+pub(crate) fn cores() -> usize {
+    // The answer is kept, because asking reads several files about control groups.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Random bytes that are fit for keys.

@@ -2,9 +2,7 @@
 
 use std::io;
 
-use rustix::io::Errno;
-
-use super::Dir;
+use super::{Dir, sys};
 
 const PREFIX: &[u8] = b".arius-run-";
 const HASH_DIGITS: usize = 32;
@@ -76,13 +74,8 @@ impl Dir {
 }
 
 /// Rewords the error of making a new name in a folder that exists, if it means that the name was refused.
-///
-/// For example, exFAT answers "no such file" to a name with a colon.
 pub(crate) fn explain_name_error(error: io::Error) -> io::Error {
-    match Errno::from_io_error(&error) {
-        Some(Errno::NOENT | Errno::INVAL | Errno::ILSEQ | Errno::NAMETOOLONG) => refused_name(),
-        _ => error,
-    }
+    if sys::is_refused_name(&error) { refused_name() } else { error }
 }
 
 pub(crate) fn refused_name() -> io::Error {

@@ -1,19 +1,13 @@
 //! Running another program so that it can use the terminal, and can be ended with all that it started.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus};
-use std::time::{Duration, Instant};
+use std::process::{Child, ExitStatus};
+use std::time::Duration;
 
-use rustix::process::{Signal, getpgrp};
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
-
-use super::family::{self, Family};
 use crate::clock::Stopped;
+use crate::platform::sys::process::{Family, end, is_interrupted, terminal_is_shared};
 
 pub(super) const MAX_POLL: Duration = Duration::from_millis(50);
-const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 /// Ctrl-C reaches the child and us at once, and the child may die before our own handler has run.
 const TIME_TO_HEAR_CTRL_C: Duration = Duration::from_millis(200);
 
@@ -24,16 +18,6 @@ pub(crate) enum WaitError {
     Stopped(#[from] Stopped),
     #[error(transparent)]
     Io(#[from] io::Error),
-}
-
-/// Call before spawning a child for [`wait_or_end`].
-pub(crate) fn prepare_child(command: &mut Command) -> &mut Command {
-    command.env(family::MARKER, std::process::id().to_string());
-    // The kernel stops a process that reads the terminal from outside its foreground group.
-    if terminal().is_none() {
-        command.process_group(0);
-    }
-    command
 }
 
 /// Waits for `child` while `go_on` allows, then ends it and all that it started.
@@ -64,7 +48,7 @@ pub(super) fn wait(
         }
         if let Some(status) = status {
             // What the child started may have survived the Ctrl-C that killed it.
-            if status.signal() == Some(libc::SIGINT) {
+            if is_interrupted(status) {
                 end(child, family)?;
             }
             return Ok(status);
@@ -76,44 +60,7 @@ pub(super) fn wait(
 
 /// Call once a child has ended, before asking whether a stop was requested.
 pub(super) fn wait_to_hear_ctrl_c() {
-    if terminal().is_some() {
+    if terminal_is_shared() {
         std::thread::sleep(TIME_TO_HEAR_CTRL_C);
     }
-}
-
-/// Asks the family to end, and kills it if it does not.
-pub(super) fn end(child: &mut Child, family: &mut Family) -> io::Result<()> {
-    tracing::debug!(pid = child.id(), "ending a child process");
-    family.signal(Signal::TERM);
-    // A stopped process handles no signal until it continues.
-    family.signal(Signal::CONT);
-    let asked = Instant::now();
-    while child.try_wait()?.is_none() || family.is_alive() {
-        if asked.elapsed() > TIME_TO_EXIT {
-            family.signal(Signal::KILL);
-            let _ = child.kill();
-            std::thread::sleep(MAX_POLL);
-            let _ = child.try_wait();
-            break;
-        }
-        std::thread::sleep(MAX_POLL);
-    }
-    restore_echo();
-    Ok(())
-}
-
-/// A program that is ended at a password prompt leaves the terminal showing nothing that is typed.
-fn restore_echo() {
-    let Some(terminal) = terminal() else { return };
-    if tcgetpgrp(&terminal) != Ok(getpgrp()) {
-        return;
-    }
-    if let Ok(mut modes) = tcgetattr(&terminal) {
-        modes.local_modes.insert(LocalModes::ECHO);
-        let _ = tcsetattr(&terminal, OptionalActions::Now, &modes);
-    }
-}
-
-fn terminal() -> Option<File> {
-    File::open("/dev/tty").ok()
 }

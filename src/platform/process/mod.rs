@@ -1,35 +1,11 @@
 //! Other processes: running a child, and finding out whether a process is still there.
 
 mod child;
-mod family;
 mod output;
 mod program;
 
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
-
-pub(crate) use super::mounts::{device_of, mount_point_of};
-pub(crate) use super::system::{boot_id, machine_id, user_credential_store};
-pub(crate) use child::{WaitError, prepare_child, wait_or_end};
+pub(crate) use super::sys::process::{is_gone, pid_namespace, prepare_child};
+pub(crate) use super::sys::{boot_id, device_of, machine_id, mount_point_of, user_credential_store};
+pub(crate) use child::{WaitError, wait_or_end};
 pub(crate) use output::ChildOutput;
 pub(crate) use program::Program;
-
-/// Whether it is certain that no process in our PID namespace has this id.
-pub(crate) fn is_gone(pid: u64) -> bool {
-    let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
-        return false;
-    };
-    test_kill_process(pid) == Err(Errno::SRCH)
-}
-
-/// Text that is the same for processes that see the same process ids.
-pub(crate) fn pid_namespace() -> Option<String> {
-    let link = std::fs::read_link("/proc/self/ns/pid").ok()?;
-    Some(link.display().to_string())
-}
-
-/// The ids of the processes that we can see. Without `/proc` there are none.
-pub(super) fn all_process_ids() -> impl Iterator<Item = i32> {
-    let listing = std::fs::read_dir("/proc").into_iter().flatten();
-    listing.flatten().filter_map(|entry| entry.file_name().to_string_lossy().parse().ok())
-}

@@ -1,18 +1,15 @@
 //! Reading what another program prints, so that output which was cut short never passes for the whole.
 
 use std::io::{self, PipeReader, Read};
-use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use super::child::{self, MAX_POLL, prepare_child};
-use super::family::Family;
+use super::child::{self, MAX_POLL};
 use crate::clock::Stop;
+use crate::platform::sys::process::{Family, end, enlarge_pipe, is_readable_within, prepare_child};
 
 /// How long the output may stay open and silent after the program has ended.
 const MAX_SILENCE_AFTER_EXIT: Duration = Duration::from_secs(5);
-/// The most that any user may ask for. It lets the program work on while we are busy.
-const PIPE_BYTES: libc::c_int = 1 << 20;
 
 /// A running program's stdout. It ends only once the program has succeeded; otherwise the last read fails.
 ///
@@ -29,8 +26,7 @@ impl ChildOutput {
     /// The program has no input, and shares our stderr.
     pub(crate) fn spawn(mut command: Command, stop: &Stop) -> io::Result<Self> {
         let (pipe, stdout) = io::pipe()?;
-        // SAFETY: the call takes an open descriptor and a number. If it is refused, the pipe is only slower.
-        unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+        enlarge_pipe(&pipe);
         let child = prepare_child(&mut command).stdin(Stdio::null()).stdout(stdout).spawn()?;
         Ok(Self { family: Family::of(&child), child, pipe, stop: stop.clone(), has_succeeded: false })
     }
@@ -82,19 +78,7 @@ impl Read for ChildOutput {
 impl Drop for ChildOutput {
     fn drop(&mut self) {
         if !self.has_succeeded {
-            let _ = child::end(&mut self.child, &mut self.family);
+            let _ = end(&mut self.child, &mut self.family);
         }
     }
-}
-
-/// A pipe that nobody writes to any more counts as readable.
-fn is_readable_within(pipe: &PipeReader, time: Duration) -> io::Result<bool> {
-    let mut request = libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: `request` is the one entry that the call is told of, and outlives it.
-    let ready = unsafe { libc::poll(&mut request, 1, time.as_millis() as libc::c_int) };
-    if ready >= 0 {
-        return Ok(ready > 0);
-    }
-    let error = io::Error::last_os_error();
-    if error.kind() == io::ErrorKind::Interrupted { Ok(false) } else { Err(error) }
 }

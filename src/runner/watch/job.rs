@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sd_notify::NotifyState;
-
+use super::RemoteControl;
 use super::change_detector::ChangeDetector;
 use super::events::MAX_PATHS;
 use super::pacing::{Activity, Pacing};
 use super::plugs::Plugs;
 use super::schedule::Scheduler;
-use super::{RemoteControl, notify_systemd};
 use crate::journal::{LivenessFile, Run, Trigger};
 use crate::manifest::{Job, Manifest, Watch};
 use crate::platform;
@@ -102,14 +100,14 @@ impl<'a> UnattendedJob<'a> {
         repositories: &mut OpenRepositories,
     ) -> Run {
         let job_run = JobRun { manifest: self.manifest, job: self.job, trigger, dry_run: false, allow };
-        notify_systemd(NotifyState::Status(&format!("running {}", self.job.name)));
+        platform::service::notify_status(&format!("running {}", self.job.name));
         self.plugs.begin_run();
         let run = match &mut self.source {
             Some(source) => source.run(runner, &job_run, repositories),
             None => execute::run(runner, &job_run, repositories, None),
         };
         platform::release_memory();
-        notify_systemd(NotifyState::Status(&format!("waiting; {}: {}", self.job.name, run.outcome)));
+        platform::service::notify_status(&format!("waiting; {}: {}", self.job.name, run.outcome));
         run
     }
 }

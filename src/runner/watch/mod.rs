@@ -15,12 +15,11 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use sd_notify::NotifyState;
-
 use super::plan::unattended_jobs;
 use super::{OpenRepositories, PlanError, Runner, journal_of};
 use crate::journal::Run;
 use crate::manifest::{Job, Manifest};
+use crate::platform::service;
 use job::UnattendedJob;
 pub(crate) use remote_control::{JobActivity, RemoteControl};
 
@@ -62,7 +61,7 @@ impl Watcher<'_> {
             jobs.push(UnattendedJob::start(self.runner, remote_control, manifest, job));
         }
         let mut repositories = OpenRepositories::default();
-        notify_systemd(NotifyState::Ready);
+        service::notify_ready();
         while self.runner.stop.check().is_ok() {
             if let Some(reloaded) = self.reload_if_asked() {
                 return Ok(Some(reloaded));
@@ -70,7 +69,7 @@ impl Watcher<'_> {
             let sleep = self.run_ready_jobs(manifest, &mut jobs, &mut repositories);
             std::thread::sleep(sleep);
         }
-        notify_systemd(NotifyState::Stopping);
+        service::notify_stopping();
         Ok(None)
     }
 
@@ -124,9 +123,4 @@ impl Watcher<'_> {
             None => unattended_jobs(manifest, self.job_names),
         }
     }
-}
-
-/// Outside systemd, nobody is listening.
-fn notify_systemd(state: NotifyState<'_>) {
-    let _ = sd_notify::notify(&[state]);
 }

@@ -11,9 +11,9 @@ use std::os::fd::{AsFd, AsRawFd};
 use rustix::fs::{self, AtFlags, Gid, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::attributes::GROUP_BITS;
 use super::xattr::{ACCESS_ACL, DEFAULT_ACL};
-use super::{Attributes, Dir, FileTime, Kind, Stat, UnixAttributes, Xattr, set_mode};
+use crate::platform::attributes::GROUP_BITS;
+use crate::platform::{Attributes, Dir, FileTime, Kind, Stat, UnixAttributes, Xattr, set_mode};
 
 impl Attributes {
     /// Sets all that it can on an open file or folder, and then returns the first failure.

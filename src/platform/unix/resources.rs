@@ -1,10 +1,13 @@
-//! The descriptors, memory, disk space and cores that this process may use.
+//! The descriptors, memory and disk space that this process may use.
 
 use std::io;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+#[cfg(target_env = "gnu")]
+use crate::platform::cores;
 
 /// Call this first in `main`, before there is any other thread.
 pub fn prepare_process() {
@@ -63,10 +66,4 @@ pub(crate) fn blocks_read_by_thread() -> u64 {
     // SAFETY: as above.
     unsafe { libc::getrusage(libc::RUSAGE_THREAD, &mut usage) };
     usage.ru_inblock as u64
-}
-
-pub(crate) fn cores() -> usize {
-    // The answer is kept, because asking reads several files about control groups.
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
 }

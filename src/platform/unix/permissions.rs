@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use super::FileSystem;
+use crate::platform::FileSystem;
 
 /// The mode of a file that only its owner can read and write.
 pub(super) const PRIVATE_FILE: u32 = 0o600;

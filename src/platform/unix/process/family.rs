@@ -13,7 +13,7 @@ use super::all_process_ids;
 pub(super) const MARKER: &str = "ARIUS_RUN_PID";
 
 /// A child and its descendants. Daemons, such as that of a FUSE mount, have left the session and are no part of it.
-pub(super) struct Family {
+pub(crate) struct Family {
     /// `None` without `/proc`.
     child: Option<Process>,
     members: Vec<Process>,

@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::file_system::is_fuse;
 use super::process::all_process_ids;
-use super::{FileSystem, Stat, path_bytes, split_path};
+use crate::platform::{FileSystem, Stat, path_bytes, split_path};
 
 /// The inode number that the kernel gives its first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{FileId, os_path};
+use crate::platform::{FileId, os_path};
 
 /// The mount points at or below `folder`, whose path holds no symlink. Without `/proc` there are none.
 pub(crate) fn mount_points_under(folder: &Path) -> Vec<PathBuf> {

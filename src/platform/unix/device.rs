@@ -1,0 +1,9 @@
+//! The number of the device that a node stands for.
+
+use crate::platform::DeviceNumber;
+
+impl From<u64> for DeviceNumber {
+    fn from(number: u64) -> Self {
+        Self { major: rustix::fs::major(number), minor: rustix::fs::minor(number) }
+    }
+}

@@ -1,0 +1,25 @@
+//! The pipe that carries a program's output.
+
+use std::io::{self, PipeReader};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+/// The most that any user may ask for. It lets the program work on while we are busy.
+const PIPE_BYTES: libc::c_int = 1 << 20;
+
+pub(crate) fn enlarge_pipe(pipe: &PipeReader) {
+    // SAFETY: the call takes an open descriptor and a number. If it is refused, the pipe is only slower.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+}
+
+/// A pipe that nobody writes to any more counts as readable.
+pub(crate) fn is_readable_within(pipe: &PipeReader, time: Duration) -> io::Result<bool> {
+    let mut request = libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: `request` is the one entry that the call is told of, and outlives it.
+    let ready = unsafe { libc::poll(&mut request, 1, time.as_millis() as libc::c_int) };
+    if ready >= 0 {
+        return Ok(ready > 0);
+    }
+    let error = io::Error::last_os_error();
+    if error.kind() == io::ErrorKind::Interrupted { Ok(false) } else { Err(error) }
+}
