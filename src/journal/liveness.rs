@@ -2,14 +2,14 @@
 //!
 //! Each holds a lock on a file of its own, and the kernel drops that lock however the process dies.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::Progress;
-use crate::platform::{FileExt, owner};
+use crate::platform::{self, FileExt, owner};
 
 /// Progress is padded to this length, so that one write replaces all of the last.
 const PUBLISHED_BYTES: usize = 512;
@@ -45,7 +45,7 @@ impl Drop for LivenessFile {
 /// What the file's owner last published, or `None` if the owner is dead.
 pub(super) fn read_if_alive(path: &Path) -> Option<Vec<u8>> {
     let mut file = File::open(path).ok()?;
-    if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+    if !platform::is_locked(&file) {
         return None;
     }
     let mut published = Vec::new();
@@ -67,7 +67,7 @@ fn create_locked(folder: &Path, path: &Path) -> io::Result<File> {
     }
     // The file gets its name only once it is locked, or another process could take it for dead.
     let file = owner::temporary_file(folder)?;
-    file.as_file().lock()?;
+    platform::lock_readable(file.as_file())?;
     Ok(file.persist(path)?)
 }
 

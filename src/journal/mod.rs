@@ -181,7 +181,7 @@ fn has_same_jobs(jobs: &BTreeMap<&str, String>, recorded: &tables::RecordedJobs)
 }
 
 fn real_path(recorded: &[u8]) -> io::Result<PathBuf> {
-    std::fs::canonicalize(platform::os_path(recorded))
+    platform::real_path(&platform::os_path(recorded))
 }
 
 fn watcher_prefix(manifest: &[u8], job: &str) -> String {

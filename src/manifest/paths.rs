@@ -54,7 +54,7 @@ impl BaseFolder {
 pub(super) fn locate(manifest: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(manifest)?;
     match (absolute.parent(), absolute.file_name()) {
-        (Some(folder), Some(name)) => Ok(folder.canonicalize()?.join(name)),
+        (Some(folder), Some(name)) => Ok(platform::real_path(folder)?.join(name)),
         _ => Err(io::ErrorKind::IsADirectory.into()),
     }
 }
@@ -62,7 +62,7 @@ pub(super) fn locate(manifest: &Path) -> io::Result<PathBuf> {
 /// An absolute path with the symlinks followed in as much of it as exists.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     for ancestor in path.ancestors() {
-        if let Ok(mut real) = ancestor.canonicalize()
+        if let Ok(mut real) = platform::real_path(ancestor)
             && let Ok(rest) = path.strip_prefix(ancestor)
         {
             real.extend(rest.components());
@@ -73,14 +73,7 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
 }
 
 pub(super) fn default_state_dir() -> Option<PathBuf> {
-    if platform::is_root() {
-        return Some("/var/lib/arius-run".into());
-    }
-    let state_home = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
-        Some(folder) if folder.is_absolute() => folder,
-        _ => home()?.join(".local/state"),
-    };
-    Some(state_home.join("arius-run"))
+    Some(platform::state_home()?.join("arius-run"))
 }
 
 /// Without `HOME`, as under cron or systemd, this comes from the user database.

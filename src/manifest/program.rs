@@ -11,7 +11,7 @@ impl Program {
         require(!words.iter().any(|word| word.contains('\0')), key, "an argument holds a NUL character")?;
         let name = words.remove(0);
         // A bare name is looked up in PATH, as a shell would.
-        let path = if name.contains('/') { base.path(key, &name)? } else { name.into() };
+        let path = if name.contains(std::path::is_separator) { base.path(key, &name)? } else { name.into() };
         Ok(Self::new(path, words, base.as_path().into()))
     }
 }

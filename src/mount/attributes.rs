@@ -51,8 +51,7 @@ pub(super) fn of_entry(entry: &Entry, links: Links, file_size: u64, snapshot_tim
     let Some(record) = &entry.record else { return attributes };
     if let Some(unix) = &record.attributes.unix {
         attributes.perm = unix.mode as u16;
-        attributes.uid = unix.uid;
-        attributes.gid = unix.gid;
+        (attributes.uid, attributes.gid) = unix.local_owner();
     }
     match entry.kind {
         Kind::Symlink => attributes.size = record.target.len() as u64,

@@ -2,11 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileTime, Stat, Xattr};
+use super::{FileTime, Stat, Xattr, group_id, user_id};
 
 const SET_USER_ID: u32 = 0o4000;
 const SET_GROUP_ID: u32 = 0o2000;
 pub(super) const GROUP_BITS: u32 = 0o070;
+pub(super) const OWNER_WRITES: u32 = 0o200;
+
+/// The owner and the group of a path from a system that has no such numbers. No real user has it.
+pub(crate) const NO_OWNER: u32 = u32::MAX - 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
@@ -35,6 +39,10 @@ impl Attributes {
         self.unix.as_ref().map(|unix| unix.mode)
     }
 
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.mode().is_some_and(|mode| mode & OWNER_WRITES == 0)
+    }
+
     pub fn xattrs(&self) -> &[Xattr] {
         match &self.unix {
             Some(unix) => &unix.xattrs,
@@ -53,6 +61,11 @@ impl Attributes {
 }
 
 impl UnixAttributes {
+    /// The user and the group to give the path here. One that was recorded without an owner becomes ours.
+    pub(crate) fn local_owner(&self) -> (u32, u32) {
+        if self.uid == NO_OWNER { (user_id(), group_id()) } else { (self.uid, self.gid) }
+    }
+
     /// The mode to give a file that has this owner and group, which need not be the recorded ones.
     ///
     /// The file must not run as the wrong user or group, nor give the wrong group more rights than everyone has.

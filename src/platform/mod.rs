@@ -27,10 +27,11 @@ mod xattr;
 use unix as sys;
 
 pub use attributes::{Attributes, UnixAttributes};
-pub use stat::{FileId, FileTime, Kind, Stat};
+pub use stat::{FileId, FileTime, Inode, Kind, Stat};
 pub use sys::{is_root, prepare_process, since_boot, xattrs_of};
 pub use xattr::Xattr;
 
+pub(crate) use attributes::NO_OWNER;
 pub(crate) use cursor::{FolderCursor, Root};
 pub(crate) use device::DeviceNumber;
 pub(crate) use file::{Extent, FileExt, WRITE_LAG};
@@ -40,9 +41,10 @@ pub(crate) use replacement::Replacement;
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use sys::{
     Dir, append_read_at, blocks_read_by_thread, create_file_with_mode, create_folder_with_mode, create_private_file,
-    extent_at, file_system, free_space, group_id, has_holes, host_name, is_absence, is_bad_medium, mount_points_under,
-    open_file_limit, os_name, os_path, path_bytes, punch_hole, refresh_file, refresh_folder, release_memory, reserve,
-    service, set_mode, signals, start_reading, umask, uncache, user_id, write_behind, writers,
+    evict, extent_at, file_system, free_space, group_id, has_holes, host_name, inode_of, is_absence, is_bad_medium,
+    is_locked, lock_readable, mount_points_under, open_file_limit, os_name, os_path, path_bytes, punch_hole, real_path,
+    refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, signals, start_reading,
+    state_home, umask, uncache, user_id, write_behind, writers,
 };
-pub(crate) use system::{cores, random};
+pub(crate) use system::{HAS_FILE_FLAGS, SIGNAL_SET, cores, random};
 pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Attributes, Dir, FileTime, Stat, owner, xattrs_of};
+use super::{Attributes, Dir, FileTime, Stat, owner, real_path, xattrs_of};
 
 pub(crate) struct Replacement<'a> {
     path: PathBuf,
@@ -19,7 +19,7 @@ pub(crate) struct Replacement<'a> {
 impl<'a> Replacement<'a> {
     /// Changes nothing yet. If `path` is a symlink, the file that it leads to is meant.
     pub(crate) fn prepare(path: &Path, content: &'a [u8], spare_folder: &'a Path) -> io::Result<Self> {
-        let path = path.canonicalize()?;
+        let path = real_path(path)?;
         // A rename would also replace a file that we may not write.
         let old = File::options().write(true).open(&path)?;
         let staged = match stage(&old, folder_of(&path), content) {

@@ -111,12 +111,9 @@ impl Publisher {
         paths.sort_by(|left, right| folder_of(left).cmp(folder_of(right)));
         for siblings in paths.chunk_by(|left, right| folder_of(left) == folder_of(right)) {
             let dir = self.folders.folder(folder_of(&siblings[0]))?;
-            // A FUSE view may ignore the sync of a folder. The disk beneath it commits a name with its file.
             for path in siblings {
                 let (_, name) = split_path(path);
-                if let Ok(file) = dir.open_file(name) {
-                    file.sync_all()?;
-                }
+                dir.sync_name(name)?;
             }
             dir.sync()?;
         }

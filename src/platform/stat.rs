@@ -23,11 +23,18 @@ impl FileTime {
     }
 }
 
+/// A file's number on its file system.
+#[cfg(unix)]
+pub type Inode = u64;
+/// A file's number on its volume. ReFS uses all 128 bits.
+#[cfg(windows)]
+pub type Inode = u128;
+
 /// What tells a file from every other on this machine, under whichever name it is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,
-    pub inode: u64,
+    pub inode: Inode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,7 +62,7 @@ pub struct Stat {
     /// When the content or any attribute last changed. No program can set it.
     pub ctime: FileTime,
     pub device: u64,
-    pub inode: u64,
+    pub inode: Inode,
     pub links: u64,
     /// How many bytes the file takes on disk.
     pub allocated: u64,

@@ -1,6 +1,16 @@
-//! The machine's cores and its randomness.
+//! What sets this system apart from others, and the machine's cores and randomness.
 
 use std::sync::LazyLock;
+
+/// Whether files have a read-only and a hidden flag, in place of modes and extended attributes.
+pub(crate) const HAS_FILE_FLAGS: bool = cfg!(windows);
+
+/// Names the meaning of a file's id and change time. Those that another system recorded prove nothing here.
+pub(crate) const SIGNAL_SET: u8 = cfg_select! {
+    target_os = "linux" => 0,
+    windows => 1,
+    _ => 2,
+};
 
 pub(crate) fn cores() -> usize {
     // The answer is kept, because asking reads several files about control groups.

@@ -9,6 +9,11 @@ pub struct Xattr {
 }
 
 impl Xattr {
+    /// Stands for the hidden flag of Windows. Other systems keep it as they do any attribute.
+    pub(crate) fn hidden() -> Self {
+        Self { name: b"user.arius-run.hidden".to_vec(), value: b"1".to_vec() }
+    }
+
     /// Whether only root may set it.
     pub(crate) fn is_privileged(&self) -> bool {
         self.name.starts_with(b"security.") || self.name.starts_with(b"trusted.")

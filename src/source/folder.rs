@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::own_folders::is_repository_or_state;
 use super::{Excludes, SourceFolder, Sources};
-use crate::platform::{Dir, Root};
+use crate::platform::{self, Dir, Root};
 
 /// A failure of the source as a whole. A scan reports the failure of one entry as that entry.
 #[derive(Debug, thiserror::Error)]
@@ -37,9 +37,9 @@ impl Source {
     pub(crate) fn new(sources: &Sources, excludes: &Excludes, own_folders: &[PathBuf]) -> Result<Self, SourceError> {
         for folder in sources.folders() {
             folder.open()?;
-            let real_path = folder.path.canonicalize().map_err(SourceError::CannotResolve)?;
+            let real_path = platform::real_path(&folder.path).map_err(SourceError::CannotResolve)?;
             for own in own_folders {
-                if let Ok(own) = own.canonicalize()
+                if let Ok(own) = platform::real_path(own)
                     && real_path.starts_with(&own)
                 {
                     return Err(SourceError::InsideOwnFolder(own));
@@ -66,7 +66,7 @@ impl SourceFolder {
 
     /// Whether some folder above the source is a repository or a state folder, of any manifest.
     pub(super) fn lies_in_repository(&self) -> bool {
-        let real_path = self.path.canonicalize().unwrap_or_default();
+        let real_path = platform::real_path(&self.path).unwrap_or_default();
         for folder in real_path.ancestors().skip(1) {
             if is_repository_or_state(|name| folder.join(name).exists()) {
                 return true;

@@ -11,7 +11,7 @@ use crate::database::{CacheDatabase, add_checksum, verify_checksum};
 use crate::format::ContentHash;
 use crate::format::path::PathKey;
 use crate::format::pieces::PieceSize;
-use crate::platform::Stat;
+use crate::platform::{SIGNAL_SET, Stat};
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS files (key BLOB PRIMARY KEY, row BLOB NOT NULL) WITHOUT ROWID";
 /// A serialised row is always shorter than this.
@@ -118,7 +118,7 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
     let mut buffer = [0; MAX_ROW_SIZE];
     for (key, row) in rows {
         if let Some(row) = row
-            && let Ok(bytes) = postcard::to_slice(&(row, row.piece_size), &mut buffer)
+            && let Ok(bytes) = postcard::to_slice(&(row, row.piece_size, SIGNAL_SET), &mut buffer)
         {
             replace.execute((&key.0, add_checksum(&key.0, bytes)))?;
         } else {
@@ -128,11 +128,16 @@ fn write_rows(database: &Connection, rows: &[(PathKey, Option<CacheRow>)]) -> ru
     Ok(())
 }
 
-/// Returns `None` for a damaged row.
+/// Returns `None` for a damaged row, and for one that another system wrote.
 fn decode_row(key: &[u8], sealed: &[u8]) -> Option<CacheRow> {
     let bytes = verify_checksum(key, sealed)?;
     let (row, rest): (CacheRow, _) = postcard::take_from_bytes(bytes).ok()?;
-    let piece_size = if rest.is_empty() { None } else { postcard::from_bytes(rest).ok()? };
+    let (piece_size, rest) = if rest.is_empty() { (None, rest) } else { postcard::take_from_bytes(rest).ok()? };
+    // Older rows end before this. Linux wrote them all.
+    let signal_set = rest.first().copied().unwrap_or(0);
+    if signal_set != SIGNAL_SET {
+        return None;
+    }
     Some(CacheRow { piece_size, ..row })
 }
 
@@ -141,4 +146,35 @@ fn delete_between(database: &Connection, after: &PathKey, before: &PathKey) -> r
     let mut delete = database.prepare_cached("DELETE FROM files WHERE key > ? AND key < ?")?;
     delete.execute((&after.0, &before.0))?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_counts_only_on_the_system_that_wrote_it() {
+        let row = CacheRow {
+            stat: Stat::of(tempfile::tempfile().unwrap()).unwrap(),
+            native: true,
+            racy: false,
+            content: ContentHash([7; 32]),
+            fingerprint: 0,
+            fingerprint_version: 1,
+            verified: 0,
+            sampled: false,
+            has_xattrs: false,
+            sparse: false,
+            piece_size: None,
+        };
+        let decode_with_end = |end: &[u8]| {
+            let bytes = [postcard::to_stdvec(&row).unwrap().as_slice(), end].concat();
+            decode_row(b"key", &add_checksum(b"key", &bytes))
+        };
+        assert_eq!(decode_with_end(&[0, SIGNAL_SET]), Some(row));
+        assert_eq!(decode_with_end(&[0, SIGNAL_SET + 1]), None);
+        for older_end in [&[][..], &[0]] {
+            assert_eq!(decode_with_end(older_end).is_some(), cfg!(target_os = "linux"));
+        }
+    }
 }

@@ -74,9 +74,13 @@ impl<'a> SourceFile<'a> {
         if stat.kind != Kind::File {
             return Err(ReadError::Unreadable(io::Error::other("it is no longer a regular file")));
         }
-        monitor.add(Counter::SourceFilesOpened, 1);
         let file = dir.open_file(name).map_err(ReadError::Unreadable)?;
-        Ok(Self { file, stat, length: stat.size, size_is_exact: false, monitor })
+        Ok(Self::new(file, stat, monitor))
+    }
+
+    pub(super) fn new(file: File, stat: Stat, monitor: &'a Monitor) -> Self {
+        monitor.add(Counter::SourceFilesOpened, 1);
+        Self { file, stat, length: stat.size, size_is_exact: false, monitor }
     }
 
     /// Whether this is still the file that `stat` described, with no sign of a write.

@@ -25,7 +25,7 @@ use crate::format::cutting::Cutter;
 use crate::format::pieces::PieceSize;
 use crate::monitor::{Monitor, printable};
 use crate::platform::writers::{ReadLease, Writers};
-use crate::platform::{Dir, FileSystem, Stat, deletion_name};
+use crate::platform::{Dir, FileSystem, Stat, deletion_name, removal};
 
 /// Where nothing can tell whether a program has a file open, the only evidence is that it has not changed for long.
 pub(crate) const MIN_IDLE_WITHOUT_LEASE: Duration = Duration::from_hours(24);
@@ -172,7 +172,11 @@ impl<'a> Verified<'a> {
         if !is_as_scanned(&candidate, &stat)? {
             return Err(KeptBecause::Changed.into());
         }
-        let mut source = SourceFile::open(&candidate.dir, candidate.name, stat, monitor)?;
+        let file = match removal::open(&candidate.dir, candidate.name, &stat) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Err(KeptBecause::InUse.into()),
+            opened => opened?,
+        };
+        let mut source = SourceFile::new(file, stat, monitor);
         source.length = candidate.length;
         let lease = ReadLease::take(&source.file, stat.uid)?;
         check_no_writer(&candidate, &stat, lease, writers)?;
@@ -191,7 +195,7 @@ impl<'a> Verified<'a> {
 
     fn rename_for_deletion(self) -> Result<RenamedForDeletion<'a>, NotRemoved> {
         let deletion_name = deletion_name(self.candidate.name);
-        self.candidate.dir.rename(self.candidate.name, &deletion_name, false)?;
+        removal::rename(&self.candidate.dir, &self.source.file, self.candidate.name, &deletion_name)?;
         tracing::debug!(name = printable(self.candidate.name), to = printable(&deletion_name), "renamed for deletion");
         Ok(RenamedForDeletion { file: self, deletion_name })
     }
@@ -266,8 +270,8 @@ impl RenamedForDeletion<'_> {
         let Err(why_not) = self.delete(writers) else {
             return Ok(());
         };
-        let candidate = &self.file.candidate;
-        if let Err(error) = candidate.dir.rename(&self.deletion_name, candidate.name, false) {
+        let Verified { candidate, source, .. } = &self.file;
+        if let Err(error) = removal::rename(&candidate.dir, &source.file, &self.deletion_name, candidate.name) {
             let message = format!("it is now named {}: {error}", printable(&self.deletion_name));
             return Err(NotRemoved::Failed(io::Error::other(message)));
         }
@@ -294,7 +298,7 @@ impl RenamedForDeletion<'_> {
         if lease.is_broken(&source.file) {
             return Err(NotRemoved::Kept(KeptBecause::InUse));
         }
-        candidate.dir.remove_file(name)?;
+        removal::delete(&candidate.dir, &source.file, name)?;
         tracing::debug!(name = printable(candidate.name), "deleted");
         Ok(())
     }

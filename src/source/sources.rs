@@ -161,7 +161,7 @@ impl SourceFolder {
     fn snapshot_path(&self, path: &Path) -> Option<TreePathBuf> {
         let relative = match path.strip_prefix(&self.path) {
             Ok(relative) => relative,
-            Err(_) => path.strip_prefix(self.path.canonicalize().ok()?).ok()?,
+            Err(_) => path.strip_prefix(platform::real_path(&self.path).ok()?).ok()?,
         };
         let may_lead_outside = relative.iter().any(|name| name == "..");
         if may_lead_outside { None } else { Some(self.place_of(relative)) }

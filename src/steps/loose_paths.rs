@@ -1,7 +1,7 @@
 //! What a typed path means where the snapshot has nothing of that very name: the file of a pointer, or a glob.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 use std::sync::Arc;
 
 use super::browse::pattern::Pattern;
@@ -90,7 +90,7 @@ impl Glob {
     /// `relative` is the typed path within the source. `None` if it is no valid glob.
     fn new(typed: &Path, relative: &TreePath) -> Option<Self> {
         // As in `find`, a glob with no slash matches a name in any folder.
-        let is_anchored = typed.to_str()?.trim_end_matches('/').contains('/');
+        let is_anchored = typed.to_str()?.trim_end_matches(is_separator).contains(is_separator);
         let anchor = if is_anchored { "/" } else { "" };
         let pattern = Pattern::new(&format!("{anchor}{}", str::from_utf8(relative).ok()?), false).ok()?;
         Some(Self { typed: typed.to_owned(), pattern, has_matched: false })

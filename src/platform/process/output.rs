@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::child::{self, MAX_POLL};
 use crate::clock::Stop;
-use crate::platform::sys::process::{Family, end, enlarge_pipe, is_readable_within, prepare_child};
+use crate::platform::sys::process::{Family, end, is_readable_within, large_pipe, prepare_child};
 
 /// How long the output may stay open and silent after the program has ended.
 const MAX_SILENCE_AFTER_EXIT: Duration = Duration::from_secs(5);
@@ -25,8 +25,7 @@ pub(crate) struct ChildOutput {
 impl ChildOutput {
     /// The program has no input, and shares our stderr.
     pub(crate) fn spawn(mut command: Command, stop: &Stop) -> io::Result<Self> {
-        let (pipe, stdout) = io::pipe()?;
-        enlarge_pipe(&pipe);
+        let (pipe, stdout) = large_pipe()?;
         let child = prepare_child(&mut command).stdin(Stdio::null()).stdout(stdout).spawn()?;
         Ok(Self { family: Family::of(&child), child, pipe, stop: stop.clone(), has_succeeded: false })
     }

@@ -14,7 +14,7 @@ use super::events::{self, PendingEvents};
 use super::filter::Filter;
 use super::pacing::Activity;
 use crate::manifest::{Job, Manifest, Watch, resolved};
-use crate::platform::{self, FileId, FileSystem};
+use crate::platform::{self, FileId, FileSystem, Stat};
 use crate::runner::Runner;
 use crate::source::SourceFolder;
 
@@ -52,8 +52,9 @@ struct SourceMounts {
 
 impl SourceMounts {
     fn of(source: &Path) -> Self {
-        let root = source.metadata().ok().map(|metadata| FileId::from_metadata(&metadata));
-        Self { root, mount_points: platform::mount_points_under(&resolved(source)) }
+        let source = resolved(source);
+        let root = Stat::of_path(&source).ok().map(|stat| stat.id());
+        Self { root, mount_points: platform::mount_points_under(&source) }
     }
 }
 

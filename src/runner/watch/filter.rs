@@ -1,6 +1,5 @@
 //! Which events in a source are changes, and which are excluded or our own doing.
 
-use std::fs::Metadata;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use notify::event::{CreateKind, ModifyKind, RemoveKind, RenameMode};
 use crate::clock::Stop;
 use crate::format::pointer;
 use crate::manifest::{Job, Manifest, resolved};
-use crate::platform::{self, Stat};
+use crate::platform::{self, Kind, Stat};
 use crate::runner::metrics;
 use crate::source::{self, SourceFolder};
 
@@ -97,21 +96,19 @@ impl Filter {
             }
             let Ok(entry) = entry else { continue };
             // A sum does not depend on the order in which a folder lists its entries.
-            fingerprint = fingerprint.wrapping_add(hash_entry(entry.path(), entry.metadata().ok()));
+            fingerprint = fingerprint.wrapping_add(hash_entry(entry.path()));
         }
         fingerprint
     }
 }
 
-fn hash_entry(path: &Path, metadata: Option<Metadata>) -> u64 {
+fn hash_entry(path: &Path) -> u64 {
     let mut hasher = DefaultHasher::new();
     path.hash(&mut hasher);
-    if let Some(metadata) = metadata
-        && let Ok(stat) = Stat::from_metadata(&metadata)
-    {
+    if let Ok(stat) = Stat::of_path(path) {
         (stat.kind, stat.mode, stat.uid, stat.gid).hash(&mut hasher);
         // A folder's times are left out, since they also move with the entries that we ignore.
-        if !metadata.is_dir() {
+        if stat.kind != Kind::Folder {
             (stat.size, stat.mtime.seconds, stat.mtime.nanos, stat.ctime.seconds, stat.ctime.nanos).hash(&mut hasher);
         }
     }

@@ -13,6 +13,8 @@ use crate::platform::{self, FileTime, Kind};
 use crate::repository::files::{ContentReader, StoredFile};
 use crate::repository::trees::{Entry, LinkGroup};
 
+/// What GNU tar puts in place of a name that is too long for a header.
+const LONG_NAME: &str = "././@LongLink";
 const RECORD_SIZE: u64 = 512;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
@@ -98,8 +100,7 @@ impl Member {
         let mut header = Header::new_gnu();
         header.set_entry_type(entry_type);
         header.set_mode(if entry.kind == Kind::Folder { 0o700 } else { 0o600 });
-        header.set_uid(platform::user_id().into());
-        header.set_gid(platform::group_id().into());
+        set_owner(&mut header, (platform::user_id(), platform::group_id()));
         let mtime = entry.mtime().unwrap_or_else(FileTime::now);
         header.set_mtime(mtime.seconds.max(0) as u64);
         let mut extensions = Vec::new();
@@ -112,8 +113,7 @@ impl Member {
     fn add_record(&mut self, record: &Record) -> io::Result<()> {
         if let Some(unix) = &record.attributes.unix {
             self.header.set_mode(unix.mode);
-            self.header.set_uid(unix.uid.into());
-            self.header.set_gid(unix.gid.into());
+            set_owner(&mut self.header, unix.local_owner());
         }
         match record.kind {
             Kind::Symlink => self.link_to(&record.target),
@@ -132,7 +132,7 @@ impl Member {
         if !fits {
             self.extensions.push(("linkpath".to_owned(), target.to_vec()));
             // Some readers take a member with no link name in its header for a plain file.
-            let _ = self.header.set_link_name_literal("././@LongLink");
+            let _ = self.header.set_link_name_literal(LONG_NAME);
         }
     }
 
@@ -141,9 +141,37 @@ impl Member {
         let mut builder = Builder::new(Vec::new());
         builder.append_pax_extensions(self.extensions.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
         let path = if entry.path.is_root() { b"." } else { entry.path.as_bytes() };
-        builder.append_data(&mut self.header, platform::os_path(path), io::empty())?;
+        set_path(&mut builder, &mut self.header, path)?;
+        self.header.set_cksum();
+        builder.append(&self.header, io::empty())?;
         Ok(std::mem::take(builder.get_mut()))
     }
+}
+
+/// The path goes in as bytes. The `tar` crate would take a `\` or a `C:` in it as the system that we run on does.
+fn set_path(builder: &mut Builder<Vec<u8>>, header: &mut Header, path: &[u8]) -> io::Result<()> {
+    let field = &mut header.as_old_mut().name;
+    let length = path.len().min(field.len());
+    field[..length].copy_from_slice(&path[..length]);
+    if length == path.len() {
+        return Ok(());
+    }
+    let terminated = [path, b"\0"].concat();
+    let mut long_name = Header::new_gnu();
+    long_name.as_old_mut().name[..LONG_NAME.len()].copy_from_slice(LONG_NAME.as_bytes());
+    long_name.set_entry_type(EntryType::GNULongName);
+    long_name.set_mode(0o644);
+    set_owner(&mut long_name, (0, 0));
+    long_name.set_size(terminated.len() as u64);
+    long_name.set_cksum();
+    builder.append(&long_name, terminated.as_slice())
+}
+
+/// A tar has no way to say that there is no owner, so its writers on Windows say root.
+fn set_owner(header: &mut Header, owner: (u32, u32)) {
+    let (uid, gid) = if owner.0 == platform::NO_OWNER { (0, 0) } else { owner };
+    header.set_uid(uid.into());
+    header.set_gid(gid.into());
 }
 
 fn entry_type(kind: Kind) -> Option<EntryType> {

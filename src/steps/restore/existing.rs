@@ -109,7 +109,7 @@ fn mend(session: &Session, dir: &Arc<Dir>, name: &[u8], item: &RestoreItem, mism
 fn sync_if_needed(dir: &Dir, item: &RestoreItem) -> io::Result<()> {
     let is_file = item.wanted.record().is_none_or(|record| record.kind == Kind::File);
     if is_file && !dir.has_reliable_syncfs() {
-        dir.open_file(item.path.file_name())?.sync_all()?;
+        dir.sync_file(item.path.file_name())?;
     }
     Ok(())
 }

@@ -93,7 +93,7 @@ fn open(path: &Path) -> Result<Option<Arc<Dir>>> {
 
 /// Two restores would use the same temporary names.
 fn lock(dir: Arc<Dir>, path: &Path) -> Result<Arc<Dir>> {
-    if let Err(TryLockError::WouldBlock) = dir.file().try_lock() {
+    if let Err(TryLockError::WouldBlock) = dir.try_lock() {
         refuse!("another restore is writing to {}", path.display());
     }
     Ok(dir)

@@ -55,6 +55,8 @@ fn compare_with_record(record: &Record, found: &Attributes, limits: Limits) -> D
         differences.owner = wanted.uid != found.uid || wanted.gid != found.gid;
         let is_right_mode = found.mode == wanted.mode || found.mode == wanted.mode_under(found.uid, found.gid);
         differences.mode = record.kind != Kind::Symlink && !is_right_mode;
+    } else if platform::HAS_FILE_FLAGS {
+        differences.mode = record.kind == Kind::File && wanted.is_read_only() != found.is_read_only();
     }
     for xattr in wanted.xattrs() {
         if found.xattrs().contains(xattr) {

@@ -6,7 +6,7 @@ use std::io;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::root::{Root, has_fixed_content};
-use crate::platform::{FileExt, FileId, FileTime};
+use crate::platform::{self, FileExt, FileTime};
 use crate::store::ETag;
 
 /// This is the finest step of a time on exFAT. FAT, sshfs and old file systems count whole seconds.
@@ -39,13 +39,15 @@ impl Root {
 
     fn etag_of_stat(&self, stat: &fs::Metadata) -> ETag {
         // On other mounts a file gets a new inode number whenever the kernel has forgotten it.
-        let inode = if self.mount().is_native { FileId::from_metadata(stat).inode } else { 0 };
+        let inode = if self.mount().is_native { platform::inode_of(stat).unwrap_or(0) } else { 0 };
         let time = FileTime::modified(stat);
         ETag(format!("{inode:x}-{:x}.{:x}-{:x}", time.seconds, time.nanos, stat.len()))
     }
 }
 
-/// Where times are coarse, two versions of the same size can have the same time.
+/// Where times are coarse, two versions of the same size can have the same time. Without an inode number, so can
+/// two that were written within one tick of the clock.
 fn needs_content(name: &str, stat: &fs::Metadata) -> bool {
-    FileTime::modified(stat).nanos.is_multiple_of(COARSE_NANOS) && !has_fixed_content(name)
+    let is_coarse = FileTime::modified(stat).nanos.is_multiple_of(COARSE_NANOS);
+    (is_coarse || platform::inode_of(stat).is_none()) && !has_fixed_content(name)
 }

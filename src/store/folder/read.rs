@@ -21,9 +21,8 @@ impl FolderStore {
         if expected.is_some_and(|expected| *expected != etag) {
             return Err(Error::new(ErrorKind::Conflict, name, "replaced while it was being read"));
         }
-        if offset > 0 {
-            file.seek(SeekFrom::Start(offset)).map_err(failed)?;
-        }
+        // On Windows, reading for the ETag has moved the position.
+        file.seek(SeekFrom::Start(offset)).map_err(failed)?;
         let body = Body { file, root: self.root.path.clone(), name: name.to_owned() };
         Ok(Download { size: stat.len(), etag, body: Box::new(body) })
     }
@@ -93,11 +92,6 @@ fn is_bad_medium(root: &Path, error: &io::Error) -> bool {
 ///
 /// An absent blob is no error here: the read that follows reports it.
 pub(crate) fn drop_from_page_cache(root: &Path, name: &str) -> io::Result<()> {
-    let Some(file) = if_present(File::open(root.join(name)))? else {
-        return Ok(());
-    };
-    // The kernel keeps pages that are not written yet, as after the repository was copied here.
-    file.sync_data()?;
-    platform::uncache(&file);
+    if_present(platform::evict(&root.join(name)))?;
     Ok(())
 }

@@ -130,7 +130,7 @@ impl Root {
         if self.mount().is_foreign {
             return self.with_parent(to, || owner::rename_beneath(&self.path, from, to));
         }
-        self.with_parent(to, || fs::rename(from, to))
+        self.with_parent(to, || platform::rename(from, to))
     }
 
     pub(super) fn remove(&self, path: &Path) -> io::Result<()> {

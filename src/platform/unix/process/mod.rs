@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process};
 
 pub(crate) use child::{end, is_interrupted, prepare_child, terminal_is_shared};
 pub(crate) use family::Family;
-pub(crate) use pipe::{enlarge_pipe, is_readable_within};
+pub(crate) use pipe::{is_readable_within, large_pipe};
 
 /// Whether it is certain that no process in our PID namespace has this id.
 pub(crate) fn is_gone(pid: u64) -> bool {

@@ -1,15 +1,17 @@
 //! The pipe that carries a program's output.
 
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 /// The most that any user may ask for. It lets the program work on while we are busy.
 const PIPE_BYTES: libc::c_int = 1 << 20;
 
-pub(crate) fn enlarge_pipe(pipe: &PipeReader) {
+pub(crate) fn large_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    let (pipe, writer) = io::pipe()?;
     // SAFETY: the call takes an open descriptor and a number. If it is refused, the pipe is only slower.
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+    Ok((pipe, writer))
 }
 
 /// A pipe that nobody writes to any more counts as readable.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder, UNFINISHED_MODE};
 use crate::platform::staging::explain_name_error;
-use crate::platform::{self, Attributes, Dir, FolderCursor, Root, Stat};
+use crate::platform::{self, Attributes, Dir, FolderCursor, Root, Stat, Xattr};
 use crate::repository::Result;
 use crate::spool::Spool;
 use crate::steps::restore::Session;
 use crate::steps::restore::plan::{FolderItem, RestoreItem};
+use crate::steps::restore::wanted::Differences;
 
 const STICKY_AND_ACCESS_BITS: u32 = 0o1777;
 /// The sticky bit and write access for all, as `/tmp` has.
@@ -121,6 +122,9 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderItem) -> io::Result
     if differences.any() && session.options.overwrite {
         return Ok(LastStep::SetAttributes);
     }
+    if !item.path.is_root() && is_only_to_be_hidden(item, &found, differences) {
+        return Ok(LastStep::SetAttributes);
+    }
     if differences.any_mendable() {
         session.report_attribute_conflict(&item.path, differences);
         return Ok(LastStep::SyncOnly);
@@ -133,6 +137,13 @@ fn examine(session: &Session, dir: &Arc<Dir>, folder: &FolderItem) -> io::Result
         session.note_lost_owner(&item.path);
     }
     Ok(LastStep::SetTime)
+}
+
+/// Windows has no mode by which to know a folder that a killed restore left. All that such a one can lack is this flag.
+fn is_only_to_be_hidden(item: &RestoreItem, found: &Attributes, differences: Differences) -> bool {
+    let is_hidden = item.wanted.record().is_some_and(|record| record.attributes.xattrs() == [Xattr::hidden()]);
+    let differs_in_nothing_else = differences == Differences { xattrs: true, ..Differences::default() };
+    platform::HAS_FILE_FLAGS && is_hidden && found.xattrs().is_empty() && differs_in_nothing_else
 }
 
 /// A disk that has just been formatted counts as empty.

@@ -129,7 +129,11 @@ impl<'a> Planner<'a> {
             return WantedAttributes::Unrecorded { mode: 0o777 & !self.session.umask, mtime: None };
         }
         if let Some(record) = &entry.record {
-            return WantedAttributes::Recorded(record.clone());
+            let mut record = record.clone();
+            if let Some(unix) = &mut record.attributes.unix {
+                (unix.uid, unix.gid) = unix.local_owner();
+            }
+            return WantedAttributes::Recorded(record);
         }
         // In a snapshot of our own the attributes have been lost, and the path may have been private.
         let umask = if self.stored.origin().is_some() { 0o077 } else { self.session.umask };

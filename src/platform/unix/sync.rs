@@ -1,0 +1,33 @@
+//! Syncing files that we do not have open.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use super::{Dir, uncache};
+
+impl Dir {
+    /// Makes the content of a child durable, whoever wrote it.
+    pub(crate) fn sync_file(&self, name: &[u8]) -> io::Result<()> {
+        self.open_file(name)?.sync_all()
+    }
+
+    /// Call it for each file that has a new name, before [`Dir::sync`].
+    ///
+    /// A FUSE view may ignore the sync of a folder. The disk beneath it commits a name with its file.
+    pub(crate) fn sync_name(&self, name: &[u8]) -> io::Result<()> {
+        match self.open_file(name) {
+            Ok(file) => file.sync_all(),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+/// Makes the next read of a file come from the disk.
+pub(crate) fn evict(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    // The kernel keeps pages that are not written yet, as after the file was copied here.
+    file.sync_data()?;
+    uncache(&file);
+    Ok(())
+}
