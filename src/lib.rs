@@ -6,6 +6,7 @@
 #![warn(unreachable_pub)]
 
 pub mod cli;
+#[cfg(unix)]
 mod mount;
 mod web;
 

@@ -16,6 +16,7 @@ mod init;
 mod key;
 mod logging;
 mod maintain;
+#[cfg_attr(not(unix), path = "no_mount.rs")]
 mod mount;
 mod output;
 mod progress;

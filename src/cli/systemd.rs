@@ -8,10 +8,11 @@ use anyhow::{Context as _, bail};
 use serde_json::json;
 
 use super::context::Context;
-use super::error::Result;
+use super::error::{CommandError, Result};
 use super::exit::Exit;
 use super::wording::shell_word;
 use crate::manifest::Manifest;
+use crate::platform;
 use crate::runner::systemd::{self, Options, Unit};
 
 #[derive(clap::Args)]
@@ -31,6 +32,13 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(context: &Context, arguments: &Arguments) -> Result<Exit> {
+    if !platform::HAS_SYSTEMD {
+        return Err(CommandError::usage(format!(
+            "{} has no systemd; have its own scheduler run `arius-run {} --due` every few minutes",
+            platform::NAME,
+            shell_word(&arguments.plan)
+        )));
+    }
     let manifest = Manifest::load(&arguments.plan)?;
     let env_file = match &arguments.env_file {
         Some(path) => Some(absolute(path)?),

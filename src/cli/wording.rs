@@ -1,12 +1,13 @@
 //! Sizes, times, durations and shell words as a person reads them.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, is_separator};
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::platform;
 pub(super) use crate::steps::counted;
 
 /// A number of bytes in binary units, such as "1.5 MiB".
@@ -46,8 +47,8 @@ pub(super) fn duration(seconds: f64) -> String {
 /// One word of a command that the user is to paste into a shell.
 pub(super) fn shell_word(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
-    let is_bare = !word.is_empty() && word.chars().all(|each| each.is_alphanumeric() || "/._-@:=+,".contains(each));
-    if is_bare { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    let is_plain = |each: char| each.is_alphanumeric() || is_separator(each) || "._-@:=+,".contains(each);
+    if !word.is_empty() && word.chars().all(is_plain) { word.into() } else { platform::quoted(&word) }
 }
 
 /// The advice to export a repository's recovery key.

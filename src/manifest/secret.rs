@@ -16,6 +16,7 @@ use super::paths::BaseFolder;
 use super::wrappers::ShortOr;
 use super::{Program, document, without_byte_order_mark};
 use crate::clock::Stop;
+use crate::platform;
 use crate::platform::process;
 use crate::store::Secret;
 
@@ -91,6 +92,8 @@ impl SecretSource {
             (None, Some(path), None, None) => base.path("file", &path).map(Self::File),
             (None, None, Some(words), None) => Program::validate("command", words, base).map(Self::Command),
             (None, None, None, Some(name)) => {
+                let lacks_systemd = format!("{} has no systemd to give credentials; use `file`", platform::NAME);
+                require(platform::HAS_SYSTEMD, "credential", &lacks_systemd)?;
                 let is_valid = is_name(&name, "_-.") && !name.starts_with('.');
                 require(is_valid, "credential", "expected a name made of letters, digits, `_`, `-` and `.`")?;
                 Ok(Self::Credential(name))

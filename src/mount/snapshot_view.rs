@@ -12,7 +12,7 @@ use crate::format::path::TreePathBuf;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, LinkGroup, Selection, Walk, WalkItem};
 use crate::repository::{Reader, Result, refuse};
-use crate::steps::unmarked_gaps;
+use crate::steps::marks::unmarked_gaps;
 
 /// After this many walks, some program is probably going through the whole snapshot.
 const WALKS_BEFORE_PREFETCH: u32 = 8;

@@ -12,6 +12,7 @@ mod dir;
 mod file;
 mod file_system;
 mod names;
+mod network;
 pub(crate) mod owner;
 pub(crate) mod process;
 mod replacement;
@@ -21,10 +22,15 @@ mod system;
 mod temporary;
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
+pub(crate) mod writers;
 mod xattr;
 
 #[cfg(unix)]
 use unix as sys;
+#[cfg(windows)]
+use windows as sys;
 
 pub use attributes::{Attributes, UnixAttributes};
 pub use stat::{FileId, FileTime, Inode, Kind, Stat};
@@ -37,6 +43,7 @@ pub(crate) use device::DeviceNumber;
 pub(crate) use file::{Extent, FileExt, WRITE_LAG};
 pub(crate) use file_system::FileSystem;
 pub(crate) use names::split_path;
+pub(crate) use network::limit_delivery;
 pub(crate) use replacement::Replacement;
 pub(crate) use staging::{Publisher, Staged};
 pub(crate) use sys::{
@@ -44,7 +51,7 @@ pub(crate) use sys::{
     evict, extent_at, file_system, free_space, group_id, has_holes, host_name, inode_of, is_absence, is_bad_medium,
     is_locked, lock_readable, mount_points_under, open_file_limit, os_name, os_path, path_bytes, punch_hole, real_path,
     refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, signals, start_reading,
-    state_home, umask, uncache, user_id, write_behind, writers,
+    state_home, umask, uncache, user_id, write_behind,
 };
-pub(crate) use system::{HAS_FILE_FLAGS, SIGNAL_SET, cores, random};
+pub(crate) use system::{HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
 pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -2,6 +2,15 @@
 
 use std::sync::LazyLock;
 
+/// The system, as messages name it.
+pub(crate) const NAME: &str = cfg_select! {
+    windows => "Windows",
+    target_os = "macos" => "macOS",
+    _ => "Linux",
+};
+
+pub(crate) const HAS_SYSTEMD: bool = cfg!(target_os = "linux");
+
 /// Whether files have a read-only and a hidden flag, in place of modes and extended attributes.
 pub(crate) const HAS_FILE_FLAGS: bool = cfg!(windows);
 
@@ -11,6 +20,11 @@ pub(crate) const SIGNAL_SET: u8 = cfg_select! {
     windows => 1,
     _ => 2,
 };
+
+/// One word for the system's shell. On Windows that is `cmd` or PowerShell, and no path holds a double quote.
+pub(crate) fn quoted(word: &str) -> String {
+    if cfg!(windows) { format!("\"{word}\"") } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
 
 pub(crate) fn cores() -> usize {
     // The answer is kept, because asking reads several files about control groups.

@@ -14,7 +14,7 @@ pub(crate) mod export;
 mod holds;
 mod listings;
 mod loose_paths;
-mod marks;
+pub(crate) mod marks;
 pub(crate) mod repair;
 pub(crate) mod restore;
 #[cfg(test)]
@@ -22,7 +22,7 @@ pub(crate) mod testing;
 mod typed_paths;
 pub(crate) mod upgrade;
 
-pub(crate) use marks::{ShownMark, unmarked_gaps};
+pub(crate) use marks::ShownMark;
 
 /// "1 file", "2 files", for the messages of notices and errors.
 pub(crate) fn counted(count: u64, noun: &str) -> String {

@@ -14,11 +14,20 @@ pub(super) fn next_steps(arguments: &Arguments, passphrase_file: &Path, found: &
         about_keys(&plan, arguments, passphrase_file, found),
     ];
     if arguments.schedule.is_some() {
-        let flags =
-            if platform::is_root() { "--out /etc/systemd/system" } else { "--user --out ~/.config/systemd/user" };
-        paragraphs.push(format!("To run it on its schedule:\n  arius-run systemd {plan} {flags}"));
+        paragraphs.push(about_schedule(&plan));
     }
     paragraphs.join("\n\n")
+}
+
+fn about_schedule(plan: &str) -> String {
+    if !platform::HAS_SYSTEMD {
+        return format!(
+            "To keep its schedule, have {} run this every few minutes:\n  arius-run {plan} --due",
+            platform::NAME
+        );
+    }
+    let flags = if platform::is_root() { "--out /etc/systemd/system" } else { "--user --out ~/.config/systemd/user" };
+    format!("To run it on its schedule:\n  arius-run systemd {plan} {flags}")
 }
 
 fn about_keys(plan: &str, arguments: &Arguments, passphrase_file: &Path, found: &ExistingRepository) -> String {

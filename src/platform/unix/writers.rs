@@ -14,28 +14,13 @@ use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::file_system::is_fuse;
 use super::process::all_process_ids;
+use crate::platform::writers::ReadLease;
 use crate::platform::{FileSystem, Stat, path_bytes, split_path};
 
 /// The inode number that the kernel gives its first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// The `libc` crate lacks this constant.
 const F_SETSIG: i32 = 10;
-
-/// What came of asking for a read lease. A lease lasts until the file is closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReadLease {
-    /// No program has the file open for writing.
-    Held,
-    /// No program has it open for writing through this FUSE mount.
-    HeldOnThisMount,
-    OpenForWriting,
-    /// Only the file's owner may ask, or a process with `CAP_LEASE` or `CAP_SETUID`.
-    NotOwner,
-    /// There is no lease, but [`Writers`] sees every program that could write to the file.
-    AllWritersVisible,
-    /// There is no lease, and a writer could be on another host, outside our container, or another user's.
-    CannotTell,
-}
 
 impl ReadLease {
     /// `owner` is the user who owns the file.

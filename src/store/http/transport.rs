@@ -12,6 +12,7 @@ use reqwest::Method;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use url::Url;
 
+use crate::platform;
 use crate::store::retry::ServerAnswered;
 use crate::store::throttle::{Limit, Rate};
 use crate::store::{Timeouts, http_client};
@@ -68,9 +69,8 @@ fn build_client(mode: ConnectionMode, delivery_timeout: Duration) -> Result<reqw
         ConnectionMode::PlainHttp => http_client().tls_certs_only([]),
         ConnectionMode::NoProxy => http_client().no_proxy(),
     };
-    builder
+    platform::limit_delivery(builder, delivery_timeout)
         .redirect(reqwest::redirect::Policy::none())
-        .tcp_user_timeout(delivery_timeout)
         // Routers and load balancers drop idle connections without telling either end.
         .pool_idle_timeout(Duration::from_secs(50))
         .build()
