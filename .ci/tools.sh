@@ -1,11 +1,33 @@
 # What the scripts in this folder share: installing Debian packages, and the tools that build for other systems.
 # Source it from the project's root. It installs nothing until one of its functions is called.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 
 export PATH="$PATH:/usr/sbin:/sbin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # Where the tools for other systems are installed.
 cross=$(realpath -m "${ARIUS_CROSS:-$target/cross}")
+
+# Each entry is a program that the tests run, followed by the packages that bring it.
+test_programs=(
+  "npm nodejs npm"
+  "/usr/bin/python3 python3"
+  "strace strace"
+  "systemd-analyze systemd"
+  "pgrep procps"
+  "unshare util-linux"
+  "script bsdutils"
+)
+test_programs_for_root=(
+  "losetup mount"
+  "mkfs.ext4 e2fsprogs"
+  "mkfs.xfs xfsprogs"
+  "mkfs.btrfs btrfs-progs"
+  "mkfs.exfat exfatprogs"
+  "mount.exfat-fuse exfat-fuse"
+  "mkfs.ntfs ntfs-3g"
+  "fusermount3 fuse3"
+  "bindfs bindfs"
+)
 
 fail() {
   echo "$0: $*" >&2
@@ -76,3 +98,14 @@ use_mingw() {
   use_cross_rust
   need_programs "x86_64-w64-mingw32-gcc gcc-mingw-w64-x86-64-win32"
 }
+
+# No Apple SDK is at hand, so the code for macOS can be checked, and not linked.
+lint_for_macos() (
+  use_zig
+  cargo-zigbuild clippy --locked -Zbuild-std --target aarch64-apple-darwin -- -D warnings
+)
+
+lint_for_windows() (
+  use_mingw
+  cargo clippy --locked -Zbuild-std --target x86_64-pc-windows-gnu -- -D warnings
+)

@@ -44,6 +44,8 @@ use exit::Exit;
 use output::Output;
 use target::TargetArguments;
 
+use crate::clock;
+
 const SHORT_FORM: &str = "\
 PLAN is a TOML manifest, and `arius-run init` writes one.
 `arius-run PLAN` is short for `arius-run run PLAN`.";
@@ -179,5 +181,9 @@ fn execute(arguments: Arguments, output: Output) -> Result<Exit> {
     logging::start()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let context = Context::new(output, arguments.verbose)?;
+    // A backup at the wrong hour is better than none.
+    if let Some(zone) = clock::unknown_zone() {
+        context.console.say(format!("TZ={zone} is no known time zone, so schedules and times are in UTC."));
+    }
     arguments.command.execute(&context)
 }

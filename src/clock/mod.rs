@@ -3,6 +3,7 @@
 mod moment;
 mod stop;
 
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use moment::parse_moment;
@@ -37,4 +38,10 @@ impl Clock {
     pub fn now(&self) -> Timestamp {
         Timestamp::now().checked_add(self.offset).unwrap_or(Timestamp::MAX)
     }
+}
+
+/// The value of `TZ`, if it names no time zone. Local time is then UTC.
+pub(crate) fn unknown_zone() -> Option<String> {
+    let name = std::env::var_os("TZ")?;
+    TimeZone::try_system().is_err().then(|| name.to_string_lossy().into_owned())
 }

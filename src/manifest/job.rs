@@ -12,6 +12,7 @@ use super::values::FromText;
 use super::wrappers::{Quoted, ShortOr};
 use super::{Program, RepositorySpec, SecretSource, copies, document, sources};
 use crate::format::path::TreePath;
+use crate::platform;
 use crate::schedule::Schedule;
 use crate::source::{Excludes, Rules, SourceFolder, Sources};
 use crate::steps::archive::OnDisk;
@@ -198,6 +199,8 @@ impl fmt::Debug for Job {
 
 fn on_disk(table: &document::Job) -> Result<OnDisk, FieldError> {
     if table.remove_local == Some(true) {
+        let refusal = format!("`remove-local` is not available on {}; remove this key", platform::NAME);
+        require(platform::CAN_REMOVE, "remove-local", refusal)?;
         require(
             table.write_pointers != Some(false),
             "write-pointers",

@@ -51,7 +51,7 @@ pub(crate) use sys::{
     evict, extent_at, file_system, free_space, group_id, has_holes, host_name, inode_of, is_absence, is_bad_medium,
     is_locked, lock_readable, mount_points_under, open_file_limit, os_name, os_path, path_bytes, punch_hole, real_path,
     refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, signals, start_reading,
-    state_home, umask, uncache, user_id, write_behind,
+    state_home, sync_file, umask, uncache, user_id, write_behind,
 };
-pub(crate) use system::{HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
+pub(crate) use system::{CAN_REMOVE, HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
 pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Attributes, Dir, FileTime, Stat, owner, real_path, xattrs_of};
+use super::{Attributes, Dir, FileTime, Stat, owner, real_path, sync_file, xattrs_of};
 
 pub(crate) struct Replacement<'a> {
     path: PathBuf,
@@ -35,7 +35,7 @@ impl<'a> Replacement<'a> {
         match staged.persist(&self.path) {
             Ok(file) => {
                 // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
-                file.sync_all()?;
+                sync_file(&file)?;
                 Dir::open(folder_of(&self.path))?.sync()
             }
             // The file is a mount point, as a single file that is bound into a container is.
@@ -51,14 +51,14 @@ impl<'a> Replacement<'a> {
         let spare_path = self.spare_folder.join(name.with_added_extension("before-edit"));
         let mut spare = owner::temporary_file(self.spare_folder)?;
         spare.write_all(&fs::read(&self.path)?)?;
-        spare.as_file().sync_all()?;
+        sync_file(spare.as_file())?;
         spare.persist(&spare_path)?;
         Dir::open(self.spare_folder)?.sync()?;
 
         let mut file = File::options().write(true).open(&self.path)?;
         file.write_all(self.content)?;
         file.set_len(self.content.len() as u64)?;
-        file.sync_all()?;
+        sync_file(&file)?;
         fs::remove_file(spare_path)
     }
 }
@@ -71,7 +71,7 @@ fn stage(old: &File, folder: &Path, content: &[u8]) -> io::Result<NamedTempFile>
     if !has_all_attributes {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    staged.as_file().sync_all()?;
+    sync_file(staged.as_file())?;
     Ok(staged)
 }
 

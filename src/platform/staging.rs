@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use super::temporary::{explain_name_error, refused_name};
-use super::{Dir, FolderCursor, Root, Stat, partial_name, split_path};
+use super::{Dir, FolderCursor, Root, Stat, partial_name, split_path, sync_file};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub(crate) struct Staged {
@@ -68,7 +68,7 @@ impl Publisher {
             let device = Stat::of(&staged.file)?.device;
             self.file_systems.entry(device).or_insert_with(|| staged.dir.clone());
         } else {
-            staged.file.sync_all()?;
+            sync_file(&staged.file)?;
         }
         staged.name = None;
         self.waiting.push(WaitingFile { path, replace });

@@ -11,6 +11,9 @@ pub(crate) const NAME: &str = cfg_select! {
 
 pub(crate) const HAS_SYSTEMD: bool = cfg!(target_os = "linux");
 
+/// Whether `remove-local` is offered. On macOS nothing proves that a file has no writer, or that a disk has its copy.
+pub(crate) const CAN_REMOVE: bool = !cfg!(target_os = "macos");
+
 /// Whether files have a read-only and a hidden flag, in place of modes and extended attributes.
 pub(crate) const HAS_FILE_FLAGS: bool = cfg!(windows);
 

@@ -32,7 +32,7 @@ impl Pinger {
         let Some(source) = &job.ping else { return Ok(None) };
         let secret = source.fetch(stop).context("cannot get the ping URL")?;
         let url = Job::ping_url(&secret).context("cannot get the ping URL")?;
-        let client = store::http_client().timeout(TIMEOUT).build().context("cannot ping")?;
+        let client = store::build_http_client(|builder| builder.timeout(TIMEOUT)).context("cannot ping")?;
         Ok(Some(Self { url, client }))
     }
 

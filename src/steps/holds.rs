@@ -54,6 +54,8 @@ impl Holds {
         let written = self.database.with(|database| {
             // The holds must outlast a power cut that the files do.
             database.pragma_update(None, "synchronous", "FULL")?;
+            // Without this, SQLite's syncs on macOS stop at the drive's cache.
+            database.pragma_update(None, "fullfsync", "ON")?;
             let transaction = database.transaction()?;
             transaction.execute("DELETE FROM holds WHERE until <= ?", [now.as_millisecond()])?;
             for path in paths {

@@ -36,6 +36,7 @@ pub use connection::{open, open_with};
 pub(crate) use dry_run::DryRunStore;
 pub use error::{Error, ErrorKind, Result};
 pub use location::{AzureLocation, Credential, Location, Login, S3Location, Secret, StoreOptions};
+pub(crate) use network::build_http_client;
 pub use network::{RUNTIME, http_client};
 pub use timeouts::Timeouts;
 

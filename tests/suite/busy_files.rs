@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::support::files::{in_place_of_binary, snapshot_of};
-use crate::support::sandbox::{RunOutput, noise};
+use crate::support::sandbox::{RunOutput, binary, noise};
 use crate::support::vault::Vault;
 
 const SPLITTING: &str = "encrypt = false\nsplit-above = '1MiB'\ntrash-for = '0s'\n";
@@ -27,7 +27,7 @@ fn archive_while(vault: &Vault, mut write: impl FnMut(&File, u64) + Send) -> Run
         });
         let mut strace = in_place_of_binary(vault, "strace");
         strace.args(["-f", "-o", "/dev/null", "-e", "trace=pread64", "-e", "inject=pread64:delay_exit=150000", "-P"]);
-        let ran = RunOutput::of(strace.arg(&path).args([env!("CARGO_BIN_EXE_arius-run"), "plan.toml", "--json"]));
+        let ran = RunOutput::of(strace.arg(&path).args([binary(), "plan.toml", "--json"]));
         has_ended.store(true, Relaxed);
         ran
     })

@@ -9,7 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::background::Background;
 use crate::support::files::{in_place_of_binary, names_in, text_of};
-use crate::support::sandbox::{RunOutput, Sandbox, noise};
+use crate::support::kernel::Kernel;
+use crate::support::sandbox::{Sandbox, binary, noise};
 use crate::support::vault::{LARGE, PLAIN, Vault};
 
 const REMOVE: &str = "remove-local = true\nremove-after = '0s'";
@@ -18,7 +19,7 @@ const REMOVE: &str = "remove-local = true\nremove-after = '0s'";
 fn under_strace(sandbox: &Sandbox, options: &str, words: &str) -> Command {
     let mut command = in_place_of_binary(sandbox, "strace");
     command.args(["-f", "-o", "trace"]).args(options.split(' '));
-    command.arg(env!("CARGO_BIN_EXE_arius-run")).args(words.split(' '));
+    command.arg(binary()).args(words.split(' '));
     command
 }
 
@@ -55,9 +56,18 @@ impl Call {
 /// Replays a run as if each top folder were a disk that keeps only what was synced. No file may be renamed before its
 /// bytes are synced. `watch` sees each call with the names that a power cut just before it could undo, and the result
 /// is those that are left at the end.
-fn replay(sandbox: &Sandbox, words: &str, mut watch: impl FnMut(&Call, &BTreeSet<PathBuf>)) -> BTreeSet<PathBuf> {
+fn replay(sandbox: &Sandbox, words: &str, watch: impl FnMut(&Call, &BTreeSet<PathBuf>)) -> BTreeSet<PathBuf> {
+    replay_on(Kernel::Real, sandbox, words, watch)
+}
+
+fn replay_on(
+    kernel: Kernel,
+    sandbox: &Sandbox,
+    words: &str,
+    mut watch: impl FnMut(&Call, &BTreeSet<PathBuf>),
+) -> BTreeSet<PathBuf> {
     let options = "-z -y -s0 -e trace=write,pwrite64,fsync,syncfs,/^rename,/^unlink";
-    RunOutput::of(&mut under_strace(sandbox, options, words)).ok();
+    kernel.run(&mut under_strace(sandbox, options, words)).ok();
     let root = sandbox.path("").canonicalize().unwrap();
     let mut bytes = BTreeSet::new();
     let mut names = BTreeSet::<PathBuf>::new();
@@ -69,6 +79,7 @@ fn replay(sandbox: &Sandbox, words: &str, mut watch: impl FnMut(&Call, &BTreeSet
                 bytes.remove(&path);
                 names.retain(|name| name.parent() != Some(&path));
             }
+            Call::SyncFileSystem(_) if kernel != Kernel::Real => {}
             Call::SyncFileSystem(path) => {
                 for unsynced in [&mut bytes, &mut names] {
                     unsynced.retain(|other| other.iter().next() != path.iter().next());
@@ -149,6 +160,34 @@ fn a_restored_file_is_on_disk_before_it_replaces_another() {
         }
     });
     assert_eq!((restored, left), (2, BTreeSet::new()));
+}
+
+#[test]
+#[ignore = "needs root and strace"]
+fn without_a_syncfs_to_rely_on_each_file_and_folder_is_synced() {
+    for kernel in Kernel::IMITATIONS {
+        let vault = with_files("", REMOVE);
+        for number in 0..30 {
+            vault.write(format!("{number}/file"), number.to_string());
+        }
+        let is_aside = |path: &Path| path.extension().is_some_and(|extension| extension == "removing");
+        let mut commits = 0;
+        replay_on(kernel, &vault, "plan.toml", |call, unsynced| {
+            if matches!(call, Call::Rename(_, to) if to.starts_with("vault/snapshots") || is_aside(to)) {
+                assert!(unsynced.iter().all(|name| is_aside(name)), "{unsynced:?}");
+                commits += 1;
+            }
+        });
+        assert_eq!(commits, 1 + 32);
+
+        let mut restored = 0;
+        let left = replay_on(kernel, &vault, "restore plan.toml --to back --no-pointers", |call, _| {
+            if matches!(call, Call::Rename(_, to) if to.starts_with("back")) {
+                restored += 1;
+            }
+        });
+        assert_eq!((restored, left), (32, BTreeSet::new()));
+    }
 }
 
 #[test]

@@ -11,11 +11,10 @@ use arius_run::monitor::Monitor;
 use arius_run::store::{self, AzureLocation, Credential, Location, StoreOptions};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use rustls::pki_types::PrivateKeyDer;
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpStream};
 
-use crate::support::mock_azure::wire::{self, SERVERS, Server};
+use crate::support::mock_azure::wire::{self, Server};
+use crate::support::tls::terminate_tls;
 
 const TOKEN: &str = "the-token";
 const EXPIRES_ON: u64 = 4_000_000_000;
@@ -55,8 +54,9 @@ impl Cloud {
             async move { Ok(answer(request, &log).await.map(wire::whole)) }
         });
         let home = TempDir::new().unwrap();
-        let (origin, certificate) = terminate_tls(server.origin.replace("http://", ""));
-        fs::write(home.path().join("ca.pem"), certificate).unwrap();
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let origin = terminate_tls(&server.origin, &identity);
+        fs::write(home.path().join("ca.pem"), identity.cert.pem()).unwrap();
         Self { home, origin, token_requests, _server: server }
     }
 
@@ -114,27 +114,6 @@ async fn answer(
         "expires_in": 3600, "ext_expires_in": 3600, "expires_on": EXPIRES_ON.to_string(),
     });
     wire::reply(200, &[], token.to_string())
-}
-
-/// Puts TLS in front of a plain server, and returns its origin and its certificate.
-fn terminate_tls(plain_address: String) -> (String, String) {
-    let _installs_the_provider = store::http_client();
-    let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-    let config = config.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
-    let listener = SERVERS.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let origin = format!("https://{}", listener.local_addr().unwrap());
-    SERVERS.spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let handshake = acceptor.accept(stream);
-            let plain = TcpStream::connect(plain_address.clone());
-            tokio::spawn(async { tokio::io::copy_bidirectional(&mut handshake.await?, &mut plain.await?).await });
-        }
-    });
-    (origin, identity.cert.pem())
 }
 
 const APPLICATION: [(&str, &str); 2] = [("AZURE_TENANT_ID", "tenant"), ("AZURE_CLIENT_ID", "client")];

@@ -4,6 +4,7 @@ mod support;
 
 mod access;
 mod attributes;
+mod bare_systems;
 mod beside_arius;
 mod browsing;
 mod busy_files;
@@ -31,6 +32,7 @@ mod login;
 mod main_job;
 mod manifest;
 mod model;
+mod old_kernels;
 mod own_files;
 mod packing;
 mod partial_snapshots;

@@ -69,6 +69,7 @@ fn every_example_is_valid_and_fits_the_schema() {
     let mut examples: Vec<_> = shipped("examples").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     examples.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
     assert_eq!(examples.len(), 4);
+    examples.push(shipped("examples/container/plan.toml"));
     for example in examples {
         RunOutput::of(sandbox.command("validate").arg(&example)).ok();
         let text = fs::read_to_string(&example).unwrap();

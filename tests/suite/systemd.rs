@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::background::Background;
-use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, RunOutput, Sandbox};
+use crate::support::sandbox::{FOLDER, PLAIN_FOLDER, RunOutput, Sandbox, binary};
 
 const ODD_FOLDER: &str = "it's 100% \"odd\" $HOME \\ é;";
 const ODD_JOB: &str = "-a/b %n $x";
@@ -42,7 +42,7 @@ fn shipped_units(sandbox: &Sandbox) -> Vec<PathBuf> {
     fs::create_dir(sandbox.path("units")).unwrap();
     for template in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("systemd")) {
         let text = fs::read_to_string(&template).unwrap();
-        let text = text.replace("/usr/local/bin/arius-run", env!("CARGO_BIN_EXE_arius-run"));
+        let text = text.replace("/usr/local/bin/arius-run", binary());
         let text = text.replace("/etc/arius-run/", sandbox.path("").to_str().unwrap());
         let name = template.file_name().unwrap().to_str().unwrap().replace('@', "@plan");
         fs::write(sandbox.path("units").join(name), text).unwrap();

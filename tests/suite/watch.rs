@@ -15,7 +15,7 @@ use crate::support::background::Background;
 use crate::support::container::Container;
 use crate::support::mounts::{Disk, Format};
 use crate::support::proxy::{Fault, Proxy};
-use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
+use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, binary, noise};
 
 const EAGER: &str = "watch = { settle = '200ms', min-interval = '0s' }\n";
 const WATCH: &str = "watch plan.toml --json";
@@ -230,7 +230,7 @@ fn an_overflowing_queue_is_reported_and_loses_nothing() {
 fn watching_after(sandbox: &Sandbox, preparation: &str) -> Background {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", &format!("{preparation} && exec \"$0\" {WATCH}")]);
-    let watcher = Background::start(command.arg(env!("CARGO_BIN_EXE_arius-run")).current_dir(sandbox.path("")));
+    let watcher = Background::start(command.arg(binary()).current_dir(sandbox.path("")));
     watcher.run(1);
     watcher
 }
@@ -331,7 +331,7 @@ fn a_folder_is_watched_once_it_becomes_readable() {
     let mut command = Command::new("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/proc/self/fd/0"]).args(WATCH.split(' '));
     // The binary's own path may lead through a folder that is closed to others.
-    command.stdin(fs::File::open(env!("CARGO_BIN_EXE_arius-run")).unwrap());
+    command.stdin(fs::File::open(binary()).unwrap());
     let watcher = Background::start(command.current_dir(sandbox.path("")));
     assert_eq!(watcher.run(1)["outcome"], "incomplete");
     make_private("later");

@@ -48,7 +48,7 @@ fn create_each<'a>(files: &[NewFile<'a>], created: &mut Vec<&'a Path>) -> Result
         let mut file = platform::create_file_with_mode(new.path, new.mode).with_context(failure)?;
         created.push(new.path);
         writeln!(file, "{}", new.text).with_context(failure)?;
-        file.sync_all().with_context(failure)?;
+        platform::sync_file(&file).with_context(failure)?;
     }
     Ok(())
 }

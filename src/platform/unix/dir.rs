@@ -2,8 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -11,7 +10,8 @@ use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::permissions::PRIVATE_FILE;
+use super::os;
+use super::permissions::{PRIVATE_FILE, to_mode};
 use crate::platform::{Kind, Stat};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -21,6 +21,7 @@ const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLO
 pub(crate) struct Dir {
     file: File,
     /// The number that names its file system, once that has been asked for.
+    #[cfg(target_os = "linux")]
     pub(super) magic: OnceLock<Option<u32>>,
     /// Whether it has a default ACL, once that has been asked for.
     pub(super) passes_on_acl: OnceLock<bool>,
@@ -34,7 +35,12 @@ impl Dir {
     }
 
     fn new(file: File) -> Self {
-        Self { file, magic: OnceLock::new(), passes_on_acl: OnceLock::new() }
+        Self {
+            file,
+            #[cfg(target_os = "linux")]
+            magic: OnceLock::new(),
+            passes_on_acl: OnceLock::new(),
+        }
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -49,11 +55,7 @@ impl Dir {
     /// Opens without waiting, in case a FIFO has just taken the name, and leaves the access time alone if allowed.
     pub(crate) fn open_file(&self, name: &[u8]) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let opened = match fs::openat(self, name, flags | OFlags::NOATIME, Mode::empty()) {
-            Err(Errno::PERM) => fs::openat(self, name, flags, Mode::empty()),
-            other => other,
-        };
-        Ok(opened?.into())
+        Ok(os::dir::open_to_read(self, name, flags)?.into())
     }
 
     /// Opens an existing file to read and write. As [`Dir::open_file`] does, it does not wait for a FIFO.
@@ -65,19 +67,15 @@ impl Dir {
     /// Creates a new file that only its owner can read.
     pub(crate) fn create_file(&self, name: &[u8]) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        Ok(fs::openat(self, name, flags, Mode::from_raw_mode(PRIVATE_FILE))?.into())
+        Ok(fs::openat(self, name, flags, to_mode(PRIVATE_FILE))?.into())
     }
 
     pub(crate) fn create_dir(&self, name: &[u8], mode: u32) -> io::Result<()> {
-        Ok(fs::mkdirat(self, name, Mode::from_raw_mode(mode))?)
+        Ok(fs::mkdirat(self, name, to_mode(mode))?)
     }
 
     pub(crate) fn create_symlink(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
         Ok(fs::symlinkat(target, self, name)?)
-    }
-
-    pub(crate) fn create_special(&self, name: &[u8], kind: Kind, rdev: u64) -> io::Result<()> {
-        Ok(fs::mknodat(self, name, kind.to_type(), Mode::from_raw_mode(PRIVATE_FILE), rdev)?)
     }
 
     pub(crate) fn create_hard_link(&self, name: &[u8], original_dir: &Self, original: &[u8]) -> io::Result<()> {
@@ -100,8 +98,8 @@ impl Dir {
     pub(crate) fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> io::Result<()> {
         if !replace {
             match fs::renameat_with(self, from, self, to, RenameFlags::NOREPLACE) {
-                // Some network file systems lack the flag.
-                Err(Errno::INVAL | Errno::NOSYS) => return self.rename_if_free(from, to),
+                // Some network file systems lack the flag, and some containers refuse the call.
+                Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS | Errno::PERM) => return self.rename_if_free(from, to),
                 other => return Ok(other?),
             }
         }
@@ -120,36 +118,33 @@ impl Dir {
 
     /// Calls `each` for every child. The kind is `None` where it cannot be found out.
     pub(crate) fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
-        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-        let mut children = fs::RawDir::new(self, &mut buffer);
-        while let Some(child) = children.next() {
-            let child = child?;
-            let name = child.file_name().to_bytes();
+        os::dir::list(self, |name, file_type| {
             if name == b"." || name == b".." {
-                continue;
+                return;
             }
-            let mut kind = Kind::from_type(child.file_type());
+            let mut kind = Kind::from_type(file_type);
             // Some file systems give no kinds in a listing.
             if kind.is_none() {
                 kind = self.stat(name).ok().map(|stat| stat.kind);
             }
             each(name, kind);
-        }
-        Ok(())
+        })
     }
 
     /// Makes the names in this folder durable, where the file system has a way to.
     pub(crate) fn sync(&self) -> io::Result<()> {
-        match fs::fsync(self) {
+        match os::file::sync(&self.file) {
             Err(Errno::INVAL | Errno::NOTSUP) => Ok(()),
             other => Ok(other?),
         }
     }
 
-    /// A short path to a child, for calls that take no folder descriptor.
-    pub(super) fn path_to(&self, name: &[u8]) -> Vec<u8> {
-        let folder = format!("/proc/self/fd/{}/", self.file.as_raw_fd());
-        [folder.as_bytes(), name].concat()
+    /// Whether this name, which may be `..`, leads to another device than the folder's own.
+    pub(super) fn is_other_device(&self, name: &[u8]) -> bool {
+        match (Stat::of(self), self.stat(name)) {
+            (Ok(own), Ok(other)) => own.device != other.device,
+            _ => false,
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::io;
 
 use rustix::io::Errno;
 
+use super::os;
+
 pub(crate) fn not_found() -> io::Error {
     Errno::NOENT.into()
 }
@@ -15,7 +17,7 @@ pub(crate) fn is_absence(error: &io::Error) -> bool {
 
 /// Whether the error means a bad sector, or a block that fails the file system's own checksum.
 pub(crate) fn is_bad_medium(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
+    Errno::from_io_error(error).is_some_and(|number| os::file::BAD_MEDIUM.contains(&number))
 }
 
 /// Whether the error of making a new name, in a folder that exists, means that the name was refused.

@@ -12,10 +12,10 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::is_root;
-use super::permissions::{PRIVATE_FILE, PRIVATE_FOLDER};
+use super::permissions::{PRIVATE_FILE, PRIVATE_FOLDER, to_mode};
+use super::{is_root, os};
 
-const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const FOLDER: OFlags = os::dir::SEARCH_ONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const FILE: OFlags = OFlags::RDWR.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Whether we are root, and the folder is someone else's.
@@ -27,7 +27,7 @@ pub(crate) fn is_foreign(folder: &Path) -> bool {
 pub(crate) fn create_file(path: &Path) -> io::Result<File> {
     let (folder, name) = open_parent(path)?;
     let flags = FILE | OFlags::CREATE | OFlags::EXCL;
-    let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, Mode::from_raw_mode(PRIVATE_FILE)))?;
+    let file = as_owner_of(&folder, || rustix::fs::openat(&folder, name, flags, to_mode(PRIVATE_FILE)))?;
     Ok(file.into())
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn open_file(path: &Path) -> io::Result<File> {
 /// Creates a folder that only its owner can enter.
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let (folder, name) = open_parent(path)?;
-    as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(PRIVATE_FOLDER)))
+    as_owner_of(&folder, || rustix::fs::mkdirat(&folder, name, to_mode(PRIVATE_FOLDER)))
 }
 
 /// Renames a file within `root`, following no symlink below it.
@@ -95,15 +95,7 @@ fn as_owner_of<T>(folder: &OwnedFd, create: impl Fn() -> rustix::io::Result<T>) 
     if stat.st_uid == 0 {
         return Ok(create()?);
     }
-    // SAFETY: these change the identity of this thread alone, and it is put back at once.
-    let own_group = unsafe { libc::setfsgid(stat.st_gid) };
-    let own_user = unsafe { libc::setfsuid(stat.st_uid) };
-    let created = create();
-    unsafe {
-        libc::setfsuid(own_user as u32);
-        libc::setfsgid(own_group as u32);
-    }
-    match created {
+    match os::system::as_user(stat.st_uid, stat.st_gid, &create)? {
         // The owner may not write here, as on a FUSE mount that admits root alone.
         Err(Errno::ACCESS | Errno::PERM) => Ok(create()?),
         other => Ok(other?),

@@ -4,8 +4,9 @@ use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::LazyLock;
 
-use rustix::fs::Mode;
+use rustix::fs::{Mode, RawMode};
 use rustix::io::Errno;
 
 use crate::platform::FileSystem;
@@ -14,6 +15,11 @@ use crate::platform::FileSystem;
 pub(super) const PRIVATE_FILE: u32 = 0o600;
 /// The mode of a folder that only its owner can enter.
 pub(super) const PRIVATE_FOLDER: u32 = 0o700;
+
+/// The width of a mode differs between systems.
+pub(super) fn to_mode(bits: u32) -> Mode {
+    Mode::from_raw_mode(bits as RawMode)
+}
 
 /// Creates a file, open to read and write, with `mode` less the umask. Fails if the name is taken.
 pub(crate) fn create_file_with_mode(path: &Path, mode: u32) -> io::Result<File> {
@@ -32,7 +38,7 @@ pub(crate) fn create_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> 
 
 /// FAT has no modes, so a refusal there is no failure.
 pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
-    match rustix::fs::fchmod(file, Mode::from_raw_mode(mode)) {
+    match rustix::fs::fchmod(file, to_mode(mode)) {
         Ok(()) => Ok(()),
         Err(Errno::PERM | Errno::NOTSUP) if FileSystem::of(file)? == FileSystem::Fat => Ok(()),
         Err(error) => Err(error.into()),
@@ -40,15 +46,14 @@ pub(crate) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
 }
 
 /// The permission bits that new files of this process lack.
+///
+/// The mask can only be read by setting it for a moment, so the first call must come before there is another thread.
+#[allow(clippy::useless_conversion, reason = "the width differs between systems")]
 pub(crate) fn umask() -> u32 {
-    // The system call can only read the mask by setting it, which would affect other threads for a moment.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    for line in status.lines() {
-        if let Some(digits) = line.strip_prefix("Umask:")
-            && let Ok(mask) = u32::from_str_radix(digits.trim(), 8)
-        {
-            return mask;
-        }
-    }
-    0o077
+    static MASK: LazyLock<Mode> = LazyLock::new(|| {
+        let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        rustix::process::umask(mask);
+        mask
+    });
+    MASK.bits().into()
 }

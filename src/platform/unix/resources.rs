@@ -1,4 +1,4 @@
-//! The descriptors, memory and disk space that this process may use.
+//! The descriptors and disk space that this process may use.
 
 use std::io;
 use std::path::Path;
@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-#[cfg(target_env = "gnu")]
-use crate::platform::cores;
+use super::os::system::{ENOUGH_OPEN_FILES, NARROWEST_USAGE};
+use super::{os, umask};
 
 /// Call this first in `main`, before there is any other thread.
 pub fn prepare_process() {
@@ -18,14 +18,8 @@ pub fn prepare_process() {
     // A write past a file size limit should fail as on a full disk, and not kill us.
     // SAFETY: ignoring a signal has no preconditions.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    // Memory stays bounded if the allocator has few arenas, and big buffers are kept out of them.
-    #[cfg(target_env = "gnu")]
-    // SAFETY: mallopt only sets numbers.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, cores().min(4) as i32);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
+    umask();
+    os::system::prepare_process();
 }
 
 /// Scans and restores hold a descriptor for each folder that is under way.
@@ -39,9 +33,8 @@ fn raise_open_file_limit() {
 
 /// How many files the process may have open, once it is prepared.
 pub(crate) fn open_file_limit() -> usize {
-    const ENOUGH: u64 = 16_384;
-    static HARD_LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).maximum.unwrap_or(ENOUGH));
-    ENOUGH.min(*HARD_LIMIT) as usize
+    static HARD_LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX));
+    ENOUGH_OPEN_FILES.min(*HARD_LIMIT) as usize
 }
 
 /// How many bytes an ordinary user can still write to the file system of this folder.
@@ -50,20 +43,11 @@ pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
     Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
 }
 
-/// Gives freed memory back to the system. Call it before a long wait.
-pub(crate) fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: malloc_trim has no preconditions.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 /// A count that grows whenever a read by this thread is not served from the page cache.
 pub(crate) fn blocks_read_by_thread() -> u64 {
     // SAFETY: all zeros are a valid `rusage`, and the call only fills it in.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: as above.
-    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &mut usage) };
+    unsafe { libc::getrusage(NARROWEST_USAGE, &mut usage) };
     usage.ru_inblock as u64
 }

@@ -11,6 +11,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use rustix::fs::{self, AtFlags, Gid, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
+use super::os;
+use super::permissions::to_mode;
 use super::xattr::{ACCESS_ACL, DEFAULT_ACL};
 use crate::platform::attributes::GROUP_BITS;
 use crate::platform::{Attributes, Dir, FileTime, Kind, Stat, UnixAttributes, Xattr, set_mode};
@@ -51,7 +53,7 @@ impl Attributes {
         if let Some(unix) = &self.unix {
             let current = dir.stat(name)?;
             let mode = set_owner(unix, &current, &mut failures, |uid, gid| fs::chownat(dir, name, uid, gid, NOFOLLOW));
-            let path = dir.path_to(name);
+            let path = os::dir::path_to(dir, name)?;
             if dir.passes_on_acl() {
                 let _ = fs::lremovexattr(&path, ACCESS_ACL);
             }
@@ -69,7 +71,7 @@ impl Attributes {
     pub(crate) fn remove_surplus_xattrs(&self, dir: &Dir, name: &[u8]) -> io::Result<()> {
         let found = dir.xattrs_of(name)?;
         for xattr in self.surplus_xattrs(&found) {
-            fs::lremovexattr(dir.path_to(name), &xattr.name)?;
+            fs::lremovexattr(os::dir::path_to(dir, name)?, &xattr.name)?;
         }
         Ok(())
     }
@@ -129,7 +131,10 @@ fn set_xattrs(xattrs: &[Xattr], failures: &mut Failures, set: impl Fn(&Xattr) ->
     let others = xattrs.iter().filter(|xattr| !xattr.is_access_acl());
     let acls = xattrs.iter().filter(|xattr| xattr.is_access_acl());
     for xattr in others.chain(acls) {
-        match set(xattr) {
+        // Another system would take Linux's ACL for an ordinary attribute, and not enforce it.
+        let is_foreign_acl = xattr.is_access_acl() && !os::dir::HAS_POSIX_ACLS;
+        let outcome = if is_foreign_acl { Err(Errno::NOTSUP) } else { set(xattr) };
+        match outcome {
             Ok(()) => {}
             Err(Errno::PERM | Errno::ACCESS) if xattr.is_privileged() => failures.needs_root = true,
             Err(error) => {
@@ -150,6 +155,7 @@ fn mode_without_lost_acl(mode: u32, wanted: &UnixAttributes, failures: &Failures
 /// Sets the mode of a child without following a symlink. Only libc offers that on older kernels.
 fn set_mode_at(dir: &Dir, name: &[u8], mode: u32) -> io::Result<()> {
     let name = CString::new(name)?;
+    let mode = to_mode(mode).bits();
     // SAFETY: the descriptor is open, and the name ends in NUL.
     let status = unsafe { libc::fchmodat(dir.as_fd().as_raw_fd(), name.as_ptr(), mode, libc::AT_SYMLINK_NOFOLLOW) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }

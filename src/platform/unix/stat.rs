@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, RawMode};
 
 use crate::platform::{FileId, FileTime, Kind, Stat};
 
@@ -41,19 +41,8 @@ impl Kind {
     }
 
     fn from_mode(mode: u32) -> io::Result<Self> {
-        Self::from_type(FileType::from_raw_mode(mode)).ok_or_else(|| io::Error::other("unknown kind of file"))
-    }
-
-    pub(super) fn to_type(self) -> FileType {
-        match self {
-            Self::File => FileType::RegularFile,
-            Self::Folder => FileType::Directory,
-            Self::Symlink => FileType::Symlink,
-            Self::Fifo => FileType::Fifo,
-            Self::Socket => FileType::Socket,
-            Self::CharacterDevice => FileType::CharacterDevice,
-            Self::BlockDevice => FileType::BlockDevice,
-        }
+        Self::from_type(FileType::from_raw_mode(mode as RawMode))
+            .ok_or_else(|| io::Error::other("unknown kind of file"))
     }
 }
 
@@ -79,11 +68,11 @@ impl Stat {
         })
     }
 
-    #[allow(clippy::unnecessary_cast, reason = "the widths differ between architectures")]
+    #[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
     pub(super) fn from_raw(raw: rustix::fs::Stat) -> io::Result<Self> {
         Ok(Self {
-            kind: Kind::from_mode(raw.st_mode)?,
-            mode: raw.st_mode & PERMISSION_BITS,
+            kind: Kind::from_mode(raw.st_mode as u32)?,
+            mode: raw.st_mode as u32 & PERMISSION_BITS,
             uid: raw.st_uid,
             gid: raw.st_gid,
             size: raw.st_size as u64,

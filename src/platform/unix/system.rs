@@ -3,18 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::os;
+
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-/// Text that stays the same for as long as this system is installed.
-pub(crate) fn machine_id() -> Option<String> {
-    std::fs::read_to_string("/etc/machine-id").ok()
-}
-
-/// Text that is new at each boot.
-pub(crate) fn boot_id() -> Option<String> {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
 pub(crate) fn user_id() -> u32 {
@@ -40,6 +32,6 @@ pub(crate) fn user_credential_store() -> Option<PathBuf> {
 
 /// A clock that never steps, and that goes on through suspend.
 pub fn since_boot() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let time = rustix::time::clock_gettime(os::system::BOOT_CLOCK);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -11,6 +11,11 @@ use super::Dir;
 use super::errors::{is_denied, is_in_use, is_unsupported};
 use super::handle::reopen;
 
+/// Makes a file's content durable.
+pub(crate) fn sync_file(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
 impl Dir {
     /// Makes the names in this folder durable, where the file system has a way to.
     pub(crate) fn sync(&self) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::platform::{Dir, owner};
+use crate::platform::{self, Dir, owner};
 use crate::repository::{Context, Result};
 
 pub(super) fn create_folders(folder: &Path) -> Result<()> {
@@ -33,10 +33,10 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = folder_of(path);
     let mut temporary = owner::temporary_file(folder)?;
     temporary.write_all(bytes)?;
-    temporary.as_file().sync_all()?;
+    platform::sync_file(temporary.as_file())?;
     let file = temporary.persist(path)?;
     // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
-    file.sync_all()?;
+    platform::sync_file(&file)?;
     Dir::open(folder)?.sync()
 }
 
@@ -49,7 +49,7 @@ fn remove(path: &Path) -> io::Result<()> {
     Dir::open(folder)?.sync()?;
     // bindfs and sshfs ignore that sync. The sync of a new file makes the disk behind them commit its log.
     if let Ok(temporary) = owner::temporary_file(folder) {
-        temporary.as_file().sync_all()?;
+        platform::sync_file(temporary.as_file())?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use tracing::debug;
 use super::FolderStore;
 use super::root::sync_folder;
 use super::write::Rename;
-use crate::platform::Dir;
+use crate::platform::{self, Dir};
 use crate::store::Result;
 
 /// Up to this many files are synced one by one, since a sync of the file system also waits for other programs' writes.
@@ -98,7 +98,7 @@ impl FolderStore {
             return Dir::open(&self.root.path)?.sync_file_system();
         }
         for rename in renames {
-            File::open(&rename.from)?.sync_all()?;
+            platform::sync_file(&File::open(&rename.from)?)?;
         }
         Ok(())
     }

@@ -112,7 +112,7 @@ impl FolderStore {
         match &*self.lock.read() {
             Some(lock) if !self.root.mount().is_native => {
                 lock.flock.file.set_len(0)?;
-                lock.flock.file.sync_all()
+                platform::sync_file(&lock.flock.file)
             }
             _ => Ok(()),
         }

@@ -105,7 +105,7 @@ impl FolderStore {
     fn publish_now(&self, name: &str, files: &[Unpublished<'_>], options: &WriteOptions) -> Result<()> {
         let failed = |error| self.root.error(name, error);
         for Unpublished { file, .. } in files {
-            file.sync_all().map_err(failed)?;
+            platform::sync_file(file).map_err(failed)?;
         }
 
         let _publishing = self.publishing.lock();
@@ -120,7 +120,7 @@ impl FolderStore {
             sync_parent(&rename.to).map_err(failed)?;
             if !self.root.mount().is_native {
                 // bindfs and sshfs ignore the sync of a folder. A sync of the file makes its new name durable too.
-                file.sync_all().map_err(failed)?;
+                platform::sync_file(file).map_err(failed)?;
             }
         }
         Ok(())

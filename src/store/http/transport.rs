@@ -15,7 +15,7 @@ use url::Url;
 use crate::platform;
 use crate::store::retry::ServerAnswered;
 use crate::store::throttle::{Limit, Rate};
-use crate::store::{Timeouts, http_client};
+use crate::store::{Timeouts, build_http_client};
 
 /// How long an endpoint that has never answered is given to do so.
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
@@ -32,7 +32,7 @@ const BYTES_PER_TIMEOUT: f64 = 60.0 * 32.0 * 1024.0;
 #[derive(Clone, Copy, Debug)]
 pub(in crate::store) enum ConnectionMode {
     Https,
-    /// It loads no certificates, so that it works on a machine that has none.
+    /// It loads no certificates, which takes time.
     PlainHttp,
     /// It ignores the proxy that the environment names.
     NoProxy,
@@ -64,17 +64,17 @@ impl Pool {
 
 /// The kernel drops a connection whose bytes go unacknowledged for `delivery_timeout`.
 fn build_client(mode: ConnectionMode, delivery_timeout: Duration) -> Result<reqwest::Client, String> {
-    let builder = match mode {
-        ConnectionMode::Https => http_client(),
-        ConnectionMode::PlainHttp => http_client().tls_certs_only([]),
-        ConnectionMode::NoProxy => http_client().no_proxy(),
-    };
-    platform::limit_delivery(builder, delivery_timeout)
-        .redirect(reqwest::redirect::Policy::none())
+    let configure = |builder: reqwest::ClientBuilder| {
+        let builder = match mode {
+            ConnectionMode::Https => builder,
+            ConnectionMode::PlainHttp => builder.tls_certs_only([]),
+            ConnectionMode::NoProxy => builder.no_proxy(),
+        };
         // Routers and load balancers drop idle connections without telling either end.
-        .pool_idle_timeout(Duration::from_secs(50))
-        .build()
-        .map_err(|error| format!("cannot set up HTTPS: {}", root_cause(error)))
+        let builder = builder.pool_idle_timeout(Duration::from_secs(50));
+        platform::limit_delivery(builder, delivery_timeout).redirect(reqwest::redirect::Policy::none())
+    };
+    build_http_client(configure).map_err(|error| format!("cannot set up HTTPS: {}", root_cause(error)))
 }
 
 pub(in crate::store) struct Request {

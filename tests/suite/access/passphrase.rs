@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::support::background::Background;
 use crate::support::files::{in_place_of_binary, text_of};
-use crate::support::sandbox::{PASSPHRASE, RunOutput, Sandbox};
+use crate::support::sandbox::{PASSPHRASE, RunOutput, Sandbox, binary};
 
 const RESCUE: &str = "state-dir = 'new-state'\n[repository.main]\npath = 'vault'\n";
 
@@ -14,7 +14,7 @@ fn on_a_terminal(sandbox: &Sandbox, words: &str, answer: &str) -> RunOutput {
     let mut command = in_place_of_binary(sandbox, "script");
     let line = format!("tty > terminal; exec \"$RUN\" {words}");
     command.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
-    let running = Background::start(command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).stdin(keys));
+    let running = Background::start(command.env("RUN", binary()).stdin(keys));
     running.until(|| {
         let terminal = std::fs::read_to_string(sandbox.path("terminal")).unwrap_or_default();
         let settings = RunOutput::of(in_place_of_binary(sandbox, "stty").args(["-F", terminal.trim()]));

@@ -12,6 +12,7 @@ use super::ON_DISK;
 use crate::store::{body, put, when};
 use crate::support::background::Background;
 use crate::support::files::{names_in, set_mtime};
+use crate::support::kernel::Kernel;
 use crate::support::mounts::{Disk, Format, View};
 use crate::support::sandbox::{Sandbox, noise};
 
@@ -135,17 +136,19 @@ fn a_blob_that_changed_through_another_mount_is_seen_as_it_is_now() {
 #[test]
 #[ignore = "needs root"]
 fn a_mounts_caches_hide_nothing_that_another_writer_did() {
-    let shared = Shared::new();
-    for (round, view) in ["a", "b", "a", "b"].into_iter().enumerate() {
-        // These files are enough to rewrite shards that the other view has seen.
-        for number in 0..100 {
-            shared.sandbox.write(format!("{round}/{number}"), format!("{round} {number}"));
+    for kernel in [Kernel::Real, Kernel::Old] {
+        let shared = Shared::new();
+        for (round, view) in ["a", "b", "a", "b"].into_iter().enumerate() {
+            // These files are enough to rewrite shards that the other view has seen.
+            for number in 0..100 {
+                shared.sandbox.write(format!("{round}/{number}"), format!("{round} {number}"));
+            }
+            for words in ["plan.toml", "cleanup plan.toml", "check plan.toml"] {
+                kernel.run(&mut shared.through(view, "").command(words)).ok();
+            }
         }
-        shared.through(view, "").archive();
-        shared.sandbox.run("cleanup plan.toml").ok();
-        shared.sandbox.run("check plan.toml").ok();
+        shared.through("disk", "").assert_restores_source();
     }
-    shared.through("disk", "").assert_restores_source();
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::{Child, Command, Stdio};
 
-use libc::{c_long, sock_filter};
+use libc::c_long;
 
 use crate::support::sandbox::RunOutput;
+use crate::support::seccomp;
 
 const SYNCS: [c_long; 4] = [libc::SYS_sync, libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_syncfs];
 const CHANGES: &[c_long] = &[
@@ -56,21 +57,10 @@ fn spawn_filtered(command: &mut Command) -> (Child, OwnedFd) {
 }
 
 fn install_filter() -> OwnedFd {
-    let statement = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = vec![statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
-    for number in SYNCS.iter().chain(CHANGES) {
-        filter.push(statement(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, *number as u32, 1));
-        filter.push(statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_USER_NOTIF, 0));
-    }
-    filter.push(statement(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0));
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the program outlives the call, which returns a new descriptor.
-    unsafe {
-        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        let listener = libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
-        assert!(listener >= 0, "this test needs root: {}", std::io::Error::last_os_error());
-        OwnedFd::from_raw_fd(listener as i32)
-    }
+    let rules = SYNCS.iter().chain(CHANGES).map(|call| (*call, libc::SECCOMP_RET_USER_NOTIF));
+    let listener = seccomp::install(rules, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: with that flag, the result is a new descriptor.
+    unsafe { OwnedFd::from_raw_fd(listener) }
 }
 
 /// Waits up to 10 ms for the program to stop at a call.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 use serde_json::Value;
 
-use super::sandbox::{RunOutput, Sandbox};
+use super::sandbox::{RunOutput, Sandbox, binary};
 
 pub const NOBODY: u32 = 65_534;
 
@@ -125,20 +125,20 @@ pub fn run_unprivileged(sandbox: &Sandbox, words: &str) -> RunOutput {
 
 pub fn run_as_nobody(sandbox: &Sandbox, words: &str) -> RunOutput {
     // The binary's own path may lead through a folder that is closed to others.
-    let binary = File::open(env!("CARGO_BIN_EXE_arius-run")).unwrap();
+    let binary = File::open(binary()).unwrap();
     let mut command = in_place_of_binary(sandbox, &format!("/proc/self/fd/{}", binary.as_raw_fd()));
     RunOutput::of(command.args(words.split_whitespace()).uid(NOBODY).gid(NOBODY))
 }
 
 /// Runs a bash script in the sandbox, with the binary as `$RUN`. It ends at the first command that fails.
 pub fn run_script(sandbox: &Sandbox, script: &str) -> RunOutput {
-    RunOutput::of(in_place_of_binary(sandbox, "bash").env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["-ec", script]))
+    RunOutput::of(in_place_of_binary(sandbox, "bash").env("RUN", binary()).args(["-ec", script]))
 }
 
 /// The same, in a mount namespace of its own. It needs root.
 pub fn run_script_with_mounts(sandbox: &Sandbox, script: &str) -> RunOutput {
     let mut command = in_place_of_binary(sandbox, "unshare");
-    RunOutput::of(command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).args(["--mount", "bash", "-ec", script]))
+    RunOutput::of(command.env("RUN", binary()).args(["--mount", "bash", "-ec", script]))
 }
 
 /// Runs the binary, which must succeed, and returns its peak memory in KiB.

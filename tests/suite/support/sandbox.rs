@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -11,6 +12,12 @@ pub const PASSPHRASE: &str = "the sandbox passphrase";
 pub const FOLDER: &str = "path = 'vault'";
 /// A folder repository without encryption, which spares each run the cost of Argon2.
 pub const PLAIN_FOLDER: &str = "path = 'vault'\nencrypt = false\n";
+
+/// The program under test. `ARIUS_TEST_BINARY` names another build of it, by its full path.
+pub fn binary() -> &'static str {
+    static OTHER: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("ARIUS_TEST_BINARY").ok());
+    OTHER.as_deref().unwrap_or(env!("CARGO_BIN_EXE_arius-run"))
+}
 
 /// `source/`, `state/`, `vault/` and `plan.toml`, whose job `photos` archives to the repository `main`.
 pub struct Sandbox {
@@ -65,7 +72,7 @@ impl Sandbox {
 
     /// The binary, in the sandbox, with a cleared environment. `words` are split at white space.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_arius-run"));
+        let mut command = Command::new(binary());
         command.args(words.split_whitespace()).current_dir(self.root.path()).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.root.path()).env("TZ", "UTC");
         command.env("ARIUS_RUN_PATIENCE", "10s");

@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::background::Background;
-use crate::support::sandbox::Sandbox;
+use crate::support::sandbox::{Sandbox, binary};
 
 /// Starts a child, an orphan, and another orphan that ignores SIGTERM, and notes their ids.
 const SPAWNER: &str = "
@@ -32,7 +32,7 @@ fn on_a_terminal(sandbox: &Sandbox) -> (Background, PipeWriter) {
     let (keys, keyboard) = std::io::pipe().unwrap();
     let mut command = Command::new("script");
     command.args(["--quiet", "--return", "--command", "exec \"$RUN\" plan.toml", "/dev/null"]);
-    command.env("RUN", env!("CARGO_BIN_EXE_arius-run")).env("SHELL", "/bin/sh");
+    command.env("RUN", binary()).env("SHELL", "/bin/sh");
     (Background::start(command.current_dir(sandbox.path("")).stdin(keys)), keyboard)
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::support::sandbox::RunOutput;
+use crate::support::sandbox::{RunOutput, binary};
 
 /// This limit only turns a hang into a failure.
 const GIVE_UP: Duration = Duration::from_secs(45);
@@ -30,7 +30,7 @@ impl Machine {
         let mut command = Command::new("sh");
         command.args(["-c", join_group_and_unshare]).arg(&control_group);
         command.args(["sh", "-c", include_str!("boot.sh"), "boot"]);
-        command.arg(root.path()).arg(env!("CARGO_BIN_EXE_arius-run"));
+        command.arg(root.path()).arg(binary());
         let log = NamedTempFile::new().unwrap();
         let unshare = command.stdin(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
         let machine = Self { unshare, control_group, _root: root };

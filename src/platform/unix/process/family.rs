@@ -2,38 +2,37 @@
 //!
 //! On a terminal they share our own process group, so a signal to a group cannot be used to end them.
 
-use std::fs;
 use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::all_process_ids;
+use crate::platform::unix::os::processes;
 
 /// An environment variable that holds our process id. It identifies descendants whose parent has died.
 pub(super) const MARKER: &str = "ARIUS_RUN_PID";
 
 /// A child and its descendants. Daemons, such as that of a FUSE mount, have left the session and are no part of it.
 pub(crate) struct Family {
-    /// `None` without `/proc`.
+    /// `None` if the system does not show it.
     child: Option<Process>,
     members: Vec<Process>,
 }
 
 #[derive(Clone, Copy)]
-struct Process {
-    id: i32,
-    parent: i32,
-    group: i32,
-    session: i32,
-    /// The start time in clock ticks since boot. It tells a process from a later one with the same id.
-    started: u64,
-    is_zombie: bool,
+pub(crate) struct Process {
+    pub id: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+    /// The start time, in the system's own unit. It tells a process from a later one with the same id.
+    pub started: u64,
+    pub is_zombie: bool,
 }
 
 impl Family {
     /// The child must not have been waited for yet.
     pub(crate) fn of(child: &Child) -> Self {
-        Self { child: Process::read(child.id() as i32), members: Vec::new() }
+        Self { child: processes::describe(child.id() as i32), members: Vec::new() }
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {
@@ -53,7 +52,7 @@ impl Family {
         let Some(child) = self.child else { return };
         let mut members = Vec::new();
         let mut others = Vec::new();
-        for process in all_process_ids().filter_map(Process::read) {
+        for process in processes::all_ids().filter_map(processes::describe) {
             if process.is_zombie || process.session != child.session || process.started < child.started {
                 continue;
             }
@@ -83,29 +82,13 @@ impl Family {
 }
 
 impl Process {
-    /// See proc_pid_stat(5). The program's name comes before these fields, and may hold any character.
-    fn read(id: i32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        let (_, after_name) = text.rsplit_once(") ")?;
-        let fields: Vec<_> = after_name.split(' ').collect();
-        Some(Self {
-            id,
-            is_zombie: *fields.first()? == "Z",
-            parent: fields.get(1)?.parse().ok()?,
-            group: fields.get(2)?.parse().ok()?,
-            session: fields.get(3)?.parse().ok()?,
-            started: fields.get(19)?.parse().ok()?,
-        })
-    }
-
     fn is(&self, other: &Self) -> bool {
         self.id == other.id && self.started == other.started
     }
 
     fn has_marker(&self) -> bool {
         let marker = format!("{MARKER}={}", std::process::id());
-        let environment = fs::read(format!("/proc/{}/environ", self.id)).unwrap_or_default();
+        let environment = processes::environment(self.id).unwrap_or_default();
         environment.split(|byte| *byte == 0).any(|variable| variable == marker.as_bytes())
     }
 }

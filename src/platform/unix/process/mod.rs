@@ -7,8 +7,9 @@ mod pipe;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+pub(crate) use super::os::processes::pid_namespace;
 pub(crate) use child::{end, is_interrupted, prepare_child, terminal_is_shared};
-pub(crate) use family::Family;
+pub(crate) use family::{Family, Process};
 pub(crate) use pipe::{is_readable_within, large_pipe};
 
 /// Whether it is certain that no process in our PID namespace has this id.
@@ -17,16 +18,4 @@ pub(crate) fn is_gone(pid: u64) -> bool {
         return false;
     };
     test_kill_process(pid) == Err(Errno::SRCH)
-}
-
-/// Text that is the same for processes that see the same process ids.
-pub(crate) fn pid_namespace() -> Option<String> {
-    let link = std::fs::read_link("/proc/self/ns/pid").ok()?;
-    Some(link.display().to_string())
-}
-
-/// The ids of the processes that we can see. Without `/proc` there are none.
-pub(super) fn all_process_ids() -> impl Iterator<Item = i32> {
-    let listing = std::fs::read_dir("/proc").into_iter().flatten();
-    listing.flatten().filter_map(|entry| entry.file_name().to_string_lossy().parse().ok())
 }

@@ -4,13 +4,11 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-/// The most that any user may ask for. It lets the program work on while we are busy.
-const PIPE_BYTES: libc::c_int = 1 << 20;
+use crate::platform::unix::os;
 
 pub(crate) fn large_pipe() -> io::Result<(PipeReader, PipeWriter)> {
     let (pipe, writer) = io::pipe()?;
-    // SAFETY: the call takes an open descriptor and a number. If it is refused, the pipe is only slower.
-    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+    os::processes::enlarge_pipe(&pipe);
     Ok((pipe, writer))
 }
 

@@ -143,7 +143,7 @@ impl PartialFile {
     pub(super) fn close(self) -> io::Result<ClosedFile> {
         // A later sync, through another descriptor, might not report a write that has failed by then.
         if !self.dir.has_reliable_syncfs() {
-            self.file.sync_all()?;
+            platform::sync_file(&self.file)?;
         }
         Ok(ClosedFile { stat: Stat::of(&self.file)?, is_resumed: self.is_resumed })
     }
@@ -157,7 +157,7 @@ impl PartialFile {
         }
         // Once the file has its own mode it may not be resumed, so the long wait for the disk comes before that.
         if self.layout.is_big() {
-            self.file.sync_all()?;
+            platform::sync_file(&self.file)?;
             platform::uncache(&self.file);
         }
         if self.is_resumed

@@ -11,11 +11,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
+use rustix::io::Errno;
 
 use super::file_system::is_fuse;
-use super::process::all_process_ids;
+use super::{mounts, processes};
 use crate::platform::writers::ReadLease;
-use crate::platform::{FileSystem, Stat, path_bytes, split_path};
+use crate::platform::{FileSystem, Stat, is_root, path_bytes, split_path};
 
 /// The inode number that the kernel gives its first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -73,7 +74,7 @@ fn request_lease(file: &File) -> Result<(), io::ErrorKind> {
 
 fn sees_every_process() -> bool {
     let is_on_host = fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE);
-    is_on_host && super::is_root()
+    is_on_host && is_root()
 }
 
 /// The files that the programs we can see have open or mapped for writing, at one moment.
@@ -85,16 +86,18 @@ pub(crate) struct Writers {
     names: HashSet<Vec<u8>>,
     names_and_sizes: HashSet<(Vec<u8>, u64)>,
     inodes_and_sizes: HashSet<(u64, u64)>,
+    /// The names of open files whose size could not be asked for. These match by name alone.
+    names_without_sizes: HashSet<Vec<u8>>,
 }
 
 impl Writers {
     pub(crate) fn find() -> Self {
         let mut writers = Self::default();
         // A program that has ended, or that we may not look into, adds nothing.
-        for id in all_process_ids() {
+        for id in processes::all_ids() {
             if let Ok(descriptors) = fs::read_dir(format!("/proc/{id}/fd")) {
                 for descriptor in descriptors.flatten() {
-                    let _ = writers.add_descriptor(&descriptor.path());
+                    let _ = writers.add_descriptor(id, &descriptor.path());
                 }
             }
             if let Ok(maps) = fs::read(format!("/proc/{id}/maps")) {
@@ -105,7 +108,7 @@ impl Writers {
         writers
     }
 
-    fn add_descriptor(&mut self, link: &Path) -> io::Result<()> {
+    fn add_descriptor(&mut self, process: i32, link: &Path) -> io::Result<()> {
         // The link's own mode says how the file was opened.
         if link.symlink_metadata()?.mode() & libc::S_IWUSR == 0 {
             return Ok(());
@@ -117,10 +120,15 @@ impl Writers {
         }
         let name = last_name(&path_bytes(&path));
         self.names.insert(name.clone());
-        // Without this flag, another program's file on a dead server would hang us.
-        let stat = rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO | StatxFlags::SIZE)?;
-        self.names_and_sizes.insert((name, stat.stx_size));
-        self.inodes_and_sizes.insert((stat.stx_ino, stat.stx_size));
+        match inode_and_size(process, link) {
+            Some((inode, size)) => {
+                self.names_and_sizes.insert((name, size));
+                self.inodes_and_sizes.insert((inode, size));
+            }
+            None => {
+                self.names_without_sizes.insert(name);
+            }
+        }
         Ok(())
     }
 
@@ -137,11 +145,24 @@ impl Writers {
     pub(crate) fn has_file(&self, name: &[u8], stat: &Stat) -> bool {
         self.inodes_and_sizes.contains(&(stat.inode, stat.size))
             || self.names_and_sizes.contains(&(name.to_vec(), stat.size))
+            || self.names_without_sizes.contains(name)
     }
 
     /// The name alone is evidence only if it is so odd that no other file has it.
     pub(crate) fn has_name(&self, name: &[u8]) -> bool {
         self.names.contains(name)
+    }
+}
+
+/// Asks no server, since another program's file on a dead one would hang us.
+fn inode_and_size(process: i32, link: &Path) -> Option<(u64, u64)> {
+    match rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::INO | StatxFlags::SIZE) {
+        Ok(stat) => Some((stat.stx_ino, stat.stx_size)),
+        Err(Errno::NOSYS | Errno::PERM) if mounts::is_on_local_disk(process, link.file_name()?.to_str()?) => {
+            let metadata = link.metadata().ok()?;
+            Some((metadata.ino(), metadata.size()))
+        }
+        Err(_) => None,
     }
 }
 

@@ -1,14 +1,15 @@
 //! Kinds of file system, what each can be trusted with, and where they are mounted.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::LazyLock;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxAttributes, StatxFlags};
 
-use super::Dir;
+use super::mounts::mount_id;
 use crate::platform::FileSystem;
+use crate::platform::unix::Dir;
 
 // The numbers by which `statfs` names file systems.
 const FUSE: u32 = 0x6573_5546;
@@ -101,12 +102,13 @@ impl Dir {
 
     /// Whether [`Dir::sync_file_system`] can be relied on here. Elsewhere each file and folder needs its own sync.
     pub(crate) fn has_reliable_syncfs(&self) -> bool {
-        static REPORTS_ERRORS: LazyLock<bool> =
-            LazyLock::new(|| syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()));
-        *REPORTS_ERRORS && self.keeps_attributes()
+        static IS_RELIABLE: LazyLock<bool> = LazyLock::new(|| {
+            syncfs_reports_errors(&rustix::system::uname().release().to_string_lossy()) && has_syncfs()
+        });
+        *IS_RELIABLE && self.keeps_attributes()
     }
 
-    /// Makes everything written to this folder's file system durable. See [`Dir::syncs_as_a_whole`].
+    /// Makes everything written to this folder's file system durable. See [`Dir::has_reliable_syncfs`].
     pub(crate) fn sync_file_system(&self) -> io::Result<()> {
         Ok(fs::syncfs(self)?)
     }
@@ -119,16 +121,13 @@ impl Dir {
         }
     }
 
-    /// Whether something is mounted here. Kernels before 5.8 show only mounts of another device.
+    /// Whether something is mounted here.
     pub(crate) fn is_mount(&self) -> bool {
         let found = fs::statx(self, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
         if let Some(is_mount) = found.ok().and_then(is_mount_root) {
             return is_mount;
         }
-        match (self.stat(b"."), self.stat(b"..")) {
-            (Ok(own), Ok(parent)) => own.device != parent.device,
-            _ => false,
-        }
+        self.is_other_mount(b"..")
     }
 
     /// Whether something is mounted on this child. From Linux 5.8, asking does not set off an automount.
@@ -138,15 +137,26 @@ impl Dir {
         if let Some(is_mount) = found.ok().and_then(is_mount_root) {
             return is_mount;
         }
-        self.open_dir(name).is_ok_and(|child| child.is_mount())
+        self.is_other_mount(name)
+    }
+
+    /// For kernels before 5.8, whose `statx` does not show mounts. A bind mount may be of the same device.
+    fn is_other_mount(&self, name: &[u8]) -> bool {
+        let other = self.locate(name).ok().and_then(mount_id);
+        match (mount_id(self), other) {
+            (Some(own), Some(other)) => own != other,
+            _ => self.is_other_device(name),
+        }
+    }
+
+    /// Opens a child only to ask where it is, which needs no right to read it.
+    fn locate(&self, name: &[u8]) -> rustix::io::Result<OwnedFd> {
+        fs::openat(self, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
     }
 
     /// Whether the kernel makes up what is under this child, as in `/proc`. The child need not be readable.
     pub(crate) fn is_kernel_mount(&self, name: &[u8]) -> bool {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let Ok(child) = fs::openat(self, name, flags, Mode::empty()) else {
-            return false;
-        };
+        let Ok(child) = self.locate(name) else { return false };
         magic_of(child).is_ok_and(|magic| KERNEL.contains(&magic))
     }
 }
@@ -157,6 +167,13 @@ fn is_mount_root(found: Statx) -> Option<bool> {
         return None;
     }
     Some(found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// A container may refuse the call, whatever the kernel's version. Only the real one looks at its argument.
+fn has_syncfs() -> bool {
+    // SAFETY: the call takes only a number.
+    let status = unsafe { libc::syncfs(-1) };
+    status == -1 && io::Error::last_os_error().raw_os_error() == Some(libc::EBADF)
 }
 
 /// Before Linux 5.8, `syncfs` succeeded even where writing had failed.
