@@ -2,7 +2,8 @@
 
 use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::{Aes256Gcm, KeyInit};
-use argon2::{Algorithm, Argon2, Params, Version};
+use argon2_rust::params::{Memory, TagLen};
+use argon2_rust::{Algorithm, Argon2, Params, Version};
 use data_encoding::BASE32_NOPAD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -10,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::config::Config;
 use super::{Malformed, checked_json};
-use crate::platform::random;
+use crate::platform::{self, random};
 
 const SECRET_SIZE: usize = 32;
 /// The checksum catches a typing mistake.
@@ -84,13 +85,24 @@ impl Argon2Cost {
         if self.memory_kib > Self::MAX.memory_kib || self.passes > Self::MAX.passes || self.lanes > Self::MAX.lanes {
             return Err(Malformed::new("its Argon2 cost is over the limit of 256 MiB, 10 passes and 16 lanes"));
         }
-        Params::new(self.memory_kib, self.passes, self.lanes, Some(32)).map_err(Malformed::new)
+        let params = Params::builder()
+            .memory(Memory::kib(self.memory_kib.into()))
+            .passes(self.passes)
+            .lanes(self.lanes)
+            .threads(self.lanes.min(platform::cores() as u32))
+            .tag_len(TagLen::bytes(32));
+        params.build().map_err(Malformed::new)
+    }
+
+    fn derive(self, passphrase: &str, salt: &[u8]) -> Result<Zeroizing<[u8; 32]>, Malformed> {
+        let mut key = Zeroizing::new([0; 32]);
+        let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, self.params()?);
+        argon2.hash_into(passphrase.as_bytes(), salt, &mut *key).map_err(Malformed::new)?;
+        Ok(key)
     }
 
     fn cipher(self, passphrase: &str, salt: &[u8]) -> Result<Aes256Gcm, Malformed> {
-        let mut key = Zeroizing::new([0; 32]);
-        let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, self.params()?);
-        argon2.hash_password_into(passphrase.as_bytes(), salt, &mut *key).map_err(Malformed::new)?;
+        let key = self.derive(passphrase, salt)?;
         Ok(Aes256Gcm::new(&(*key).into()))
     }
 }
@@ -160,6 +172,13 @@ mod tests {
         assert_eq!(iterations_for(key.as_str().as_bytes()), 1);
         assert_eq!(iterations_for(typed.as_bytes()), 100_000);
         assert!(RecoveryKey::is_mistyped(&key.as_str()[..62]));
+    }
+
+    /// The library picks its code by the processor. The answer is that of Argon2's reference program.
+    #[test]
+    fn this_processor_derives_the_same_key_as_any_other() {
+        let key = Argon2Cost::DEFAULT.derive("a passphrase", b"sixteen of salt.").unwrap();
+        assert_eq!(hex::encode(*key), "b29d4c4c2ba83a41384524285da83a82942f9c6a3f0ff699162f660ad24c56cf");
     }
 
     #[test]
