@@ -53,6 +53,9 @@ struct Arguments {
     /// For the `changing` suite: a program that, given a folder and a day, makes files on day 0 and then changes them
     #[arg(long)]
     changer: Option<PathBuf>,
+    /// Another build of arius-run to time, such as a static one
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_arius-run"), hide_default_value = true)]
+    binary: PathBuf,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -110,6 +113,8 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let work = &std::path::absolute(&arguments.work)?;
     std::fs::create_dir_all(work).with_context(|| format!("cannot create {}", work.display()))?;
+    let binary = std::path::absolute(&arguments.binary)?;
+    tools::BINARY.get_or_init(|| binary);
 
     let suites = if arguments.suites.is_empty() { Suite::value_variants() } else { &arguments.suites };
     for suite in suites {

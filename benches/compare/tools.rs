@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -11,6 +12,9 @@ use strum::{Display, EnumIter};
 use crate::measure::succeed;
 
 pub const PASSPHRASE: &str = "a passphrase for the benchmark";
+
+/// The arius-run that is timed.
+pub static BINARY: OnceLock<PathBuf> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq, Display, EnumIter, ValueEnum)]
 #[strum(serialize_all = "kebab-case")]
@@ -84,7 +88,7 @@ impl Ours {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_arius-run"));
+        let mut command = Command::new(BINARY.get().expect("main names the binary"));
         command.args(words.split(' ')).current_dir(&self.home);
         command
     }
