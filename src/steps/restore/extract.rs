@@ -54,8 +54,9 @@ pub(super) fn run(
     let uncaches = total.bytes >= UNCACHE_FROM;
     let queue = Mutex::new(online);
     let offline = Mutex::new(Vec::new());
-    in_flight(threads, 0..threads, |_thread| {
+    in_flight(threads, 0..threads, |thread| {
         FileWriter::scoped(session, root, |writer| {
+            writer.take_turn(thread, threads);
             let mut extractor =
                 Extractor { session, downloads, offline: &offline, writer, uncaches, buffer: Vec::new() };
             let extracted = extractor.extract_all(&queue);

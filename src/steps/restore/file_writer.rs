@@ -17,7 +17,9 @@ use crate::platform::{self, Dir, FolderCursor, Publisher, Root, Staged};
 use crate::repository::{Context, Result};
 
 /// From this size on, a file is sent to the disk at once and then dropped from the page cache.
-const WRITE_BEHIND_FROM: u64 = 1 << 20;
+const WRITE_BEHIND_FROM: u64 = 64 << 10;
+/// Of the descriptors that the process may have, one writer keeps at most one in this many open for that.
+const CACHED_FILES_SHARE: usize = 128;
 const FILES_PER_SYNC: usize = 20_000;
 const PATH_BYTES_PER_SYNC: usize = 4 << 20;
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
@@ -31,7 +33,7 @@ pub(super) struct FileWriter<'a> {
     /// In the publisher's order.
     unpublished: Vec<UnpublishedFile>,
     unpublished_path_bytes: usize,
-    last_published: Instant,
+    sync_due: Instant,
     /// The latest big files, until they have had time to reach the disk.
     cached: VecDeque<CachedFile>,
 }
@@ -55,7 +57,7 @@ impl<'a> FileWriter<'a> {
             publisher: Publisher::new(root.clone()),
             unpublished: Vec::new(),
             unpublished_path_bytes: 0,
-            last_published: Instant::now(),
+            sync_due: Instant::now() + SYNC_INTERVAL,
             cached: VecDeque::new(),
         }
     }
@@ -67,6 +69,11 @@ impl<'a> FileWriter<'a> {
         let published = writer.publish();
         outcome?;
         published
+    }
+
+    /// Makes this writer, one of several, sync at other moments than the rest, so that they never all wait for the disk.
+    pub(crate) fn take_turn(&mut self, number: usize, writers: usize) {
+        self.sync_due = Instant::now() + SYNC_INTERVAL.mul_f64((number + 1) as f64 / writers as f64);
     }
 
     /// The folder in which to make `path`, and its name there.
@@ -132,8 +139,9 @@ impl<'a> FileWriter<'a> {
 
     fn write_behind(&mut self, file: &File, size: u64) {
         platform::write_behind(file, 0, size);
+        let most_files = platform::open_file_limit() / CACHED_FILES_SHARE;
         let mut cached_bytes: u64 = self.cached.iter().map(|cached| cached.size).sum();
-        while cached_bytes > platform::WRITE_LAG
+        while (cached_bytes > platform::WRITE_LAG || self.cached.len() >= most_files)
             && let Some(oldest) = self.cached.pop_front()
         {
             platform::uncache(&oldest.file);
@@ -147,7 +155,7 @@ impl<'a> FileWriter<'a> {
     fn count_and_publish_if_due(&mut self) -> Result<()> {
         self.session.monitor().add(Counter::FilesDone, 1);
         let is_full = is_batch_full(self.unpublished.len(), self.unpublished_path_bytes);
-        if is_full || self.last_published.elapsed() >= SYNC_INTERVAL {
+        if is_full || Instant::now() >= self.sync_due {
             self.publish()?;
         }
         Ok(())
@@ -170,7 +178,7 @@ impl<'a> FileWriter<'a> {
                 }
             }
         });
-        self.last_published = Instant::now();
+        self.sync_due = Instant::now() + SYNC_INTERVAL;
         self.unpublished_path_bytes = 0;
         if let Err(error) = synced {
             // A failed sync may have lost data, and a later one would not say so. These files must never be named.
