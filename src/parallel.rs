@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{IntoIter, Receiver, sync_channel};
 use std::thread::{self, Scope};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -130,12 +130,12 @@ pub(crate) fn join<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl Fn
     })
 }
 
-/// Produces batches on another thread, and passes them to `consume` through a short channel.
+/// Produces batches on another thread, a few ahead of `consume`.
 ///
-/// It ends when a batch is empty or either side fails.
+/// The batches end at an empty one or at a failure, so `consume` has seen them all only if this succeeds.
 pub(crate) fn prefetch<T: Send, E: Send>(
     mut produce: impl FnMut() -> Result<Vec<T>, E> + Send,
-    mut consume: impl FnMut(Vec<T>) -> Result<(), E>,
+    consume: impl FnOnce(IntoIter<Vec<T>>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (sender, receiver) = sync_channel(4);
     let producer = move || loop {
@@ -144,13 +144,7 @@ pub(crate) fn prefetch<T: Send, E: Send>(
             return Ok(());
         }
     };
-    let consumer = move || {
-        for batch in receiver {
-            consume(batch)?;
-        }
-        Ok(())
-    };
-    let (produced, consumed) = join(producer, consumer);
+    let (produced, consumed) = join(producer, || consume(receiver.into_iter()));
     consumed?;
     produced
 }
@@ -275,7 +269,7 @@ mod tests {
     fn an_error_ends_endless_work() {
         let fail_at_100 = |number: u64| if number == 100 { Err(number) } else { Ok(()) };
         assert_eq!(in_flight(4, 0.., fail_at_100), Err(100));
-        assert_eq!(prefetch(|| Ok(vec![100]), |batch| fail_at_100(batch[0])), Err(100));
+        assert_eq!(prefetch(|| Ok(vec![100]), |batches| batches.flatten().try_for_each(fail_at_100)), Err(100));
     }
 
     #[test]

@@ -166,7 +166,11 @@ impl BlockWriter {
         Some(checksum.digest128())
     }
 
-    fn into_body(self) -> Body {
+    fn into_body(mut self) -> Body {
+        // The queue is bounded by memory, and a link needs a backlog to cover a stretch that is slow to compress.
+        if self.writer.profile.remote {
+            self.block.shrink_to_fit();
+        }
         let memory = self.block.capacity().saturating_sub(BLOCK_SLACK);
         let last_block = self.writer.buffers.lend(self.block);
         Body { staged: self.staged, last_block, memory, _unsent: self.unsent, permit: None }

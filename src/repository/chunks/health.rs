@@ -110,11 +110,14 @@ pub(crate) fn open_writer(
     interval: ListingInterval,
     deduplicate: Deduplicate,
 ) -> Result<CheckedWriter> {
-    let index = Index::open(writer)?;
-    let (listing, loaded) = join(|| ChunkListing::take_if_due(writer, interval), || index.require_all());
-    loaded?;
-    let bad = bad_chunks(writer, &index, listing?.as_ref())?;
-    let chunks = ChunkWriter::new(writer, index, deduplicate)?;
+    let open = || -> Result<_> {
+        let index = Index::open(writer)?;
+        index.require_all()?;
+        ChunkWriter::new(writer, index, deduplicate)
+    };
+    let (listing, chunks) = join(|| ChunkListing::take_if_due(writer, interval), open);
+    let chunks = chunks?;
+    let bad = bad_chunks(writer, &chunks.index, listing?.as_ref())?;
     for chunk in &bad {
         chunks.damage_flags.add_for_this_run(*chunk);
     }

@@ -13,7 +13,7 @@ use crate::repository::{BlobId, Error, Result, Writer};
 use crate::store::{Condition, WriteOptions};
 
 /// Each request holds a shard in memory.
-const MAX_SHARDS_IN_FLIGHT: usize = 32;
+const MAX_SHARDS_IN_FLIGHT: usize = 64;
 const BITS_PER_DIGIT: usize = 4;
 
 /// How many shards a save wrote and deleted.

@@ -6,6 +6,7 @@ use crate::format::config::{Config, SecretKind};
 use crate::format::envelope::is_envelope;
 use crate::format::key::{RecoveryKey, WrappedKey};
 use crate::format::layout;
+use crate::parallel::join;
 use crate::platform::random;
 use crate::repository::blobs::{Codec, ReadOnlyStore};
 use crate::repository::state::{self, KnownRepositories};
@@ -61,9 +62,12 @@ impl Identifier<'_> {
             Err(Error::Damage(Damage::Corrupt { .. })) => true,
             Err(error) => return Err(error),
         };
-        let key_copies = stored_keys::read_key_copies(&self.store)?;
-        if let Some(wrapped) = key_copies.into_iter().flatten().next() {
+        let (key_copies, is_empty) = join(|| stored_keys::read_key_copies(&self.store), || is_empty(&self.store));
+        if let Some(wrapped) = key_copies?.into_iter().flatten().next() {
             return Ok(Some(self.open(wrapped.config, ConfigSource::Recovered)?));
+        }
+        if !config_is_corrupt && is_empty? {
+            return Ok(None);
         }
         // Arius writes neither a config nor attribute segments.
         let had_config = config_is_corrupt || self.store.has_any(layout::SEGMENTS)?;
@@ -195,12 +199,8 @@ impl Identifier<'_> {
 
     /// A new repository must not be mixed with somebody's files.
     fn require_empty(&self) -> Result<()> {
-        for blob in self.store.list("") {
-            let name = blob?.name;
-            let is_leftover = [layout::LOCK, layout::CONFIG, ARIUS_PROBE].contains(&name.as_str());
-            if !is_leftover && !layout::is_litter(&name) {
-                refuse!("{} is neither a repository nor empty: it holds {name}", self.store.location());
-            }
+        if let Some(name) = first_name(&self.store)? {
+            refuse!("{} is neither a repository nor empty: it holds {name}", self.store.location());
         }
         Ok(())
     }
@@ -280,6 +280,23 @@ pub(super) fn holds_repository(store: &ReadOnlyStore) -> Result<bool> {
         Err(error) if error.kind == ErrorKind::NoContainer => Ok(false),
         outcome => Ok(outcome?),
     }
+}
+
+/// The snapshots are asked for first, since a listing of everything is slow in a big repository.
+fn is_empty(store: &ReadOnlyStore) -> store::Result<bool> {
+    Ok(!store.has_any(layout::SNAPSHOTS)? && first_name(store)?.is_none())
+}
+
+/// The name of some blob that is neither litter nor left over from an attempt to create a repository.
+fn first_name(store: &ReadOnlyStore) -> store::Result<Option<String>> {
+    for blob in store.list("") {
+        let name = blob?.name;
+        let is_leftover = [layout::LOCK, layout::CONFIG, ARIUS_PROBE].contains(&name.as_str());
+        if !is_leftover && !layout::is_litter(&name) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }
 
 fn has_config_or_data(store: &ReadOnlyStore) -> store::Result<bool> {

@@ -4,6 +4,7 @@ use super::Identity;
 use crate::format::config::{self, Config, FORMAT};
 use crate::format::key::WrappedKey;
 use crate::format::layout;
+use crate::parallel::{in_flight, join};
 use crate::repository::blobs::ReadOnlyStore;
 use crate::repository::writer::StoreLock;
 use crate::repository::{BlobId, Damage, Error, Result, refuse};
@@ -57,12 +58,15 @@ fn read(store: &ReadOnlyStore, name: &str) -> Result<Vec<u8>> {
 /// Stores the keys and config of a repository that has none. The keys go first: each holds a copy of the config, so
 /// a crash in between loses nothing.
 pub(super) fn create(lock: &StoreLock, store: &ReadOnlyStore, identity: &Identity) -> Result<()> {
-    if let Some(wrapped) = &identity.wrapped_key {
-        for name in layout::KEYS {
-            write(lock.store(), name, wrapped.to_bytes(), Condition::Absent)?;
-        }
-    }
-    let condition = match read_config(store) {
+    let write_keys = || {
+        let Some(wrapped) = &identity.wrapped_key else { return Ok(()) };
+        in_flight(layout::KEYS.len(), layout::KEYS, |name| {
+            write(lock.store(), name, wrapped.to_bytes(), Condition::Absent)
+        })
+    };
+    let (stored_config, written_keys) = join(|| read_config(store), write_keys);
+    written_keys?;
+    let condition = match stored_config {
         Err(Error::Damage(Damage::Corrupt { .. })) => Condition::Always,
         Ok(_) | Err(Error::Damage(Damage::Missing(_))) => Condition::Absent,
         Err(error) => return Err(error),

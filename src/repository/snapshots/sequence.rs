@@ -4,6 +4,7 @@ use super::load::{self, SnapshotArea};
 use super::{History, LocalCopies, job_blob};
 use crate::format::snapshot::Origin;
 use crate::format::{Malformed, layout};
+use crate::parallel::join;
 use crate::repository::{Error, Reader, Result, Writer};
 use crate::store::{Condition, WriteOptions};
 
@@ -18,10 +19,11 @@ pub(super) fn take_next(writer: &Writer, history: &History, job: &str) -> Result
 
 pub(super) fn highest_taken(writer: &Writer, history: &History, job: &str) -> Result<u64> {
     // Version 0.1.0 wrote no counter, and a counter can be lost, so every snapshot that can be found counts too.
-    let trash = load::load(writer, &[SnapshotArea::Trash])?;
+    let (counter, trash) = join(|| read_counter(writer, job), || load::load(writer, &[SnapshotArea::Trash]));
+    let trash = trash?;
     let local_copies = LocalCopies::load(writer);
     let stored = history.snapshots.iter().chain(&trash.snapshots).map(|stored| &stored.snapshot);
-    let mut highest = read_counter(writer, job)?;
+    let mut highest = counter?;
     for snapshot in stored.chain(local_copies.snapshots()) {
         if let Some(origin) = &snapshot.arius_run
             && origin.job == job

@@ -20,7 +20,7 @@ pub(crate) use list_survey::ListSurvey;
 pub(crate) use pieces::Pieces;
 pub(crate) use reader::{prefetch_trees, read_segment_list};
 pub(crate) use selection::Selection;
-pub(crate) use upload::TreeUploader;
+pub(crate) use upload::{TreeListing, TreeUploader};
 pub(crate) use usage::Usage;
 pub(crate) use walk::{BATCH_PATH_BYTES, Entry, LinkGroup, Walk, WalkItem};
 pub(crate) use writer::{TreeRoots, TreeWriter};

@@ -13,6 +13,7 @@ use super::Pieces;
 use super::reader::read_verified;
 use crate::format::pieces::PieceSize;
 use crate::format::{ContentHash, SegmentHash, TreeHash, filetree, layout};
+use crate::parallel::join;
 use crate::platform::FileExt;
 use crate::repository::blobs::{BodyWriter, Threads, Uploads};
 use crate::repository::chunks::ChunkWriter;
@@ -45,19 +46,38 @@ pub(crate) struct SplitFile {
     pub piece_size: PieceSize,
 }
 
+/// The filetrees and segments that a listing of the store showed.
+pub(crate) struct TreeListing {
+    trees: HashSet<TreeHash>,
+    segments: HashSet<SegmentHash>,
+}
+
+impl TreeListing {
+    pub(crate) fn take(reader: &Reader) -> Result<Self> {
+        let (segments, trees) =
+            join(|| stored_hashes(reader, layout::SEGMENTS), || stored_hashes(reader, layout::TREES));
+        Ok(Self { trees: trees?, segments: segments? })
+    }
+}
+
 impl TreeUploader {
     pub(crate) fn new(chunks: &Arc<ChunkWriter>) -> Result<Arc<Self>> {
-        Self::with_queue(chunks, None)
+        Ok(Self::with_listing(chunks, TreeListing::take(&chunks.writer)?))
+    }
+
+    /// The listing must have been taken under the writer's lock.
+    pub(crate) fn with_listing(chunks: &Arc<ChunkWriter>, listing: TreeListing) -> Arc<Self> {
+        Self::with_queue(chunks, listing, None)
     }
 
     /// One that neither waits for the writer's other uploads, nor fails with them.
     pub(crate) fn with_own_queue(chunks: &Arc<ChunkWriter>) -> Result<Arc<Self>> {
-        Self::with_queue(chunks, Some(Uploads::new(chunks.writer.profile)))
+        let listing = TreeListing::take(&chunks.writer)?;
+        Ok(Self::with_queue(chunks, listing, Some(Uploads::new(chunks.writer.profile))))
     }
 
-    fn with_queue(chunks: &Arc<ChunkWriter>, own_queue: Option<Uploads>) -> Result<Arc<Self>> {
-        let mut trees = stored_hashes(&chunks.writer, layout::TREES)?;
-        let mut segments = stored_hashes(&chunks.writer, layout::SEGMENTS)?;
+    fn with_queue(chunks: &Arc<ChunkWriter>, listing: TreeListing, own_queue: Option<Uploads>) -> Arc<Self> {
+        let TreeListing { mut trees, mut segments } = listing;
         for blob in chunks.damage_flags.blobs() {
             if let BlobId::Tree(tree) = blob {
                 trees.remove(&tree);
@@ -65,14 +85,14 @@ impl TreeUploader {
                 segments.remove(&segment);
             }
         }
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             chunks: chunks.clone(),
             own_queue,
             trees: Mutex::new(trees),
             segments: Mutex::new(segments),
             batch: Mutex::default(),
             blobs_stored: AtomicU64::new(0),
-        }))
+        })
     }
 
     /// Whether this filetree or segment is stored or on its way, and not known to be damaged.

@@ -188,15 +188,15 @@ impl Usage {
             Ok(entries)
         };
         let mut piece_lists = Vec::new();
-        prefetch(next_batch, |entries| -> Result<()> {
-            for entry in &entries {
+        prefetch(next_batch, |batches| -> Result<()> {
+            for entry in batches.flatten() {
                 if let Some(list) = entry.file().and_then(|file| file.piece_list())
                     && self.trees.insert(list)
                 {
                     piece_lists.push(Folder::root(list, ()));
                 }
-                let indexed = self.add_entry(index, entry)?;
-                visit(entry, indexed);
+                let indexed = self.add_entry(index, &entry)?;
+                visit(&entry, indexed);
             }
             Ok(())
         })?;

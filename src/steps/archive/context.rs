@@ -14,7 +14,7 @@ use crate::format::{ContentHash, TreeHash};
 use crate::monitor::Monitor;
 use crate::repository::chunks::{ChunkWriter, Packer};
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::TreeUploader;
+use crate::repository::trees::{TreeListing, TreeUploader};
 use crate::repository::{Result, Writer};
 use crate::source::Source;
 use crate::source::hash_cache::HashCache;
@@ -39,6 +39,7 @@ pub(super) struct RunContext {
 impl RunContext {
     pub(super) fn new(
         chunks: Arc<ChunkWriter>,
+        tree_listing: TreeListing,
         options: &Options,
         source: Source,
         previous: Option<&StoredSnapshot>,
@@ -61,7 +62,7 @@ impl RunContext {
             hash_cache: HashCache::open(&hash_cache_file, writer.state.is_read_only()),
             reuse_policy: ReusePolicy { cache_trust, rehash_after: options.rehash_after, now },
             linked_reads: LinkedReads::default(),
-            trees: TreeUploader::new(&chunks)?,
+            trees: TreeUploader::with_listing(&chunks, tree_listing),
             splitter: Splitter::default(),
             split_policy: SplitPolicy::new(peers.split_above(writer, options)?, previous),
             entry_log: Arc::new(EntryLog::new(writer.state.scratch())),

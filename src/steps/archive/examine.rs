@@ -29,11 +29,11 @@ struct Scanned {
 
 pub(super) fn batches(
     context: &Arc<RunContext>,
-    mut scan: Scan,
-) -> impl Iterator<Item = Result<Batch<Examined>>> + use<> {
+    mut listed: impl Iterator<Item = Vec<(EntryLocation, ScanEntry)>>,
+) -> impl Iterator<Item = Result<Batch<Examined>>> {
     let mut last_key = PathKey::default();
     let scanned = std::iter::from_fn(move || {
-        let items = next_items(&mut scan);
+        let items = listed.next()?;
         let (last_location, _) = items.last()?;
         let last = last_location.key.clone();
         let after = std::mem::replace(&mut last_key, last.clone());
@@ -45,7 +45,8 @@ pub(super) fn batches(
     OrderedMap::new(weighed, batches_ahead as u64, move |scanned| examine_batch(&context, scanned))
 }
 
-fn next_items(scan: &mut Scan) -> Vec<(EntryLocation, ScanEntry)> {
+/// The batch is empty at the end of the scan.
+pub(super) fn next_items(scan: &mut Scan) -> Vec<(EntryLocation, ScanEntry)> {
     let mut items = Vec::with_capacity(BATCH_ENTRIES);
     let mut batch_size = BatchSize::default();
     while !batch_size.fills_batch()
@@ -102,7 +103,7 @@ fn examine_leaf(
         return examine_file(context, location, leaf, stat, cached);
     }
     Ok(Examined::Done(match location.record(&stat) {
-        Ok(record) => Ingested::Special(record),
+        Ok(record) => Ingested::Special(Box::new(record)),
         Err(error) => unreadable(error),
     }))
 }
@@ -137,14 +138,15 @@ fn examine_file(
         Some(row) if verdict == Verdict::SignalsMatch => row,
         _ => {
             let file = UnreadFile { leaf, stat, cached, verdict, seems_stored, cached_piece_size, last: None };
-            return Ok(Examined::Unread(file));
+            return Ok(Examined::Unread(Box::new(file)));
         }
     };
     // Changing an extended attribute moves the ctime, so a file that had none still has none.
     let xattrs = if row.has_xattrs { location.dir.xattrs_of(location.name()) } else { Ok(Vec::new()) };
     Ok(Examined::Done(match xattrs {
         Ok(xattrs) => {
-            Ingested::File(leaf, HashedFile::from_cache(CacheRow { stat, ..row }, cached_piece_size, xattrs, verdict))
+            let file = HashedFile::from_cache(CacheRow { stat, ..row }, cached_piece_size, xattrs, verdict);
+            Ingested::File(leaf, Box::new(file))
         }
         Err(error) => unreadable(error),
     }))
@@ -164,5 +166,5 @@ fn lone_pointer(location: &EntryLocation, pointer: Box<PointerFile>) -> io::Resu
     let stat = location.dir.stat(&name)?;
     let xattrs = location.dir.xattrs_of(&name)?;
     let record = Record::new(Kind::File, Attributes::new(&stat, xattrs));
-    Ok(Ingested::LonePointer { pointer, stat, record })
+    Ok(Ingested::LonePointer { pointer, stat: Box::new(stat), record: Box::new(record) })
 }

@@ -205,7 +205,7 @@ impl<I> Groups<I> {
     fn push_with_own_tar(&mut self, pending: PendingGroup) {
         self.own_tars += 1;
         let most_under_way = platform::cores().min(MAX_TARS_AT_ONCE) as u64 + WAITING_TARS;
-        let entry_memory = pending.entries() * size_of::<(EntryLocation, Examined)>() as u64;
+        let entry_memory = pending.entries() * size_of::<(EntryLocation, Examined, UnreadFile)>() as u64;
         let memory = entry_memory + pending.largest_file + TAR_MEMORY;
         // Some of the groups under way only wait, so each counts for half its memory.
         let weight = (memory / 2).max(budget() / most_under_way);

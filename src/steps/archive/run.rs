@@ -14,11 +14,12 @@ use super::{Options, Report, guards, outputs, pass, source_guards};
 use crate::format::path::TreePathBuf;
 use crate::format::snapshot::{Origin, Snapshot};
 use crate::monitor::{Counter, Severity};
+use crate::parallel::join;
 use crate::repository::chunks::health;
 use crate::repository::chunks::{ChunkWriter, Placement};
 use crate::repository::snapshots::{self, History, StoredSnapshot};
 use crate::repository::trees::losses::{self, Loss, LostPart};
-use crate::repository::trees::{self, TreeRoots, TreeUploader};
+use crate::repository::trees::{self, TreeListing, TreeRoots, TreeUploader};
 use crate::repository::{BlobId, Damage, Error, Result, Writer};
 use crate::source::Source;
 use crate::spool::Spool;
@@ -34,12 +35,19 @@ pub(super) struct Committed {
 
 pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, peers: Peers) -> Result<Committed> {
     let monitor = &writer.monitor;
-    let mut history = History::load(writer)?;
+    // Each of the three waits for several round trips.
+    let (tree_listing, (history, checked)) = join(
+        || TreeListing::take(writer),
+        || join(|| History::load(writer), || pass::open_chunk_writer(writer, &peers, options)),
+    );
+    let mut history = history?;
     guards::single_job_if_shared(writer, &history, options)?;
     outputs::require_splitting(writer, options)?;
     source_guards::same_sources(peers.baseline_origin().or(history.latest_origin(&options.job)), options)?;
-    let checked = pass::open_chunk_writer(writer, &peers, options)?;
-    if siblings::heal(&checked, &peers.donors)? == Healed::Snapshots {
+    let checked = checked?;
+    let healed = siblings::heal(&checked, &peers.donors)?;
+    let tree_listing = if healed == Healed::AtMostContents { tree_listing? } else { TreeListing::take(writer)? };
+    if healed == Healed::Snapshots {
         history = History::load(writer)?;
     }
     for unreadable in &history.unreadable {
@@ -48,7 +56,7 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, p
     let previous = history.latest(&options.job);
     let previous_origin = history.latest_origin(&options.job);
     let chunks = checked.chunks;
-    let context = Arc::new(RunContext::new(chunks.clone(), options, source, previous, peers)?);
+    let context = Arc::new(RunContext::new(chunks.clone(), tree_listing, options, source, previous, peers)?);
     source_guards::forget_hashes_of_moved(&context, previous_origin);
     let previous_segments = attribute_segments(&chunks, previous)?;
     let known_losses = losses::read(writer, &options.job)?;

@@ -1,4 +1,6 @@
 //! What passes from one stage to the next: batches of entries in path order, with a type for each stage.
+//!
+//! An entry moves many times on its way, so its large parts are boxed.
 
 use std::io;
 
@@ -14,7 +16,7 @@ use crate::source::pointers::PointerFile;
 use crate::source::scan::{EntryLocation, Leaf};
 use crate::source::verdict::Verdict;
 
-pub(super) const BATCH_ENTRIES: usize = 256;
+pub(super) const BATCH_ENTRIES: usize = 1024;
 const BATCH_PATH_BYTES: usize = 256 << 10;
 /// Far fewer batches than this are ever under way.
 const MAX_BATCHES: usize = 160;
@@ -43,7 +45,7 @@ pub(super) struct StaleRows {
 pub(super) enum Examined {
     /// It needs no reading, and passes the next stage as it is.
     Done(Ingested),
-    Unread(UnreadFile),
+    Unread(Box<UnreadFile>),
 }
 
 pub(super) struct UnreadFile {
@@ -67,14 +69,14 @@ pub(super) enum Ingested {
     },
     ExcludedFolder,
     SkippedMount(Option<Box<Record>>),
-    File(Leaf, HashedFile),
+    File(Leaf, Box<HashedFile>),
     /// A symlink, FIFO, socket or device.
-    Special(Record),
+    Special(Box<Record>),
     /// The record has the pointer's own attributes, and no size yet.
     LonePointer {
         pointer: Box<PointerFile>,
-        stat: Stat,
-        record: Record,
+        stat: Box<Stat>,
+        record: Box<Record>,
     },
     LoneBadPointer(io::Error),
     Unreadable(Kind, io::Error),

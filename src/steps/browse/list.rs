@@ -119,7 +119,7 @@ pub(crate) fn run_part(
         }
         Ok(())
     };
-    match prefetch(next_batch, emit_batch) {
+    match prefetch(next_batch, |mut batches| batches.try_for_each(emit_batch)) {
         Ok(()) if !batches.has_found_top => Err(typed_paths::not_found(&batches.walk, stored, &top)),
         Ok(()) | Err(EarlyEnd::Closed) => Ok(()),
         Err(EarlyEnd::Failed(error)) => Err(error),

@@ -4,9 +4,11 @@ use std::{fs, io};
 
 use super::FolderStore;
 use super::root::{PRIVATE_FOLDER, has_fixed_content};
-use crate::store::{Blob, Metadata, Page, Result};
+use crate::parallel::map_in_flight;
+use crate::store::{Blob, Metadata, Page, Result, Store};
 
 const PAGE_SIZE: usize = 5000;
+const NAMES_PER_BATCH: usize = 500;
 /// Operating systems put these at the top of a disk.
 const SYSTEM_FOLDERS: [&str; 6] =
     ["lost+found", "System Volume Information", "$RECYCLE.BIN", ".Trashes", ".Spotlight-V100", ".fseventsd"];
@@ -78,14 +80,20 @@ impl FolderStore {
     fn describe_all(&self, folder: &str, names: Vec<String>) -> Result<Vec<Blob>> {
         // Where no blob has metadata, this one call saves one for each blob.
         let may_have_metadata = self.root.metadata_path(folder).exists();
+        let describe_batch = |batch| self.describe_batch(batch, may_have_metadata);
+        let batches = map_in_flight(self.profile().small_requests, names.chunks(NAMES_PER_BATCH), describe_batch)?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+
+    fn describe_batch(&self, names: &[String], may_have_metadata: bool) -> Result<Vec<Blob>> {
         let mut blobs = Vec::with_capacity(names.len());
         for name in names {
-            let stat = if has_fixed_content(&name) { self.root.cached_stat(&name)? } else { self.root.stat(&name)? };
+            let stat = if has_fixed_content(name) { self.root.cached_stat(name)? } else { self.root.stat(name)? };
             let Some(stat) = stat else {
                 continue;
             };
-            let metadata = if may_have_metadata { self.read_metadata(&name)? } else { Metadata::new() };
-            blobs.push(self.describe(name, &stat, metadata));
+            let metadata = if may_have_metadata { self.read_metadata(name)? } else { Metadata::new() };
+            blobs.push(self.describe(name.clone(), &stat, metadata));
         }
         Ok(blobs)
     }

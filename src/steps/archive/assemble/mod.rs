@@ -24,12 +24,13 @@ use crate::format::attributes::{Mark, Record};
 use crate::format::filetree::{FileLine, Form};
 use crate::format::path::PathKey;
 use crate::monitor::{Counter, printable};
+use crate::parallel::prefetch;
 use crate::platform::{Kind, Stat};
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::Entry;
 use crate::repository::{Reader, Result};
 use crate::source::removal::KeptBecause;
-use crate::source::scan::{EntryLocation, Leaf};
+use crate::source::scan::{EntryLocation, Leaf, ScanEntry};
 use crate::spool::Spool;
 use crate::steps::marks;
 
@@ -128,12 +129,18 @@ impl<'a> Assembler<'a> {
         }
         outputs::run_commands(context, self.previous.stored)?;
         self.outputs = context.outputs.so_far();
-        let scan = context.source.scan(editor::removal_recovery(context))?;
-        let examined = split_policy::with_last_versions(context, self.previous.stored, examine::batches(context, scan));
+        let mut scan = context.source.scan(editor::removal_recovery(context))?;
+        prefetch(|| Ok(examine::next_items(&mut scan)), |listed| self.take_listed(listed))?;
+        self.take_outputs_before(&PathKey::default().end())
+    }
+
+    fn take_listed(&mut self, listed: impl Iterator<Item = Vec<(EntryLocation, ScanEntry)>>) -> Result<()> {
+        let context = self.context;
+        let examined = examine::batches(context, listed);
+        let examined = split_policy::with_last_versions(context, self.previous.stored, examined);
         for batch in ingest::batches(context, examined) {
             self.take_batch(batch?)?;
         }
-        self.take_outputs_before(&PathKey::default().end())?;
         Ok(())
     }
 
@@ -158,7 +165,7 @@ impl<'a> Assembler<'a> {
 
     fn take_entry(&mut self, location: &EntryLocation, entry: Ingested) -> Result<()> {
         match entry {
-            Ingested::File(leaf, file) => self.take_file(location, &leaf, file),
+            Ingested::File(leaf, file) => self.take_file(location, &leaf, *file),
             Ingested::Folder { record, is_mount } => {
                 if is_mount {
                     self.assembled.mounts.entered.push(location.path.clone());
@@ -167,7 +174,7 @@ impl<'a> Assembler<'a> {
             }
             Ingested::Special(record) => self.take_special(location, &record),
             Ingested::LonePointer { pointer, stat, record } => {
-                self.take_lone_pointer(location, &pointer, &stat, record)
+                self.take_lone_pointer(location, &pointer, &stat, *record)
             }
             Ingested::LoneBadPointer(error) => self.take_lone_bad_pointer(location, &error),
             Ingested::ExcludedFolder => self.take_unscanned_folder(location, None),

@@ -49,7 +49,7 @@ pub(super) fn ingest(
         counted_bytes: 0,
     };
     match reader.read_once_for_all_links(packer) {
-        Ok(file) => Ok(Ingested::File(leaf, file)),
+        Ok(file) => Ok(Ingested::File(leaf, Box::new(file))),
         Err(Failure::File(error)) => Ok(Ingested::Unreadable(Kind::File, error)),
         Err(Failure::Run(error)) => Err(error),
     }

@@ -34,7 +34,7 @@ fn ingest_group(context: &RunContext, group: Group) -> Result<Batch<Ingested>> {
     while let Some((location, examined)) = remaining.pop_front() {
         let ingested = match examined {
             Examined::Done(ingested) => ingested,
-            Examined::Unread(file) => file_reader::ingest(context, &location, file, &mut packer)?,
+            Examined::Unread(file) => file_reader::ingest(context, &location, *file, &mut packer)?,
         };
         items.push((location, ingested));
         read_ahead.advance(&remaining);

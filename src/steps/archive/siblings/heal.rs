@@ -20,6 +20,8 @@ use crate::repository::{BlobId, Damage, Error, Reader, Result};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::steps::archive) enum Healed {
     AtMostContents,
+    /// Filetrees and attributes may have come back too.
+    AtMostTrees,
     /// A snapshot has come back, so the history is another than it was.
     Snapshots,
 }
@@ -60,7 +62,7 @@ pub(in crate::steps::archive) fn heal(checked: &CheckedWriter, donors: &Donors) 
     if has_all_trees && lost.is_empty() && lacking_contents(chunks, &reader, &snapshots)?.is_empty() {
         writer.state.note_healed()?;
     }
-    Ok(if lost.len() < lost_before { Healed::Snapshots } else { Healed::AtMostContents })
+    Ok(if lost.len() < lost_before { Healed::Snapshots } else { Healed::AtMostTrees })
 }
 
 fn contents_of_bad_chunks(chunks: &ChunkWriter) -> Result<Vec<ContentHash>> {

@@ -17,7 +17,7 @@ use super::split::{LocalPieces, SplitPlanner};
 use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
-use crate::parallel::{OrderedMap, join};
+use crate::parallel::{OrderedMap, join, prefetch};
 use crate::platform::{self, Root};
 use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection};
@@ -150,18 +150,19 @@ pub(super) fn make(
     let inspector = Arc::new(Inspector { reader: reader.clone(), index, root });
     let mut planner = Planner::new(session, &inspector, stored, selection)?;
 
-    // Every batch has the same weight, so the budget is a number of batches.
-    let batches = std::iter::from_fn(|| match next_batch(&mut entries) {
-        Ok(batch) if batch.is_empty() => None,
-        batch => Some((1, batch)),
-    });
     let shared_inspector = inspector.clone();
-    let inspect = move |batch: Result<Vec<Entry>>| shared_inspector.inspect_batch(batch?);
-    for batch in OrderedMap::new(batches, batches_ahead(reader), inspect) {
-        for inspected in batch? {
-            planner.add(inspected)?;
+    let inspect = move |batch| shared_inspector.inspect_batch(batch);
+    let next_batch = || next_batch(&mut entries);
+    prefetch(next_batch, |batches| {
+        // Every batch has the same weight, so the budget is a number of batches.
+        let weighed = batches.map(|batch| (1, batch));
+        for batch in OrderedMap::new(weighed, batches_ahead(reader), inspect) {
+            for inspected in batch? {
+                planner.add(inspected)?;
+            }
         }
-    }
+        Ok(())
+    })?;
     entries.require_every_path()?;
     let plan = planner.finish()?;
     tracing::debug!(folders = plan.folders.count(), chunks = plan.downloads.chunks.len(), "planned the restore");
