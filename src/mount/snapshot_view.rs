@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::listing::{self, ListedFolder, Node};
 use crate::format::path::TreePathBuf;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Entry, LinkGroup, Selection, Walk, WalkItem};
+use crate::repository::trees::{Entry, LinkGroup, Selection, Walk};
 use crate::repository::{Reader, Result, refuse};
 use crate::steps::marks::unmarked_gaps;
 
@@ -87,11 +87,9 @@ impl SnapshotView {
     fn count_links(&self) -> Result<LinkGroups> {
         let mut groups = LinkGroups::new();
         let mut walk = Walk::new(&self.reader, &self.stored.snapshot, Selection::default())?.prefetched()?;
-        while let Some(item) = walk.next_item()? {
-            // The listing of a damaged folder reports that.
-            if let WalkItem::Entry(entry) = item
-                && let Some(id) = entry.link_group()
-            {
+        // The listing of a damaged folder reports that.
+        while let Some(entry) = walk.next_entry_ignoring_damage()? {
+            if let Some(id) = entry.link_group() {
                 groups.entry(id).or_default().count += 1;
             }
         }

@@ -9,7 +9,7 @@ use crate::monitor::Severity;
 use crate::platform::Kind;
 use crate::repository::files::{ContentReader, OnlineCheck, StoredFile};
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Entry, Selection, Walk, WalkItem};
+use crate::repository::trees::{Entry, Selection, Walk};
 use crate::repository::{Error, Reader, Result};
 
 pub(crate) struct Export<'a> {
@@ -33,8 +33,7 @@ impl<'a> Export<'a> {
         let mut unseen_paths: BTreeSet<_> = paths.iter().collect();
         let mut online_check = OnlineCheck::new(contents);
         // Damage is reported later, with each path that it affects.
-        while let Some(item) = walk.next_item()? {
-            let WalkItem::Entry(entry) = item else { continue };
+        while let Some(entry) = walk.next_entry_ignoring_damage()? {
             unseen_paths.remove(&entry.path);
             if let Some(file) = entry.file().filter(|_| selection.includes(&entry.key)) {
                 online_check.add(file)?;

@@ -10,7 +10,7 @@ use crate::format::path::{TreePath, TreePathBuf};
 use crate::format::pointer;
 use crate::platform::os_path;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Selection, Walk, WalkItem};
+use crate::repository::trees::{Selection, Walk};
 use crate::repository::{Reader, Result, refuse};
 use crate::source::pointers::PointerFile;
 
@@ -69,13 +69,11 @@ fn take_absent(
     let selection = Selection::of(&in_doubt);
     let mut walk = Walk::new(reader, &stored.snapshot, selection)?;
     let mut absent: HashSet<_> = in_doubt.into_iter().collect();
+    // The caller's own walk reports any damage.
     while !absent.is_empty()
-        && let Some(item) = walk.next_item()?
+        && let Some(entry) = walk.next_entry_ignoring_damage()?
     {
-        // The caller's own walk reports any damage.
-        if let WalkItem::Entry(entry) = item {
-            absent.remove(&entry.path);
-        }
+        absent.remove(&entry.path);
     }
     Ok(paths.extract_if(.., |path| absent.contains(path)).collect())
 }

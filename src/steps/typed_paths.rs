@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::format::path::{PathKey, TreePath, TreePathBuf};
 use crate::format::unicode::composed;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Selection, Walk, WalkItem};
+use crate::repository::trees::{Selection, Walk};
 use crate::repository::{Error, Reader, Result, refuse};
 use crate::source::Sources;
 
@@ -72,9 +72,8 @@ fn from_top(path: &Path) -> Result<TreePathBuf> {
 /// Enters only the folders that may lead to one of the paths.
 fn collect_spellings(reader: &Arc<Reader>, stored: &StoredSnapshot, spellings: &mut Spellings) -> Result<()> {
     let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?;
-    while let Some(item) = walk.next_item()? {
-        // The caller's own walk reports any damage.
-        let WalkItem::Entry(entry) = item else { continue };
+    // The caller's own walk reports any damage.
+    while let Some(entry) = walk.next_entry_ignoring_damage()? {
         if entry.key.is_root() {
             continue;
         }

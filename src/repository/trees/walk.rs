@@ -268,6 +268,16 @@ impl Walk {
         Ok(None)
     }
 
+    /// The next entry. Any damage on the way is passed over in silence.
+    pub(crate) fn next_entry_ignoring_damage(&mut self) -> Result<Option<Entry>> {
+        while let Some(item) = self.next_item()? {
+            if let WalkItem::Entry(entry) = item {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
     /// Leaves out everything under the entry that was just yielded, if that was a folder.
     pub(crate) fn skip_folder(&mut self) {
         let Some(folder) = self.next_folder.take() else { return };

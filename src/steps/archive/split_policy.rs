@@ -14,7 +14,7 @@ use crate::format::TreeHash;
 use crate::format::filetree::FileLine;
 use crate::format::pieces::PieceSize;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{Pieces, Selection, Walk, WalkItem};
+use crate::repository::trees::{Pieces, Selection, Walk};
 use crate::repository::{Error, Reader, Result};
 use crate::source::hash_cache::CacheRow;
 use crate::source::reading::SourceFile;
@@ -123,9 +123,8 @@ impl SplitPolicy {
         if by_size.is_none() {
             let mut found = HashMap::new();
             let mut walk = Walk::new(reader, &previous.snapshot, Selection::default())?.prefetched()?;
-            while let Some(item) = walk.next_item()? {
-                if let WalkItem::Entry(entry) = item
-                    && let Some(list) = entry.file().and_then(|file| file.piece_list())
+            while let Some(entry) = walk.next_entry_ignoring_damage()? {
+                if let Some(list) = entry.file().and_then(|file| file.piece_list())
                     && let Some(record) = &entry.record
                 {
                     found.insert(record.size, list);

@@ -145,10 +145,8 @@ fn is_only_copy(entry: &Entry) -> bool {
 
 fn names_only_copies(reader: &Arc<Reader>, stored: &StoredSnapshot) -> Result<bool> {
     let mut walk = Walk::new(reader, &stored.snapshot, Selection::default())?;
-    while let Some(item) = walk.next_item()? {
-        if let WalkItem::Entry(entry) = item
-            && is_only_copy(&entry)
-        {
+    while let Some(entry) = walk.next_entry_ignoring_damage()? {
+        if is_only_copy(&entry) {
             return Ok(true);
         }
     }

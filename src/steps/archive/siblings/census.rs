@@ -10,7 +10,7 @@ use super::quorum::Held;
 use crate::platform::Kind;
 use crate::repository::snapshots;
 use crate::repository::state::FileList;
-use crate::repository::trees::{Selection, Walk, WalkItem};
+use crate::repository::trees::{Selection, Walk};
 use crate::repository::{Reader, Result};
 
 /// A repository that this run has not archived to counts for the files of the last snapshot that it got.
@@ -54,9 +54,8 @@ fn list_files(reader: &Arc<Reader>, snapshot: &str) -> Result<Vec<u64>> {
     let snapshot = snapshots::read_from_store(reader, snapshot)?;
     let mut walk = Walk::new(reader, &snapshot, Selection::default())?.prefetched()?;
     let mut checksums = Vec::new();
-    while let Some(item) = walk.next_item()? {
-        if let WalkItem::Entry(entry) = item
-            && entry.kind == Kind::File
+    while let Some(entry) = walk.next_entry_ignoring_damage()? {
+        if entry.kind == Kind::File
             && !entry.is_left_out()
             && let Some(record) = &entry.record
         {

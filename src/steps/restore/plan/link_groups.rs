@@ -13,7 +13,7 @@ use crate::format::path::TreePathBuf;
 use crate::platform::{FileId, FolderCursor};
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
-use crate::repository::trees::{LinkGroup, Selection, Walk, WalkItem};
+use crate::repository::trees::{LinkGroup, Selection, Walk};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
 
@@ -74,9 +74,8 @@ impl LinkGroups {
         }
         let mut cursor = FolderCursor::new(root.clone());
         let mut walk = Walk::new(&inspector.reader, &stored.snapshot, Selection::default())?;
-        while let Some(item) = walk.next_item()? {
-            // Outside the selection, damage or a folder that cannot be listed can only cost a download.
-            let WalkItem::Entry(entry) = item else { continue };
+        // Outside the selection, damage or a folder that cannot be listed can only cost a download.
+        while let Some(entry) = walk.next_entry_ignoring_damage()? {
             if entry.key.is_root() {
                 continue;
             }

@@ -12,7 +12,7 @@ use crate::format::attributes::Record;
 use crate::format::path::{PathKey, TreePath, TreePathBuf};
 use crate::platform::{Attributes, Dir, FolderCursor, Kind};
 use crate::repository::snapshots::{History, StoredSnapshot};
-use crate::repository::trees::{Cursor, Entry, PathLookup, Selection, Walk, WalkItem};
+use crate::repository::trees::{Cursor, Entry, PathLookup, Selection, Walk};
 use crate::repository::{Error, Result};
 use crate::source::pointers::PointerFile;
 use crate::source::scan::ScanEntry;
@@ -100,11 +100,10 @@ impl Finder<'_> {
                 break;
             }
             let mut walk = Walk::new(&self.session.reader, &candidate.snapshot, Selection::default())?.prefetched()?;
+            // Damage can only hide a content, which is then reported as not found.
             while !self.moved.is_empty()
-                && let Some(item) = walk.next_item()?
+                && let Some(entry) = walk.next_entry_ignoring_damage()?
             {
-                // Damage can only hide a content, which is then reported as not found.
-                let WalkItem::Entry(entry) = item else { continue };
                 if entry.tree().is_some_and(|tree| !searched_folders.insert(tree)) {
                     walk.skip_folder();
                 }
