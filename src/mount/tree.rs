@@ -173,12 +173,7 @@ impl Tree {
                     node.file.get_or_init(|| Box::new(file))
                 }
             };
-            let mut bytes = Vec::new();
-            self.contents.read(file, range, |more| {
-                bytes.extend_from_slice(more);
-                Ok::<_, Error>(())
-            })?;
-            Ok(bytes)
+            self.contents.read_to_vec(file, range)
         })
     }
 

@@ -91,11 +91,6 @@ impl OpenBackup {
         if file.size() > limit {
             return Ok(None);
         }
-        let mut bytes = Vec::with_capacity(file.size() as usize);
-        self.contents.read(&file, 0..file.size(), |piece| {
-            bytes.extend_from_slice(piece);
-            Ok::<_, PageError>(())
-        })?;
-        Ok(Some(bytes))
+        Ok(Some(self.contents.read_to_vec(&file, 0..file.size())?))
     }
 }

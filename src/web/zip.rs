@@ -69,7 +69,7 @@ fn fill(zip: &mut GatedZip<'_, impl Write>, backup: &OpenBackup, paths: &[TreePa
             }
             (_, Some(file), _) => {
                 zip.start_file(name, options.large_file(file.size() >= u32::MAX.into()))?;
-                backup.contents.read(file, 0..file.size(), |bytes| Ok::<_, PageError>(zip.write_all(bytes)?))?;
+                backup.contents.write_to::<PageError>(file, zip)?;
             }
             _ => leave_out(entry, "left out: a zip cannot hold this kind of file"),
         }

@@ -1,6 +1,7 @@
 //! From a snapshot's entry to the verified bytes of its file.
 
 use std::collections::VecDeque;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -146,6 +147,25 @@ impl ContentReader {
             }
         }
         Ok(())
+    }
+
+    /// The bytes of `range`, as far as the file goes.
+    pub(crate) fn read_to_vec(&self, file: &StoredFile, range: Range<u64>) -> Result<Vec<u8>> {
+        let length = range.end.min(file.size()).saturating_sub(range.start);
+        let mut bytes = Vec::with_capacity(length as usize);
+        self.read(file, range, |more| {
+            bytes.extend_from_slice(more);
+            Ok::<_, Error>(())
+        })?;
+        Ok(bytes)
+    }
+
+    /// Writes the whole file. The caller's error type can tell a failure of `out` from one of the repository.
+    pub(crate) fn write_to<E>(&self, file: &StoredFile, out: &mut dyn Write) -> Result<(), E>
+    where
+        E: From<Error> + From<io::Error>,
+    {
+        self.read(file, 0..file.size(), |bytes| out.write_all(bytes).map_err(E::from))
     }
 
     /// Starts to download the tar that holds this offset of a split file.

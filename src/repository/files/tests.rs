@@ -36,12 +36,7 @@ fn file_of(reader: &Reader, bytes: &[u8]) -> StoredFile {
 }
 
 fn read(contents: &ContentReader, file: &StoredFile, range: Range<usize>) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    contents.read(file, range.start as u64..range.end as u64, |more| {
-        bytes.extend_from_slice(more);
-        Ok::<_, Error>(())
-    })?;
-    Ok(bytes)
+    contents.read_to_vec(file, range.start as u64..range.end as u64)
 }
 
 fn without_tars(fixture: &Fixture) -> Repository {

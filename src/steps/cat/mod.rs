@@ -11,7 +11,7 @@ use super::{chosen_snapshot, loose_paths, marks, typed_paths};
 use crate::format::path::TreePathBuf;
 use crate::monitor::{Monitor, Severity, printable};
 use crate::platform::Kind;
-use crate::repository::files::{ContentReader, StoredFile};
+use crate::repository::files::ContentReader;
 use crate::repository::snapshots::{History, SnapshotChoice, StoredSnapshot};
 use crate::repository::trees::{Entry, Selection, Walk};
 use crate::repository::{self, CacheMode, Reader, Repository, refuse};
@@ -63,7 +63,7 @@ pub(crate) fn run(
     }
     let file = contents.open(&entry)?;
     contents.require_online(&file)?;
-    copy(&contents, &file, out)?;
+    contents.write_to::<Error>(&file, out)?;
     Ok(out.flush()?)
 }
 
@@ -86,8 +86,4 @@ fn require_file(entry: &Entry) -> repository::Result<()> {
         (Kind::Symlink, Some(record)) => refuse!("{path} is a symlink to {}", printable(&record.target)),
         _ => refuse!("{path} is not a regular file"),
     }
-}
-
-fn copy(contents: &ContentReader, file: &StoredFile, out: &mut dyn Write) -> Result<(), Error> {
-    contents.read(file, 0..file.size(), |bytes| Ok(out.write_all(bytes)?))
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use tar::{Builder, EntryType, Header};
 
-use super::{Error, copy};
+use super::Error;
 use crate::format::attributes::Record;
 use crate::format::path::TreePathBuf;
 use crate::monitor::{Monitor, Severity};
@@ -58,7 +58,7 @@ impl<'a> TarWriter<'a> {
         self.out.write_all(&member.into_bytes(entry)?)?;
 
         if let Some(body) = body {
-            copy(self.contents, body, self.out)?;
+            self.contents.write_to::<Error>(body, self.out)?;
             self.write_zeros(size.next_multiple_of(RECORD_SIZE) - size)?;
         }
         Ok(())

@@ -1,7 +1,5 @@
 //! Downloads: one file as it is, and anything else as a zip. Both are streamed.
 
-use std::io::Write;
-
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
@@ -41,8 +39,7 @@ fn one_file(request: &Request, open: OpenBackup, entry: &Entry) -> Result<Respon
     open.contents.require_online(&file)?;
     // Once the download has begun, trouble can no longer be explained.
     open.contents.verify_start(&file)?;
-    let body =
-        stream::body(request, move |_, out| open.contents.read(&file, 0..size, |bytes| Ok(out.write_all(bytes)?)))?;
+    let body = stream::body(request, move |_, out| open.contents.write_to(&file, out))?;
     Ok(([(CONTENT_LENGTH, size)], attachment(&printable(entry.path.file_name()), body)).into_response())
 }
 
