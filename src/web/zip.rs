@@ -96,12 +96,11 @@ fn name_in_zip(path: &TreePath, base: &TreePath) -> String {
 
 fn options_for(entry: &Entry) -> SimpleFileOptions {
     let mut options = SimpleFileOptions::default();
-    let attributes = entry.record.as_ref().map(|record| &record.attributes);
-    if let Some(mode) = attributes.and_then(|attributes| attributes.mode()) {
+    if let Some(mode) = entry.record.as_ref().and_then(|record| record.attributes.mode()) {
         options = options.unix_permissions(mode);
     }
-    let modified = attributes.map(|attributes| attributes.mtime).or(entry.file().map(|file| file.modified));
-    options.last_modified_time(modified.and_then(|time| zip_time(time.seconds)).unwrap_or_default())
+    let modified = entry.mtime().and_then(|time| zip_time(time.seconds));
+    options.last_modified_time(modified.unwrap_or_default())
 }
 
 /// `None` outside the years that a zip can hold.
