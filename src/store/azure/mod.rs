@@ -27,7 +27,8 @@ use self::caller::Caller;
 pub(super) use self::client::AzureClient;
 use self::failure::Code;
 use self::lock::Lock;
-use self::write::{MAX_BLOCKS, PutId};
+use self::write::MAX_BLOCKS;
+use super::http::PutId;
 use super::{
     Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, SettingsReview, Store,
     UploadId, WriteOptions,

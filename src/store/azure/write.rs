@@ -17,16 +17,10 @@ use super::failure::{Code, Failure};
 use super::lease::FENCED_SECONDS;
 use super::properties::{Properties, access_tier, etag_header, quoted, rehydrate_priority, sent_metadata};
 use crate::cost::{Provider, Tier};
+use crate::store::http::PutId;
 use crate::store::{Block, Condition, ETag, Error, ErrorKind, Metadata, Rehydration, Result, UploadId, WriteOptions};
 
 pub(super) const MAX_BLOCKS: u32 = 50_000;
-
-/// What tells one put from another.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct PutId {
-    name: String,
-    md5: [u8; 16],
-}
 
 /// Whether a request must land inside the lease.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +37,7 @@ impl Fencing {
 
 impl AzureStore {
     pub(super) fn put_blob(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
-        let put = PutId { name: name.to_owned(), md5: Md5::digest(&body).into() };
+        let put = PutId::new(name, &body);
         let outcome = match self.send_put(name, &body, put.md5, options) {
             Ok(etag) => Ok(etag),
             Err(failure) if may_be_conflict(&failure) => self.resolve_refused_put(&put, body, options, failure),

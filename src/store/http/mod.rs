@@ -1,6 +1,7 @@
-//! What the stores that speak HTTP share: connections, waiting for a request, and reading a download.
+//! What the stores that speak HTTP share: connections, waiting for a request, retrying a put, and reading a download.
 
 mod download;
+mod put_id;
 mod transport;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use super::{RUNTIME, Result};
 use crate::clock::Stop;
 pub(super) use download::{DownloadBody, blob_size, past_the_end};
+pub(super) use put_id::PutId;
 pub(super) use transport::{ConnectionMode, FENCED_DELIVERY_TIMEOUT, Pool, Request, Transport, TransportError};
 
 /// How often a request under way looks at the stop signal.

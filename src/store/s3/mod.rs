@@ -25,7 +25,7 @@ pub(super) use self::client::S3Client;
 use self::lock::Lock;
 use self::multipart::{MAX_PARTS, Multipart};
 use self::request::Request;
-use self::write::PutId;
+use super::http::PutId;
 use super::{
     Blob, Block, Download, ETag, Error, ErrorKind, Metadata, Page, Profile, Rehydration, Result, SettingsReview, Store,
     UnfinishedUpload, UploadId, WriteOptions,

@@ -1,7 +1,6 @@
 //! Puts and deletes. Each can be repeated after a lost response: one that finds its own work in the way succeeds.
 
 use bytes::Bytes;
-use md5::{Digest, Md5};
 use reqwest::Method;
 
 use super::S3Store;
@@ -11,18 +10,12 @@ use super::failure::Failure;
 use super::object::{etag_header, with_properties};
 use super::request::Request;
 use crate::platform;
+use crate::store::http::PutId;
 use crate::store::{ETag, ErrorKind, Result, WriteOptions};
-
-/// What tells one put from another.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct PutId {
-    name: String,
-    md5: [u8; 16],
-}
 
 impl S3Store {
     pub(super) fn put_object(&self, name: &str, body: Bytes, options: &WriteOptions) -> Result<ETag> {
-        let put = PutId { name: name.to_owned(), md5: Md5::digest(&body).into() };
+        let put = PutId::new(name, &body);
         let earlier_id = self.uncertain_puts.lock().remove(&put);
         let write_id = earlier_id.unwrap_or_else(|| u128::from_le_bytes(platform::random()));
         let request = Request::on_object(Method::PUT, name).body_with_md5(body, put.md5);
