@@ -46,6 +46,11 @@ impl Error {
         Self { kind, message: format!("{subject}: {cause}") }
     }
 
+    /// The blob no longer has the ETag that the caller expected.
+    pub(super) fn changed_by_another_writer(name: &str) -> Self {
+        Self::new(ErrorKind::Conflict, name, "another writer has changed it")
+    }
+
     /// Describes an I/O error. `Read` can only carry a store error inside an I/O error, so such a one is unwrapped.
     pub fn from_io(subject: &str, error: io::Error) -> Self {
         let error = match error.downcast::<Self>() {

@@ -103,7 +103,7 @@ impl ErrorMapper {
             (_, "BlobBeingRehydrated" | "PendingCopyOperation") => {
                 about_blob(ErrorKind::Archived, "it is still on its way out of the Archive tier")
             }
-            (_, "ConditionNotMet") => about_blob(ErrorKind::Conflict, "another writer has changed it"),
+            (_, "ConditionNotMet") => Error::changed_by_another_writer(subject),
             (_, "Md5Mismatch") => about_blob(ErrorKind::Transient, "it was damaged on its way to Azure"),
             (_, "ContainerBeingDeleted") => about_blob(ErrorKind::Transient, "the container is still being deleted"),
             (_, code) if code.starts_with("BlobImmutable") => about_blob(

@@ -221,9 +221,7 @@ fn explain_refusal(name: &str, failure: Failure, condition: &Condition, found: O
         Condition::Absent if failure.error.kind == ErrorKind::Conflict => {
             Error::new(ErrorKind::Transient, name, "Azure says both that it exists and that it does not")
         }
-        Condition::Matches(expected) if found.as_ref() != Some(expected) => {
-            Error::new(ErrorKind::Conflict, name, "another writer has changed it")
-        }
+        Condition::Matches(expected) if found.as_ref() != Some(expected) => Error::changed_by_another_writer(name),
         _ => failure.error,
     }
 }

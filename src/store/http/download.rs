@@ -63,6 +63,6 @@ pub(in crate::store) fn past_the_end(
         Some(blob) if blob.size <= offset && etag.is_none_or(|etag| *etag == blob.etag) => {
             Ok(Download { size: blob.size, etag: blob.etag, body: Box::new(io::empty()) })
         }
-        _ => Err(Error::new(ErrorKind::Conflict, name, "another writer has changed it")),
+        _ => Err(Error::changed_by_another_writer(name)),
     }
 }

@@ -85,7 +85,7 @@ impl Refusal {
             // Only the answer to a HEAD has no code. Any other such 404 is from something that is not S3.
             (404, "", _) if request.method == reqwest::Method::HEAD => about_blob(ErrorKind::NotFound, "no such blob"),
             (_, "InvalidObjectState", _) => about_blob(ErrorKind::Archived, "it is archived"),
-            (412, ..) => about_blob(ErrorKind::Conflict, "another writer has changed it"),
+            (412, ..) => Error::changed_by_another_writer(&request.subject),
             (301 | 307 | 400, _, Some(region)) => about_bucket(
                 ErrorKind::Other,
                 &format!("the bucket is in another region; set `region` to \"{region}\""),

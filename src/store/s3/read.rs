@@ -57,7 +57,7 @@ impl S3Store {
         let etag = etag_header(name, headers)?;
         // The answer is compared here, since a server may ignore If-Match.
         if expected.is_some_and(|expected| *expected != etag) {
-            return Err(Error::new(ErrorKind::Conflict, name, "another writer has changed it"));
+            return Err(Error::changed_by_another_writer(name));
         }
         let size = blob_size(header(headers, "content-range"), content_length(headers), offset)
             .ok_or_else(|| incomplete(name))?;
