@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::hydration::{RehydratedCopies, is_on_its_way};
+use super::hydration::{Availability, RehydratedCopies, is_on_its_way};
 use crate::cost::{Priority, Tier};
 use crate::format::{ChunkHash, layout};
 use crate::parallel::{in_flight, map_in_flight};
@@ -27,6 +27,13 @@ pub(crate) struct ArchivedBlob {
     pub tier: Tier,
     /// It is on its way out already.
     pub is_pending: bool,
+}
+
+impl ArchivedBlob {
+    /// For a chunk that is being rehydrated, in place or as a copy.
+    pub(crate) fn pending(chunk: ChunkHash, availability: Availability) -> Self {
+        Self { id: availability.blob(chunk), size: availability.size, tier: availability.tier, is_pending: true }
+    }
 }
 
 /// A blob that is on its way out of an offline tier at standard priority, and that is wanted sooner.

@@ -40,8 +40,7 @@ impl<'a> Fetcher<'a> {
         let mut pending = Vec::new();
         for LocatedChunk { hash, availability } in &remaining {
             if availability.hydration == Hydration::Rehydrating {
-                let id = availability.blob(*hash);
-                pending.push(ArchivedBlob { id, size: availability.size, tier: availability.tier, is_pending: true });
+                pending.push(ArchivedBlob::pending(*hash, *availability));
             }
         }
         let raises = rehydrator.find_raises(&Vec::from_iter(&pending), options.priority)?;

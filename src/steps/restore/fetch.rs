@@ -128,9 +128,7 @@ impl<'a> Fetcher<'a> {
     fn find_raises(&self) -> Result<Vec<PriorityRaise>> {
         let mut pending = Vec::new();
         for chunk in self.in_state(Hydration::Rehydrating) {
-            let id = chunk.availability.blob(chunk.hash);
-            let Availability { size, tier, .. } = chunk.availability;
-            pending.push(ArchivedBlob { id, size, tier, is_pending: true });
+            pending.push(ArchivedBlob::pending(chunk.hash, chunk.availability));
         }
         self.session.rehydrator.find_raises(&Vec::from_iter(&pending), self.session.options.priority)
     }
