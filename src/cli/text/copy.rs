@@ -1,6 +1,6 @@
 //! The wording of a copy's report.
 
-use super::{Text, counted_with_size, tense};
+use super::{LATER, Text, count_lines, counted_with_size, tense};
 use crate::cli::wording::{counted, size};
 use crate::steps::copy::Report;
 
@@ -32,17 +32,11 @@ impl Text for Report {
             ("asked for the rehydration of", self.requested_chunks, "chunk", ""),
             ("deleted", self.deleted_copies, "rehydrated chunk", ""),
         ];
-        for (before, count, noun, after) in counts {
-            if count > 0 {
-                lines.push(format!("{before} {}{after}", counted(count, noun)));
-            }
-        }
+        lines.extend(count_lines(&counts));
         if self.pending_chunks > 0 {
             let snapshots = counted(self.pending, "snapshot");
             let chunks = counted(self.pending_chunks, "chunk");
-            lines.push(format!(
-                "pending: {snapshots}, with {chunks} being rehydrated; run the same command again later, or add --wait"
-            ));
+            lines.push(format!("pending: {snapshots}, with {chunks} being rehydrated; {LATER}"));
         }
         if self.rekeyed {
             lines.push(OTHER_KEY.to_owned());

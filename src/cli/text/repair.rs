@@ -1,6 +1,6 @@
 //! The wording of a repair's report.
 
-use super::Text;
+use super::{Text, count_lines};
 use crate::cli::wording::counted;
 use crate::steps::repair::Report;
 
@@ -12,16 +12,12 @@ impl Text for Report {
         let stale = counted(self.deleted_stale_shards, "stale shard");
         let mut lines = vec![format!("rebuilt the index from {chunks}: {entries} in {shards}; deleted {stale}")];
         let counts = [
-            ("skipped", self.skipped_chunks, "unfinished or unknown chunk"),
-            ("wrote", self.thin_chunks_written, "thin chunk"),
-            ("salvaged", self.salvaged_files, "file"),
-            ("forgot", self.dropped_entries, "lost file"),
+            ("skipped", self.skipped_chunks, "unfinished or unknown chunk", ""),
+            ("wrote", self.thin_chunks_written, "thin chunk", ""),
+            ("salvaged", self.salvaged_files, "file", ""),
+            ("forgot", self.dropped_entries, "lost file", ""),
         ];
-        for (verb, count, noun) in counts {
-            if count > 0 {
-                lines.push(format!("{verb} {}", counted(count, noun)));
-            }
-        }
+        lines.extend(count_lines(&counts));
         for blob in &self.restored {
             lines.push(format!("restored {blob}"));
         }

@@ -1,10 +1,8 @@
 //! The wording of a restore's report.
 
-use super::{Text, tense};
+use super::{LATER, Text, count_lines, tense};
 use crate::cli::wording::{counted, local_time, size};
 use crate::steps::restore::Report;
-
-const LATER: &str = "run the same command again later, or add --wait";
 
 impl Text for Report {
     fn text(&self) -> String {
@@ -27,11 +25,7 @@ impl Text for Report {
             ("asked for the rehydration of", self.requested_chunks, "chunk", ""),
             ("deleted", self.deleted_copies, "rehydrated chunk", ""),
         ];
-        for (before, count, noun, after) in counts {
-            if count > 0 {
-                lines.push(format!("{before} {}{after}", counted(count, noun)));
-            }
-        }
+        lines.extend(count_lines(&counts));
         if !self.keeps_modes {
             lines.push("the target's file system keeps no modes or owners, so those are as it is mounted".into());
         }
