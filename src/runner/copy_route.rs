@@ -2,6 +2,7 @@
 
 use super::WorkError;
 use super::removable::{self, Disk, Disks};
+use super::repositories::open_anew;
 use crate::clock::Stop;
 use crate::manifest::{Manifest, RepositorySpec};
 use crate::monitor::Monitor;
@@ -35,8 +36,8 @@ impl<'a> CopyRoute<'a> {
             Disk::NeedsFolder(_) | Disk::Ready => {}
         }
         Ok(Self {
-            from: Repository::new(from.options(&manifest.state_dir, stop)?)?,
-            to: Repository::new(to.options(&manifest.state_dir, stop)?)?,
+            from: open_anew(manifest, from, stop)?,
+            to: open_anew(manifest, to, stop)?,
             to_spec: to,
             disks,
             options,

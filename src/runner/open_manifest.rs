@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::WorkError;
 use super::removable::{Disk, Disks};
+use super::repositories::open_anew;
 use crate::clock::Stop;
 use crate::manifest::{Job, Manifest, RepositorySpec};
 use crate::repository::{Fallback, Repository};
@@ -37,7 +38,7 @@ impl OpenManifest {
         {
             return Ok(open.repository.clone());
         }
-        let repository = Repository::new(spec.options(&self.manifest.state_dir, stop)?)?;
+        let repository = open_anew(&self.manifest, spec, stop)?;
         repositories
             .insert(spec.name.clone(), OpenRepository { repository: repository.clone(), opened: Instant::now() });
         Ok(repository)

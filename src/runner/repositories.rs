@@ -33,6 +33,12 @@ impl OpenRepositories {
     }
 }
 
+/// Fetches the repository's secrets, and makes no request to its store.
+pub(super) fn open_anew(manifest: &Manifest, spec: &RepositorySpec, stop: &Stop) -> Result<Repository, WorkError> {
+    let options = spec.options(&manifest.state_dir, stop)?;
+    Ok(Repository::new(options)?)
+}
+
 fn has_same_secrets(old: &Options, new: &Options) -> bool {
     old.passphrase == new.passphrase && old.store.location.secrets() == new.store.location.secrets()
 }

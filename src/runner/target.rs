@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::WorkError;
+use super::repositories::open_anew;
 use crate::clock::Stop;
 use crate::manifest::{InvalidManifest, Job, Manifest, RepositorySpec, SecretSource, resolved};
 use crate::repository::Repository;
@@ -125,8 +126,7 @@ impl Target {
         if let Some(opened) = &self.opened {
             return Ok(opened.clone());
         }
-        let options = self.repository.options(&self.manifest.state_dir, stop)?;
-        Ok(Repository::new(options)?)
+        open_anew(&self.manifest, &self.repository, stop)
     }
 
     /// The manifest's jobs in this repository.
