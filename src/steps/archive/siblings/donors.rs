@@ -71,7 +71,10 @@ impl Donors {
                 lacking.insert(TreeHash(content.0));
             }
         }
-        self.each_until_done(chunks, lacking.is_empty(), |donor, transfer| {
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        self.each_until_done(chunks, |donor, transfer| {
             let mut lists = Vec::new();
             for &list in &lacking {
                 if donor.reader.has_blob(&BlobId::Tree(list))? {
@@ -93,7 +96,10 @@ impl Donors {
 
     /// Takes those of the contents that the repository lacks, wherever one is online.
     pub(super) fn supply(&self, chunks: &Arc<ChunkWriter>, contents: &[ContentHash]) -> Result<()> {
-        self.each_until_done(chunks, contents.is_empty(), |_donor, transfer| {
+        if contents.is_empty() {
+            return Ok(());
+        }
+        self.each_until_done(chunks, |_donor, transfer| {
             for &content in contents {
                 transfer.want(content)?;
             }
@@ -112,12 +118,8 @@ impl Donors {
     pub(super) fn each_until_done(
         &self,
         chunks: &Arc<ChunkWriter>,
-        is_done: bool,
         mut take: impl FnMut(&Donor, &Transfer<'_>) -> Result<bool>,
     ) -> Result<()> {
-        if is_done {
-            return Ok(());
-        }
         for donor in self.with_key(chunks.writer.key()) {
             let before = chunks.uploaded().contents;
             let outcome = take(donor, &Transfer::new(&donor.reader, &donor.index, chunks));

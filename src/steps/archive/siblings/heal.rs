@@ -109,7 +109,7 @@ fn heal_trees(
         if wanted.is_empty() {
             return Ok(damage.is_empty());
         }
-        donors.each_until_done(chunks, false, |_donor, transfer| {
+        donors.each_until_done(chunks, |_donor, transfer| {
             let mut trees = transfer.trees(TreeUploader::new(chunks)?);
             for blob in std::mem::take(&mut wanted) {
                 match trees.copy_blob(&blob) {
@@ -140,7 +140,10 @@ fn lost_snapshots(reader: &Reader, history: &History) -> Result<Vec<String>> {
 }
 
 fn heal_snapshots(chunks: &Arc<ChunkWriter>, lost: &mut Vec<String>, donors: &Donors) -> Result<()> {
-    donors.each_until_done(chunks, lost.is_empty(), |donor, transfer| {
+    if lost.is_empty() {
+        return Ok(());
+    }
+    donors.each_until_done(chunks, |donor, transfer| {
         let mut snapshots: Vec<_> =
             donor.history.jobs().into_iter().flat_map(|job| donor.history.of_job(job)).collect();
         snapshots.retain(|stored| lost.contains(&stored.name));
