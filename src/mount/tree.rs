@@ -275,7 +275,7 @@ impl Tree {
             return Ok(STAND_IN_SIZE);
         }
         match self.contents.indexed_size(line) {
-            Ok(0) if line.content == self.reader.hasher().clone().finish() => Ok(0),
+            Ok(0) if line.content == self.reader.hasher().hash(&[]) => Ok(0),
             Ok(0) | Err(Error::Damage(_)) => {
                 self.sizeless.lock().insert(line.content);
                 Ok(STAND_IN_SIZE)

@@ -1,5 +1,7 @@
 //! Which of the source's snapshots a copy takes.
 
+use std::collections::BTreeSet;
+
 use super::{Options, Report};
 use crate::monitor::Severity;
 use crate::repository::snapshots::{History, StoredSnapshot, trash};
@@ -19,9 +21,11 @@ pub(super) fn asked_for<'a>(
         let message = format!("not copied, since it {}", unreadable.damage.problem());
         source.monitor.problem(Severity::Failure, unreadable.damage.blob().to_string(), message);
     }
+    let mut jobs = history.jobs();
     // This also refuses a source with no snapshot at all.
-    let jobs =
-        if job.is_some() || history.jobs().is_empty() { [history.choose_job(job)?].into() } else { history.jobs() };
+    if job.is_some() || jobs.is_empty() {
+        jobs = BTreeSet::from([history.choose_job(job)?]);
+    }
     Ok(jobs.into_iter().flat_map(|job| history.of_job(job)).filter(|stored| stored.is_live()).collect())
 }
 

@@ -62,7 +62,9 @@ impl EntryView {
 
     pub(super) fn listed(backup: &Backup, row: &list::Row) -> Self {
         let mut view = Self::new(backup, TreePath::new(&row.path.0), row.kind).with_facts(row.size, row.modified);
-        view.thumbnail.take_if(|_| !is_online(row));
+        if !is_online(row) {
+            view.thumbnail = None;
+        }
         view.note = row.target.as_ref().map(|target| format!("A link to {target}")).unwrap_or_default();
         if row.mark.carried_from.is_some() {
             view.badges.push(Tone::Warning.badge("Older version"));

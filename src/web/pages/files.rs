@@ -66,7 +66,10 @@ pub(in crate::web) fn show(request: &Request) -> Result<Response> {
     if rows.iter().flatten().any(|row| row.path.0 == path.as_bytes() && row.kind != Kind::Folder) {
         return redirect(&backup.link("/file", &path));
     }
-    let has_next_page = rows.as_mut().is_some_and(|rows| rows.drain(PAGE_LENGTH.min(rows.len())..).count() > 0);
+    let has_next_page = rows.as_ref().is_some_and(|rows| rows.len() > PAGE_LENGTH);
+    if let Some(rows) = &mut rows {
+        rows.truncate(PAGE_LENGTH);
+    }
     let entries = rows.map(|rows| entries_of(backup, &path, rows));
     let page_link = |number: usize| backup.link_with("/files", &path, &[("page", &number.to_string())]);
     page(&FolderPage {

@@ -25,8 +25,8 @@ pub(super) fn run(
     monitor: &Monitor,
 ) -> Result<Follower> {
     let source = open_source(options)?;
-    let key = leader.pass.context.writer().key();
     let context = &leader.pass.context;
+    let key = context.writer().key();
     let splits_files = context.peers.split_above(context.writer(), options)?.is_some();
     peers.leader = Some(LeaderFacts { key, splits_files, baseline: None });
     let opened = pass::open(&sibling.repository, &source, &peers, options, monitor)?;
@@ -49,7 +49,7 @@ pub(super) fn run(
             (Follower { sibling: sibling.clone(), chunks: context.chunks.clone(), report, _lock: None }, lock)
         }
     };
-    follower.report.has_other_key = follower.chunks.writer.key() != leader.pass.context.writer().key();
+    follower.report.has_other_key = follower.chunks.writer.key() != context.writer().key();
     if options.removes_local() {
         follower._lock = lock;
     }

@@ -130,9 +130,9 @@ impl<'a> Quorum<'a> {
             if witness.has_failed {
                 continue;
             }
+            let is_leader = position == 0;
             let mut files = Vec::new();
             for &Candidate { file, is_due } in candidates {
-                let is_leader = position == 0;
                 if is_due && !is_leader {
                     files.push(file);
                 } else if witness.earlier.contains(&file.path, file.content) {
@@ -151,7 +151,7 @@ impl<'a> Quorum<'a> {
                 }
                 Err(error @ Error::Stopped(_)) => return Err(error),
                 // Nothing is removed without the leader's own proof, which would fail in the same way.
-                Err(error) if position == 0 => return Err(error),
+                Err(error) if is_leader => return Err(error),
                 Err(error) => {
                     self.monitor.problem(Severity::Failure, format!("repository {name}"), error);
                     witness.has_failed = true;
