@@ -13,6 +13,23 @@ use crate::support::siblings::{REMOVABLE, REMOVING, Siblings};
 use crate::support::tree::Tree;
 use crate::support::vault::PLAIN;
 
+/// Deleting the folder `many` then shrinks the source by more than the guards allow, without emptying it.
+fn write_many_files(scene: &Siblings) {
+    for number in 0..120 {
+        scene.write(format!("many/{number}"), number.to_string());
+    }
+    scene.write("stays", "stays");
+}
+
+/// The folder `a` has the one snapshot from before the source shrank, and `b` has never been used.
+fn shrunk_since_archived_to_a() -> Siblings {
+    let scene = Siblings::new().folder("a", PLAIN).folder("b", PLAIN).listing("a", "");
+    write_many_files(&scene);
+    scene.run_job();
+    fs::remove_dir_all(scene.source("many")).unwrap();
+    scene
+}
+
 #[test]
 fn the_source_is_read_once_and_each_repository_restores_alone() {
     let container = Container::in_memory();
@@ -49,7 +66,7 @@ fn a_second_cloud_reads_from_the_source_only_what_it_lacks() {
         Siblings::new().table("a", &cloud(&proxy, "hot")).table("b", &cloud(&second, "cool")).listing("a b", "");
     write_files(&scene, 1);
     // A file that changed within a tick of its hashing would rightly be hashed again.
-    std::thread::sleep(std::time::Duration::from_millis(50));
+    let_files_rest();
     scene.run_job();
     let new_bytes = write_files(&scene, 2);
 
@@ -125,10 +142,7 @@ fn a_store_that_hangs_holds_up_no_other_snapshot() {
 #[test]
 fn a_blank_disk_does_not_carry_a_shrunken_source_past_the_guards_of_a_sibling() {
     let scene = Siblings::new().folder("new", PLAIN).folder("old", PLAIN).listing("old", "");
-    for number in 0..120 {
-        scene.write(format!("many/{number}"), number.to_string());
-    }
-    scene.write("stays", "stays");
+    write_many_files(&scene);
     scene.run_job();
     fs::remove_dir_all(scene.source("many")).unwrap();
 
@@ -143,10 +157,7 @@ fn a_blank_disk_does_not_carry_a_shrunken_source_past_the_guards_of_a_sibling() 
 fn a_disk_that_comes_back_accepts_a_shrinking_that_its_sibling_was_allowed() {
     let container = Container::in_memory();
     let scene = Siblings::new().folder("usb", REMOVABLE).table("c", &cloud(&container, "hot")).listing("usb c", "");
-    for number in 0..120 {
-        scene.write(format!("many/{number}"), number.to_string());
-    }
-    scene.write("stays", "stays");
+    write_many_files(&scene);
     scene.run(ALLOW).ok();
     scene.unplug("usb");
     fs::remove_dir_all(scene.source("many")).unwrap();
@@ -255,13 +266,7 @@ fn real_disks_take_turns_and_an_empty_mount_point_is_no_copy() {
 
 #[test]
 fn a_new_sibling_refuses_a_source_that_has_shrunk_since_the_others_saw_it() {
-    let scene = Siblings::new().folder("a", PLAIN).folder("b", PLAIN).listing("a", "");
-    for number in 0..300 {
-        scene.write(format!("folder/{number}"), "the same");
-    }
-    scene.write("stays", "stays");
-    scene.run_job().ok();
-    fs::remove_dir_all(scene.source("folder")).unwrap();
+    let scene = shrunk_since_archived_to_a();
     scene.set_job("b a", "");
     scene.run("plan.toml").exits(1).says("has shrunk");
     assert_eq!((scene.snapshots("a").len(), scene.snapshots("b").len()), (1, 0));
@@ -269,15 +274,9 @@ fn a_new_sibling_refuses_a_source_that_has_shrunk_since_the_others_saw_it() {
 
 #[test]
 fn a_history_that_was_copied_in_later_does_not_pass_for_the_leaders_own() {
-    let scene = Siblings::new().folder("a", PLAIN).folder("b", PLAIN).listing("a", "");
-    for number in 0..300 {
-        scene.write(format!("folder/{number}"), "the same");
-    }
-    scene.write("stays", "stays");
-    scene.run_job().ok();
-    fs::remove_dir_all(scene.source("folder")).unwrap();
+    let scene = shrunk_since_archived_to_a();
     scene.set_job("b", "");
-    scene.run_job().ok();
+    scene.run_job();
     scene.set_job("b a", "");
     scene.run("copy plan.toml --from a --to b").ok();
     scene.run("plan.toml").exits(1).says("has shrunk");
@@ -298,6 +297,6 @@ fn a_disk_that_was_away_when_a_file_rotted_still_pins_its_good_bytes() {
     // From here on the disk is on its own, so no snapshot of the leader brings it the pin.
     scene.plug_in("usb");
     scene.set_job("usb", job);
-    scene.run_job().ok();
+    scene.run_job();
     scene.run("cleanup plan.toml --repository usb").ok().says("holds the last good bytes");
 }

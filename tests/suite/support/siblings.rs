@@ -173,8 +173,8 @@ impl RunOutput {
 /// Keeps the file's length, so that only reading it shows the damage.
 pub fn flip_bit(path: &PathBuf) {
     let mut bytes = fs::read(path).unwrap();
-    let middle = bytes.len() / 3;
-    bytes[middle] ^= 1;
+    let position = bytes.len() / 3;
+    bytes[position] ^= 1;
     let modified = path.metadata().unwrap().modified().unwrap();
     fs::write(path, bytes).unwrap();
     fs::File::open(path).unwrap().set_modified(modified).unwrap();
