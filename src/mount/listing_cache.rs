@@ -47,7 +47,7 @@ impl ListingCache {
         }
     }
 
-    /// It makes room for many at once, since it has to look at all.
+    /// Goes down to three quarters of the bound, so that sorting all the listings is rarely needed.
     fn drop_oldest(&mut self) {
         let mut newest_first: Vec<_> = self.by_snapshot.values().flat_map(HashMap::values).collect();
         newest_first.sort_unstable_by_key(|cached| std::cmp::Reverse(cached.last_use));

@@ -27,7 +27,7 @@ pub(super) struct Timeline {
 }
 
 impl Backup {
-    /// For a request that names all three, as every link from the pages of files does.
+    /// For a request that names the job, the repository and the snapshot, as every link from the pages of files does.
     pub(super) fn of(request: &Request) -> Result<Self> {
         let backup = Self {
             job: request.job()?.name.clone(),

@@ -23,8 +23,8 @@ use crate::repository::chunks::ChunkSource;
 use crate::repository::trees::{Entry, Pieces};
 use crate::repository::{BlobId, Damage, Error, Index, Reader, Result, refuse};
 
-/// The cache takes half of the free space in the state folder, within these bounds. With less than the least, the
-/// tars between which the pieces of one file alternate would push each other out.
+/// The cache takes half of the free space in the state folder, within these bounds. The pieces of one file can
+/// alternate between several tars, which would push each other out of a smaller cache.
 const MIN_CACHE_BYTES: u64 = 640 << 20;
 const MAX_CACHE_BYTES: u64 = 2 << 30;
 /// The most that a sink is given at once.

@@ -27,7 +27,7 @@ pub(crate) struct Record {
     pub(crate) state: State,
     /// Over all attempts.
     pub(crate) restored: Volume,
-    /// The rest is of the latest attempt.
+    /// This field and those below describe only the latest attempt.
     pub(crate) pending: Volume,
     pub(crate) problems: Problems,
     pub(crate) error: Option<String>,

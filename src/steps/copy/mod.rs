@@ -27,7 +27,7 @@ pub(crate) use transfer::Transfer;
 pub(crate) struct Options {
     /// `None` takes every job's snapshots.
     pub job: Option<String>,
-    /// `latest`, or the start of a name. `None` takes all that are kept.
+    /// `None` takes every snapshot that is not in the trash.
     pub snapshot: Option<SnapshotChoice>,
     pub priority: Priority,
     /// Stay until everything that is being rehydrated has been copied.

@@ -44,7 +44,7 @@ pub(super) struct AzureStore {
     lock: Lock,
     /// The puts that failed in a way that leaves open whether they landed.
     uncertain_puts: Mutex<HashSet<PutId>>,
-    /// Whether the credential is known to allow that.
+    /// Whether the credential is known to allow deleting a blob's previous versions.
     may_delete_versions: bool,
 }
 

@@ -20,7 +20,7 @@ use crate::steps::copy::Transfer;
 
 #[derive(Default)]
 pub(in crate::steps::archive) struct Donors {
-    /// `None` inside for one that could not be opened.
+    /// Each is opened on first use. The cell holds `None` if that failed, or if the sibling does not exist yet.
     candidates: Vec<(Sibling, OnceLock<Option<Donor>>)>,
     monitor: Monitor,
     is_dry_run: bool,
@@ -33,7 +33,7 @@ pub(super) struct Donor {
     pub index: Index,
     /// With the trash.
     pub history: History,
-    /// Into the job's latest snapshot, with the last key that it was asked for.
+    /// The last key that was looked up in the job's latest snapshot, and the cursor that stands there.
     cursor: Mutex<Option<(PathKey, Cursor)>>,
 }
 

@@ -55,8 +55,9 @@ pub(super) struct Witness<'a> {
     /// `None` on a dry run, which proves nothing and removes nothing.
     proof: Option<Proof<'a>>,
     has_failed: bool,
-    /// For a removable disk: what it proved in earlier runs, and what of that and more holds after this one.
+    /// The files that a removable disk proved in earlier runs.
     earlier: Holdings,
+    /// The files that it will count for once it is away. They replace `earlier` when the removals have ended.
     current: Holdings,
 }
 
