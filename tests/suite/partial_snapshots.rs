@@ -4,6 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
+use crate::fast_hash::change_without_a_sign;
 use crate::support::background::Background;
 use crate::support::container::Container;
 use crate::support::files::{contents_under, let_files_rest, names_in};
@@ -65,6 +66,26 @@ fn a_stopped_run_publishes_what_it_has_removes_nothing_and_is_superseded() {
     assert_eq!(vault.kept(), [first, step["report"]["snapshot"].as_str().unwrap().to_owned()]);
     vault.run("snapshots plan.toml").ok().says("partial, in the trash");
     vault.assert_whole();
+}
+
+#[test]
+fn a_stopped_run_pins_the_good_bytes_of_a_file_that_has_rotted() {
+    let job = "steps = ['archive']\nkeep = { last = 1 }";
+    let vault = Vault::in_folder(PLAIN, job);
+    vault.write("photo", noise(1, LARGE));
+    let_files_rest();
+    let good = vault.snapshot();
+    change_without_a_sign(&vault, 2500);
+    vault.write("video", noise(2, NEVER_FINISHES));
+    vault.set(SLOW, job);
+    let running = vault.in_background("plan.toml");
+    running.until(|| vault.names("chunks/").len() == 2);
+    running.end_with(Signal::TERM).says("published partial snapshot");
+
+    vault.set(PLAIN, job);
+    vault.run("plan.toml").exits(3).says("possible disk damage");
+    vault.run("cleanup plan.toml").ok().says("holds the last good bytes");
+    assert!(vault.kept().contains(&good));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What the stages of one run share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Options;
 use super::entry_log::EntryLog;
@@ -33,6 +33,8 @@ pub(super) struct RunContext {
     pub hash_cache: HashCache,
     pub reuse_policy: ReusePolicy,
     pub linked_reads: LinkedReads,
+    /// The snapshot with the good bytes of a file that has changed without a sign. Each snapshot of the run pins it.
+    pub pinned: OnceLock<String>,
     pub peers: Peers,
 }
 
@@ -62,6 +64,7 @@ impl RunContext {
             hash_cache: HashCache::open(&hash_cache_file, writer.state.is_read_only()),
             reuse_policy: ReusePolicy { cache_trust, rehash_after: options.rehash_after, now },
             linked_reads: LinkedReads::default(),
+            pinned: OnceLock::new(),
             trees: TreeUploader::with_listing(&chunks, tree_listing),
             splitter: Splitter::default(),
             split_policy: SplitPolicy::new(peers.split_above(writer, options)?, previous),

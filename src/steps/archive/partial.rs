@@ -144,7 +144,7 @@ impl<'a> PartialSnapshots<'a> {
         trees.wait()?;
         writer.flush()?;
 
-        let mut snapshot = draft_snapshot(&history, &context.options, &recorder, roots);
+        let mut snapshot = draft_snapshot(context, &history, &recorder, roots);
         if let Some(origin) = &mut snapshot.arius_run {
             origin.partial = true;
             origin.complete = false;

@@ -64,13 +64,12 @@ pub(super) fn archive(writer: &Arc<Writer>, options: &Options, source: Source, p
 
     // Scan the source, and wait until all that is new is stored.
     let partial_snapshots = PartialSnapshots::new(&context, previous);
-    let (mut assembled, roots) = partial_snapshots.during(|| store_source(&context, &history))?;
+    let (assembled, roots) = partial_snapshots.during(|| store_source(&context, &history))?;
     let follows_own_partial = partial_snapshots.has_published();
     let history_now = if follows_own_partial { &History::load(writer)? } else { &history };
-    let mut snapshot = draft_snapshot(history_now, options, &assembled.recorder, roots);
+    let mut snapshot = draft_snapshot(&context, history_now, &assembled.recorder, roots);
     if let Some(origin) = &mut snapshot.arius_run {
         origin.mounts = assembled.mounts.for_snapshot(previous_origin, options);
-        origin.protects.extend(assembled.protects.take());
         if sibling_saw_silent_change {
             origin.protects.extend(history.latest_finished(&options.job).map(|stored| stored.name.clone()));
         }
@@ -183,8 +182,9 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
 }
 
 /// The snapshot without its time and its sequence number, which it gets when it is published.
-/// It has the mounts and the pins of the job's latest snapshot.
-pub(super) fn draft_snapshot(history: &History, options: &Options, recorder: &Recorder, roots: TreeRoots) -> Snapshot {
+/// It has the mounts and the pins of the job's latest snapshot, and the run's own pin.
+pub(super) fn draft_snapshot(context: &RunContext, history: &History, recorder: &Recorder, roots: TreeRoots) -> Snapshot {
+    let options = &context.options;
     let mut previous = None;
     let mut protects = Vec::new();
     if let Some(stored) = history.latest(&options.job)
@@ -192,6 +192,11 @@ pub(super) fn draft_snapshot(history: &History, options: &Options, recorder: &Re
     {
         previous = Some(stored.name.clone());
         protects.clone_from(&origin.protects);
+    }
+    if let Some(pinned) = context.pinned.get()
+        && !protects.contains(pinned)
+    {
+        protects.push(pinned.clone());
     }
     let unscanned = Mounts { unreadable: vec![TreePathBuf::default()], ..Mounts::default() };
     let origin = Origin {

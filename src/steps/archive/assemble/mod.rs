@@ -40,8 +40,6 @@ const MAX_FOLLOWED_SYMLINKS: usize = 1000;
 pub(super) struct Assembled {
     pub recorder: Recorder,
     pub mounts: Mounts,
-    /// The earlier snapshot that holds the good bytes of a file that seems damaged.
-    pub protects: Option<String>,
     pub cache_updates: CacheUpdates,
     pub updates: Spool<PointerUpdate>,
     /// What lone pointers named and the repository lacked when the scan came to them.
@@ -92,7 +90,6 @@ impl<'a> Assembler<'a> {
             assembled: Assembled {
                 recorder: Recorder::new(context, &context.trees),
                 mounts: Mounts::default(),
-                protects: None,
                 cache_updates: CacheUpdates::new(context),
                 updates: Spool::new(scratch),
                 unknown_contents: Spool::new(scratch),
@@ -219,13 +216,16 @@ impl<'a> Assembler<'a> {
         if file.steadiness == Steadiness::Unsteady {
             file.record.mark = Some(self.mark_unsteady(location)?);
         }
+        // The pin comes first, since a partial snapshot may take up the entry as soon as it is recorded.
+        if let Some(earlier) = file.content_before_silent_change {
+            self.report_silent_change(location, earlier)?;
+        }
         self.record(location, &file.record, Some(line_for(file.row.content, file.form(), &file.row.stat)))?;
         self.assembled.recorder.report.count_verdict(file.verdict);
         monitor.explain(&location.path, file.verdict.describe());
         monitor.add(Counter::FilesDone, 1);
         monitor.add(Counter::BytesDone, file.record.size.saturating_sub(file.counted_bytes));
-        if let Some(earlier) = file.content_before_silent_change {
-            self.report_silent_change(location, earlier)?;
+        if file.content_before_silent_change.is_some() {
             self.assembled.cache_updates.add_silent_change(&location.key, file.row);
         } else if file.row_is_new {
             self.assembled.cache_updates.add(&location.key, file.row);
@@ -270,7 +270,7 @@ impl<'a> Assembler<'a> {
         let has_earlier = last.is_some_and(|file| file.content == earlier);
         let advice = match self.previous.stored {
             Some(holder) if has_earlier => {
-                self.assembled.protects = Some(holder.name.clone());
+                self.context.pinned.get_or_init(|| holder.name.clone());
                 format!("snapshot {} holds the earlier bytes, and retention will not expire it", holder.name)
             }
             _ => "`arius-run find` shows the earlier versions".into(),
