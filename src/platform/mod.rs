@@ -54,4 +54,4 @@ pub(crate) use sys::{
     state_home, sync_file, umask, uncache, user_id, write_behind,
 };
 pub(crate) use system::{CAN_REMOVE, HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
-pub(crate) use temporary::{deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};
+pub(crate) use temporary::{EditedMeanwhile, Replace, deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use super::temporary::{explain_name_error, refused_name};
-use super::{Dir, FolderCursor, Root, Stat, partial_name, split_path, sync_file};
+use super::{Dir, FolderCursor, Replace, Root, Stat, partial_name, split_path, sync_file};
 
 /// A private file under a temporary name. Dropping it removes it.
 pub(crate) struct Staged {
@@ -49,8 +49,7 @@ pub(crate) struct Publisher {
 struct WaitingFile {
     /// The final path, relative to the root.
     path: Vec<u8>,
-    /// It may replace a file that has its name.
-    replace: bool,
+    replace: Replace,
 }
 
 impl Publisher {
@@ -63,7 +62,7 @@ impl Publisher {
     }
 
     /// Queues a finished file, whose final `path` is relative to the root.
-    pub(crate) fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: bool) -> io::Result<()> {
+    pub(crate) fn add(&mut self, mut staged: Staged, path: Vec<u8>, replace: Replace) -> io::Result<()> {
         if staged.dir.has_reliable_syncfs() {
             let device = Stat::of(&staged.file)?.device;
             self.file_systems.entry(device).or_insert_with(|| staged.dir.clone());

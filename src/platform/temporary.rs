@@ -2,7 +2,9 @@
 
 use std::io;
 
-use super::{Dir, sys};
+use serde::{Deserialize, Serialize};
+
+use super::{Dir, FileTime, Stat, sys};
 
 const PREFIX: &[u8] = b".arius-run-";
 const HASH_DIGITS: usize = 32;
@@ -46,6 +48,30 @@ fn is_derived_name(name: &[u8], suffix: &[u8]) -> bool {
     digits.is_some_and(|digits| digits.len() == HASH_DIGITS && digits.iter().all(u8::is_ascii_hexdigit))
 }
 
+/// What a new file may replace when it gets its name.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Replace {
+    Nothing,
+    Anything,
+    /// The file that was there, unless it has been edited since. Its ctime says nothing, since its links may move that.
+    Version { size: u64, mtime: FileTime },
+}
+
+impl Replace {
+    pub(crate) fn version(stat: &Stat) -> Self {
+        Self::Version { size: stat.size, mtime: stat.mtime }
+    }
+
+    pub(crate) fn is_allowed(self) -> bool {
+        self != Self::Nothing
+    }
+}
+
+/// Why a file that was to be replaced stays.
+#[derive(Debug, thiserror::Error)]
+#[error("it has changed since the restore was asked for")]
+pub(crate) struct EditedMeanwhile;
+
 impl Dir {
     /// Calls `create` with the temporary name for `name`. If that name is taken, it is cleared for a second call.
     pub(crate) fn create_temporary<T>(&self, name: &[u8], create: impl Fn(&[u8]) -> io::Result<T>) -> io::Result<T> {
@@ -60,9 +86,10 @@ impl Dir {
     }
 
     /// Gives `name` to the file that has the temporary name for it. After a failure, that file is removed.
-    pub(crate) fn rename_temporary(&self, name: &[u8], replace: bool) -> io::Result<()> {
+    pub(crate) fn rename_temporary(&self, name: &[u8], replace: Replace) -> io::Result<()> {
         let temporary = partial_name(name);
-        let Err(error) = self.rename(&temporary, name, replace) else {
+        let renamed = self.require_unedited(name, replace).and_then(|()| self.rename(&temporary, name, replace.is_allowed()));
+        let Err(error) = renamed else {
             return Ok(());
         };
         match self.remove_file(&temporary) {
@@ -70,6 +97,15 @@ impl Dir {
             Ok(()) => Err(explain_name_error(error)),
             Err(_) => Err(error),
         }
+    }
+
+    /// Fails with [`EditedMeanwhile`] if only one version may be replaced, and another has the name.
+    pub(crate) fn require_unedited(&self, name: &[u8], replace: Replace) -> io::Result<()> {
+        let is_version = matches!(replace, Replace::Version { .. });
+        if is_version && self.stat(name).is_ok_and(|stat| Replace::version(&stat) != replace) {
+            return Err(io::Error::other(EditedMeanwhile));
+        }
+        Ok(())
     }
 }
 

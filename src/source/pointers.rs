@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::ContentHash;
 use crate::format::pointer::{self, Pointer};
 use crate::monitor::printable;
-use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Root, Staged};
+use crate::platform::{Attributes, Dir, FileTime, FolderCursor, Kind, Publisher, Replace, Root, Staged};
 
 /// A valid pointer, as it was found on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,7 +115,7 @@ impl PointerWriter {
         if readable.apply(&staged.file, staged.dir.passes_on_acl()).is_err() {
             attributes.mtime.set_as_mtime(&staged.file)?;
         }
-        self.publisher.add(staged, path, replace)
+        self.publisher.add(staged, path, if replace { Replace::Anything } else { Replace::Nothing })
     }
 
     /// Tells `done` how each pointer fared. Those that succeeded are durable once this has returned `Ok`.

@@ -15,6 +15,8 @@ use crate::support::files::{
 use crate::support::proxy::{Fault, LoggedRequest, Operation};
 use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::tree::Tree;
+use crate::support::vault::Vault;
+use crate::support::container::Container;
 
 fn archived(files: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");
@@ -232,4 +234,28 @@ fn a_killed_restore_shows_nothing_private_or_partial_and_the_next_one_finishes()
     Tree::read(&sandbox.source("closed")).assert_equals(&Tree::read(&sandbox.path("back/closed")));
     let diary = |root: &str| Tree::read(&sandbox.path(root)).0.remove(&PathBuf::from("open/diary"));
     assert_eq!(diary("source"), diary("back"));
+}
+
+#[test]
+fn overwrite_spares_a_file_that_is_edited_during_the_download() {
+    let container = Container::in_memory();
+    let proxy = container.proxy();
+    let vault = Vault::behind(&proxy, &container, "encrypt = false\ntier = 'hot'", "");
+    fs::create_dir(vault.path("back")).unwrap();
+    for name in ["edited", "untouched"] {
+        vault.write(name, name);
+        fs::write(vault.path("back").join(name), "old").unwrap();
+    }
+    vault.snapshot();
+    let edited = vault.path("back/edited");
+    proxy.inject(move |seen| {
+        if seen.operation == Operation::Get && seen.blob.starts_with("chunks/") {
+            fs::write(&edited, "the only copy of new work").unwrap();
+        }
+        None
+    });
+    vault.run("restore plan.toml --to back --overwrite").exits(3).says("edited: left as it is: it has changed");
+    assert_eq!(names_in(vault.path("back")), ["edited", "untouched"]);
+    assert_eq!(text_of(vault.path("back/edited")), "the only copy of new work");
+    assert_eq!(text_of(vault.path("back/untouched")), "untouched");
 }

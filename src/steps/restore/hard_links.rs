@@ -63,7 +63,7 @@ fn try_link(
         return Ok(LinkOutcome::NeedsCopyOf(original_dir.open_file(original_name)?));
     }
     dir.rename_temporary(name, item.replace)?;
-    if item.replace {
+    if item.replace.is_allowed() {
         // Renaming one link of a file over another succeeds and leaves both.
         let _ = dir.remove_file(&platform::partial_name(name));
     }

@@ -56,7 +56,8 @@ fn prepare(session: &Session, cursor: &mut FolderCursor, folder: &FolderItem) ->
     let item = &folder.item;
     if !folder.exists {
         let (parent, name) = session.parent_for_new(cursor, &item.path)?;
-        if item.replace {
+        if item.replace.is_allowed() {
+            parent.require_unedited(name, item.replace)?;
             parent.remove_file(name)?;
         }
         let Err(error) = parent.create_dir(name, UNFINISHED_MODE) else { return Ok(LastStep::SetAttributes) };

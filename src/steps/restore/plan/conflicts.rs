@@ -5,7 +5,7 @@ use std::io;
 
 use super::inspect::{ExistingEntry, TargetState};
 use crate::format::path::TreePath;
-use crate::platform::{self, FileId, FolderCursor, Kind, Root};
+use crate::platform::{self, FileId, FolderCursor, Kind, Root, Replace, EditedMeanwhile, Stat};
 use crate::repository::trees::{Entry, LinkGroup};
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;
@@ -14,7 +14,7 @@ use crate::steps::restore::Session;
 #[derive(Clone, Copy)]
 pub(super) enum Action {
     Create,
-    Replace,
+    Replace(Replace),
     /// What the target has is right, except perhaps for its attributes.
     Reuse(ExistingEntry),
     /// The entry is not restored, and the user has been told why.
@@ -76,12 +76,8 @@ impl<'a> ConflictResolver<'a> {
             TargetState::Unreadable(error) if is_folder || !overwrite => {
                 &format!("what is there cannot be read: {error}")
             }
-            TargetState::Different(_) | TargetState::Unreadable(_)
-                if overwrite && self.has_changed_since_agreed(entry) =>
-            {
-                "it has changed since the restore was asked for"
-            }
-            _ if overwrite => return Action::Replace,
+            TargetState::Matching(existing) if overwrite => return Action::Replace(Replace::version(&existing.stat)),
+            _ if overwrite => return self.replace_unless_edited(entry),
             TargetState::Matching(_) => "it is a hard link to another file of the snapshot; --overwrite separates them",
             _ if is_folder => "it is not a folder, so nothing under it is restored; --overwrite replaces it with one",
             _ => "it differs from the snapshot; --overwrite replaces it",
@@ -90,11 +86,18 @@ impl<'a> ConflictResolver<'a> {
         Action::Skip
     }
 
-    fn has_changed_since_agreed(&mut self, entry: &Entry) -> bool {
-        let Some(agreed_at) = self.session.options.overwrite_agreed_at else { return false };
-        let Some(folders) = &mut self.folders else { return false };
-        let Ok((dir, name)) = folders.parent_of(&entry.path) else { return false };
-        dir.stat(name).is_ok_and(|stat| stat.ctime > agreed_at)
+    fn replace_unless_edited(&mut self, entry: &Entry) -> Action {
+        let Some(stat) = self.stat(&entry.path) else { return Action::Replace(Replace::Anything) };
+        if self.session.options.overwrite_agreed_at.is_some_and(|agreed_at| stat.ctime > agreed_at) {
+            self.session.report_conflict(&entry.path, EditedMeanwhile);
+            return Action::Skip;
+        }
+        Action::Replace(Replace::version(&stat))
+    }
+
+    fn stat(&mut self, path: &TreePath) -> Option<Stat> {
+        let (dir, name) = self.folders.as_mut()?.parent_of(path).ok()?;
+        dir.stat(name).ok()
     }
 
     /// In a source, a lone pointer is its file. The next run would point it to whatever is put beside it.

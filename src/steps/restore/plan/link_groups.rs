@@ -10,7 +10,7 @@ use super::inspect::{ExistingEntry, Inspector, TargetState};
 use super::{LinkItem, Plan, RestoreItem};
 use crate::format::filetree::FileLine;
 use crate::format::path::TreePathBuf;
-use crate::platform::{FileId, FolderCursor};
+use crate::platform::{FileId, FolderCursor, Replace};
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{LinkGroup, Selection, Walk};
@@ -117,7 +117,7 @@ impl LinkGroups {
                     session.report_conflict(&item.path, why);
                     continue;
                 }
-                item.replace = true;
+                item.replace = Replace::version(&existing.stat);
             }
             session.report.lock().planned.add(item.wanted.recorded_size().unwrap_or(0));
             plan.hard_links.push(&LinkItem { item, original: original.path.clone() })?;

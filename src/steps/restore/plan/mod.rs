@@ -18,7 +18,7 @@ use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
 use crate::parallel::{OrderedMap, join, prefetch};
-use crate::platform::{self, Root};
+use crate::platform::{self, Root, Replace};
 use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection};
 use crate::repository::{Index, Reader, Result};
@@ -51,8 +51,8 @@ pub(super) struct Plan {
 pub(super) struct RestoreItem {
     pub path: TreePathBuf,
     pub wanted: WantedAttributes,
-    /// Something else has exactly this name, and is to be replaced.
-    pub replace: bool,
+    /// What has exactly this name, and is to be replaced.
+    pub replace: Replace,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use super::inspect::{InspectedEntry, Inspector};
 use super::link_groups::LinkGroups;
 use super::{FolderItem, Plan, PointerItem, RestoreItem};
 use crate::format::path::PathKey;
-use crate::platform::Kind;
+use crate::platform::{Kind, Replace};
 use crate::repository::Result;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::trees::{Entry, Selection};
@@ -66,7 +66,7 @@ impl<'a> Planner<'a> {
 
         let action = self.resolver.decide(&entry, state);
         let existing = match action {
-            Action::Create | Action::Replace => None,
+            Action::Create | Action::Replace(_) => None,
             Action::Reuse(existing) => Some(existing),
             Action::Skip => {
                 self.skipped = Some(entry.key);
@@ -80,7 +80,11 @@ impl<'a> Planner<'a> {
             self.plan.files.push(&entry.path)?;
         }
         let wanted = self.wanted_attributes(&entry);
-        let item = RestoreItem { path: entry.path, wanted, replace: matches!(action, Action::Replace) };
+        let replace = match action {
+            Action::Replace(replace) => replace,
+            _ => Replace::Nothing,
+        };
+        let item = RestoreItem { path: entry.path, wanted, replace };
         if let Some(file) = file
             && self.session.options.write_pointers
             && PointerFile::can_stand_for(&item.path)

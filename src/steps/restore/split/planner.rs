@@ -115,7 +115,7 @@ impl SplitPlanner<'_> {
             return LocalFiles::default();
         };
         let older_copy =
-            if item.replace { OlderCopy::open(&self.session.reader, &dir, name, piece_size) } else { None };
+            if item.replace.is_allowed() { OlderCopy::open(&self.session.reader, &dir, name, piece_size) } else { None };
         LocalFiles { leftover: Leftover::find(self.session, &dir, name), older_copy }
     }
 
