@@ -200,7 +200,20 @@ impl<'a> Execution<'a> {
         members: &[Sibling],
         effects: Option<&SideEffects<'_>>,
     ) -> Vec<StepRecord> {
-        members.iter().map(|member| self.take_step(step, Some(&member.name), &member.repository, effects)).collect()
+        let mut records = Vec::new();
+        for member in members {
+            let record = self.take_step(step, Some(&member.name), &member.repository, effects);
+            // A disk that was last seen failing must not count as a copy once it has been unplugged.
+            if record.outcome == Outcome::Failed
+                && member.is_removable
+                && !self.job_run.dry_run
+                && let Err(error) = member.repository.forget_holdings()
+            {
+                self.note_error(&error.into());
+            }
+            records.push(record);
+        }
+        records
     }
 
     /// Only a repository that has siblings is given by `name`.

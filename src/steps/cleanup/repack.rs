@@ -88,6 +88,7 @@ fn copy_needed_members(chunks: &ChunkWriter, tar: ChunkHash, usage: &Usage, pack
         };
         let message = format!("{problem}, so it was kept; run `arius-run check --read-data`");
         chunks.writer.monitor.problem(Severity::Failure, BlobId::Chunk(tar).to_string(), message);
+        chunks.writer.state.note_damage()?;
     }
     Ok(TarCopy { needed: needed.into_inner(), is_complete })
 }

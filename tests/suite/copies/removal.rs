@@ -254,3 +254,15 @@ fn a_file_with_the_secret_of_an_absent_sibling_is_never_removed() {
     assert_eq!(removed(&scene.run_job()), 1);
     assert!(scene.source("note.txt").exists());
 }
+
+#[test]
+fn a_disk_whose_cleanup_has_failed_does_not_count_once_it_is_away() {
+    let scene = after_the_first_disk();
+    for filetree in scene.blobs("a", "filetrees") {
+        flip_bit(&filetree);
+    }
+    scene.set_job("a b", &format!("{REMOVING}\nsteps = ['cleanup', 'archive']"));
+    scene.run("plan.toml").exits(1).says("filetrees/");
+    scene.set_job("a b", REMOVING);
+    assert_eq!(removed(&swap_to_b(&scene)), 0);
+}
