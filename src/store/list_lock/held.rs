@@ -1,5 +1,6 @@
 //! Holding the lock: sending heartbeats, and knowing until when it is safe to write.
 
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -143,6 +144,8 @@ pub(super) struct Lease {
 struct Heartbeats {
     count: u64,
     undeleted: Vec<String>,
+    /// The entries of other writers, each with when it was first listed, on the boot clock.
+    others: HashMap<String, Duration>,
 }
 
 impl Lease {
@@ -188,7 +191,25 @@ impl Lease {
             *self.renewed_at.lock() = started;
             trace!(claim = self.claim, "lock renewed");
         }
+        self.delete_abandoned(&mut heartbeats.others, listed);
         Ok(())
+    }
+
+    /// A waiter's claim lasts for a moment. One that a killed waiter has left would make every late heartbeat fail.
+    fn delete_abandoned(&self, others: &mut HashMap<String, Duration>, listed: Vec<Entry>) {
+        let now = platform::since_boot();
+        let earlier = mem::take(others);
+        for Entry { name, .. } in listed {
+            if name.starts_with(&self.claim) {
+                continue;
+            }
+            let first_listed = earlier.get(&name).copied().unwrap_or(now);
+            if now >= first_listed + self.timing.lease {
+                // The next heartbeat tries again.
+                let _ = self.entries.delete(&name);
+            }
+            others.insert(name, first_listed);
+        }
     }
 }
 

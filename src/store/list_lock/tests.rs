@@ -96,6 +96,16 @@ fn a_holder_that_was_suspended_goes_on_if_nobody_came() {
 }
 
 #[test]
+fn a_holder_that_was_suspended_outlasts_the_claim_of_a_killed_waiter() {
+    let store = Arc::new(Memory::default());
+    let lock = try_once(&store, SUSPENDED).unwrap();
+    store.put("other.1").unwrap();
+    lock.lease.renew().unwrap();
+    thread::sleep(QUICK.lease);
+    lock.confirm().unwrap();
+}
+
+#[test]
 fn a_jump_of_the_stores_clock_does_not_overrule_a_live_holder() {
     let store = Arc::new(Memory::default());
     let holder = try_once(&store, Timing { lease: Timing::DEFAULT.lease, ..QUICK }).unwrap();
