@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Attributes, Dir, FileTime, Stat, owner, real_path, sync_file, xattrs_of};
+use super::{Attributes, Dir, FileExt, FileTime, Stat, owner, real_path, sync_file, xattrs_of};
 
 pub(crate) struct Replacement<'a> {
     path: PathBuf,
@@ -50,17 +50,29 @@ impl<'a> Replacement<'a> {
         let name = Path::new(self.path.file_name().unwrap_or_default());
         let spare_path = self.spare_folder.join(name.with_added_extension("before-edit"));
         let mut spare = owner::temporary_file(self.spare_folder)?;
-        spare.write_all(&fs::read(&self.path)?)?;
+        let old_content = fs::read(&self.path)?;
+        spare.write_all(&old_content)?;
         sync_file(spare.as_file())?;
         spare.persist(&spare_path)?;
         Dir::open(self.spare_folder)?.sync()?;
 
-        let mut file = File::options().write(true).open(&self.path)?;
-        file.write_all(self.content)?;
-        file.set_len(self.content.len() as u64)?;
-        sync_file(&file)?;
-        fs::remove_file(spare_path)
+        let file = File::options().write(true).open(&self.path)?;
+        let written = write_in_place(&file, self.content);
+        if let Err(error) = &written
+            && write_in_place(&file, &old_content).is_err()
+        {
+            let message = format!("{error}; the file may be torn, and its old text is in {}", spare_path.display());
+            return Err(io::Error::new(error.kind(), message));
+        }
+        fs::remove_file(spare_path)?;
+        written
     }
+}
+
+fn write_in_place(file: &File, content: &[u8]) -> io::Result<()> {
+    file.write_all_at(content, 0)?;
+    file.set_len(content.len() as u64)?;
+    sync_file(file)
 }
 
 fn stage(old: &File, folder: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
