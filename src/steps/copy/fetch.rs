@@ -1,5 +1,7 @@
 //! Reads the source's chunks for a copy. Those that are archived are rehydrated, once the cost is accepted.
 
+use std::collections::BTreeMap;
+
 use super::transfer::{LocatedChunk, Transfer, locate};
 use super::{Options, Report};
 use crate::format::{ChunkHash, ContentHash};
@@ -7,7 +9,7 @@ use crate::monitor::Severity;
 use crate::repository::chunks::hydration::{Hydration, HydrationLookup, RehydratedCopies};
 use crate::repository::chunks::{ArchivedBlob, PriorityRaise, Rehydrator};
 use crate::repository::snapshots::SnapshotChoice;
-use crate::repository::{BlobId, Reader, Result};
+use crate::repository::{BlobId, Damage, Reader, Result};
 use crate::steps::counted;
 use crate::steps::restore::{Backoff, Consent, Quote};
 use crate::store::Rehydration;
@@ -60,7 +62,9 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Each chunk is asked for once, as the quote said. What is still on its way is left for the next time.
-    pub(super) fn run(&mut self, transfer: &Transfer<'_>, report: &mut Report) -> Result<()> {
+    ///
+    /// Returns the chunks that are missing or damaged.
+    pub(super) fn run(&mut self, transfer: &Transfer<'_>, report: &mut Report) -> Result<BTreeMap<ChunkHash, Damage>> {
         let monitor = &self.source.monitor;
         self.rehydrator.raise(&self.raises)?;
         let archived = self.in_state(Hydration::Archived);
@@ -68,13 +72,13 @@ impl<'a> Fetcher<'a> {
         self.rehydrator.request_copies(&archived, &self.lookup.copies, rehydration, &self.owner)?;
         report.requested_chunks = archived.len() as u64;
 
-        self.copy_online_chunks(transfer)?;
+        let mut damage = self.copy_online_chunks(transfer)?;
         let mut waiting = [archived, self.in_state(Hydration::Rehydrating)].concat();
         let mut backoff = Backoff::default();
         while !waiting.is_empty() {
             self.lookup = HydrationLookup::new(self.source)?;
             self.remaining = locate(&mut self.lookup, waiting)?;
-            self.copy_online_chunks(transfer)?;
+            damage.extend(self.copy_online_chunks(transfer)?);
             for hash in self.in_state(Hydration::Archived) {
                 let message = "its rehydration failed; the same command asks for it again";
                 monitor.problem(Severity::Failure, BlobId::Chunk(hash).to_string(), message);
@@ -87,7 +91,7 @@ impl<'a> Fetcher<'a> {
             backoff.sleep(&counted(waiting.len() as u64, "chunk"), monitor)?;
         }
         report.pending_chunks = waiting.len() as u64;
-        Ok(())
+        Ok(damage)
     }
 
     /// Returns how many there were.
@@ -98,13 +102,9 @@ impl<'a> Fetcher<'a> {
         self.rehydrator.delete_copies_of(&self.owner, &RehydratedCopies::list(self.source)?)
     }
 
-    fn copy_online_chunks(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let monitor = &self.source.monitor;
-        monitor.begin("copying");
-        for damage in transfer.copy_contents(&self.remaining)?.into_values() {
-            monitor.problem(Severity::Failure, damage.blob().to_string(), format!("it {}", damage.problem()));
-        }
-        Ok(())
+    fn copy_online_chunks(&self, transfer: &Transfer<'_>) -> Result<BTreeMap<ChunkHash, Damage>> {
+        self.source.monitor.begin("copying");
+        transfer.copy_contents(&self.remaining)
     }
 
     fn in_state(&self, hydration: Hydration) -> Vec<ChunkHash> {

@@ -8,6 +8,8 @@ mod fetch;
 mod report;
 mod transfer;
 
+use std::sync::Arc;
+
 use super::restore::Consent;
 use crate::cost::Priority;
 use crate::monitor::{Monitor, Severity};
@@ -59,11 +61,11 @@ pub(crate) fn run(
     let history = History::load_with_trash(&lock)?;
     let snapshots = choice::for_target(asked_for, &lock, &history, &mut report)?;
     let chunks = health::open_writer(&lock, ListingInterval::EveryRun, Deduplicate::AgainstVerifiedChunks)?.chunks;
-    let index = Index::open(&source)?;
-    // A damaged shard costs only the snapshots that need it, which are then named.
-    index.load_all()?;
-    let transfer = Transfer::new(&source, &index, &chunks);
-    let survey = transfer.want_all_under(snapshots.iter().map(|stored| stored.snapshot.root_hash))?;
+    let index = load_index(&source)?;
+    let newer_index;
+    let mut transfer = Transfer::new(&source, &index, &chunks);
+    let roots = || snapshots.iter().map(|stored| stored.snapshot.root_hash);
+    let survey = transfer.want_all_under(roots())?;
     if let Some(reason) = lock.why_no_splitting().filter(|_| survey.has_split_files) {
         refuse!("nothing was copied, since these snapshots have split files, which the target cannot hold: {reason}");
     }
@@ -76,7 +78,16 @@ pub(crate) fn run(
         report.copied = names.filter(|name| history.named(name).is_none()).collect();
         report.repository_id.clear();
     } else {
-        fetcher.run(&transfer, &mut report)?;
+        let unread = fetcher.run(&transfer, &mut report)?;
+        if !unread.is_empty() {
+            // A cleanup of the source may have moved their contents to other tars meanwhile.
+            newer_index = load_index(&source)?;
+            transfer = transfer.with_index(&newer_index);
+            transfer.want_all_under(roots())?;
+            for damage in transfer.copy_what_is_online()?.into_values() {
+                monitor.problem(Severity::Failure, damage.blob().to_string(), format!("it {}", damage.problem()));
+            }
+        }
         monitor.begin("saving");
         let published = transfer.publish(&snapshots, &source_history, &history)?;
         note_published(published, &mut report, monitor);
@@ -89,6 +100,13 @@ pub(crate) fn run(
     }
     report.problems = monitor.problems();
     Ok(report)
+}
+
+/// A damaged shard costs only the snapshots that need it, which are then named.
+fn load_index(source: &Arc<Reader>) -> Result<Index> {
+    let index = Index::open(source)?;
+    index.load_all()?;
+    Ok(index)
 }
 
 /// A target that does not exist is created as the source's sibling.

@@ -47,6 +47,11 @@ impl<'a> Transfer<'a> {
         Self { source, index, target, renaming, wanted: Mutex::default() }
     }
 
+    /// The same transfer by a newer index of the source, with nothing wanted yet.
+    pub(super) fn with_index(self, index: &'a Index) -> Self {
+        Self { index, wanted: Mutex::default(), ..self }
+    }
+
     /// Notes a content for copying, unless the target holds it.
     pub(crate) fn want(&self, content: ContentHash) -> Result<()> {
         if self.renaming.find_in(self.target, content)?.is_none() {
@@ -75,11 +80,15 @@ impl<'a> Transfer<'a> {
         if hashes.is_empty() {
             return Ok(BTreeMap::new());
         }
-        self.copy_contents(&locate(&mut HydrationLookup::new(self.source)?, hashes)?)
+        let damage = self.copy_contents(&locate(&mut HydrationLookup::new(self.source)?, hashes)?)?;
+        // So that the source can be healed in its turn. A damaged rehydrated copy says nothing about its chunk.
+        let suspects = damage.iter().filter(|(hash, found)| *found.blob() == BlobId::Chunk(**hash));
+        self.source.state.add_suspect_chunks(suspects.map(|(hash, _)| *hash))?;
+        Ok(damage)
     }
 
     /// Copies what is wanted of those chunks that are online, and returns the ones that are missing or damaged.
-    pub(crate) fn copy_contents(&self, chunks: &[LocatedChunk]) -> Result<BTreeMap<ChunkHash, Damage>> {
+    pub(super) fn copy_contents(&self, chunks: &[LocatedChunk]) -> Result<BTreeMap<ChunkHash, Damage>> {
         let wanted = self.wanted.lock();
         let mut online = Vec::new();
         let mut damage = BTreeMap::new();
@@ -97,10 +106,6 @@ impl<'a> Transfer<'a> {
         }
         let Self { source, index, target, renaming, .. } = self;
         damage.extend(ContentTransfer { source, index, target, renaming, wanted: &wanted }.run(online)?);
-
-        // So that the source can be healed in its turn. A damaged rehydrated copy says nothing about its chunk.
-        let suspects = damage.iter().filter(|(hash, found)| *found.blob() == BlobId::Chunk(**hash));
-        source.state.add_suspect_chunks(suspects.map(|(hash, _)| *hash))?;
         Ok(damage)
     }
 
