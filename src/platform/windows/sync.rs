@@ -43,9 +43,8 @@ impl Dir {
         false
     }
 
-    /// Those syncs leave nothing for this one to do.
     pub(crate) fn sync_file_system(&self) -> io::Result<()> {
-        Ok(())
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub(crate) fn sync_disks_beneath(&self) {}

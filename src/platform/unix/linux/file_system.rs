@@ -110,6 +110,9 @@ impl Dir {
 
     /// Makes everything written to this folder's file system durable. See [`Dir::has_reliable_syncfs`].
     pub(crate) fn sync_file_system(&self) -> io::Result<()> {
+        if !has_syncfs() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         Ok(fs::syncfs(self)?)
     }
 
@@ -141,12 +144,11 @@ impl Dir {
     }
 
     /// For kernels before 5.8, whose `statx` does not show mounts. A bind mount may be of the same device.
+    ///
+    /// A subvolume of Btrfs counts too, since the snapshots of 0.1.0 on such kernels expect a mount there.
     fn is_other_mount(&self, name: &[u8]) -> bool {
         let other = self.locate(name).ok().and_then(mount_id);
-        match (mount_id(self), other) {
-            (Some(own), Some(other)) => own != other,
-            _ => self.is_other_device(name),
-        }
+        self.is_other_device(name) || mount_id(self).zip(other).is_some_and(|(own, other)| own != other)
     }
 
     /// Opens a child only to ask where it is, which needs no right to read it.

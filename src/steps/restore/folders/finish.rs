@@ -67,7 +67,11 @@ impl Finisher<'_> {
             self.finish_folder(ancestor)?;
         }
         for dir in self.file_systems.values() {
-            dir.sync_file_system()?;
+            match dir.sync_file_system() {
+                // Each file and folder has had a sync of its own.
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+                other => other?,
+            }
             dir.sync_disks_beneath();
         }
         Ok(())
