@@ -53,5 +53,5 @@ pub(crate) use sys::{
     refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, signals, start_reading,
     state_home, sync_file, umask, uncache, user_id, write_behind,
 };
-pub(crate) use system::{CAN_REMOVE, HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
+pub(crate) use system::{CAN_REMOVE, CAN_UNCACHE, HAS_WINDOWS_PATHS, HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
 pub(crate) use temporary::{EditedMeanwhile, Replace, deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};

@@ -17,6 +17,12 @@ pub(crate) const CAN_REMOVE: bool = !cfg!(target_os = "macos");
 /// Whether files have a read-only and a hidden flag, in place of modes and extended attributes.
 pub(crate) const HAS_FILE_FLAGS: bool = cfg!(windows);
 
+/// Whether people type paths with `\` between the names, and in any letter case.
+pub(crate) const HAS_WINDOWS_PATHS: bool = cfg!(windows);
+
+/// Whether an open file's pages can be dropped from the cache.
+pub(crate) const CAN_UNCACHE: bool = cfg!(target_os = "linux");
+
 /// Names the meaning of a file's id and change time. Those that another system recorded prove nothing here.
 pub(crate) const SIGNAL_SET: u8 = cfg_select! {
     target_os = "linux" => 0,

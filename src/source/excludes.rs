@@ -1,5 +1,6 @@
 //! What the manifest leaves out of a source. Nothing in the source itself has a say.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use ignore::Match;
@@ -67,6 +68,7 @@ impl Excludes {
     pub(crate) fn new(rules: &Rules<'_>) -> Result<Self, ExcludeError> {
         let mut lines = Vec::new();
         for pattern in rules.patterns {
+            let pattern = if platform::HAS_WINDOWS_PATHS { &pattern.replace('\\', "/") } else { pattern };
             lines.extend(gitignore_lines(pattern, rules)?);
         }
         let composed_lines: Vec<_> = lines.iter().map(|line| composed_text(line)).collect();
@@ -131,6 +133,7 @@ fn is_on_default_list(name: &[u8], is_folder: bool) -> bool {
 fn matcher(lines: &[String]) -> Result<Gitignore, ExcludeError> {
     let mut builder = GitignoreBuilder::new(".");
     builder.allow_unclosed_class(false);
+    builder.case_insensitive(platform::HAS_WINDOWS_PATHS).map_err(ExcludeError::Syntax)?;
     for line in lines {
         builder.add_line(None, line).map_err(ExcludeError::Syntax)?;
     }
@@ -203,9 +206,21 @@ fn in_snapshot(pattern: &str, folder: &SourceFolder, home: Option<&Path>) -> Opt
         Some(rest) => home?.join(rest),
         None => PathBuf::from(pattern),
     };
-    let inside = full.strip_prefix(&folder.path).ok()?;
+    let mut names = full.iter();
+    for expected in &folder.path {
+        if !is_same_name(names.next()?, expected) {
+            return None;
+        }
+    }
+    let inside = platform::path_bytes(names.as_path());
     let end = if pattern.ends_with('/') { "/" } else { "" };
-    Some(normalised(&format!("/{}/{}{end}", folder.top.display(), inside.to_str()?)))
+    Some(normalised(&format!("/{}/{}{end}", folder.top.display(), str::from_utf8(&inside).ok()?)))
+}
+
+fn is_same_name(left: &OsStr, right: &OsStr) -> bool {
+    // The name of a network drive has separators in it.
+    let folded = |name: &OsStr| name.to_string_lossy().replace('\\', "/").to_lowercase();
+    left == right || (platform::HAS_WINDOWS_PATHS && folded(left) == folded(right))
 }
 
 fn with_literal_brackets(pattern: &str) -> String {

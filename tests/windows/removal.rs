@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::files::{contents_under, mode_of, names_in, text_of};
 use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
-use crate::wine::{READ, REMOVE_LOCAL, SHARE_ALL, SHARE_READ, WRITE, drive, is_hidden};
+use crate::wine::{READ, REMOVE_LOCAL, SHARE_ALL, SHARE_READ, WRITE, drive, is_hidden, windows_path};
 
 #[test]
 fn files_become_pointers_and_come_back_with_their_flags() {
@@ -79,4 +79,22 @@ fn a_file_on_a_network_drive_must_first_rest_for_a_day() {
     sandbox.set_manifest(&text_of(sandbox.path("plan.toml")).replace("'source'", &source));
     assert_eq!(sandbox.archive_on_windows()["kept"]["too_recent"]["count"], 1);
     assert_eq!(text_of(share.path().join("photo")), "photo");
+}
+
+#[test]
+fn excluded_files_stay_however_their_paths_are_typed() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    let kept = ["A.PSD", "Camera Roll/cache/thumb", "Deep/er/full", "Trip [2019]/photo"];
+    for name in kept.into_iter().chain(["photo"]) {
+        sandbox.write(name, name);
+    }
+    let full_path = windows_path(&sandbox.source("Deep/er")).to_uppercase();
+    let patterns = format!(r"['*.psd', 'camera roll\cache', '{full_path}', 'Trip [2019]']");
+    sandbox.configure(PLAIN_FOLDER, &format!("{REMOVE_LOCAL}\nexclude = {patterns}"));
+    let report = sandbox.archive_on_windows();
+    assert_eq!(report["files"], 1);
+    assert_eq!(report["removed"]["count"], 1);
+    for name in kept {
+        assert_eq!(text_of(sandbox.source(name)), name);
+    }
 }
