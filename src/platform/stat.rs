@@ -59,8 +59,11 @@ pub struct Stat {
     pub gid: u32,
     pub size: u64,
     pub mtime: FileTime,
-    /// When the content or any attribute last changed. No program can set it.
+    /// When the content or any attribute last changed. Only on Windows can a program set it.
     pub ctime: FileTime,
+    /// The file's latest entry in the volume's journal of changes, which no program can set. Zero if there is none.
+    #[cfg(windows)]
+    pub usn: i64,
     pub device: u64,
     pub inode: Inode,
     pub links: u64,
@@ -77,6 +80,14 @@ impl Stat {
 
     /// Whether the two agree in every signal of a write or a replacement: the file's id, its size and its times.
     pub(crate) fn same_signals(&self, other: &Self) -> bool {
-        self.id() == other.id() && self.size == other.size && self.mtime == other.mtime && self.ctime == other.ctime
+        self.id() == other.id() && self.size == other.size && self.mtime == other.mtime && self.same_last_change(other)
+    }
+
+    /// Whether nothing at all has happened to the file between the two, as far as the system tells.
+    pub(crate) fn same_last_change(&self, other: &Self) -> bool {
+        cfg_select! {
+            windows => self.ctime == other.ctime && self.usn == other.usn,
+            _ => self.ctime == other.ctime,
+        }
     }
 }

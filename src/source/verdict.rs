@@ -143,7 +143,7 @@ impl ReusePolicy {
 fn has_unexplained_ctime(now: &Stat, before: &Stat) -> bool {
     let is_explained =
         now.mode != before.mode || now.uid != before.uid || now.gid != before.gid || now.links != before.links;
-    now.inode == before.inode && now.ctime != before.ctime && !is_explained
+    now.inode == before.inode && !now.same_last_change(before) && !is_explained
 }
 
 /// Whether a write just after `read_at` could leave the file with the times that it already has.

@@ -1,6 +1,6 @@
 //! What Windows says about a file.
 //!
-//! The signals of a change are its `ChangeTime`, its 128-bit `FileId`, and the serial number of its volume.
+//! The signals of a change are its `ChangeTime`, its USN, its 128-bit `FileId`, and the serial number of its volume.
 
 use std::fs::Metadata;
 use std::io;
@@ -8,6 +8,8 @@ use std::os::windows::fs::MetadataExt;
 use std::os::windows::io::AsHandle;
 
 use windows_sys::Win32::Storage::FileSystem as win;
+use windows_sys::Win32::System::IO::DeviceIoControl;
+use windows_sys::Win32::System::Ioctl::{FSCTL_READ_FILE_USN_DATA, READ_FILE_USN_DATA, USN_RECORD_V3};
 
 use super::errors::{check, is_unsupported};
 use super::handle::{basic_info, query_into, raw};
@@ -93,9 +95,6 @@ impl Stat {
         unsafe { query_into(&file, win::FileStandardInfo, &mut standard) }?;
         let id = FileId::of(&file)?;
         let kind = Kind::of(&file, basic.FileAttributes)?;
-        // FAT has no change time. A copy keeps the old time of its last write, but is created anew.
-        let changed =
-            if basic.ChangeTime == 0 { basic.CreationTime.max(basic.LastWriteTime) } else { basic.ChangeTime };
         Ok(Self {
             kind,
             mode: mode_of(kind, basic.FileAttributes),
@@ -103,7 +102,8 @@ impl Stat {
             gid: NO_OWNER,
             size: standard.EndOfFile as u64,
             mtime: FileTime::from_ticks(basic.LastWriteTime),
-            ctime: FileTime::from_ticks(changed),
+            ctime: changed_at(&basic),
+            usn: if kind == Kind::File { usn_of(&file) } else { 0 },
             device: id.device,
             inode: id.inode,
             links: standard.NumberOfLinks.into(),
@@ -111,6 +111,39 @@ impl Stat {
             rdev: 0,
         })
     }
+}
+
+fn changed_at(basic: &win::FILE_BASIC_INFO) -> FileTime {
+    // FAT has no change time.
+    let changed = FileTime::from_ticks(if basic.ChangeTime == 0 { basic.LastWriteTime } else { basic.ChangeTime });
+    // A copy keeps the other times of its original. A creation in the future was made up, and would hide every change.
+    let created = FileTime::from_ticks(basic.CreationTime);
+    if created <= FileTime::now() { changed.max(created) } else { changed }
+}
+
+/// Some programs, such as VeraCrypt, put all of a file's times back after they have written to it.
+fn usn_of(file: impl AsHandle) -> i64 {
+    /// The record ends in the file's name.
+    #[repr(C)]
+    struct Answer(USN_RECORD_V3, [u16; 256]);
+
+    let versions = READ_FILE_USN_DATA { MinMajorVersion: 3, MaxMajorVersion: 3 };
+    let mut answer = Answer(USN_RECORD_V3::default(), [0; 256]);
+    let mut length = 0;
+    // SAFETY: the call is told the size of both buffers, and it is over when it returns.
+    let succeeded = unsafe {
+        DeviceIoControl(
+            raw(&file),
+            FSCTL_READ_FILE_USN_DATA,
+            (&raw const versions).cast(),
+            size_of_val(&versions) as u32,
+            (&raw mut answer).cast(),
+            size_of_val(&answer) as u32,
+            &mut length,
+            std::ptr::null_mut(),
+        )
+    };
+    if succeeded == 0 { 0 } else { answer.0.Usn }
 }
 
 /// Who may read a path is not recorded, so on another system it comes back private.
