@@ -68,7 +68,7 @@ fn create_locked(folder: &Path, path: &Path) -> io::Result<File> {
     // The file gets its name only once it is locked, or another process could take it for dead.
     let file = owner::temporary_file(folder)?;
     platform::lock_readable(file.as_file())?;
-    Ok(file.persist(path)?)
+    platform::persist(file, path)
 }
 
 /// The files whose names start with `prefix`. Temporary files, which start with a dot, are left out.

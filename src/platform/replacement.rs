@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Attributes, Dir, FileExt, FileTime, Stat, owner, real_path, sync_file, xattrs_of};
+use super::{Attributes, Dir, FileExt, FileTime, Stat, owner, real_path, rename, sync_file, xattrs_of};
 
 pub(crate) struct Replacement<'a> {
     path: PathBuf,
@@ -32,15 +32,15 @@ impl<'a> Replacement<'a> {
 
     pub(crate) fn commit(mut self) -> io::Result<()> {
         let Some(staged) = self.staged.take() else { return self.overwrite() };
-        match staged.persist(&self.path) {
+        match persist(staged, &self.path) {
             Ok(file) => {
                 // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
                 sync_file(&file)?;
                 Dir::open(folder_of(&self.path))?.sync()
             }
             // The file is a mount point, as a single file that is bound into a container is.
-            Err(failure) if failure.error.kind() == io::ErrorKind::ResourceBusy => self.overwrite(),
-            Err(failure) => Err(failure.error),
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => self.overwrite(),
+            Err(error) => Err(error),
         }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Replacement<'a> {
         let old_content = fs::read(&self.path)?;
         spare.write_all(&old_content)?;
         sync_file(spare.as_file())?;
-        spare.persist(&spare_path)?;
+        persist(spare, &spare_path)?;
         Dir::open(self.spare_folder)?.sync()?;
 
         let file = File::options().write(true).open(&self.path)?;
@@ -67,6 +67,16 @@ impl<'a> Replacement<'a> {
         fs::remove_file(spare_path)?;
         written
     }
+}
+
+/// Gives a temporary file the name `path`, in place of any file that has it. After a failure the file is removed.
+///
+/// Unlike `NamedTempFile::persist`, this waits on Windows for a scanner that has the old file open.
+pub(crate) fn persist(temporary: NamedTempFile, path: &Path) -> io::Result<File> {
+    let (file, mut name) = temporary.into_parts();
+    rename(&name, path)?;
+    name.disable_cleanup(true);
+    Ok(file)
 }
 
 fn write_in_place(file: &File, content: &[u8]) -> io::Result<()> {

@@ -155,7 +155,7 @@ fn replace_file(path: &Path, text: &str) -> Result<()> {
     let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |name| File::create_new(name))?;
     file.write_all(text.as_bytes())?;
     platform::set_mode(file.as_file(), 0o644)?;
-    file.persist(path).map_err(|error| error.error)?;
+    platform::persist(file, path)?;
     Ok(())
 }
 

@@ -176,7 +176,7 @@ fn write_note(note: &Path, mount_point: &Path) -> io::Result<()> {
     owner::create_folders(folder)?;
     let mut file = owner::temporary_file(folder)?;
     file.write_all(mount_point.as_os_str().as_encoded_bytes())?;
-    file.persist(note)?;
+    platform::persist(file, note)?;
     Ok(())
 }
 

@@ -64,8 +64,10 @@ fn a_file_that_no_restore_could_name_stays() {
     let sandbox = Sandbox::with(PLAIN_FOLDER, REMOVE_LOCAL);
     sandbox.write("dot.", "only copy");
     sandbox.write("aux.txt", "only copy");
+    sandbox.write("Trip./photo", "only copy");
     let run = sandbox.windows("plan.toml --json").exits(3).says("could not bring it back");
-    assert_eq!(run.first_step()["report"]["files"], 2);
+    assert_eq!(run.first_step()["report"]["files"], 3);
+    assert_eq!(text_of(sandbox.source("Trip./photo")), "only copy");
     assert_eq!(text_of(sandbox.source("dot.")), "only copy");
     assert_eq!(text_of(sandbox.source("aux.txt")), "only copy");
 }

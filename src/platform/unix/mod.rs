@@ -45,7 +45,7 @@ pub(crate) use names::{os_name, os_path, path_bytes};
 pub(crate) use paths::{inode_of, real_path, rename, state_home};
 pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, set_mode, umask};
 pub(crate) use resources::{blocks_read_by_thread, free_space, open_file_limit};
-pub(crate) use sync::{evict, sync_file};
+pub(crate) use sync::{evict, settle_mtime, sync_file};
 pub(crate) use system::{group_id, host_name, user_credential_store, user_id};
 
 pub(crate) use os::file::{refresh_file, start_reading, uncache, write_behind};

@@ -36,3 +36,8 @@ pub(crate) fn evict(path: &Path) -> io::Result<()> {
     uncache(&file);
     Ok(())
 }
+
+/// Makes sure that closing a file leaves its time as it is. Here it always does.
+pub(crate) fn settle_mtime(_file: &File) -> io::Result<()> {
+    Ok(())
+}

@@ -2,15 +2,17 @@
 
 use std::fs::File;
 use std::io;
+use std::os::windows::ffi::OsStrExt;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsHandle, BorrowedHandle, OwnedHandle};
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use windows_sys::Wdk::Storage::FileSystem as nt;
 use windows_sys::Win32::Storage::FileSystem as win;
 
-use super::handle::{Open, basic_info};
+use super::handle::{Open, basic_info, final_path};
 use super::names::{existing_name, new_name};
 use crate::platform::{FileId, Kind, Stat, split_path};
 
@@ -24,6 +26,8 @@ pub(crate) struct Dir {
     file: File,
     /// What holds its lock, once that has been taken.
     pub(super) lock: OnceLock<OwnedHandle>,
+    /// Its listing had names that differ only in letter case, as another system can make them.
+    pub(super) has_case_twins: AtomicBool,
 }
 
 impl Dir {
@@ -37,7 +41,7 @@ impl Dir {
     }
 
     fn new(file: File) -> Self {
-        Self { file, lock: OnceLock::new() }
+        Self { file, lock: OnceLock::new(), has_case_twins: AtomicBool::new(false) }
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -67,6 +71,9 @@ impl Dir {
     fn open_content(&self, name: &[u8], how: Open) -> io::Result<File> {
         let name = existing_name(name)?;
         let file = how.at(self, &name)?;
+        if self.has_case_twins.load(Relaxed) && !name.is_empty() {
+            require_exact_name(&file, &name)?;
+        }
         let flags = basic_info(&file)?.FileAttributes;
         if flags & (win::FILE_ATTRIBUTE_REPARSE_POINT | PLACEHOLDER) == 0 {
             return Ok(file);
@@ -123,6 +130,14 @@ impl Dir {
         }
         parent.stat(name)
     }
+}
+
+fn require_exact_name(file: &File, name: &[u16]) -> io::Result<()> {
+    let path = final_path(file)?;
+    if path.file_name().unwrap_or_default().encode_wide().eq(name.iter().copied()) {
+        return Ok(());
+    }
+    Err(io::Error::other("Windows opens another path in its place, whose name differs only in letter case"))
 }
 
 impl AsHandle for Dir {

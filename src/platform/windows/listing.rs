@@ -1,11 +1,14 @@
 //! Listing the children of a folder, and the streams of a file.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
 
 use windows_sys::Win32::Foundation::{ERROR_FILE_NOT_FOUND, ERROR_HANDLE_EOF, ERROR_NO_MORE_FILES};
 use windows_sys::Win32::Storage::FileSystem::{self as win, FILE_FULL_DIR_INFO, FILE_STREAM_INFO};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Dir;
 use super::errors::{is_any_of, is_unsupported};
@@ -62,6 +65,7 @@ impl Dir {
     /// Calls `each` for every child. The kind is always known here.
     pub(crate) fn read(&self, mut each: impl FnMut(&[u8], Option<Kind>)) -> io::Result<()> {
         let mut records = Records::new();
+        let mut folded_names = HashSet::new();
         loop {
             match records.fill(self.file(), win::FileFullDirectoryInfo) {
                 // The root of an empty disk lacks even `.`, and so has "no such file".
@@ -76,6 +80,9 @@ impl Dir {
                 let flags = child.number_at(offset_of!(FILE_FULL_DIR_INFO, FileAttributes))?;
                 // A reparse point has its tag in this field.
                 let reparse_tag = child.number_at(offset_of!(FILE_FULL_DIR_INFO, EaSize))?;
+                if !folded_names.insert(xxh3_64(String::from_utf8_lossy(&name).to_uppercase().as_bytes())) {
+                    self.has_case_twins.store(true, Relaxed);
+                }
                 if name != b"." && name != b".." {
                     each(&name, Some(Kind::from_flags(flags, reparse_tag)));
                 }

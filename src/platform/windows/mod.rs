@@ -45,5 +45,5 @@ pub(crate) use names::{os_name, os_path, path_bytes};
 pub(crate) use paths::{inode_of, real_path, rename, state_home};
 pub(crate) use permissions::{create_file_with_mode, create_folder_with_mode, create_private_file, umask};
 pub(crate) use resources::{blocks_read_by_thread, free_space, open_file_limit, release_memory};
-pub(crate) use sync::{evict, sync_file};
+pub(crate) use sync::{evict, settle_mtime, sync_file};
 pub(crate) use system::{boot_id, group_id, host_name, machine_id, user_credential_store, user_id};

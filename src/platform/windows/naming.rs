@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
+use std::os::windows::ffi::OsStrExt;
 use std::time::Duration;
 
 use windows_sys::Wdk::Storage::FileSystem::{self as nt, FILE_RENAME_INFORMATION};
@@ -13,10 +14,10 @@ use windows_sys::Win32::Storage::FileSystem as win;
 use super::Dir;
 use super::attributes::set_read_only;
 use super::errors::{is_denied, is_in_use, is_unsupported};
-use super::handle::{Open, raw, reopen, set_info};
+use super::handle::{Open, final_path, raw, reopen, set_info};
 use super::names::{existing_name, new_name};
 use crate::platform::attributes::OWNER_WRITES;
-use crate::platform::{Kind, Stat};
+use crate::platform::{FileSystem, Kind, Stat};
 
 /// The pauses double, so they add up to a little over a second.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -92,19 +93,34 @@ fn rename_over(file: &File, folder: &Dir, name: &[u8]) -> io::Result<()> {
 
 /// A rename and a hard link take the same structure, which ends in the name.
 fn set_name(file: &File, class: nt::FILE_INFORMATION_CLASS, flags: u32, folder: &Dir, name: &[u8]) -> io::Result<()> {
-    let name = new_name(name)?;
+    let mut name = new_name(name)?;
+    let mut root = raw(folder);
+    if let Some(path) = path_on_server(folder) {
+        name = [path, name].concat();
+        root = std::ptr::null_mut();
+    }
     let name_size = size_of_val(name.as_slice());
     let mut buffer = vec![0u64; (size_of::<FILE_RENAME_INFORMATION>() + name_size).div_ceil(size_of::<u64>())];
     let info = buffer.as_mut_ptr().cast::<FILE_RENAME_INFORMATION>();
     // SAFETY: the buffer is aligned, and has room for the structure and the name.
     unsafe {
         (*info).Anonymous.Flags = flags;
-        (*info).RootDirectory = raw(folder);
+        (*info).RootDirectory = root;
         (*info).FileNameLength = name_size as u32;
         let name_field = info.byte_add(offset_of!(FILE_RENAME_INFORMATION, FileName)).cast::<u16>();
         name_field.copy_from_nonoverlapping(name.as_ptr(), name.len());
         set_info(file, class, buffer.as_slice())
     }
+}
+
+/// SMB takes no name that is relative to a folder. This is the folder's native path, which ends in a backslash.
+fn path_on_server(folder: &Dir) -> Option<Vec<u16>> {
+    if FileSystem::of(folder).ok()? != FileSystem::Network {
+        return None;
+    }
+    let path = final_path(folder).ok()?.join("");
+    let after_prefix = path.as_os_str().encode_wide().skip(r"\\?\".len());
+    Some(r"\??\".encode_utf16().chain(after_prefix).collect())
 }
 
 /// The name by which the file was opened goes when the file is closed.

@@ -130,7 +130,7 @@ pub(crate) fn read(
 /// Drops a chunk from the page cache, if the repository is a folder. This is a hint, so it cannot fail.
 pub(crate) fn uncache(reader: &Reader, source: ChunkSource) {
     if let Some(folder) = reader.folder() {
-        let _ = store::folder::drop_from_page_cache(folder, &source.blob().to_string());
+        store::folder::uncache(folder, &source.blob().to_string());
     }
 }
 

@@ -9,7 +9,7 @@ use super::commit::ChunkBody;
 use super::{ChunkSource, ChunkWriter, Packer, Supplied, bundles, large};
 use crate::cost::Volume;
 use crate::repository::{Error, Reader, Result};
-use crate::store::folder::drop_from_page_cache;
+use crate::store::folder::uncache;
 
 /// Returns whether the chunk's `wanted` contents are now stored or on their way. If not, nothing has been stored.
 pub(super) fn copy(
@@ -33,7 +33,7 @@ pub(super) fn copy(
         let filled = body.fill_verbatim(download.body, checksum);
         if let Some(folder) = source.folder() {
             // Pages that are used again are quicker to fill than new ones, and evict nothing.
-            let _ = drop_from_page_cache(folder, &chunk.blob().to_string());
+            uncache(folder, &chunk.blob().to_string());
         }
         filled
     };

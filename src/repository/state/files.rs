@@ -34,7 +34,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut temporary = owner::temporary_file(folder)?;
     temporary.write_all(bytes)?;
     platform::sync_file(temporary.as_file())?;
-    let file = temporary.persist(path)?;
+    let file = platform::persist(temporary, path)?;
     // bindfs and sshfs ignore the sync of a folder. A sync of the file takes its new name along.
     platform::sync_file(&file)?;
     Dir::open(folder)?.sync()

@@ -39,11 +39,11 @@ pub(crate) fn run(repository: &Repository, options: &Options, monitor: &Monitor)
     let lock = repository.lock(CacheMode::Uncached, monitor)?;
     let local_copies = LocalCopies::load(&lock);
     let is_resumed = lock.state.unfinished_repair()?.is_some();
-    lock.state.begin_repair(UnfinishedRepair { drop_lost: options.drop_lost })?;
     if !is_resumed {
         lock.state.set_cache_aside()?;
         local_copies.save(&lock);
     }
+    lock.state.begin_repair(UnfinishedRepair { drop_lost: options.drop_lost })?;
     let report = Repair { writer: &lock, options: *options, local_copies, is_resumed }.run()?;
     lock.confirm_lock()?;
     Ok(report)

@@ -127,7 +127,7 @@ impl<'a> FileWriter<'a> {
 
     fn enqueue(&mut self, item: &RestoreItem, staged: Staged, size: u64) -> io::Result<()> {
         set_attributes(self.session, item, &staged.dir, &staged.file);
-        if size >= WRITE_BEHIND_FROM {
+        if platform::CAN_UNCACHE && size >= WRITE_BEHIND_FROM {
             self.write_behind(&staged.file, size);
         }
         self.publisher.add(staged, item.path.to_vec(), item.replace)?;

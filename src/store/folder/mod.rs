@@ -30,7 +30,7 @@ use crate::platform;
 use deferred::Deferred;
 use list::ListingPosition;
 use lock::FolderLock;
-pub(crate) use read::drop_from_page_cache;
+pub(crate) use read::{drop_from_page_cache, uncache};
 use root::Root;
 
 pub struct FolderStore {

@@ -88,6 +88,13 @@ fn is_bad_medium(root: &Path, error: &io::Error) -> bool {
     matches!(children.next(), Some(Ok(_)))
 }
 
+/// Frees the pages of a blob that has been read. This is a hint, so it cannot fail.
+pub(crate) fn uncache(root: &Path, name: &str) {
+    if let Ok(file) = File::open(root.join(name)) {
+        platform::uncache(&file);
+    }
+}
+
 /// Drops a blob's body from the page cache, so that the next read of it comes from the disk.
 ///
 /// An absent blob is no error here: the read that follows reports it.

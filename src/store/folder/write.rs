@@ -82,6 +82,8 @@ impl FolderStore {
         let failed = |error| self.root.error(name, error);
         let body_rename = Rename { from: self.root.temporary_path(body_upload), to: self.root.body_path(name)? };
 
+        // The time is a part of the ETag.
+        platform::settle_mtime(body).map_err(failed)?;
         let metadata_file;
         let mut files = Vec::new();
         if let Some(upload) = metadata_upload {
