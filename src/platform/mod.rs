@@ -50,8 +50,12 @@ pub(crate) use sys::{
     Dir, append_read_at, blocks_read_by_thread, create_file_with_mode, create_folder_with_mode, create_private_file,
     evict, extent_at, file_system, free_space, group_id, has_holes, host_name, inode_of, is_absence, is_bad_medium,
     is_locked, lock_readable, mount_points_under, open_file_limit, os_name, os_path, path_bytes, punch_hole, real_path,
-    refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, settle_mtime, signals, start_reading,
-    state_home, sync_file, umask, uncache, user_id, write_behind,
+    refresh_file, refresh_folder, release_memory, removal, rename, reserve, service, set_mode, settle_mtime, signals,
+    start_reading, state_home, sync_file, umask, uncache, user_id, write_behind,
 };
-pub(crate) use system::{CAN_REMOVE, CAN_UNCACHE, HAS_WINDOWS_PATHS, HAS_FILE_FLAGS, HAS_SYSTEMD, NAME, SIGNAL_SET, cores, quoted, random};
-pub(crate) use temporary::{EditedMeanwhile, Replace, deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name};
+pub(crate) use system::{
+    CAN_REMOVE, CAN_UNCACHE, HAS_FILE_FLAGS, HAS_SYSTEMD, HAS_WINDOWS_PATHS, NAME, SIGNAL_SET, cores, quoted, random,
+};
+pub(crate) use temporary::{
+    EditedMeanwhile, Replace, deletion_name, is_deletion_name, is_partial_name, is_temporary_name, partial_name,
+};

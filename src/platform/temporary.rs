@@ -54,7 +54,10 @@ pub(crate) enum Replace {
     Nothing,
     Anything,
     /// The file that was there, unless it has been edited since. Its ctime says nothing, since its links may move that.
-    Version { size: u64, mtime: FileTime },
+    Version {
+        size: u64,
+        mtime: FileTime,
+    },
 }
 
 impl Replace {
@@ -88,7 +91,8 @@ impl Dir {
     /// Gives `name` to the file that has the temporary name for it. After a failure, that file is removed.
     pub(crate) fn rename_temporary(&self, name: &[u8], replace: Replace) -> io::Result<()> {
         let temporary = partial_name(name);
-        let renamed = self.require_unedited(name, replace).and_then(|()| self.rename(&temporary, name, replace.is_allowed()));
+        let renamed =
+            self.require_unedited(name, replace).and_then(|()| self.rename(&temporary, name, replace.is_allowed()));
         let Err(error) = renamed else {
             return Ok(());
         };

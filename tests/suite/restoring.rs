@@ -9,6 +9,7 @@ use arius_run::store::Tier;
 
 use crate::changes::{before, behind_proxy};
 use crate::support::arius::{AriusWriter, sha256_hex};
+use crate::support::container::Container;
 use crate::support::files::{
     chmod, contents_under, flip_byte, grant, mode_of, names_in, run_script, run_unprivileged, set_xattr, text_of,
 };
@@ -16,7 +17,6 @@ use crate::support::proxy::{Fault, LoggedRequest, Operation};
 use crate::support::sandbox::{PLAIN_FOLDER, Sandbox, noise};
 use crate::support::tree::Tree;
 use crate::support::vault::Vault;
-use crate::support::container::Container;
 
 fn archived(files: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(PLAIN_FOLDER, "");

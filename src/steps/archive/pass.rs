@@ -93,7 +93,6 @@ pub(super) struct Pass {
 impl Pass {
     pub(super) fn archive(opened: Opened, source: Source, peers: Peers, options: &Options) -> Result<Self> {
         let Committed { context, updates, mut report } = run::archive(&opened.lock, options, source, peers)?;
-        opened.lock.confirm_lock()?;
         opened.describe_in(&mut report, options);
         Ok(Self { context, report, updates: Some(updates), lock: Some(opened.lock) })
     }

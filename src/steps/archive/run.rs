@@ -183,7 +183,12 @@ fn attribute_segments(chunks: &ChunkWriter, stored: Option<&StoredSnapshot>) -> 
 
 /// The snapshot without its time and its sequence number, which it gets when it is published.
 /// It has the mounts and the pins of the job's latest snapshot, and the run's own pin.
-pub(super) fn draft_snapshot(context: &RunContext, history: &History, recorder: &Recorder, roots: TreeRoots) -> Snapshot {
+pub(super) fn draft_snapshot(
+    context: &RunContext,
+    history: &History,
+    recorder: &Recorder,
+    roots: TreeRoots,
+) -> Snapshot {
     let options = &context.options;
     let mut previous = None;
     let mut protects = Vec::new();

@@ -13,7 +13,7 @@ use super::wanted::Differences;
 use super::{Options, Report};
 use crate::format::path::{TreePath, TreePathBuf};
 use crate::monitor::{Monitor, Severity};
-use crate::platform::{self, Dir, FolderCursor, EditedMeanwhile};
+use crate::platform::{self, Dir, EditedMeanwhile, FolderCursor};
 use crate::repository::chunks::Rehydrator;
 use crate::repository::snapshots::StoredSnapshot;
 use crate::repository::{Context, Reader, Result};
@@ -117,7 +117,9 @@ impl Session {
                 "something took its name during the restore, or a name that this file system cannot tell from it",
             ),
             io::ErrorKind::InvalidFilename => self.leave_out(path, error),
-            _ if error.get_ref().is_some_and(|cause| cause.is::<EditedMeanwhile>()) => self.report_conflict(path, error),
+            _ if error.get_ref().is_some_and(|cause| cause.is::<EditedMeanwhile>()) => {
+                self.report_conflict(path, error)
+            }
             _ => {
                 self.report.lock().unwritable += 1;
                 self.fail(path, error);

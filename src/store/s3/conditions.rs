@@ -7,6 +7,7 @@ use super::S3Store;
 use super::caller::Answer;
 use super::failure::Failure;
 use super::request::Request;
+use crate::parallel::join;
 use crate::store::{Condition, ETag, Error, ErrorKind, Result, WriteOptions};
 
 /// A server may refuse a longer body by closing the connection, which would pass for an outage.
@@ -36,17 +37,17 @@ impl S3Store {
     pub(super) fn publish(&self, mut publication: Publication<'_>) -> Result<ETag> {
         let options = publication.options;
         let is_conditional = options.condition != Condition::Always;
-        if (is_conditional || publication.is_uncertain)
-            && let Some(etag) = self.look_before_writing(&publication)?
-        {
+        let look = || {
+            if is_conditional || publication.is_uncertain { self.look_before_writing(&publication) } else { Ok(None) }
+        };
+        let (still_locked, landed) = if options.fenced { join(|| self.lock.verify(), look) } else { (Ok(()), look()) };
+        if let Some(etag) = landed? {
             return Ok(etag);
         }
+        still_locked?;
         // Where conditions are ignored, only the fence keeps a late shard from replacing the next writer's.
         // A chunk, which names its tier, needs none: whoever writes it, it holds the same content.
         publication.request.is_fenced = options.fenced || (is_conditional && options.tier.is_none());
-        if options.fenced {
-            self.lock.verify()?;
-        }
 
         let support = &self.caller.client.conditions;
         let sends_condition = match *support.lock() {
@@ -83,11 +84,12 @@ impl S3Store {
             Some(found) if found.was_written_by(publication.write_id) => return Ok(Some(found.blob.etag)),
             found => found.map(|found| found.blob.etag),
         };
-        let conflict = |cause| Err(Error::new(ErrorKind::Conflict, publication.name, cause));
         match &publication.options.condition {
-            Condition::Absent if found.is_some() => conflict("it exists already"),
+            Condition::Absent if found.is_some() => {
+                Err(Error::new(ErrorKind::Conflict, publication.name, "it exists already"))
+            }
             Condition::Matches(expected) if found.as_ref() != Some(expected) => {
-                conflict("another writer has changed it")
+                Err(Error::changed_by_another_writer(publication.name))
             }
             _ => Ok(None),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{LastStep, PreparedFolder};
 use crate::format::path::{TreePath, TreePathBuf};
-use crate::platform::{Dir, FolderCursor, Root, Stat, Replace};
+use crate::platform::{Dir, FolderCursor, Replace, Root, Stat};
 use crate::repository::{Context, Result};
 use crate::spool::Spool;
 use crate::steps::restore::Session;
@@ -82,7 +82,8 @@ impl Finisher<'_> {
     }
 
     fn finish_folder(&mut self, folder: Ancestor) -> io::Result<()> {
-        let item = RestoreItem { path: self.path_of(&folder).to_owned(), wanted: folder.wanted, replace: Replace::Nothing };
+        let item =
+            RestoreItem { path: self.path_of(&folder).to_owned(), wanted: folder.wanted, replace: Replace::Nothing };
         let dir = match self.cursor.folder(&item.path) {
             Ok(dir) => dir,
             Err(error) => {

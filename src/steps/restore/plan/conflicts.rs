@@ -5,7 +5,7 @@ use std::io;
 
 use super::inspect::{ExistingEntry, TargetState};
 use crate::format::path::TreePath;
-use crate::platform::{self, FileId, FolderCursor, Kind, Root, Replace, EditedMeanwhile, Stat};
+use crate::platform::{self, EditedMeanwhile, FileId, FolderCursor, Kind, Replace, Root, Stat};
 use crate::repository::trees::{Entry, LinkGroup};
 use crate::source::pointers::PointerFile;
 use crate::steps::listings::Listings;

@@ -18,7 +18,7 @@ use super::wanted::WantedAttributes;
 use crate::format::ContentHash;
 use crate::format::path::TreePathBuf;
 use crate::parallel::{OrderedMap, join, prefetch};
-use crate::platform::{self, Root, Replace};
+use crate::platform::{self, Replace, Root};
 use crate::repository::snapshots::{History, StoredSnapshot};
 use crate::repository::trees::{BATCH_PATH_BYTES, Entry, Selection};
 use crate::repository::{Index, Reader, Result};

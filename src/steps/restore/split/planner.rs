@@ -114,8 +114,11 @@ impl SplitPlanner<'_> {
         let Ok((dir, name)) = FolderCursor::new(root.clone()).parent_of(&item.path) else {
             return LocalFiles::default();
         };
-        let older_copy =
-            if item.replace.is_allowed() { OlderCopy::open(&self.session.reader, &dir, name, piece_size) } else { None };
+        let older_copy = if item.replace.is_allowed() {
+            OlderCopy::open(&self.session.reader, &dir, name, piece_size)
+        } else {
+            None
+        };
         LocalFiles { leftover: Leftover::find(self.session, &dir, name), older_copy }
     }
 
