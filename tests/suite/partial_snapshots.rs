@@ -72,14 +72,15 @@ fn a_stopped_run_publishes_what_it_has_removes_nothing_and_is_superseded() {
 fn a_stopped_run_pins_the_good_bytes_of_a_file_that_has_rotted() {
     let job = "steps = ['archive']\nkeep = { last = 1 }";
     let vault = Vault::in_folder(PLAIN, job);
-    vault.write("photo", noise(1, LARGE));
+    vault.write("photo", noise(1, 2 * LARGE));
     let_files_rest();
     let good = vault.snapshot();
     change_without_a_sign(&vault, 2500);
     vault.write("video", noise(2, NEVER_FINISHES));
     vault.set(SLOW, job);
+    let chunks_before = vault.names("chunks/").len();
     let running = vault.in_background("plan.toml");
-    running.until(|| vault.names("chunks/").len() == 2);
+    running.until(|| vault.names("chunks/").len() > chunks_before);
     running.end_with(Signal::TERM).says("published partial snapshot");
 
     vault.set(PLAIN, job);

@@ -103,7 +103,12 @@ fn what_the_older_copy_loses_after_the_plan_is_downloaded() {
     take_downloads(&proxy);
     let copy = vault.path("out").join(IMAGE);
     let is_about_a_tar = |seen: &LoggedRequest| seen.operation == Operation::Head && is_about_chunk(seen);
-    before(&proxy, 1, is_about_a_tar, move || flip_byte(&copy, 10));
+    // With a new time this would be an edit, and the file would stay.
+    let mtime = mtime_of(&copy);
+    before(&proxy, 1, is_about_a_tar, move || {
+        flip_byte(&copy, 10);
+        set_mtime(&copy, mtime);
+    });
 
     vault.run(&format!("{RESTORE} --overwrite")).ok();
     assert_target_has(&vault, &third.bytes);
