@@ -40,7 +40,7 @@ fn with_bucket_behind(server: &Server, identity: &CertifiedKey<KeyPair>) -> Sand
 #[test]
 #[ignore = "needs root"]
 fn without_system_certificates_the_bundled_roots_judge_a_server() {
-    const CONNECT: &str = "ARIUS_RUN_PATIENCE=0s $RUN snapshots plan.toml";
+    const CONNECT: &str = "ARIUS_RUN_PATIENCE=1s $RUN snapshots plan.toml";
     let server = Server::start(|_| async { Ok(wire::reply(403, &[], "").map(wire::whole)) });
 
     // No public root signs for a test. But only a client that has the root can find its signature wrong.

@@ -237,7 +237,11 @@ fn a_restored_file_whose_sync_failed_never_replaces_another() {
     vault.write("photo", "edited since");
     // The delay makes a sync fall due during the download. The kernel, too, reports a lost write to one sync only.
     let options = "-e trace=utimensat,syncfs -e inject=utimensat:delay_exit=2100000 -e inject=syncfs:error=EIO:when=1";
-    let mut restore = under_strace(&vault, options, "restore plan.toml --to source --overwrite");
+    // Only calls on these paths count, and so not the one that asks whether the kernel has `syncfs`.
+    let folder = vault.source("").canonicalize().unwrap();
+    let temporary = folder.join(format!(".arius-run-{:032x}.partial", xxhash_rust::xxh3::xxh3_128(b"photo")));
+    let options = format!("{options} -P {} -P {}", folder.display(), temporary.display());
+    let mut restore = under_strace(&vault, &options, "restore plan.toml --to source --overwrite");
     Background::start(&mut restore).wait().exits(1).says("cannot sync");
     assert_eq!(names_in(vault.source("")), ["photo"]);
     assert_eq!(text_of(vault.source("photo")), "edited since");
