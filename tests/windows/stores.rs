@@ -17,7 +17,7 @@ fn fill(sandbox: &Sandbox) {
 }
 
 fn goes_through_every_command(repository: &str) {
-    let sandbox = Sandbox::with(&format!("{repository}\n{SPLITS}"), "keep = { last = 5 }");
+    let sandbox = Sandbox::with(&format!("{repository}\n{SPLITS}trash-for = '0s'"), "keep = { last = 5 }");
     fill(&sandbox);
     let first = sandbox.archive_on_windows();
     assert_eq!(first["files"], 4);
@@ -35,8 +35,7 @@ fn goes_through_every_command(repository: &str) {
 
     sandbox.windows(&format!("forget plan.toml {first_name} --yes")).ok();
     sandbox.windows("repair plan.toml").ok();
-    let much_later = sandbox.windows_command("cleanup plan.toml").env("ARIUS_RUN_NOW", "2099-01-01T00:00:00Z").output();
-    assert!(much_later.unwrap().status.success());
+    sandbox.windows("cleanup plan.toml").ok();
     sandbox.windows("check plan.toml --read-data").ok().says("checked 1 snapshot").says("no damage found");
 
     sandbox.windows("restore plan.toml --to on-windows").ok();

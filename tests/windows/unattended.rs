@@ -15,7 +15,9 @@ fn init_writes_a_manifest_that_runs_and_a_private_passphrase() {
     let sandbox = Sandbox::plain_with_a_file("");
     let init = r"init new.toml --source .\source --path .\vault --schedule daily";
     sandbox.windows(init).ok().says("arius-run new.toml --due");
-    assert_eq!(mode_of(sandbox.path("new.pass")) & 0o077, 0);
+    // Wine shows the rights of the administrators as those of the group.
+    assert_eq!(mode_of(sandbox.path("new.pass")) & 0o007, 0);
+    assert_ne!(mode_of(sandbox.path("new.toml")) & 0o007, 0);
 
     let state_home = tempfile::tempdir_in(drive("c:")).unwrap();
     let in_state_home = format!(r"set LOCALAPPDATA=C:\{}", state_home.path().file_name().unwrap().display());

@@ -28,6 +28,8 @@ pub(crate) struct Dir {
     pub(super) lock: OnceLock<OwnedHandle>,
     /// Its listing had names that differ only in letter case, as another system can make them.
     pub(super) has_case_twins: AtomicBool,
+    /// A name on the way to it that no new folder could be given.
+    pub(super) refused_name: Option<Vec<u8>>,
 }
 
 impl Dir {
@@ -41,7 +43,7 @@ impl Dir {
     }
 
     fn new(file: File) -> Self {
-        Self { file, lock: OnceLock::new(), has_case_twins: AtomicBool::new(false) }
+        Self { file, lock: OnceLock::new(), has_case_twins: AtomicBool::new(false), refused_name: None }
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -50,7 +52,9 @@ impl Dir {
 
     pub(crate) fn open_dir(&self, name: &[u8]) -> io::Result<Self> {
         let how = Open::existing(win::FILE_LIST_DIRECTORY).with(nt::FILE_DIRECTORY_FILE);
-        Ok(Self::new(self.open_content(name, how)?))
+        let is_refused = name != b"." && new_name(name).is_err();
+        let refused_name = if is_refused { Some(name.to_vec()) } else { self.refused_name.clone() };
+        Ok(Self { refused_name, ..Self::new(self.open_content(name, how)?) })
     }
 
     /// It keeps no other program from writing, renaming or deleting the file.

@@ -5,12 +5,11 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Component;
 
 use windows_sys::Win32::Storage::FileSystem as win;
 
 use super::errors::is_in_use;
-use super::handle::{Open, final_path};
+use super::handle::Open;
 use super::listing::stream_names;
 use super::names::new_name;
 use super::{Dir, naming};
@@ -22,8 +21,9 @@ const DOWNLOAD_MARKS: [&[u8]; 2] = [b"Zone.Identifier", b"SmartScreen"];
 
 /// Fails with `ResourceBusy` if a program has the file open to write, or does not allow it to be deleted.
 pub(crate) fn open(dir: &Dir, name: &[u8], stat: &Stat) -> io::Result<File> {
-    require_restorable_names(dir, name)
-        .map_err(|why| io::Error::other(format!("a restore could not bring it back here: {why}")))?;
+    for name in dir.refused_name.as_deref().into_iter().chain([name]) {
+        new_name(name).map_err(|why| io::Error::other(format!("a restore could not bring it back here: {why}")))?;
+    }
     // We may have another link to the same file open for its own removal.
     let share = if stat.links > 1 { win::FILE_SHARE_READ | win::FILE_SHARE_DELETE } else { win::FILE_SHARE_READ };
     let file = match dir.open_file_as(name, Open::existing(win::FILE_GENERIC_READ | win::DELETE).sharing(share)) {
@@ -32,18 +32,6 @@ pub(crate) fn open(dir: &Dir, name: &[u8], stat: &Stat) -> io::Result<File> {
     };
     refuse_streams(&file)?;
     Ok(file)
-}
-
-fn require_restorable_names(dir: &Dir, name: &[u8]) -> io::Result<()> {
-    // Some virtual drives cannot say where a folder is.
-    let folder = final_path(dir).unwrap_or_default();
-    for component in folder.components() {
-        if let Component::Normal(folder_name) = component {
-            new_name(folder_name.as_encoded_bytes())?;
-        }
-    }
-    new_name(name)?;
-    Ok(())
 }
 
 /// Fails if the name `to` is taken.
