@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::platform::owner;
@@ -54,6 +55,8 @@ fn open_with(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 pub(crate) fn scratch(schema: &str) -> rusqlite::Result<Connection> {
     let connection = Connection::open("")?;
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;")?;
+    // SQLite would otherwise plan a query with a range anew for each value that is bound to it.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.execute_batch(schema)?;
     Ok(connection)
 }
