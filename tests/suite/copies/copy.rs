@@ -1,11 +1,13 @@
 //! `copy`.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use super::{SPLIT_LENGTH, SPLITTING, cloud, write_files};
+use crate::changes::before;
 use crate::support::arius::AriusWriter;
 use crate::support::container::Container;
-use crate::support::proxy::Operation;
+use crate::support::proxy::{LoggedRequest, Operation};
 use crate::support::sandbox::{RunOutput, noise};
 use crate::support::siblings::{REMOVABLE, Siblings, flip_bit};
 use crate::support::tree::Tree;
@@ -186,4 +188,27 @@ fn each_refusal_names_its_cause() {
     fs::remove_dir_all(scene.path("b/vault")).unwrap();
     scene.run(COPY).exits(1).says("--allow-new-repository");
     scene.run(&format!("{COPY} --allow-new-repository")).ok();
+}
+
+#[test]
+fn it_follows_contents_that_a_cleanup_of_the_source_moves_meanwhile() {
+    let proxy = Container::in_memory().proxy();
+    let scene = Siblings::new().folder("a", &format!("{PLAIN}trash-for = '0s'")).table("b", &cloud(&proxy, "hot"));
+    scene.set_job("a", "steps = ['archive']");
+    scene.write("stays", "stays");
+    scene.write("goes", noise(1, 4000));
+    scene.run_job();
+    fs::remove_file(scene.source("goes")).unwrap();
+    scene.run_job();
+    scene.run(&format!("forget plan.toml {} --yes", scene.snapshots("a")[0])).ok();
+    let old_tar = scene.chunks("a").remove(0);
+    fs::File::open(&old_tar).unwrap().set_modified(SystemTime::now() - Duration::from_hours(48)).unwrap();
+
+    // The target is asked for this once the source's index has been read.
+    let mut cleanup = scene.command("cleanup plan.toml --repository a");
+    let is_planning = |seen: &LoggedRequest| seen.blob == "arius-run/bundles/";
+    before(&proxy, 1, is_planning, move || drop(RunOutput::of(&mut cleanup).ok()));
+    scene.run(COPY).ok();
+    assert!(!old_tar.exists());
+    scene.assert_each_holds("b", &scene.source_tree());
 }
