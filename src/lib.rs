@@ -6,7 +6,7 @@
 #![warn(unreachable_pub)]
 
 pub mod cli;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod mount;
 mod web;
 

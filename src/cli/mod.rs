@@ -16,7 +16,7 @@ mod init;
 mod key;
 mod logging;
 mod maintain;
-#[cfg_attr(not(unix), path = "no_mount.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "no_mount.rs")]
 mod mount;
 mod output;
 mod progress;

@@ -1,4 +1,4 @@
-//! The `mount` command, on a system that has no FUSE.
+//! The `mount` command, on every system but Linux.
 
 use std::ffi::OsString;
 
@@ -15,7 +15,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(_context: &Context, _arguments: &Arguments) -> Result<Exit> {
     Err(CommandError::usage(format!(
-        "`mount` needs FUSE, which {} lacks; `serve`, `ls`, `cat` and `restore` reach the same files",
+        "`mount` needs the FUSE of Linux, which {} lacks; `serve`, `ls`, `cat` and `restore` reach the same files",
         platform::NAME
     )))
 }

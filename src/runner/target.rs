@@ -112,7 +112,7 @@ impl Target {
     }
 
     /// A job of the manifest that would enter a file system that is mounted at this absolute path.
-    #[cfg_attr(not(unix), allow(dead_code, reason = "only `mount` uses it"))]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `mount` uses it"))]
     pub(crate) fn job_that_archives(&self, mount_point: &Path) -> Option<&Job> {
         let mount_point = resolved(mount_point);
         self.manifest.jobs.iter().find(|job| {

@@ -45,7 +45,8 @@ impl Draft<'_> {
         };
         let fast_hash = arguments.fast_hash;
         let on_disk = arguments.on_disk.unwrap_or(OnDiskChoice::Files);
-        let write_pointers = on_disk != OnDiskChoice::Files;
+        // As `false` it would clash with a `remove-local` that is turned on later.
+        let pointers_off = if on_disk == OnDiskChoice::Files { "# " } else { "" };
         let remove_local = on_disk == OnDiskChoice::Pointers;
         // With `remove-local`, no snapshot may expire.
         let retention = if remove_local { "" } else { RETENTION_ADVICE };
@@ -67,7 +68,7 @@ source = {source}
 fast-hash = {fast_hash}
 
 # Write a small pointer file beside each archived file.
-write-pointers = {write_pointers}
+{pointers_off}write-pointers = true
 
 # DELETE each file once it is archived, and leave only its pointer.
 remove-local = {remove_local}

@@ -92,7 +92,7 @@ impl ContentReader {
     }
 
     /// The size of a file that has no attributes. It reads no chunk, so it may be what Arius recorded wrongly.
-    #[cfg_attr(not(unix), allow(dead_code, reason = "only `mount` uses it"))]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `mount` uses it"))]
     pub(crate) fn indexed_size(&self, line: FileLine) -> Result<u64> {
         match line.piece_list() {
             Some(top_list) => Ok(Pieces::open(&self.reader, top_list)?.size()),
