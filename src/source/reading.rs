@@ -21,6 +21,7 @@ const MAX_OVERRUN: u64 = 16 << 30;
 
 thread_local! {
     /// Each thread hashes all its files through one buffer.
+    #[cfg_attr(windows, allow(clippy::missing_const_for_thread_local, reason = "it is const already"))]
     static READ_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 

@@ -39,7 +39,7 @@ fn only_a_job_that_is_due_runs() {
 #[test]
 fn what_windows_lacks_is_refused_by_name() {
     let sandbox = Sandbox::plain_with_a_file("");
-    sandbox.windows("mount plan.toml here").exits(2).says("FUSE, which Windows lacks");
+    sandbox.windows("mount plan.toml here").exits(2).says("FUSE of Linux, which Windows lacks");
     sandbox.windows("systemd plan.toml --out units").exits(2).says("Windows has no systemd");
     sandbox.configure("path = 'vault'\npassphrase = { credential = 'vault' }", "");
     sandbox.windows("plan.toml").exits(2).says("Windows has no systemd");
