@@ -5,7 +5,9 @@
 export PATH="$PATH:/usr/sbin:/sbin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # Where the tools for other systems are installed.
-cross=$(realpath -m "${ARIUS_CROSS:-$target/cross}")
+cross=$target/cross
+# Where the builds for other systems go.
+cross_target=$cross/build
 
 # Each entry is a program that the tests run, followed by the packages that bring it.
 test_programs=(
@@ -62,7 +64,8 @@ make_python_environment() {
 use_cross_rust() {
   local sysroot
   sysroot=$(rustc --print sysroot)
-  export RUSTC_BOOTSTRAP=1
+  # Build scripts watch this variable, so in one folder the native build and this one would keep undoing each other.
+  export RUSTC_BOOTSTRAP=1 CARGO_TARGET_DIR=$cross_target
   if [[ -d $sysroot/lib/rustlib/src ]]; then
     return
   fi
