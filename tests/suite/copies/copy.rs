@@ -200,7 +200,7 @@ fn it_follows_contents_that_a_cleanup_of_the_source_moves_meanwhile() {
     scene.run_job();
     fs::remove_file(scene.source("goes")).unwrap();
     scene.run_job();
-    scene.run(&format!("forget plan.toml {} --yes", scene.snapshots("a")[0])).ok();
+    scene.run(&format!("forget plan.toml {} --yes --repository a", scene.snapshots("a")[0])).ok();
     let old_tar = scene.chunks("a").remove(0);
     fs::File::open(&old_tar).unwrap().set_modified(SystemTime::now() - Duration::from_hours(48)).unwrap();
 

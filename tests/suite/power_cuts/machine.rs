@@ -159,7 +159,9 @@ impl Machine {
                 }
                 self.disks["repository"].sync();
             }
-            Step::Undo | Step::Get | Step::KeyChange => {}
+            // A cut may undo the last removals, and those files would then pass for ones that `get` has brought back.
+            Step::Get => self.disks["source"].sync(),
+            Step::Undo | Step::KeyChange => {}
         }
     }
 
