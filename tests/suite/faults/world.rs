@@ -244,8 +244,7 @@ impl World {
 
     fn on_disk(&self) -> Tree {
         let mut tree = Tree::read(&self.sandbox.source("")).without_folder_times();
-        tree.0
-            .retain(|path, _| path.extension().is_none_or(|extension| extension != "arius" && extension != "partial"));
+        tree.0.retain(|path, _| !is_temporary(path) && path.extension() != Some("arius".as_ref()));
         tree
     }
 
@@ -322,7 +321,7 @@ impl World {
                 self.assert_restores(name);
             }
             let on_disk = Tree::read(&self.sandbox.source("")).0;
-            assert!(on_disk.keys().all(|path| path.extension() != Some("partial".as_ref())), "{on_disk:#?}");
+            assert!(!on_disk.keys().any(|path| is_temporary(path)), "{on_disk:#?}");
             self.source.assert_equals(self.snapshots.values().next_back().unwrap());
         } else {
             RunOutput::of(&mut self.command(step, "plan.toml")).ok();
@@ -415,4 +414,9 @@ fn warm_seaweedfs_bucket() -> Container {
 
 fn pointer(file: &Path) -> PathBuf {
     file.with_added_extension("pointer.arius")
+}
+
+/// A kill may leave such a file in the source, and the next run must clear it away.
+fn is_temporary(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "partial" || extension == "removing")
 }
