@@ -1,18 +1,11 @@
-//! zstd frames that are proved to decode as they are written, and reading of zstd and gzip.
+//! zstd frames that are proved to decode as they are written.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, Read};
 
 use bytes::{Buf, Bytes};
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, InBuffer, OutBuffer, ResetDirective};
 
-use super::Malformed;
-
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// A window of 128 MiB is the most that Arius reads.
-const MAX_WINDOW_LOG: u32 = 27;
 const BUFFER_SIZE: usize = 128 * 1024;
 /// What one compression thread takes at a time. Memory in flight is a small multiple of this for each thread.
 const JOB_SIZE: u32 = 1 << 20;
@@ -28,27 +21,6 @@ pub enum CompressError {
 
 fn zstd_error(code: zstd_safe::ErrorCode) -> CompressError {
     CompressError::Zstd(zstd_safe::get_error_name(code))
-}
-
-/// Decodes zstd or gzip, whichever `body` starts as. An empty body decodes to nothing.
-pub fn decompress<'a>(mut body: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut magic = Vec::new();
-    body.by_ref().take(ZSTD_MAGIC.len() as u64).read_to_end(&mut magic)?;
-    if magic.is_empty() {
-        return Ok(Box::new(io::empty()));
-    }
-    let is_zstd = magic == ZSTD_MAGIC;
-    let is_gzip = magic.starts_with(&GZIP_MAGIC);
-    let body = Read::chain(io::Cursor::new(magic), body);
-    if is_zstd {
-        let mut decoder = zstd::Decoder::with_buffer(body)?;
-        decoder.window_log_max(MAX_WINDOW_LOG)?;
-        Ok(Box::new(decoder))
-    } else if is_gzip {
-        Ok(Box::new(flate2::bufread::MultiGzDecoder::new(body)))
-    } else {
-        Err(Malformed::new("neither zstd nor gzip").into())
-    }
 }
 
 /// How far back a frame can refer.
@@ -240,7 +212,10 @@ impl Verifier {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
+    use crate::format::decompression::Decompressor;
 
     const OPTIONS: FrameOptions =
         FrameOptions { level: 1, size: None, threads: 0, window: Window::OfLevel, checksum: false };
@@ -281,7 +256,7 @@ mod tests {
             compressor.write(input.slice(..length / 3), &mut sink).unwrap();
             compressor.finish(input.slice(length / 3..), &mut sink).unwrap();
             let mut output = Vec::new();
-            decompress(frame.as_slice()).unwrap().read_to_end(&mut output).unwrap();
+            Decompressor::default().open(frame.as_slice()).unwrap().read_to_end(&mut output).unwrap();
             assert!(output == input);
         }
     }

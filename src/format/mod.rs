@@ -7,6 +7,7 @@ mod chunk_metadata;
 pub mod compression;
 pub mod config;
 pub mod cutting;
+pub mod decompression;
 pub mod envelope;
 pub mod filetree;
 mod hash;

@@ -7,6 +7,7 @@ use super::{BlobId, Plaintext, ReadOnlyStore, Threads};
 use crate::format::Hasher;
 use crate::format::compression::{Compressor, FrameOptions, Window};
 use crate::format::cutting::Cutter;
+use crate::format::decompression::Decompressor;
 use crate::format::envelope::{Keyring, Sealer};
 use crate::platform;
 use crate::repository::{Damage, Error, Result};
@@ -22,6 +23,7 @@ pub(in crate::repository) struct Codec {
     pub hasher: Hasher,
     pub cutter: Cutter,
     keyring: Option<Keyring>,
+    decompressor: Decompressor,
     idle_compressors: Mutex<Vec<Compressor>>,
     /// Only one is kept, since it holds tens of megabytes.
     idle_threaded_compressor: Mutex<Option<Compressor>>,
@@ -35,6 +37,7 @@ impl Codec {
             hasher: Hasher::new(secret),
             cutter: Cutter::new(secret),
             keyring,
+            decompressor: Decompressor::default(),
             idle_compressors: Mutex::default(),
             idle_threaded_compressor: Mutex::default(),
         }
@@ -47,7 +50,7 @@ impl Codec {
     /// Starts to download and decode a blob.
     pub(crate) fn open(&self, store: &ReadOnlyStore, blob: &BlobId) -> Result<Plaintext> {
         let error = match store.read(&blob.to_string()) {
-            Ok(download) => return Plaintext::new(blob, download, self.keyring.as_ref()),
+            Ok(download) => return Plaintext::new(blob, download, self.keyring.as_ref(), &self.decompressor),
             Err(error) => error,
         };
         let is_chunk = matches!(blob, BlobId::Chunk(_) | BlobId::RehydratedCopy(_));

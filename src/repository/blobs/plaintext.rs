@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::rc::Rc;
 
 use super::BlobId;
-use crate::format::compression::decompress;
+use crate::format::decompression::Decompressor;
 use crate::format::envelope::Keyring;
 use crate::repository::{Damage, Error, Result};
 use crate::store::{self, Download, ETag, ErrorKind};
@@ -21,7 +21,12 @@ pub(in crate::repository) struct Plaintext {
 }
 
 impl Plaintext {
-    pub(super) fn new(blob: &BlobId, download: Download, keyring: Option<&Keyring>) -> Result<Self> {
+    pub(super) fn new(
+        blob: &BlobId,
+        download: Download,
+        keyring: Option<&Keyring>,
+        decompressor: &Decompressor,
+    ) -> Result<Self> {
         let failures = ReadFailures { blob: blob.clone(), store_error: Rc::default() };
         if download.size == 0 {
             return Err(failures.classify("it is empty"));
@@ -32,7 +37,7 @@ impl Plaintext {
             Some(keyring) => keyring.open(body).map_err(|error| failures.classify(error))?,
             None => Box::new(body),
         };
-        let reader = decompress(compressed).map_err(|error| failures.classify(error))?;
+        let reader = decompressor.open(compressed).map_err(|error| failures.classify(error))?;
         Ok(Self { reader, failures, etag: download.etag })
     }
 

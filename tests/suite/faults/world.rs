@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use arius_run::format::decompression::Decompressor;
 use arius_run::format::envelope::Keyring;
 use arius_run::format::layout::{self, ChunkKind, ChunkMetadata};
-use arius_run::format::{ChunkHash, ContentHash, bundle, compression};
+use arius_run::format::{ChunkHash, ContentHash, bundle};
 use arius_run::store::folder::FolderStore;
 use arius_run::store::{Blob, ETag, ErrorKind, Store, WriteOptions};
 
@@ -397,7 +398,7 @@ impl World {
             None => Box::new(&body[..]),
         };
         let mut text = Vec::new();
-        compression::decompress(frame).unwrap().read_to_end(&mut text).unwrap();
+        Decompressor::default().open(frame).unwrap().read_to_end(&mut text).unwrap();
         bundle::parse_manifest(chunk, &text).unwrap().iter().map(|member| member.content).collect()
     }
 }

@@ -6,13 +6,14 @@ use std::path::{Component, Path};
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, BlockModeEncrypt, KeyIvInit};
 use arius_run::format::config::{Config, SecretKind};
+use arius_run::format::decompression::Decompressor;
 use arius_run::format::envelope::{Keyring, open_cbc};
 use arius_run::format::filetree::{Child, FileLine, stored_time};
 use arius_run::format::key::{RecoveryKey, WrappedKey};
 use arius_run::format::pieces::{ListKind, MAX_FILE, MAX_PIECE, PieceList};
 use arius_run::format::pointer::Pointer;
 use arius_run::format::snapshot::Snapshot;
-use arius_run::format::{ChunkHash, attributes, bundle, compression, shard};
+use arius_run::format::{ChunkHash, attributes, bundle, shard};
 
 use super::fuzz;
 use crate::support::forge::{plain_hash, with_checksum, without_checksum};
@@ -86,8 +87,9 @@ fn compressed_frames() {
     let text = [b"a line\n".repeat(50), noise(1, 60)].concat();
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     gzip.write_all(&text).unwrap();
+    let decompressor = Decompressor::default();
     fuzz("compression", vec![zstd::encode_all(&text[..], 1).unwrap(), gzip.finish().unwrap()], |frame| {
-        let decoded = compression::decompress(frame);
+        let decoded = decompressor.open(frame);
         decoded.and_then(|reader| std::io::copy(&mut reader.take(1 << 20), &mut std::io::sink())).is_ok()
     });
 }
