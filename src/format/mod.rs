@@ -4,6 +4,7 @@ pub mod attributes;
 pub mod bundle;
 mod checked_json;
 mod chunk_metadata;
+pub(crate) mod cipher;
 pub mod compression;
 pub mod config;
 pub mod cutting;

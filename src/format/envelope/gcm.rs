@@ -3,13 +3,11 @@
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
-use aes_gcm::{AeadInOut, Aes256Gcm};
-
 use super::reader::{DecryptingReader, Decryptor, Piece, read_array, read_exactly};
 use crate::format::Malformed;
+use crate::format::cipher::{Cipher, TAG_SIZE};
 
 const MAX_BLOCK_SIZE: usize = 65_536;
-const TAG_SIZE: usize = 16;
 
 /// A block's nonce is the envelope's base nonce, with the block's number XORed into its first four bytes.
 struct Nonces {
@@ -37,12 +35,12 @@ impl Nonces {
 
 /// Encrypts the blocks of one envelope.
 pub struct Sealer {
-    cipher: Arc<Aes256Gcm>,
+    cipher: Arc<Cipher>,
     nonces: Nonces,
 }
 
 impl Sealer {
-    pub(super) fn new(cipher: Arc<Aes256Gcm>, base_nonce: [u8; 12]) -> Self {
+    pub(super) fn new(cipher: Arc<Cipher>, base_nonce: [u8; 12]) -> Self {
         Self { cipher, nonces: Nonces::new(base_nonce) }
     }
 
@@ -58,25 +56,22 @@ impl Sealer {
     }
 
     fn seal_block(&mut self, block: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
-        let nonce = self.nonces.take()?.into();
+        let nonce = self.nonces.take()?;
         out.extend_from_slice(&(block.len() as u32).to_le_bytes());
         let start = out.len();
         out.extend_from_slice(block);
-        let in_place = &mut out[start..];
-        let tag = self.cipher.encrypt_inout_detached(&nonce, &[], in_place.into()).map_err(Malformed::new)?;
-        out.extend_from_slice(&tag);
-        Ok(())
+        self.cipher.seal(nonce, out, start)
     }
 }
 
 /// Decrypts what follows the header.
-pub(super) fn open<'a>(cipher: Arc<Aes256Gcm>, base_nonce: [u8; 12], blocks: impl Read + 'a) -> Box<dyn BufRead + 'a> {
+pub(super) fn open<'a>(cipher: Arc<Cipher>, base_nonce: [u8; 12], blocks: impl Read + 'a) -> Box<dyn BufRead + 'a> {
     let decryptor = GcmDecryptor { cipher, nonces: Nonces::new(base_nonce) };
     Box::new(DecryptingReader::new(blocks, decryptor))
 }
 
 struct GcmDecryptor {
-    cipher: Arc<Aes256Gcm>,
+    cipher: Arc<Cipher>,
     nonces: Nonces,
 }
 
@@ -87,13 +82,10 @@ impl Decryptor for GcmDecryptor {
             let problem = format!("an encrypted block of {length} bytes, where the limit is {MAX_BLOCK_SIZE}");
             return Err(Malformed(problem).into());
         }
-        plain.resize(length, 0);
+        plain.resize(length + TAG_SIZE, 0);
         read_exactly(body, plain)?;
-        let nonce = self.nonces.take()?.into();
-        let tag = read_array::<TAG_SIZE>(body)?.into();
-        if self.cipher.decrypt_inout_detached(&nonce, &[], plain.as_mut_slice().into(), &tag).is_err() {
-            return Err(Malformed::new("it fails authentication").into());
-        }
+        self.cipher.open(self.nonces.take()?, plain)?;
+        plain.truncate(length);
         Ok(if length == 0 { Piece::Last } else { Piece::NotLast })
     }
 }

@@ -9,12 +9,12 @@ use std::io::{self, BufRead, Read};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use aes_gcm::{Aes256Gcm, KeyInit};
 use parking_lot::Mutex;
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use super::Malformed;
+use super::cipher::Cipher;
 use super::key::iterations_for;
 use crate::platform::random;
 pub use cbc::open_cbc;
@@ -40,7 +40,7 @@ struct Derivation {
 }
 
 /// It is empty until the key has been derived.
-type CipherSlot = Arc<OnceLock<Arc<Aes256Gcm>>>;
+type CipherSlot = Arc<OnceLock<Arc<Cipher>>>;
 
 /// The repository's secret, and the keys derived from it.
 pub struct Keyring {
@@ -103,11 +103,11 @@ impl Keyring {
     }
 
     /// The key is derived outside the lock, so that blobs with different salts are opened in parallel.
-    fn cipher(&self, derivation: Derivation) -> Arc<Aes256Gcm> {
+    fn cipher(&self, derivation: Derivation) -> Arc<Cipher> {
         let slot = self.slot_for(derivation);
         let cipher = slot.get_or_init(|| {
             let key = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(&self.secret, &derivation.salt, derivation.iterations);
-            Arc::new(Aes256Gcm::new(&key.into()))
+            Arc::new(Cipher::new(&key))
         });
         cipher.clone()
     }

@@ -7,19 +7,17 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
-
+use crate::format::cipher::{Cipher, TAG_SIZE};
 use crate::platform::{self, FileExt};
 use crate::repository::Reader;
 use crate::spool::scratch_error;
 
 /// A content is stored in blocks of this many bytes, each followed by its tag if the file is encrypted.
 const BLOCK_SIZE: usize = 64 << 10;
-const TAG_SIZE: usize = 16;
 
 pub(super) struct ScratchFile {
     file: File,
-    cipher: Option<Aes256Gcm>,
+    cipher: Option<Cipher>,
 }
 
 /// Where one content lies in a scratch file.
@@ -33,7 +31,7 @@ pub(super) struct Extent {
 impl ScratchFile {
     pub(super) fn new(reader: &Reader) -> io::Result<Self> {
         let file = tempfile::tempfile_in(reader.state.scratch()).map_err(scratch_error)?;
-        let cipher = reader.codec.is_encrypted().then(|| Aes256Gcm::new(&platform::random::<32>().into()));
+        let cipher = reader.codec.is_encrypted().then(|| Cipher::new(&platform::random()));
         Ok(Self { file, cipher })
     }
 
@@ -63,10 +61,8 @@ impl ScratchFile {
 
     fn read_block(&self, position: u64, stored: &mut [u8]) -> io::Result<()> {
         self.file.read_exact_at(stored, position)?;
-        if let Some(cipher) = &self.cipher
-            && let Some((block, tag)) = stored.split_last_chunk_mut::<TAG_SIZE>()
-        {
-            let opened = cipher.decrypt_inout_detached(&nonce(position).into(), &[], block.into(), &(*tag).into());
+        if let Some(cipher) = &self.cipher {
+            let opened = cipher.open(nonce(position), stored);
             opened.map_err(|_| io::Error::other("it does not hold what was written to it"))?;
         }
         Ok(())
@@ -74,8 +70,7 @@ impl ScratchFile {
 
     fn write_block(&self, position: u64, block: &mut Vec<u8>) -> io::Result<()> {
         if let Some(cipher) = &self.cipher {
-            let sealed = cipher.encrypt_inout_detached(&nonce(position).into(), &[], block.as_mut_slice().into());
-            block.extend_from_slice(&sealed.map_err(io::Error::other)?);
+            cipher.seal(nonce(position), block, 0)?;
         }
         self.file.write_all_at(block, position)
     }
