@@ -42,15 +42,35 @@ pub(super) struct LoadedShard {
     pub first_slot: u32,
     /// Of each entry's hash, in the order of the slots, which is sorted.
     leading_bits: Vec<u32>,
+    /// The first and the last of those.
+    bounds: (u32, u32),
 }
 
 impl LoadedShard {
+    fn new(first_slot: u32, leading_bits: Vec<u32>) -> Self {
+        let lowest = leading_bits.first().copied().unwrap_or(0);
+        let highest = leading_bits.last().copied().unwrap_or(0);
+        Self { first_slot, leading_bits, bounds: (lowest, highest) }
+    }
+
     /// The slots of the entries whose hashes start with these bits.
     pub(super) fn slots(&self, bits: u32) -> impl Iterator<Item = u32> {
-        let start = self.leading_bits.partition_point(|other| *other < bits);
+        let start = self.count_below(bits);
         let count = self.leading_bits[start..].iter().take_while(|other| **other == bits).count();
         let first = self.first_slot + start as u32;
         first..first + count as u32
+    }
+
+    /// Hashes are spread evenly, so a guess lands close. A binary search would wait for memory at every step.
+    fn count_below(&self, bits: u32) -> usize {
+        let (lowest, highest) = self.bounds;
+        let distance = u64::from(bits.min(highest).saturating_sub(lowest));
+        let span = u64::from(highest.saturating_sub(lowest)) + 1;
+        let guess = (distance * self.leading_bits.len() as u64 / span) as usize;
+        let (before, after) = self.leading_bits.split_at(guess);
+        let too_many = before.iter().rev().take_while(|other| **other >= bits).count();
+        let too_few = after.iter().take_while(|other| **other < bits).count();
+        guess - too_many + too_few
     }
 }
 
@@ -78,7 +98,6 @@ impl Shards {
 
     /// The stored shard that decides for a content, if there is one.
     pub(super) fn shard_of(&self, content: ContentHash) -> Option<&Shard> {
-        let digits = content.digits();
         let bits = leading_bits(content);
         let end = self.lowest_bits.partition_point(|lowest| *lowest <= bits);
         // Only shards with prefixes of over eight digits can share their lowest bits, so this nearly always runs once.
@@ -87,7 +106,7 @@ impl Shards {
                 break;
             }
             let shard = &self.reachable[position];
-            if digits.starts_with(shard.prefix.as_bytes()) {
+            if starts_with(content, &shard.prefix) {
                 return Some(shard);
             }
         }
@@ -133,12 +152,17 @@ impl Shards {
     fn add_to_table(&self, packed: &[u8]) -> Result<LoadedShard> {
         let (entries, _) = packed.as_chunks();
         let leading_bits = entries.iter().map(|entry| leading_bits(IndexEntry::unpack(entry).content)).collect();
-        Ok(LoadedShard { first_slot: self.table.append(packed)?, leading_bits })
+        Ok(LoadedShard::new(self.table.append(packed)?, leading_bits))
     }
 
     pub(super) fn entries_of(&self, loaded: &LoadedShard) -> Result<Vec<IndexEntry>> {
         self.table.read(loaded.first_slot, loaded.leading_bits.len())
     }
+}
+
+fn starts_with(content: ContentHash, prefix: &str) -> bool {
+    let digits = content.0.into_iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+    prefix.chars().zip(digits).all(|(wanted, digit)| wanted.to_digit(16) == Some(digit.into()))
 }
 
 fn reachable_prefixes(listing: &Listing) -> impl Iterator<Item = &String> {
@@ -217,4 +241,23 @@ pub(super) fn pack(entries: &[IndexEntry]) -> Vec<u8> {
 pub(super) fn leading_bits(content: ContentHash) -> u32 {
     let [a, b, c, d, ..] = content.0;
     u32::from_be_bytes([a, b, c, d])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guess_finds_what_a_binary_search_does_however_the_hashes_are_spread() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in 0..200 {
+            let mut leading_bits: Vec<u32> = (0..length).map(|_| random.u32(..) >> random.u32(..32)).collect();
+            leading_bits.sort_unstable();
+            let shard = LoadedShard::new(0, leading_bits.clone());
+            let near_entries = leading_bits.iter().flat_map(|bits| [bits.wrapping_sub(1), *bits, bits.wrapping_add(1)]);
+            for bits in near_entries.chain([0, u32::MAX]) {
+                assert_eq!(shard.count_below(bits), leading_bits.partition_point(|other| *other < bits));
+            }
+        }
+    }
 }

@@ -62,6 +62,9 @@ fn examine_batch(context: &RunContext, scanned: Scanned) -> Result<Batch<Examine
     context.monitor().stop.check()?;
     let Scanned { after, last, items } = scanned;
     let leaves = items.iter().filter(|(_, entry)| matches!(entry, ScanEntry::Leaf(_)));
+    // The system calls go together, since each pushes our own tables out of the processor's cache.
+    let stats: Vec<_> = leaves.clone().map(|(location, _)| location.dir.stat(location.name())).collect();
+    let mut stats = stats.into_iter();
     let leaf_keys: Vec<_> = leaves.map(|(location, _)| &location.key).collect();
     let mut cached = context.hash_cache.lookup(&after, &last, &leaf_keys);
     let mut batch = Batch { items: Vec::with_capacity(items.len()), stale_rows: Vec::new() };
@@ -70,7 +73,10 @@ fn examine_batch(context: &RunContext, scanned: Scanned) -> Result<Batch<Examine
     }
     for (location, entry) in items {
         let examined = match entry {
-            ScanEntry::Leaf(leaf) => examine_leaf(context, &location, leaf, cached.rows.pop_front().flatten())?,
+            ScanEntry::Leaf(leaf) => {
+                let stat = stats.next().expect("each leaf has a stat");
+                examine_leaf(context, &location, leaf, stat, cached.rows.pop_front().flatten())?
+            }
             ScanEntry::LonePointer(pointer) => {
                 Examined::Done(lone_pointer(&location, pointer).unwrap_or_else(unreadable))
             }
@@ -93,9 +99,10 @@ fn examine_leaf(
     context: &RunContext,
     location: &EntryLocation,
     leaf: Leaf,
+    stat: io::Result<Stat>,
     cached: Option<CacheRow>,
 ) -> Result<Examined> {
-    let stat = match location.dir.stat(location.name()) {
+    let stat = match stat {
         Ok(stat) => stat,
         Err(error) => return Ok(Examined::Done(unreadable(error))),
     };
