@@ -6,13 +6,26 @@ use std::sync::Arc;
 use super::plan::RestoreItem;
 use super::session::{Session, is_disk_unwritable};
 use super::set_attributes::set_attributes_at;
+use crate::parallel::in_flight;
 use crate::platform::{self, Dir, FolderCursor, Kind, Root};
 use crate::repository::Result;
 use crate::spool::Spool;
 
+/// Neighbours share a folder, so one thread takes a run of them.
+const BATCH_ITEMS: usize = 256;
+
 pub(super) fn create(session: &Session, root: &Root, items: Spool<RestoreItem>) -> Result<()> {
+    let mut items = items.into_items()?;
+    let batches = std::iter::from_fn(|| {
+        let batch = Vec::from_iter(items.by_ref().take(BATCH_ITEMS));
+        if batch.is_empty() { None } else { Some(batch) }
+    });
+    in_flight(platform::cores(), batches, |batch| create_batch(session, root, batch))
+}
+
+fn create_batch(session: &Session, root: &Root, batch: Vec<io::Result<RestoreItem>>) -> Result<()> {
     let mut cursor = FolderCursor::new(root.clone());
-    for item in items.into_items()? {
+    for item in batch {
         session.monitor().stop.check()?;
         let item = item?;
         if let Err(error) = create_one(session, &mut cursor, &item) {
