@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use zstd::stream::raw::Operation;
 use zstd::stream::zio;
+use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer, ResetDirective, WriteBuf};
 
 use super::Malformed;
@@ -91,7 +92,9 @@ impl Drop for LentContext {
 }
 
 fn zstd_error(code: zstd_safe::ErrorCode) -> io::Error {
-    io::Error::other(zstd_safe::get_error_name(code))
+    let is_out_of_memory = zstd_safe::is_error_kind(code, ZSTD_ErrorCode::ZSTD_error_memory_allocation);
+    let kind = if is_out_of_memory { io::ErrorKind::OutOfMemory } else { io::ErrorKind::InvalidData };
+    io::Error::new(kind, zstd_safe::get_error_name(code))
 }
 
 #[cfg(test)]

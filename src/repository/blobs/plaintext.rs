@@ -1,11 +1,11 @@
 //! A blob that is being decoded, and how to tell damage to it from a failure of the store.
 
 use std::cell::RefCell;
-use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read};
 use std::rc::Rc;
 
 use super::BlobId;
+use crate::format::Malformed;
 use crate::format::decompression::Decompressor;
 use crate::format::envelope::Keyring;
 use crate::repository::{Damage, Error, Result};
@@ -29,7 +29,7 @@ impl Plaintext {
     ) -> Result<Self> {
         let failures = ReadFailures { blob: blob.clone(), store_error: Rc::default() };
         if download.size == 0 {
-            return Err(failures.classify("it is empty"));
+            return Err(failures.classify(Malformed::new("it is empty")));
         }
         let capacity = download.size.min(READ_BUFFER as u64) as usize;
         let body = BufReader::with_capacity(capacity, WatchedBody { body: download.body, failures: failures.clone() });
@@ -52,7 +52,8 @@ impl Plaintext {
             }
             total += length as u64;
             if total > limit {
-                return Err(self.failures.classify(format!("it decodes to more than the limit of {limit} bytes")));
+                let problem = Malformed(format!("it decodes to more than the limit of {limit} bytes"));
+                return Err(self.failures.classify(problem));
             }
             sink(&buffer[..length])?;
         }
@@ -67,10 +68,14 @@ pub(in crate::repository) struct ReadFailures {
 }
 
 impl ReadFailures {
-    /// The store's error if the download failed, and otherwise damage to the blob.
-    pub(crate) fn classify(&self, decoder_error: impl Display) -> Error {
+    /// Damage to the blob, unless the download failed or memory ran out.
+    pub(crate) fn classify(&self, decoder_error: impl Into<io::Error>) -> Error {
+        let decoder_error = decoder_error.into();
         match &*self.store_error.borrow() {
             Some(error) if error.kind != ErrorKind::BadMedium => error.clone().into(),
+            _ if decoder_error.kind() == io::ErrorKind::OutOfMemory => {
+                Error::Local(format!("there is not enough memory to decode {}", self.blob))
+            }
             _ => Damage::corrupt(self.blob.clone(), decoder_error).into(),
         }
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::format::bundle::TAR_LIMIT;
 use crate::format::shard::IndexEntry;
-use crate::format::{ChunkHash, ContentHash};
+use crate::format::{ChunkHash, ContentHash, Malformed};
 use crate::monitor::Counter;
 use crate::repository::blobs::{Plaintext, ReadFailures};
 use crate::repository::{BlobId, Error, Reader, Result};
@@ -109,7 +109,8 @@ pub(crate) fn read(
         reader.monitor.stop.check()?;
         let mut member = member.map_err(|error| failures.classify(error))?;
         if member.raw_file_position().saturating_add(member.size()) > TAR_LIMIT {
-            return Err(failures.classify(format!("it is longer than the limit of {TAR_LIMIT} bytes for a tar")));
+            let problem = Malformed(format!("it is longer than the limit of {TAR_LIMIT} bytes for a tar"));
+            return Err(failures.classify(problem));
         }
         if !member.header().entry_type().is_file() {
             continue;
