@@ -11,6 +11,7 @@ mod mock_azure;
 mod s3_servers;
 
 mod azure;
+mod bare;
 mod copies;
 mod corpus;
 mod measure;
@@ -56,6 +57,9 @@ struct Arguments {
     /// Another build of arius-run to time, such as a static one
     #[arg(long, default_value = env!("CARGO_BIN_EXE_arius-run"), hide_default_value = true)]
     binary: PathBuf,
+    /// Be the bare program, with `--work` for its repository
+    #[arg(long, hide = true)]
+    bare: Option<bare::Work>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -77,7 +81,7 @@ impl Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
-    /// Archive, check and restore in a local folder, beside the peers
+    /// Archive, check and restore in a local folder, beside the peers and a bare program
     Peers,
     /// What each of 30 days adds to the repository, beside the peers
     Changing,
@@ -112,6 +116,9 @@ enum Suite {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let work = &std::path::absolute(&arguments.work)?;
+    if let Some(bare_work) = arguments.bare {
+        return bare::run(bare_work, work);
+    }
     std::fs::create_dir_all(work).with_context(|| format!("cannot create {}", work.display()))?;
     let binary = std::path::absolute(&arguments.binary)?;
     tools::BINARY.get_or_init(|| binary);
@@ -120,8 +127,9 @@ fn main() -> Result<()> {
     for suite in suites {
         match suite {
             Suite::Peers => {
+                let tools = [arguments.tools(), vec![Tool::Bare]].concat();
                 for corpus in arguments.corpora(work)? {
-                    peers::run(work, &corpus, arguments.rounds, &arguments.tools())?;
+                    peers::run(work, &corpus, arguments.rounds, &tools)?;
                 }
             }
             Suite::Changing => match &arguments.changer {

@@ -46,7 +46,8 @@ impl<'a> Timings<'a> {
         for (task, by_tool) in self.tasks {
             let medians: Vec<Option<Measured>> =
                 by_tool.into_iter().map(|rounds| if rounds.is_empty() { None } else { Some(median(rounds)) }).collect();
-            let fastest_peer = medians[1..].iter().flatten().map(|peer| peer.seconds).min_by(f64::total_cmp);
+            let peers = self.tools.iter().zip(&medians).filter(|(tool, _)| tool.is_peer());
+            let fastest_peer = peers.filter_map(|(_, peer)| peer.map(|peer| peer.seconds)).min_by(f64::total_cmp);
             let ratio = fastest_peer.zip(medians[0]).map(|(peer, ours)| format!("{:.1}x", peer / ours.seconds));
             let cells = medians.iter().map(|median| median.map(|median| median.to_string())).chain([ratio]);
             rows.push(row(task, cells.map(Option::unwrap_or_default)));
@@ -63,9 +64,12 @@ pub fn run(work: &Path, corpus: &Corpus, rounds: usize, tools: &[Tool]) -> Resul
         let scratch = Scratch::new(work)?;
         // Each round starts with another program, so that none always has the same place.
         for tool in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
-            let cold = Contender::prepare(tools[tool], &scratch.path().join("cold"), &corpus.path)?;
-            evict(&corpus.path)?;
-            timings.time(COLD, tool, &cold.archive(Task::First)?)?;
+            // The bare program does not read ahead, so it is no limit for a cold source.
+            if tools[tool] != Tool::Bare {
+                let cold = Contender::prepare(tools[tool], &scratch.path().join("cold"), &corpus.path)?;
+                evict(&corpus.path)?;
+                timings.time(COLD, tool, &cold.archive(Task::First)?)?;
+            }
 
             let contender = Contender::prepare(tools[tool], scratch.path(), &corpus.path)?;
             for task in Task::iter() {

@@ -26,13 +26,16 @@ pub enum Tool {
     Restic,
     Rustic,
     Borg,
+    /// No peer, but the machine's limit.
+    #[value(skip)]
+    Bare,
 }
 
 impl Tool {
     /// arius-run, and then those of `peers` that are on the path. The others are named.
     pub fn available(peers: &[Self]) -> Vec<Self> {
         let mut tools = vec![Self::AriusRun];
-        for peer in peers.iter().filter(|peer| **peer != Self::AriusRun) {
+        for peer in peers.iter().filter(|peer| peer.is_peer()) {
             if Command::new(peer.program()).arg("--version").output().is_ok() {
                 tools.push(*peer);
             } else {
@@ -42,9 +45,14 @@ impl Tool {
         tools
     }
 
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Self::AriusRun | Self::Bare)
+    }
+
     fn program(self) -> String {
         match self {
             Self::VykarZstd | Self::VykarLz4 => "vykar".into(),
+            Self::Bare => std::env::current_exe().unwrap_or_default().to_string_lossy().into(),
             other => other.to_string(),
         }
     }
@@ -126,6 +134,7 @@ impl Contender {
             }
             Tool::Restic | Tool::Rustic => succeed(&mut this.peer("init"))?,
             Tool::Borg => succeed(&mut this.peer("init --encryption repokey"))?,
+            Tool::Bare => {}
         }
         Ok(this)
     }
@@ -145,6 +154,9 @@ impl Contender {
             return Some(Ours { home: self.home.clone() }.command(words));
         }
         let mut command = self.peer(words);
+        if self.tool == Tool::Bare {
+            command.arg("--work").arg(self.repository());
+        }
         match (self.tool, task) {
             // It replaces the folder that it restores into.
             (Tool::VykarZstd | Tool::VykarLz4, _) => command.current_dir(&self.home),
@@ -166,7 +178,7 @@ impl Contender {
             Tool::Restic => "backup --stdin",
             Tool::Rustic => "backup -",
             Tool::Borg => "create --compression zstd,3 ::{now:%s.%f} -",
-            Tool::Bupstash | Tool::VykarZstd | Tool::VykarLz4 => return Ok(None),
+            Tool::Bupstash | Tool::VykarZstd | Tool::VykarLz4 | Tool::Bare => return Ok(None),
         };
         let peer = self.peer(words);
         let mut pipe = Command::new("bash");
@@ -218,6 +230,10 @@ impl Contender {
             (Tool::Restic | Tool::Rustic, Task::Check) => "check --read-data",
             (Tool::Restic, Task::Restore) => "restore latest --target .",
             (Tool::Rustic, Task::Restore) => "restore latest .",
+            (Tool::Bare, Task::First) => "--bare archive",
+            (Tool::Bare, Task::Again) => "--bare scan",
+            (Tool::Bare, Task::Reread | Task::Check) => return None,
+            (Tool::Bare, Task::Restore) => "--bare restore",
         })
     }
 
