@@ -1,7 +1,7 @@
 //! Reads the chunks that are online, several at a time, and writes the files that they hold.
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use parking_lot::Mutex;
 
@@ -12,6 +12,7 @@ use super::output_file::OutputFile;
 use super::plan::RestoreItem;
 use super::split::{self, Placement};
 use crate::cost::Volume;
+use crate::format::ContentHash;
 use crate::format::pieces::MAX_PIECE;
 use crate::monitor::Counter;
 use crate::parallel::in_flight;
@@ -21,6 +22,9 @@ use crate::repository::{Damage, Error, Result};
 
 /// A content up to this size is verified in memory before any file is made.
 const MAX_IN_MEMORY: u64 = 1 << 20;
+/// Such contents are written in batches. Decoding, looking up and writing are each quicker when nothing comes between.
+const BATCH_BYTES: usize = 512 << 10;
+const BATCH_CONTENTS: usize = 64;
 /// A restore of this size frees the page cache behind it. It would push everything else out, and reusing is quicker.
 const UNCACHE_FROM: u64 = 8 << 30;
 
@@ -58,7 +62,7 @@ pub(super) fn run(
         FileWriter::scoped(session, root, |writer| {
             writer.take_turn(thread, threads);
             let mut extractor =
-                Extractor { session, downloads, offline: &offline, writer, uncaches, buffer: Vec::new() };
+                Extractor { session, downloads, offline: &offline, writer, uncaches, batch: Batch::default() };
             let extracted = extractor.extract_all(&queue);
             if extracted.is_err() {
                 queue.lock().clear();
@@ -76,7 +80,14 @@ struct Extractor<'a, 'w> {
     offline: &'a Mutex<Vec<ChunkNumber>>,
     writer: &'w mut FileWriter<'a>,
     uncaches: bool,
-    buffer: Vec<u8>,
+    batch: Batch,
+}
+
+/// Verified contents of one chunk, whose files have not been written yet.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    contents: Vec<(ContentHash, Range<usize>)>,
 }
 
 impl<'a> Extractor<'a, '_> {
@@ -101,6 +112,7 @@ impl<'a> Extractor<'a, '_> {
             }
             if unread.is_empty() { Ok(ControlFlow::Break(())) } else { Ok(ControlFlow::Continue(())) }
         });
+        self.write_batch(chunk)?;
         let cause = match outcome {
             Ok(()) => format!("{} lacks its content", chunk.source.blob()),
             Err(Error::Offline(_)) => {
@@ -138,26 +150,45 @@ impl<'a> Extractor<'a, '_> {
         mut placements: Rows<'_, Placement>,
     ) -> Result<()> {
         let session = self.session;
-        let mut items = self.downloads.items(chunk.number, content.hash);
-        self.buffer.clear();
-        let is_intact = content.read_verified(limit, |piece| self.buffer.extend_from_slice(piece))?;
+        let hash = content.hash;
+        let start = self.batch.contents.last().map_or(0, |(_, range)| range.end);
+        let bytes = &mut self.batch.bytes;
+        bytes.truncate(start);
+        let is_intact = content.read_verified(limit, |piece| bytes.extend_from_slice(piece))?;
         while let Some(placement) = placements.next_item()? {
             session.monitor().stop.check()?;
             if is_intact {
-                session.split_files.write(self.writer, placement, &self.buffer)?;
+                session.split_files.write(self.writer, placement, &bytes[start..])?;
             } else {
                 session.split_files.fail(session, &self.writer.root, placement, wrong_hash(chunk));
             }
         }
         if !is_intact {
-            return self.fail_all_for_wrong_hash(chunk, items);
+            return self.fail_all_for_wrong_hash(chunk, self.downloads.items(chunk.number, hash));
         }
-        while let Some(item) = items.next_item()? {
-            self.session.monitor().stop.check()?;
-            self.writer.write_file(&item, |output| {
-                output.write(&self.buffer);
-                Ok(())
-            })?;
+        self.batch.contents.push((hash, start..bytes.len()));
+        if bytes.len() >= BATCH_BYTES || self.batch.contents.len() >= BATCH_CONTENTS {
+            self.write_batch(chunk)?;
+        }
+        Ok(())
+    }
+
+    fn write_batch(&mut self, chunk: OnlineChunk) -> Result<()> {
+        let mut wanted = Vec::with_capacity(self.batch.contents.len());
+        for (hash, range) in self.batch.contents.drain(..) {
+            let mut items = self.downloads.items(chunk.number, hash);
+            if !items.is_empty()? {
+                wanted.push((items, &self.batch.bytes[range]));
+            }
+        }
+        for (mut items, bytes) in wanted {
+            while let Some(item) = items.next_item()? {
+                self.session.monitor().stop.check()?;
+                self.writer.write_file(&item, |output| {
+                    output.write(bytes);
+                    Ok(())
+                })?;
+            }
         }
         Ok(())
     }
