@@ -160,6 +160,35 @@ fn a_wrong_or_missing_tar_member_is_named_and_the_others_restore() {
 }
 
 #[test]
+fn a_wrong_member_among_many_shifts_no_bytes_of_the_others() {
+    let sandbox = Sandbox::with(PLAIN_FOLDER, "");
+    let arius = AriusWriter::in_vault(&sandbox, "");
+    let names = Vec::from_iter((0..200).map(|number| format!("file-{number:03}")));
+    let mut members = Vec::from_iter(names.iter().map(|name| (name.as_str(), name.as_str())));
+    members[100].1 = "other bytes, and more of them";
+    arius.index(&arius.tar(&members));
+    let lines: String = names.iter().map(|name| arius.file_line(name, name)).collect();
+    arius.snapshot(2000, &arius.tree(&lines));
+
+    sandbox.run("restore plan.toml --to back").exits(1).says("file-100: not restored");
+    let restored = files_in(&sandbox, "back");
+    assert_eq!(restored.len(), 199);
+    for name in restored {
+        assert_eq!(fs::read_to_string(sandbox.path("back").join(&name)).unwrap(), name);
+    }
+}
+
+#[test]
+fn more_symlinks_than_one_thread_takes_are_all_restored() {
+    let sandbox = archived(&["file"]);
+    for number in 0..1000 {
+        symlink(format!("target-{number}"), sandbox.source(format!("link-{number}"))).unwrap();
+    }
+    sandbox.archive();
+    sandbox.assert_restores_source();
+}
+
+#[test]
 fn a_flipped_or_swapped_chunk_is_named_and_overwrites_nothing() {
     let sandbox = Sandbox::with(&format!("{PLAIN_FOLDER}bundle-below = '4KiB'"), "");
     let chunks = [(1, "flipped"), (2, "swapped"), (3, "whole")].map(|(seed, name)| {

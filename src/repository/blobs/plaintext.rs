@@ -97,3 +97,15 @@ impl Read for WatchedBody {
         Err(first_error.clone().into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_memory_is_no_damage() {
+        let failures = ReadFailures { blob: BlobId::parse("chunk-index/ab"), store_error: Rc::default() };
+        assert!(matches!(failures.classify(io::ErrorKind::OutOfMemory), Error::Local(_)));
+        assert!(matches!(failures.classify(io::ErrorKind::InvalidData), Error::Damage(_)));
+    }
+}
