@@ -137,7 +137,7 @@ pub(crate) fn prefetch<T: Send, E: Send>(
     mut produce: impl FnMut() -> Result<Vec<T>, E> + Send,
     consume: impl FnOnce(IntoIter<Vec<T>>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (sender, receiver) = sync_channel(4);
+    let (sender, receiver) = sync_channel(2);
     let producer = move || loop {
         let batch = produce()?;
         if batch.is_empty() || sender.send(batch).is_err() {

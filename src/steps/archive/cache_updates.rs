@@ -10,7 +10,7 @@ use crate::repository::Result;
 use crate::source::hash_cache::CacheRow;
 use crate::spool::Spool;
 
-const ROWS_PER_WRITE: usize = 8192;
+const ROWS_PER_WRITE: usize = 1024;
 const KEY_BYTES_PER_WRITE: usize = 4 << 20;
 const WRITE_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -17,7 +17,7 @@ use crate::source::pointers::PointerFile;
 use crate::source::scan::{EntryLocation, Leaf, Scan, ScanEntry};
 use crate::source::verdict::Verdict;
 
-const BATCHES_AHEAD_PER_CORE: usize = 3;
+const BATCHES_AHEAD_PER_CORE: usize = 2;
 const MAX_BATCHES_AHEAD: usize = 24;
 
 /// Entries of a scan, with the range of keys that they cover.

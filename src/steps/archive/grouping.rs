@@ -27,7 +27,7 @@ const PENDING_ENTRIES: usize = 8192;
 const PENDING_BATCHES: usize = 8;
 const MAX_TARS_AT_ONCE: usize = 8;
 /// How many groups with their own tars may wait for a thread.
-const WAITING_TARS: u64 = 3;
+const WAITING_TARS: u64 = 2;
 /// A compressor with its verifier, and a block.
 const TAR_MEMORY: u64 = 3 * MIB;
 /// The final groups of a long run are split this many ways, to keep every core busy.

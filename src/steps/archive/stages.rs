@@ -16,7 +16,7 @@ use crate::source::pointers::PointerFile;
 use crate::source::scan::{EntryLocation, Leaf};
 use crate::source::verdict::Verdict;
 
-pub(super) const BATCH_ENTRIES: usize = 1024;
+pub(super) const BATCH_ENTRIES: usize = 512;
 const BATCH_PATH_BYTES: usize = 256 << 10;
 /// Far fewer batches than this are ever under way.
 const MAX_BATCHES: usize = 160;
